@@ -1,0 +1,96 @@
+"""What deleting rows does to a fit: one at a time, or the few that overturn a conclusion."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..distributions.rows import Empirical
+from ..estimators.base import Estimator, solve
+from ..numerics.blocks import map_blocks
+from ..numerics.status import Status, first_failure, poison, require, tame
+from .fitting import functional
+from .inference import sandwich
+from .influence import over_grid, point_influence, work_per_point
+
+
+def _reweighted(sample: Empirical, weights: Array) -> Empirical:
+    return sample.replace(rows=sample.rows.replace(weights=weights))
+
+
+def leave_one_out(
+    estimator: Estimator, sample: Empirical, of: Callable[[Array], Array] | None, *, differentiable: bool = True
+) -> tuple[Array, Array]:
+    """Second-order expansion of `of(params)` in the weight of each row, evaluated at zero weight."""
+    solution = solve(estimator, sample, differentiable=differentiable)
+    checked = solution.distribution
+    assert isinstance(checked, Empirical)
+    rows = checked.probabilities()
+    first, second = over_grid(point_influence(solution, of), tame(rows.X), rows.y, rows.offset, work_per_point(solution, of))
+    t = -rows.weights.reshape(-1, *[1] * (first.ndim - 1))
+    # H + tΔ is the contaminated distribution at ε = t/(1 + t), which gives the factor on `first`.
+    change = jnp.where(t == 0, 0, t * (1 - t) * first + t**2 / 2 * second)
+    return poison(solution.ok, (solution.params if of is None else of(solution.params)) + change), solution.status
+
+
+def refit_without_each(estimator: Estimator, sample: Empirical, of: Callable[[Array], Array] | None) -> tuple[Array, Array]:
+    """`of(params)` after deleting each row and fitting again; NaN where that has no fit."""
+    weights = sample.rows.weights
+
+    def refit(row: Array) -> tuple[Array, Array]:
+        fit = functional(estimator, _reweighted(sample, weights * (jnp.arange(len(weights)) != row)))
+        return (fit.params if of is None else of(fit.params)), fit.status
+
+    # The extra index deletes nothing, and so gives the status of the full fit.
+    values, statuses = map_blocks(jax.vmap(refit), jnp.arange(len(weights) + 1), max(sample.rows.X.size // 8, 1))
+    return poison(statuses[-1] == 0, values[:-1]), statuses[-1]
+
+
+class Fragility(NamedTuple):
+    """The rows whose removal overturns a conclusion, if `flipped`; else those that were tried."""
+
+    count: Array
+    removed: Array  # (n,), boolean
+    flipped: Array  # A refit confirmed the change.
+    params: Array  # Of that refit.
+    status: Array
+
+
+def fragility(estimator: Estimator, sample: Empirical, critical: Array, most: Array, *, index: int, sign: bool) -> Fragility:
+    """Remove the most influential rows, refit and rank again, until the conclusion changes."""
+    weights, present = sample.rows.weights, sample.rows.weights > 0
+    limit = jnp.floor(most * present.sum()).astype(jnp.int32)
+
+    def statistic(kept: Array) -> tuple[Array, Array]:
+        solution = solve(estimator, _reweighted(frozen[1], frozen[1].rows.weights * kept))
+        value = solution.params[index]
+        return (value if sign else value * lax.rsqrt(sandwich(solution)[0][index, index])), solution.status
+
+    def round_(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        kept, _, first, _, _, count = carry
+        (value, status), slope = jax.value_and_grad(statistic, has_aux=True)(kept)
+        first = jnp.where(count == 0, value, first)
+        # A significant coefficient is pushed towards zero, and one that is not, away from it.
+        outward = (not sign) & (jnp.abs(first) < critical)
+        direction = jnp.sign(first) * jnp.where(outward, -1, 1)
+        margin = direction * value + (0 if sign else jnp.where(outward, critical, -critical))
+        flipped = (status == 0) & (margin < 0)
+        gains = jnp.where(present & (kept > 0), direction * slope, -jnp.inf)
+        order, spare = jnp.argsort(-gains), limit - (kept == 0).sum()
+        # Take half of what the linear prediction needs, so that the last steps are single rows.
+        needed = ((jnp.cumsum(gains[order]) < margin) & (gains[order] > 0)).sum()
+        take = jnp.minimum(jnp.clip(needed // 2, 1, 1 + limit // 8), spare)
+        done = flipped | (status != 0) | (spare <= 0) | ~(gains.max() > 0)
+        rank = jnp.zeros_like(order).at[order].set(jnp.arange(len(order)))
+        return jnp.where(~done & (rank < take), 0, kept), done, first, flipped, status, count + 1
+
+    frozen = lax.stop_gradient((estimator, sample))
+    given, estimator, no = estimator, frozen[0], jnp.array(False)
+    start = jnp.ones_like(weights), no, 0 * critical, no, jnp.int32(0), jnp.int32(0)
+    kept, _, _, flipped, status, rounds = lax.stop_gradient(lax.while_loop(lambda carry: ~carry[1], round_, start))
+    valid = require((most > 0) & (most <= 1) & (critical > 0) & (critical < jnp.inf), Status.OUT_OF_RANGE)
+    status = first_failure(jnp.where(rounds == 1, status, 0), valid)
+    params = functional(given, _reweighted(sample, weights * kept)).params
+    return Fragility((kept == 0).sum(), kept == 0, flipped, poison(status == 0, params), status)

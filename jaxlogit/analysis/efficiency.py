@@ -1,0 +1,94 @@
+"""Classification efficiency at the normal model, and tuning for it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..distributions.normal import Normal
+from ..distributions.rows import Empirical, Rows
+from ..estimators.base import Estimator, solve
+from ..numerics import newton
+from ..numerics.implicit import guarded, implicit
+from ..numerics.linalg import epsilon, gram
+from ..numerics.status import Status, first_failure, poison, require
+from .axial import class_rule, solve_canonical
+from .inference import sandwich
+from .influence import over_grid, point_influence
+
+
+class Efficiency(NamedTuple):
+    """How much error an estimator adds by having to estimate the rule."""
+
+    relative: Array  # E[IF2] of the reference estimator over E[IF2] of this one.
+    mean_if2: Array  # E[IF2] of the error rate.
+    covariance: Array  # The limit of n times the covariance of the coefficients.
+    status: Array
+
+    def excess_error(self, n: float | Array) -> Array:
+        """The expected error rate above the optimum after training on n rows: E[IF2]/(2n)."""
+        return self.mean_if2 / (2 * n)
+
+
+def _exact(estimator: Estimator, model: Normal) -> tuple[Array, Array, Array]:
+    """The limit of the coefficients, their asymptotic covariance, and the status."""
+    (solution, reduction), p = solve_canonical(estimator, model), len(model.sigma)
+    seams, params = solution.equations.seams(solution.theta), solution.params
+    rules = [class_rule(seams, params, (label - 0.5) * reduction.delta, label, p) for label in (0, 1)]
+    x, weights = (jnp.concatenate(parts) for parts in zip(*rules, strict=True))
+    y = jnp.repeat(jnp.arange(2, dtype=x.dtype), len(x) // 2)
+    first = over_grid(point_influence(solution, lambda params: params[:3], order=1), x, y, None, 4 * p)[0]
+    moments = gram(first.T, weights * jnp.where(y == 1, model.prior1, 1 - model.prior1))
+
+    # Turning about the axis shares the variance of the second slope among the p − 1 directions.
+    lift = jax.vmap(lambda e: reduction.lift(e, 0 * reduction.axis))(jnp.eye(2, dtype=x.dtype))
+    covariance = lift.T @ moments[:2, :2] @ lift
+    if p > 1:
+        across = jnp.eye(p, dtype=x.dtype) - jnp.outer(reduction.axis, reduction.axis)
+        turned = jax.vmap(lambda u: reduction.lift(jnp.array([0, 0, 1], x.dtype), u))(across)
+        covariance += turned.T @ turned * moments[2, 2] / (p - 1)
+    return params[:2] @ lift, covariance, solution.status
+
+
+def _simulated(estimator: Estimator, model: Normal, draws: int) -> tuple[Array, Array, Array]:
+    X, y = model.draw(jax.random.key(0), draws)
+    solution = solve(estimator, Empirical(Rows(X, y.astype(X.dtype), jnp.ones(draws, X.dtype))))
+    return model.optimal_params(), draws * sandwich(solution, "sandwich")[0], solution.status
+
+
+def _mean_if2(estimator: Estimator, model: Normal, draws: int | None) -> tuple[Array, Array, Array]:
+    params, covariance, status = _exact(estimator, model) if draws is None else _simulated(estimator, model, draws)
+    best = model.error_rate(model.optimal_params())
+    optimal = model.error_rate(params) <= best * (1 + 100 * epsilon(best) ** 0.8)
+    params = jnp.where(status == 0, params, model.optimal_params())
+    # The gradient of the error rate vanishes at its optimum, which leaves IF2 = IFᵀ·Hessian·IF.
+    mean = (jax.hessian(model.error_rate)(params) * covariance).sum()
+    return mean, covariance, first_failure(status, require(optimal, Status.INCONSISTENT))
+
+
+def efficiency(estimator: Estimator, against: Estimator, model: Normal, *, draws: int | None = None) -> Efficiency:
+    model, status = model.checked()
+    mean, covariance, own = _mean_if2(estimator, model, draws)
+    reference, _, other = _mean_if2(against, model, draws)
+    status = first_failure(status, own, other)
+    return Efficiency(*poison(status == 0, (reference / jnp.where(status == 0, mean, 1), mean, covariance)), status)
+
+
+def tune(
+    family: Callable[[Array], Estimator], against: Estimator, model: Normal, target: Array, start: Array
+) -> tuple[Array, Array]:
+    """The constant at which `family` has the `target` efficiency, by Newton's method from `start`."""
+
+    @jax.jit
+    def shortfall(constant: Array, *given: Array) -> Array:
+        against, model, target = given
+        return efficiency(family(constant[0]), against, model).relative[None] - target  # type: ignore[arg-type]
+
+    given = against, model, target
+    objective = newton.least_squares(lambda constant: shortfall(constant, *lax.stop_gradient(given)))
+    root, status, _ = newton.minimise(objective, lax.stop_gradient(start)[None])
+    status = first_failure(model.checked()[1], require(status == 0, Status.UNREACHABLE))
+    root = implicit(guarded(lambda constant: shortfall(constant, *given), status == 0), jnp.where(status == 0, root, start))
+    return poison(status == 0, root[0]), status

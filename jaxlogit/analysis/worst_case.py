@@ -1,0 +1,115 @@
+"""The contaminating point in a box that does the most harm."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..distributions.ellipsoids import squared_norms
+from ..distributions.rows import Empirical, Rows
+from ..estimators.base import Distribution, Estimator, Solution, solve
+from ..numerics.blocks import map_blocks
+from ..numerics.status import Status, first_failure, poison, require
+from .fitting import functional
+from .influence import labels_of, point_influence, work_per_point
+
+_ROUNDS, _STEPS = 6, 12
+
+
+class WorstCase(NamedTuple):
+    """The worst point found, its label, and the value there."""
+
+    x: Array
+    y: Array
+    value: Array
+    status: Array
+
+
+def _ascend(harm: Callable[[Array, Array], Array], p: int, dtype: Any, starts: int, width: int) -> tuple[Array, Array]:
+    """Maximise `harm(u, y)` over u in the unit cube and both labels.
+
+    A cut-off makes the surface jump, and the maximum often lies on the jump, where gradients do
+    not see it. So steps that lose are halved, and each round restarts ever closer to the best.
+    """
+    import optax  # Deferred: it would double the import time of the package.
+
+    adam = optax.scale_by_adam(b1=0.5)
+
+    def climb(u: Array, y: Array, rate: Array) -> tuple[Array, Array]:
+        def step(_: int, carry: Any) -> Any:
+            trial, best, height, state, rate = carry
+            value, slope = jax.value_and_grad(harm)(trial, y)
+            better = value > height
+            direction, state = adam.update(jnp.nan_to_num(slope), state)
+            best, rate = jnp.where(better, trial, best), jnp.where(better, 1.3, 0.4) * rate
+            return jnp.clip(best + rate * direction, 0, 1), best, jnp.where(better, value, height), state, rate
+
+        return lax.fori_loop(0, _STEPS, step, (u, u, jnp.full((), -jnp.inf, dtype), adam.init(u), rate))[1:3]
+
+    labels = (jnp.arange(starts) % 2).astype(dtype)
+
+    def round_(index: Array, best: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        radius = 0.55 * jnp.asarray(0.25, dtype) ** index
+        noise = jax.random.uniform(jax.random.fold_in(jax.random.key(0), index), (starts, p), dtype, -1, 1)
+        us = jnp.clip(best[0] + radius * noise, 0, 1)
+        ys = jnp.where(index == 0, labels, best[1])
+        us, heights = map_blocks(lambda block: jax.vmap(climb, (0, 0, None))(*block, radius / 8), (us, ys), width)
+        top = heights.argmax()
+        return jax.tree.map(lambda a, b: jnp.where(heights[top] > best[2], a, b), (us[top], ys[top], heights[top]), best)
+
+    first = jnp.full(p, 0.5, dtype), jnp.zeros((), dtype), jnp.full((), -jnp.inf, dtype)
+    return lax.fori_loop(0, _ROUNDS, round_, first)[:2]
+
+
+def _follow_edge(solution: Solution, x: Array, y: Array, free: Array) -> Array:
+    """`x` itself; but if it lies on the cut-off, it moves with the cut-off under differentiation."""
+    _, parts, radius2 = solution.equations.seams(solution.theta)
+    if radius2 is None:
+        return x
+
+    def excess(x: Array) -> Array:
+        point = (x if solution.reduction is None else solution.reduction.split(x)[0])[None]
+        d2 = [squared_norms(e.residuals(e.columns(point), g))[0] for e in parts for g in range(len(e.centres))]
+        return (jnp.where(y == 1, d2[1], d2[0]) if len(parts) == 2 else jnp.stack(d2).min()) / radius2 - 1
+
+    gap, normal = excess(x), lax.stop_gradient(jax.grad(excess)(x) * free)
+    on_edge = (jnp.abs(gap) < 1e-2) & (normal @ normal > 0)
+    return x - on_edge * normal / jnp.where(on_edge, normal @ normal, 1) * (gap - lax.stop_gradient(gap))
+
+
+def worst_case(
+    estimator: Estimator,
+    distribution: Distribution,
+    low: Array,
+    high: Array,
+    eps: Array | None,
+    of: Callable[[Array], Array],
+    *,
+    starts: int,
+) -> WorstCase:
+    solution, labels = solve(estimator, distribution), labels_of(distribution, low.dtype)
+    offset = jnp.zeros_like(low[0]) if isinstance(distribution, Empirical) and distribution.rows.offset is not None else None
+    if eps is None:
+        at, width = point_influence(solution, of), work_per_point(solution, of)
+
+        def harm(x: Array, y: Array) -> Array:
+            return at(x, y, offset)[1]
+    else:
+        width = 2**14
+
+        def harm(x: Array, y: Array) -> Array:
+            point = Rows.single(x, jnp.where(y == 1, labels[1], labels[0]), offset)
+            return of(functional(estimator, distribution.contaminated(point, eps)).params)
+
+    harm = jax.jit(harm)
+    search, constants = jax.closure_convert(lambda u, y: harm(low + u * (high - low), y), low, low[0])
+    constants = lax.stop_gradient(constants)
+    u, y = lax.stop_gradient(_ascend(lambda u, y: search(u, y, *constants), len(low), low.dtype, starts, width))
+    x = _follow_edge(solution, low + u * (high - low), y, (u > 0) & (u < 1))
+    value = harm(x, y)
+    valid = jnp.isfinite(high - low).all() & (low <= high).all() & (True if eps is None else (eps >= 0) & (eps < 1))
+    status = first_failure(solution.status, require(valid, Status.OUT_OF_RANGE), require(jnp.isfinite(value), Status.NO_FINITE_FIT))
+    label = jnp.where(y == 1, labels[1], labels[0])
+    return WorstCase(*poison(status == 0, (lax.stop_gradient(x), label, value)), status)

@@ -1,0 +1,1 @@
+"""The host boundary: validation, labels, precision, padding and raising, for every entry point."""

@@ -1,0 +1,55 @@
+"""What every entry point does around its kernel: check the arguments' kinds, and raise on failure."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..analysis import fitting
+from ..estimators.base import Estimator
+from ..numerics.pytree import as_pytree
+from ..numerics.status import FitError, Status
+from .boundary import padded, padded_length, run, tracing
+from .distributions import NormalModel, Sample
+from .explain import explain
+
+
+def expect(value: Any, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        raise FitError(f"Expected {example}, not {value!r:.80}.")
+
+
+def expect_estimator(estimator: Any) -> None:
+    expect(estimator, Estimator, "an estimator such as jaxlogit.robust()")
+
+
+def expect_model(model: Any) -> None:
+    expect(model, NormalModel, "a jaxlogit.NormalModel")
+
+
+def optional_function(function: Callable[..., Any] | None) -> Any:
+    return None if function is None else as_pytree(function)
+
+
+def raise_failure(status: Any, estimator: Estimator | None = None, distribution: Any = None, kept: Any = None) -> None:
+    """Outside transformations, raise for a failed `status`. The cause is sought in a `Sample`."""
+    if tracing() or status == 0:
+        return
+    cause = Status(int(status))
+    if not isinstance(distribution, Sample):
+        raise FitError(cause.message)
+    if kept is None and estimator is not None and cause in (Status.SINGULAR, Status.NO_FINITE_FIT):
+        kept = run(fitting.functional, estimator, distribution.empirical(), differentiable=False).kept
+    kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
+    raise explain(cause, distribution, kept, penalised=bool(getattr(estimator, "ridge", None)))
+
+
+def on_grid(call: Callable[..., Any], x: Any, *per_point: Any) -> Any:
+    """`call(x, *per_point)` on a flattened, padded NumPy grid, with the results shaped back."""
+    if isinstance(x, jax.Array) or tracing():
+        return call(x, *per_point)
+    shape, flat = x.shape[:-1], x.reshape(-1, x.shape[-1])
+    length = padded_length(flat)
+    results = call(padded(flat, length), *(padded(a.ravel(), length) if np.ndim(a) else a for a in per_point))
+    return jax.tree.map(lambda r: r[: len(flat)].reshape((*shape, *r.shape[1:]))[()] if r.ndim else r, results)

@@ -1,0 +1,134 @@
+"""Turning a failure status into an error that names the cause, the columns or rows, and the remedy.
+
+This runs on the host, and only after a failure.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..numerics.status import FitError, Status, largest_value
+from .distributions import Sample
+from .inputs import listing
+
+
+def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool = False) -> FitError:
+    """`kept` marks the rows that a leverage rule left in."""
+    weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights)
+    message = None
+    if status in (Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS):
+        message = _bad_values(sample, weights)
+    elif status in (Status.SINGULAR, Status.NO_FINITE_FIT, Status.NO_SCATTER, Status.UNIDENTIFIED):
+        present, separation = weights > 0, status != Status.NO_SCATTER and not penalised
+        message = None if penalised else _no_fit(sample, present, separation)
+        if message is None and kept is not None and (dropped := present & ~np.asarray(kept)).any():
+            if later := _no_fit(sample, present & ~dropped, separation, rank=not penalised):
+                count, rows = dropped.sum(), listing(np.flatnonzero(dropped))
+                message = (
+                    f"The leverage rule rejected {count} of {present.sum()} rows ({rows}). Among the rest: {later} "
+                    "A higher cutoff, or by(), keeps more rows."
+                )
+        message = message or _extreme_values(sample, present)
+    return FitError(message or status.message)
+
+
+def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
+    present, limit = weights > 0, largest_value(sample.X.dtype)
+    if (rows := np.flatnonzero(~np.isfinite(weights))).size:
+        return f"The weights are non-finite in rows {listing(rows)}."
+    cells = ~(np.abs(np.asarray(sample.X)) <= limit) & present[:, None]
+    if cells.any():
+        columns, rows = _named(sample, cells.any(0)), listing(np.flatnonzero(cells.any(1)))
+        return (
+            f"X is non-finite, or beyond {limit:.0e}, in columns {columns} at rows {rows}. "
+            "Remove those rows, give them weight zero, or fill them in."
+        )
+    for name, values in (("labels are", sample.y), ("offset is", sample.offset)):
+        if values is not None and (rows := np.flatnonzero(~(np.abs(np.asarray(values)) <= limit) & present)).size:
+            return f"The {name} missing or non-finite in rows {listing(rows)}. Remove those rows."
+    if (rows := np.flatnonzero(weights < 0)).size:
+        return f"The weights are negative in rows {listing(rows)}. A weight is a row count: zero or more."
+    codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
+    labels = sample.coding.decode(codes)
+    if len(codes) > 2:
+        rows = np.flatnonzero(np.isin(sample.y, codes[np.argsort(-counts)[2:]]) & present)
+        return (
+            f"y must hold two labels, but holds {len(codes)}: {listing(labels)}. "
+            f"The rarer ones are in rows {listing(rows)}. Recode or remove them."
+        )
+    if len(codes) == 0:
+        return "Every weight is zero, so there are no rows of either class."
+    return f"All rows belong to one class, {labels[0]}. Both classes are needed." if len(codes) == 1 else None
+
+
+def _named(sample: Sample, mask: Sequence[bool] | np.ndarray) -> str:
+    return listing([name for name, chosen in zip(sample.column_names(), mask, strict=True) if chosen], most=20)
+
+
+def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
+    X = X - np.median(X, 0) * centre
+    return X / [np.median(column[column > 0]) if column.any() else 1 for column in np.abs(X).T]
+
+
+def _no_fit(sample: Sample, rows: np.ndarray, separation: bool, *, rank: bool = True) -> str | None:
+    """Why the given rows have no unique finite fit, if that can be shown."""
+    X, y, intercept = np.asarray(sample.X, float)[rows], np.asarray(sample.y)[rows], sample.intercept
+    n, k = len(X), X.shape[1] + intercept
+    if separation is False and not rank and len(np.unique(y)) > 1:
+        return None
+    if separation and len(np.unique(y)) < 2 or not rank:
+        return "only one class is left. robust() keeps a small class that lies far from the other."
+    if n <= k:
+        return f"There are too few rows: {n} for {k} coefficients. Drop columns or add a ridge penalty."
+    if (constant := X.max(0) == X.min(0) if intercept else ~X.any(0)).any():
+        return f"These columns are constant: {_named(sample, constant)}. Drop them; the intercept is added for you."
+    # Neither rank nor separation depends on the length of a row, so an outlier need not dominate.
+    design = np.column_stack([np.ones(n)] * intercept + [_standardised(X, intercept)])
+    design /= np.maximum(np.abs(design).max(1, keepdims=True), np.finfo(float).tiny)
+    unit = design / np.linalg.norm(design, axis=0)
+    values, vectors = np.linalg.svd(np.linalg.qr(unit, mode="r"))[1:]
+    if (null := vectors[values**2 < 400 * np.finfo(sample.X.dtype).eps]).size:
+        columns = _named(sample, np.abs(null).max(0)[intercept:] > 1e-4)
+        return f"These columns are collinear to {sample.X.dtype} precision: {columns}. Drop one or add a ridge penalty."
+    signed = design * np.where(y == y.max(), 1, -1)[:, None]
+    direction = _separating_direction(signed, intercept) if separation else None
+    if direction is None:
+        return None
+    columns = _named(sample, np.abs(direction[intercept:]) > 1e-7 * np.abs(direction).max())
+    return (
+        f"The classes are separated, completely or quasi-completely, by the columns {columns}, so no finite fit "
+        "exists. Use firth(), add a ridge penalty such as robust(ridge=0.01), or drop those columns."
+    )
+
+
+def _separating_direction(signed: np.ndarray, intercept: bool) -> np.ndarray | None:
+    """A sparse d with signed·d ≥ 0 and mean 1, by a linear program that adds rows as they are violated."""
+    from scipy.optimize import linprog
+
+    n, k = signed.shape
+    active, cost = np.arange(0, n, max(n // (20 * k), 1)), np.where(np.arange(k) < intercept, 1e-3, 1.0)
+    total = signed.mean(0)[None]
+    while True:
+        rows = signed[active]
+        result = linprog(np.tile(cost, 2), np.hstack([-rows, rows]), np.zeros(len(rows)), np.hstack([total, -total]), [1])
+        if not result.success:
+            return None
+        direction = result.x[:k] - result.x[k:]
+        margins = signed @ direction
+        violated = np.setdiff1d(np.flatnonzero(margins < -1e-9), active)
+        if not violated.size:
+            return direction if margins.min() >= -1e-9 else None
+        active = np.append(active, violated[np.argsort(margins[violated])[: 20 * k]])
+
+
+def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
+    size = np.abs(_standardised(np.asarray(sample.X, float)[present], True))
+    cells = size > np.finfo(sample.X.dtype).eps ** -0.4
+    if not cells.any():
+        return None
+    return (
+        f"Columns {_named(sample, cells.any(0))} hold values up to {size.max():.0e} typical deviations out, in rows "
+        f"{listing(np.flatnonzero(present)[cells.any(1)])}. That is beyond the range of this estimator. "
+        "Use robust(), which rejects such rows, or correct them."
+    )

@@ -1,0 +1,157 @@
+"""Tools over the influence engine: efficiency, tuning, worst cases and deleted rows."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtri
+from jax.typing import ArrayLike
+
+from ..analysis import deletion
+from ..analysis import efficiency as classification
+from ..analysis import worst_case as search
+from ..analysis.deletion import Fragility
+from ..analysis.efficiency import Efficiency
+from ..analysis.worst_case import WorstCase
+from ..estimators import named
+from ..estimators.base import Estimator
+from ..numerics.pytree import as_pytree
+from ..numerics.status import FitError
+from .boundary import run, tracing
+from .calls import expect, expect_estimator, expect_model, optional_function, raise_failure
+from .distributions import Distribution, NormalModel, Sample, check_share, compiled_form
+from .inputs import listing, numbers
+
+_ML = named.ml()
+
+
+def efficiency(estimator: Estimator, model: NormalModel, *, against: Estimator = _ML, draws: int | None = None) -> Efficiency:
+    """Classification efficiency at the normal model: E[IF2 of `against`] / E[IF2 of `estimator`].
+
+    The result holds that as `.relative`, with `.mean_if2`, the asymptotic `.covariance` of the
+    params, and `.excess_error(n)`. It is exact. For an estimator with no exact integral, `draws`
+    estimates it from a sample of that size, assuming that the estimator is consistent.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> print(jaxlogit.efficiency(jaxlogit.ml(), model, against=jaxlogit.lda()).relative.round(3))
+        0.899
+    """
+    expect_estimator(estimator)
+    expect_estimator(against)
+    expect_model(model)
+    result = run(classification.efficiency, estimator, against, model.normal, draws=draws)
+    raise_failure(result.status)
+    return result
+
+
+def tune(
+    family: Callable[[Array], Estimator], model: NormalModel, target: ArrayLike, *, start: ArrayLike, against: Estimator = _ML
+) -> Array:
+    """The constant at which `family(constant)` has the `target` efficiency; NaN or an error if none.
+
+    `family` is `jaxlogit.by`, say, or `lambda level: jaxlogit.wml(cutoff=level)`. Newton's method
+    runs from `start` on the gradient of `efficiency`, and the result is differentiable too.
+    """
+    expect_model(model)
+    constant, status = run(classification.tune, as_pytree(family), against, model.normal, target, start)
+    raise_failure(status)
+    return constant
+
+
+def worst_case(
+    estimator: Estimator,
+    distribution: Distribution,
+    low: Any,
+    high: Any,
+    *,
+    eps: ArrayLike | None = None,
+    of: Callable[[Array], Array] | None = None,
+    starts: int | None = None,
+) -> WorstCase:
+    """The point in the box from `low` to `high`, with either label, that raises `of` the most.
+
+    Without `eps` it maximises IF2; with it, the exact value under that much contamination. `of`
+    defaults to the model's error rate. The search is gradient ascent from `starts` points (512, or
+    16 with `eps`), so `.value` is a lower bound. `.value` has first derivatives; `.x` has none.
+    """
+    expect_estimator(estimator)
+    compiled = compiled_form(distribution)
+    if of is None:
+        expect(distribution, NormalModel, "a NormalModel, or a scalar function of the params as of=")
+        of = distribution.error_rate  # type: ignore[union-attr]
+    bounds = [numbers(bound, "low and high") for bound in (low, high)]
+    if any(bound.shape not in ((), (compiled.width,)) for bound in bounds):
+        raise FitError(f"low and high must be scalars or have shape ({compiled.width},).")
+    low, high = (bound + np.zeros(compiled.width, bound.dtype) for bound in bounds)
+    if not tracing() and not (np.isfinite(high - low) & (low <= high)).all():
+        raise FitError("The box must be finite, with low at most high.")
+    share, starts = None if eps is None else check_share(eps), starts or (512 if eps is None else 16)
+    result = run(search.worst_case, estimator, compiled, low, high, share, as_pytree(of), starts=starts)
+    raise_failure(result.status, estimator, distribution)
+    return result._replace(y=distribution.coding.decode(result.y)) if isinstance(distribution, Sample) else result
+
+
+def leave_one_out(
+    estimator: Estimator, sample: Sample, *, of: Callable[[Array], Array] | None = None, exact: bool = False
+) -> Array:
+    """The params after deleting each row, shape (n, p + 1), or `of(params)`, shape (n, ...).
+
+    By default they come from one fit, to second order in the row's weight. Hard leverage weights
+    then stay as they are, and smooth ones follow the scatter estimate. With `exact`, every row gets
+    a full refit, scatter and cut-off included, and a row without which there is no fit gives NaN.
+    """
+    expect_estimator(estimator)
+    expect(sample, Sample, "a jaxlogit.Sample")
+    arguments = estimator, sample.empirical(), optional_function(of)
+    if exact:
+        values, status = run(deletion.refit_without_each, *arguments)
+    else:
+        values, status = run(deletion.leave_one_out, *arguments, differentiable=tracing())
+    raise_failure(status, estimator, sample)
+    values = values[: len(sample.X)]
+    if exact and not tracing() and (rows := np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(1))).size:
+        warnings.warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.", stacklevel=2)
+    return values
+
+
+def _fragility(estimator: Estimator, sample: Any, level: Array, most: Array, **options: Any) -> Fragility:
+    return deletion.fragility(estimator, sample, ndtri(1 - level / 2), most, **options)
+
+
+def fragility(
+    estimator: Estimator,
+    sample: Sample,
+    index: int | str,
+    *,
+    flip: Literal["sign", "significance"] = "sign",
+    level: ArrayLike = 0.05,
+    max_share: ArrayLike = 0.25,
+) -> Fragility:
+    """A small set of rows whose removal flips the sign or the significance of a coefficient.
+
+    Rows are ranked by their influence and removed a few at a time, with a refit and a new ranking
+    after each step. So `.count` is confirmed, and is an upper bound on the true minimum. If
+    `.flipped` is false, the search reached `max_share` of the rows, or data with no fit, first.
+
+    Args:
+        estimator: Any estimator.
+        sample: The data.
+        index: A position in the params, where 0 is the intercept, or a column's name.
+        flip: Which conclusion to overturn.
+        level: The level of the two-sided Wald test.
+        max_share: The largest share of the rows to remove.
+    """
+    expect_estimator(estimator)
+    expect(sample, Sample, "a jaxlogit.Sample")
+    positions: dict[Any, int] = {j: j for j in range(1 - sample.intercept, sample.X.shape[1] + 1)}
+    positions |= {name: j for j, name in enumerate(sample.names or (), 1)}
+    if index not in positions:
+        raise FitError(f"index must be one of {listing(positions)}, not {index!r}.")
+    if flip not in ("sign", "significance"):
+        raise FitError(f"flip must be 'sign' or 'significance', not {flip!r}.")
+    result = run(_fragility, estimator, sample.empirical(), level, max_share, index=positions[index], sign=flip == "sign")
+    raise_failure(result.status, estimator, sample)
+    return result._replace(removed=result.removed[: len(sample.X)])

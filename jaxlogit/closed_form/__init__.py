@@ -1,0 +1,49 @@
+"""Influence functions at the normal model from their formulas, as a check on autodiff.
+
+Nothing here differentiates, or uses the solver, the losses or the quadrature of the estimators.
+"""
+
+from typing import Any
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..api.boundary import run
+from ..api.calls import expect_estimator, expect_model, on_grid, raise_failure
+from ..api.distributions import NormalModel, query
+from ..api.inputs import grid
+from ..estimators.base import Estimator
+from . import formulas
+
+__all__ = ["error_rate_if2", "params_if", "proposition1"]
+
+
+def _evaluate(estimator: Estimator, model: NormalModel, x: Any, y: Any, *, of_error_rate: bool) -> Array:
+    expect_estimator(estimator)
+    expect_model(model)
+
+    def call(x: Array, y: Array) -> tuple[Array, Array]:
+        return run(formulas.evaluate, estimator, model.normal, x, y, of_error_rate=of_error_rate)
+
+    values, status = on_grid(call, *query(model, x, y, None)[:2])
+    raise_failure(status)
+    return values
+
+
+def params_if(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array:
+    """IF of the params at points x (..., p) with labels y, shape (..., p + 1).
+
+    There are formulas for `ml`, `by`, `mqle`, `wml`, `wby`, `robust`, `lda` and `robust_lda`.
+    """
+    return _evaluate(estimator, model, x, y, of_error_rate=False)
+
+
+def error_rate_if2(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array:
+    """IF2 of the error rate, shape (...): `proposition1` of `params_if`."""
+    return _evaluate(estimator, model, x, y, of_error_rate=True)
+
+
+def proposition1(model: NormalModel, influence: ArrayLike) -> Array:
+    """Equation (13): IF2 of the error rate, from any consistent estimator's IF (..., p + 1)."""
+    expect_model(model)
+    return run(formulas.proposition1, model.normal, grid(influence, len(model.mu0) + 1))

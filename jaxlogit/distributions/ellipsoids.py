@@ -1,0 +1,60 @@
+"""One or two centres under one scatter matrix, and the distances that they define."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..numerics.linalg import matmul
+from ..numerics.pytree import Node
+from ..numerics.status import tame
+
+_FAR = 1e8  # Whitened coordinates stop here, so that their fourth powers fit in float32.
+
+
+class Ellipsoids(Node):
+    """The whitened residual of x from centre g is `whitener @ (x - origin) - centres[g]`."""
+
+    origin: Array  # (p,)
+    centres: Array  # (1, p), or (2, p) with one for each class
+    whitener: Array  # (p, p), lower triangular, and zero in the rows and columns left out
+    dims: Array  # (p,), the dimensions that each coordinate stands for: 0 if it is left out
+
+    @property
+    def df(self) -> Array:
+        return self.dims.sum()
+
+    def columns(self, X: Array) -> Array:
+        """Rows (n, p) as the (p, n) array that `residuals` takes."""
+        return (tame(X) - self.origin).T
+
+    def residuals(self, columns: Array, group: Array | int) -> Array:
+        """Whitened residuals (p, n) from the centre of class `group`, one for all rows or one each."""
+        centre = self.centres[0][:, None]
+        if len(self.centres) == 2:
+            centre = jnp.where(group == 1, self.centres[1][:, None], centre)
+        return jnp.clip(matmul(self.whitener, columns) - centre, -_FAR, _FAR)
+
+    def root(self) -> Array:
+        """The Cholesky factor of the scatter, with the identity in the columns left out."""
+        eye = jnp.eye(len(self.dims), dtype=self.whitener.dtype)
+        return lax.linalg.triangular_solve(self.whitener + eye * (self.dims == 0), eye, left_side=True, lower=True)
+
+    @property
+    def locations(self) -> Array:
+        return self.origin + self.centres @ self.root().T
+
+    @property
+    def scatter(self) -> Array:
+        root = self.root()
+        return root @ root.T
+
+
+def squared_norms(z: Array) -> Array:
+    return (z * z).sum(0) if len(z) > 10 else sum((row * row for row in z[1:]), z[0] * z[0])
+
+
+def by_class(parts: Sequence[Ellipsoids]) -> tuple[Array, Array]:
+    """The location (2, p) and the whitener (2, p, p) that belong to each class."""
+    first, last = parts[0], parts[-1]
+    return jnp.stack([first.locations[0], last.locations[-1]]), jnp.stack([first.whitener, last.whitener])

@@ -1,0 +1,1 @@
+"""Losses, scatter estimators, leverage rules, and the estimators that they compose."""

@@ -1,0 +1,123 @@
+"""Minimising a mean loss over weighted rows."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..distributions.rows import Rows
+from ..numerics import lbfgs, newton
+from ..numerics.blocks import Summer, summer
+from ..numerics.linalg import gram, matmul
+from ..numerics.newton import Local, Objective
+from ..numerics.status import FitError
+from .design import Design
+from .losses import Loss
+
+MAX_COLUMNS = 10_000
+
+
+class Block(NamedTuple):
+    columns: Array  # (k, n), the design
+    y: Array
+    offset: Array | None
+    distance2: Array | None
+
+    def scores(self, theta: Array) -> Array:
+        linear = matmul(theta, self.columns)
+        return linear if self.offset is None else linear + self.offset
+
+
+def sums_over(design: Design, rows: Rows, distance2: Array | None = None) -> Summer:
+    """Sums over the rows, taken a `Block` at a time."""
+
+    def prepare(data: tuple[Rows, Array | None]) -> Block:
+        return Block(design.columns(data[0].X), data[0].y, data[0].offset, data[1])
+
+    return summer(prepare, (rows, distance2), rows.weights, design.size)
+
+
+def loss_objective(
+    loss: Loss, design: Design, rows: Rows, ridge: Array | float | None, distance2: Array | None = None
+) -> Objective:
+    """Σ wᵢ φ(sᵢ, yᵢ) + ridge·‖slopes‖²/2. A step's size is the relative change of the scores."""
+    over, penalty = sums_over(design, rows, distance2), design.penalty(ridge)
+
+    def scores(block: Block, weights: Array, theta: Array) -> Array:
+        return jnp.where(weights > 0, block.scores(theta), 0)
+
+    def evaluate(theta: Array, step: Array) -> Local:
+        def sums(block: Block, weights: Array) -> tuple[Array, Array]:
+            s, present = scores(block, weights, theta), weights > 0
+            moved = jnp.where(present, matmul(step, block.columns), 0)
+            change = jnp.minimum(jnp.abs(moved) / (1 + jnp.abs(s - moved)), 1e3)
+            wrong = present & ((2 * block.y - 1) * (s if block.offset is None else s - block.offset) <= 0)
+            # The 8-norm bounds the largest change closely, and unlike a maximum it is a sum.
+            totals = (weights * loss.value(s, block.y, block.distance2)).sum(), (change**8).sum(), wrong.astype(s.dtype).sum()
+            return jnp.stack(totals), block.columns @ (weights * loss.slope(s, block.y, block.distance2))
+
+        (value, change, wrong), gradient = over(sums)
+        separated = (wrong == 0) & loss.monotone & (penalty.sum() == 0)
+        change = jnp.sqrt(jnp.sqrt(jnp.sqrt(change)))
+        return Local(value + penalty @ theta**2 / 2, gradient + penalty * theta, change, separated)
+
+    def curvature(theta: Array, cautious: Array) -> Array:
+        def sums(block: Block, weights: Array) -> Array:
+            arguments = scores(block, weights, theta), block.y, block.distance2
+            second = loss.curvature(*arguments)
+            second = jnp.where(cautious, jnp.maximum(second, 0.05 * jnp.abs(loss.slope(*arguments))), second)
+            return gram(block.columns, weights * second)
+
+        return over(sums) + jnp.diag(penalty)
+
+    return Objective(evaluate, curvature)
+
+
+def null_fit(design: Design, rows: Rows) -> Array:
+    """A start with no slopes and about the right intercept."""
+    theta = jnp.zeros(design.size, rows.X.dtype)
+    if not design.intercept:
+        return theta
+    events, others = rows.weights @ rows.y, rows.weights @ (1 - rows.y)
+    intercept = jnp.log(events / others)
+    if rows.offset is not None:
+        intercept -= rows.weights @ rows.offset / (events + others)
+    return theta.at[0].set(jnp.nan_to_num(intercept, posinf=0, neginf=0))
+
+
+def require_dense(design: Design) -> None:
+    if design.size > MAX_COLUMNS + 1:
+        raise FitError(
+            f"A dense Newton step is limited to {MAX_COLUMNS} columns, and X has {len(design.centre)}. "
+            "Use ml(solver='lbfgs') with a ridge penalty."
+        )
+
+
+class Descent(NamedTuple):
+    """The settings that the stages of one fit share."""
+
+    design: Design
+    ridge: Array | float | None
+    solver: str
+
+    def run(
+        self, loss: Loss, rows: Rows, status: Array, start: Array | None = None, distance2: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The minimum reached from `start`, or for a convex loss from anywhere, and its status."""
+        design, n = self.design, len(rows.y)
+        objective = loss_objective(loss, design, rows, self.ridge, distance2)
+        theta = null_fit(design, rows) if start is None else start
+        if self.solver == "lbfgs":
+            return lbfgs.minimise(objective, theta, status)
+        require_dense(design)
+        few = max(n // 16, 64 * design.size, 512)
+        if n < 4 * few:
+            return newton.minimise(objective, theta, status)[:2]
+
+        # On tall data a subsample gives a start and a Hessian. Only the full data decide the end.
+        reuse = jnp.eye(design.size, dtype=theta.dtype), jnp.array(False)
+        if start is None and distance2 is None:
+            rough = newton.minimise(loss_objective(loss, design, rows.thinned(few), self.ridge), theta, status)
+            reuse = rough.inverse, (rough.status == 0) & (few >= 256 * design.size)
+            theta = jnp.where(rough.status == 0, rough.point, theta)
+        return newton.minimise(objective, theta, status, reuse=reuse)[:2]

@@ -1,0 +1,65 @@
+"""Well-scaled coordinates for the linear predictor."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..distributions.normal import Population
+from ..distributions.rows import Empirical
+from ..numerics.pytree import Node, static
+from ..numerics.status import tame
+from ..numerics.weighted import small_median, thin
+
+
+def median_and_spread(X: Array, weights: Array, size: int) -> tuple[Array, Array]:
+    """A robust centre and a positive scale for each column, from about `size` rows."""
+    if len(weights) > size:
+        index, weights = thin(weights, size)
+        X = X[index]
+    columns = tame(X).T
+    weights = jnp.broadcast_to(weights, columns.shape)
+    centre = small_median(columns, weights)
+    deviations = jnp.abs(columns - centre[:, None])
+    spread = small_median(deviations, jnp.where(deviations > 0, weights, 0))
+    return centre, jnp.where(spread > 0, spread, 1)
+
+
+class Design(Node):
+    """z = (1, (x − centre)/scale). Newton's steps do not depend on it; their rounding does."""
+
+    centre: Array
+    scale: Array
+    intercept: bool = static()
+
+    @classmethod
+    def of(cls, distribution: Empirical | Population) -> Self:
+        if isinstance(distribution, Population):
+            model, p = distribution.model, distribution.width
+            return cls(model.means.mean(0)[:p], jnp.sqrt(jnp.diag(model.sigma))[:p], True)
+        centre, scale = median_and_spread(distribution.rows.X, distribution.rows.weights, 11)
+        if distribution.intercept:
+            return cls(centre, scale, True)
+        return cls(0 * centre, scale + jnp.abs(centre), False)
+
+    @property
+    def size(self) -> int:
+        return len(self.centre) + self.intercept
+
+    def columns(self, X: Array) -> Array:
+        """The design, with one column for each row of `X`."""
+        z = ((tame(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)).T
+        return jnp.pad(z, ((int(self.intercept), 0), (0, 0)), constant_values=1)
+
+    def params(self, theta: Array) -> Array:
+        """The intercept, which is 0 if none is fitted, and the slopes, in the original units."""
+        slopes = theta[self.intercept :] / self.scale
+        return jnp.append((theta[0] if self.intercept else 0) - slopes @ self.centre, slopes)
+
+    def theta(self, params: Array) -> Array:
+        slopes = params[1 : 1 + len(self.centre)]
+        return jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)[1 - self.intercept :]
+
+    def penalty(self, ridge: Array | float | None) -> Array:
+        """The diagonal Hessian of ridge·‖slopes‖²/2 in θ."""
+        return jnp.pad((0 if ridge is None else ridge) / self.scale / self.scale, (int(self.intercept), 0))

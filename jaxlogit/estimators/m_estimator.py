@@ -1,0 +1,220 @@
+"""The minimum of a loss under a leverage rule. Most named estimators are one of these."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..distributions.ellipsoids import Ellipsoids, by_class
+from ..distributions.integrals import score_rule, trimmed_score_rule
+from ..distributions.normal import Population
+from ..distributions.reduction import no_exact_integral
+from ..distributions.rows import Empirical, Rows
+from ..numerics import newton
+from ..numerics.implicit import dense
+from ..numerics.lbfgs import conjugate_gradients
+from ..numerics.linalg import gram, matmul
+from ..numerics.pytree import static, tuning
+from ..numerics.status import FitError, first_failure
+from .base import Distribution, Equations, Estimator, Seams, State
+from .descent import Block, Descent, null_fit, sums_over
+from .design import Design
+from .leverage import Cutoff, Leverage, within
+from .losses import ClippedDeviance, Deviance, Loss
+from .scatter.grouped import ScatterEquations
+from .scatter.methods import FixedScatter
+
+Solver = Literal["newton", "lbfgs"]
+
+
+class MEstimator(Estimator):
+    """Minimise E[w(x) φ(s, y)] + ridge·‖slopes‖²/2.
+
+    A loss that is not convex descends from maximum likelihood under the same weights. Without a
+    leverage rule, that first fit uses the rows that `start` keeps, if it exists there.
+    """
+
+    loss: Loss
+    leverage: Leverage | None = None
+    start: Leverage | None = None
+    ridge: Array | float | None = tuning(0, ends="[)", default=None)
+    solver: Solver = static(default="newton")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.solver not in ("newton", "lbfgs"):
+            raise FitError(f"solver must be 'newton' or 'lbfgs', not {self.solver!r}.")
+        for rule in (self.leverage, self.start):
+            if not isinstance(rule, Leverage | None):
+                raise FitError(f"Expected a rule from jaxlogit.leverage(), or None, not {rule!r}.")
+
+    @property
+    def reduces(self) -> bool:
+        return self.leverage is not None
+
+    @property
+    def covariance_kind(self) -> str:
+        rule = self.leverage
+        likelihood = rule is None or (rule.weighting.hard and rule.scatter.centres != "own")
+        return "model" if isinstance(self.loss, Deviance) and likelihood else "sandwich"
+
+    def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
+        if isinstance(distribution, Population):
+            return self._search_population(distribution, status), None
+        design, rows, rule = Design.of(distribution), distribution.probabilities(), self.leverage
+        descent, estimates = Descent(design, self.ridge, self.solver), ()
+        weights, distance2 = jnp.ones_like(rows.y), None
+        if rule is not None:
+            estimates, found = rule.scatter.search(distribution, precise=not rule.weighting.hard)
+            weights, distance2 = rule.weigh(tuple(e.ellipsoids for e in estimates))(rows)
+            rows, status = rows.replace(weights=rows.weights * weights), first_failure(status, found)
+        start = None
+        if not self.loss.convex:
+            start, found = self._first_fit(descent, distribution, rows, status)
+            status = found if self.loss.monotone else status
+            start = jnp.where(found == 0, start, null_fit(design, rows))
+        distance2 = distance2 if isinstance(self.loss, ClippedDeviance) else None
+        theta, status = descent.run(self.loss, rows, status, start, distance2)
+        state = State(theta, status, design, estimates)
+        return state.replace(root=jnp.pad(theta, (_System(self, state, distribution).nuisance, 0))), weights
+
+    def _first_fit(self, descent: Descent, sample: Empirical, rows: Rows, status: Array) -> tuple[Array, Array]:
+        if self.leverage is not None or self.start is None:
+            return descent.run(Deviance(), rows, status)
+        estimates, found = self.start.scatter.search(sample, precise=False)
+        kept = jnp.where(found == 0, self.start.weigh(tuple(e.ellipsoids for e in estimates))(rows)[0], 1)
+
+        def attempt(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+            weights = rows.weights * jnp.where(carry[2] == 0, kept, 1)
+            return *descent.run(Deviance(), rows.replace(weights=weights), status), carry[2] + 1
+
+        first = null_fit(descent.design, rows), jnp.int32(-1), 0
+        return lax.while_loop(lambda carry: (carry[1] != 0) & (carry[2] < 2), attempt, first)[:2]
+
+    def _search_population(self, population: Population, status: Array) -> State:
+        design, estimates = Design.of(population), ()
+        if self.leverage is not None:
+            if not isinstance(self.leverage.weighting, Cutoff):
+                raise no_exact_integral("a leverage rule other than the χ² cut-off")
+            if self.ridge is not None:
+                raise no_exact_integral("a leverage rule together with a ridge penalty")
+            estimates, found = self.leverage.scatter.search(population)
+            status = first_failure(status, found)
+        start = design.theta(population.model.optimal_params())
+        system = _System(self, State(start, status, design, estimates), population)
+        nuisance = jnp.zeros(system.nuisance, start.dtype)
+        nodes = population.mixed(population.model.moment_rows())
+
+        def objective(gamma: Array) -> Array:
+            return system.objective(jnp.concatenate([nuisance, gamma]), population)
+
+        @jax.jit
+        def expand(gamma: Array) -> tuple[Array, tuple[Array, Array]]:
+            def gradient(gamma: Array) -> tuple[Array, tuple[Array, Array]]:
+                value, slope = jax.value_and_grad(objective)(gamma)
+                return slope, (value, slope)
+
+            return jax.jacfwd(gradient, has_aux=True)(gamma)
+
+        def evaluate(gamma: Array, step: Array) -> newton.Local:
+            return newton.Local(*expand(gamma)[1], newton.relative_change(step, gamma))
+
+        def curvature(gamma: Array, cautious: Array) -> Array:
+            return jnp.where(cautious, gram(design.columns(nodes.X), nodes.weights) / 50, expand(gamma)[0])
+
+        gamma, status, _ = newton.minimise(newton.Objective(evaluate, curvature), start, status)
+        return State(jnp.concatenate([nuisance, gamma]), status, design, estimates)
+
+    def equations(self, state: State, distribution: Distribution) -> Equations:
+        system = _System(self, state, distribution)
+        solve = conjugate_gradients if self.solver == "lbfgs" and not system.nuisance else dense
+        return Equations(system.total, system.mean, system.params, system.seams, system.nuisance, system.score, solve)
+
+    def leverage_weights(self, state: State, theta: Array, sample: Empirical, found: Array) -> Array:
+        if self.leverage is None or self.leverage.weighting.hard:
+            return found
+        return _System(self, state, sample).weigh(theta, sample.rows)[0]
+
+
+class _System:
+    """The equations of an `MEstimator`: the scatter's, where it can move the weights, then the loss's."""
+
+    def __init__(self, estimator: MEstimator, state: State, distribution: Distribution) -> None:
+        self.loss, self.rule, self.distribution = estimator.loss, estimator.leverage, distribution
+        self.design: Design = state.frame
+        self.penalty = self.design.penalty(estimator.ridge)
+        self.parts = tuple(estimate.ellipsoids for estimate in state.scatter)
+        self.scatter = self.radius2 = None
+        self.nuisance = 0
+        if self.rule is None:
+            return
+        weighting, population = self.rule.weighting, isinstance(distribution, Population)
+        if population or not weighting.hard or isinstance(self.rule.scatter.method, FixedScatter):
+            self.scatter = ScatterEquations(self.rule.scatter, state.scatter, distribution)
+            self.nuisance = self.scatter.size
+        if isinstance(weighting, Cutoff):
+            most = distribution.width + getattr(distribution, "radial", 0)
+            self.radius2 = [weighting.radius2(part.df, most) for part in self.parts]
+
+    def params(self, theta: Array) -> Array:
+        return self.design.params(theta[self.nuisance :])
+
+    def ellipsoids(self, theta: Array) -> tuple[Ellipsoids, ...]:
+        return self.parts if self.scatter is None else self.scatter.ellipsoids(theta)
+
+    def seams(self, theta: Array) -> Seams:
+        kinks = self.loss.kinks(theta.dtype)
+        return Seams(kinks) if self.radius2 is None else Seams(kinks, self.ellipsoids(theta), self.radius2[0])
+
+    def weigh(self, theta: Array, rows: Rows) -> tuple[Array, Array | None]:
+        if self.rule is None:
+            return jnp.ones_like(rows.y), None
+        weighers = self.radius2 and [within(radius2) for radius2 in self.radius2]
+        return self.rule.weigh(self.ellipsoids(theta), weighers)(rows)
+
+    def _sum(self, term: Callable[[Block, Array, Array], Array], theta: Array, rows: Rows) -> Array:
+        """Σ term(block, scores, weights). A rejected row's score is 0, so no loss overflows there."""
+        weights, distance2 = self.weigh(theta, rows)
+
+        def sums(block: Block, weights: Array) -> Array:
+            scores = block.scores(theta[self.nuisance :])
+            return term(block, scores if self.loss.monotone else jnp.where(weights != 0, scores, jnp.clip(scores, -30, 30)), weights)
+
+        return sums_over(self.design, rows.replace(weights=rows.weights * weights), distance2)(sums)
+
+    def score(self, theta: Array, rows: Rows) -> Array:
+        def term(block: Block, scores: Array, weights: Array) -> Array:
+            return matmul(block.columns, weights * self.loss.slope(scores, block.y, block.distance2))
+
+        return self._sum(term, theta, rows) + rows.weights.sum() * self.penalty * theta[self.nuisance :]
+
+    def total(self, theta: Array, rows: Rows) -> Array:
+        if self.scatter is None:
+            return self.score(theta, rows)
+        return jnp.concatenate([self.scatter.total(theta, rows), self.score(theta, rows)])
+
+    def objective(self, theta: Array, population: Population) -> Array:
+        params, (kinks, parts, radius2) = self.params(theta), self.seams(theta)
+        if radius2 is None:
+            scores, weights = score_rule(population.model, params, kinks)
+        else:
+            union = len(parts[0].centres) == 2
+            scores, weights = trimmed_score_rule(population, params, kinks, *by_class(parts), radius2, union)
+        labels = jnp.broadcast_to(jnp.arange(2, dtype=theta.dtype)[:, None], scores.shape)
+        losses = self.loss.value(jnp.where(weights > 1e-30, scores, jnp.clip(scores, -30, 30)), labels)
+        value = population.share * (weights * losses).sum() + self.penalty @ theta[self.nuisance :] ** 2 / 2
+        if population.atoms is None:
+            return value
+        return value + self._sum(lambda block, s, w: w @ self.loss.value(s, block.y), theta, population.atoms)
+
+    def mean(self, theta: Array) -> Array:
+        distribution = self.distribution
+        if isinstance(distribution, Empirical):
+            return self.total(theta, distribution.probabilities())
+        head, gamma = theta[: self.nuisance], theta[self.nuisance :]
+        gradient = jax.grad(lambda gamma: self.objective(jnp.concatenate([head, gamma]), distribution))(gamma)
+        if self.scatter is None:
+            return gradient
+        return jnp.concatenate([self.scatter.total(theta, self.scatter.nodes(theta)), gradient])

@@ -1,0 +1,221 @@
+"""The named estimators and their parts. Each is a short composition.
+
+Tuning constants are pytree leaves: they can be traced, differentiated and batched, and a new value
+compiles nothing. `ridge` adds ridge·‖slopes‖²/2 to the mean loss, in the units of X.
+"""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..numerics.pytree import as_pytree
+from ..numerics.status import FitError
+from .base import Estimator
+from .discriminant import Discriminant
+from .firth import Firth
+from .leverage import Box, Cutoff, Huberised, Leverage, Mallows, Region, Taper
+from .losses import BiancoYohai, ClippedDeviance, CustomLoss, Deviance, QuasiDeviance
+from .m_estimator import MEstimator, Solver
+from .modified_score import ModifiedScore
+from .scatter.grouped import Centres, Grouped
+from .scatter.methods import BiweightS, FixedScatter, RawMCD, ReweightedMCD, Rocke, Scatter
+
+Number = float | Array
+Function = Callable[[Array], Array]
+
+
+def biweight_s(breakdown: Number = 0.25) -> Scatter:
+    """The S-estimator of scatter with Tukey's biweight and a breakdown point of at most 0.5."""
+    return BiweightS(breakdown)
+
+
+def mcd(alpha: Number = 0.5, *, reweight: bool = True) -> Scatter:
+    """The minimum covariance determinant on about a share `alpha` of the rows.
+
+    It has robustbase's consistency factors, but not its two simulated small-sample factors.
+    """
+    return ReweightedMCD(RawMCD(alpha)) if reweight else RawMCD(alpha)
+
+
+def rocke(breakdown: Number = 0.45, rejection: Number = 0.05) -> Scatter:
+    """Rocke's constrained M-estimator, from the raw MCD. It ignores a normal tail of `rejection`."""
+    return Rocke(breakdown, rejection)
+
+
+def fixed_scatter(location: ArrayLike, scatter: ArrayLike, *, columns: Sequence[int] | None = None) -> Scatter:
+    """A known location (q,) and scatter (q, q), of all columns of X or of the q listed."""
+    centre, matrix = (a if isinstance(a, jax.Array) else np.asarray(a, float) for a in (location, scatter))
+    if centre.ndim != 1 or matrix.shape != 2 * centre.shape:
+        raise FitError(f"location and scatter must have shapes (q,) and (q, q), not {centre.shape} and {matrix.shape}.")
+    return FixedScatter(centre, matrix, None if columns is None else tuple(columns))  # type: ignore[arg-type]
+
+
+def box(half_width: Number = 3.0) -> Function:
+    """The region in which every standardised coordinate is within ±`half_width`."""
+    return Box(half_width)
+
+
+def taper(start: Number = 2.5, end: Number = 3.5) -> Function:
+    """A smooth box, whose weight falls from 1 at ±`start` to 0 at ±`end` in each coordinate."""
+    return Taper(start, end - start)
+
+
+def leverage(
+    region: Function | None = None,
+    *,
+    cutoff: Number = 0.975,
+    breakdown: Number = 0.25,
+    scatter: Scatter | None = None,
+    centres: Centres = "pooled",
+) -> Leverage:
+    """A leverage rule: it weights each row by where its continuous columns lie.
+
+    Args:
+        region: A weight or indicator as a function of the standardised x, shape (p,). By default,
+            rows are kept whose squared distance is within the χ² quantile at `cutoff`.
+        cutoff: The level of that quantile.
+        breakdown: The breakdown point of the default scatter estimator, `biweight_s`.
+        scatter: Another scatter estimator.
+        centres: "pooled" ignores the labels. "either" fits two centres and one scatter, and gives a
+            row the larger of its two weights. "own" fits each class alone and weights a row within
+            its class, which is not Fisher consistent.
+    """
+    weighting = Cutoff(cutoff) if region is None else Region(as_pytree(region), isinstance(region, Box))
+    return Leverage(weighting, Grouped(biweight_s(breakdown) if scatter is None else scatter, centres))
+
+
+_EITHER = leverage(centres="either")
+
+
+def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver: Solver = "newton") -> Estimator:
+    """Maximum likelihood. Use `solver="lbfgs"` for thousands of columns."""
+    return MEstimator(Deviance(), leverage, None, ridge, solver)
+
+
+def by(
+    c: Number = 0.5,
+    *,
+    leverage: Leverage | None = None,
+    start: Leverage | None = _EITHER,
+    ridge: Number | None = None,
+    solver: Solver = "newton",
+) -> Estimator:
+    """Bianco and Yohai's estimator with the loss of Croux and Haesbroeck; a larger `c` is nearer ML.
+
+    The loss is not convex. This is the minimum reached from ML on the rows that the rule `start`
+    keeps, by default those of `robust()`, or from plain ML where that fit does not exist.
+    """
+    return MEstimator(BiancoYohai(c), leverage, start if leverage is None else None, ridge, solver)
+
+
+def m_estimator(
+    loss: Callable[[Array, Array], Array],
+    *,
+    leverage: Leverage | None = None,
+    start: Leverage | None = _EITHER,
+    ridge: Number | None = None,
+    solver: Solver = "newton",
+) -> Estimator:
+    """The minimum of the mean of `loss(score, y)`, a JAX function of two scalars, with y 0 or 1.
+
+    It starts as `by` does. The loss needs a continuous slope; up to six jumps in its curvature are
+    located and integrated exactly at the normal model. Pass a `jax.tree_util.Partial` to change
+    its constants without compiling again.
+    """
+    return MEstimator(CustomLoss(as_pytree(loss)), leverage, start if leverage is None else None, ridge, solver)
+
+
+def wml(
+    *, cutoff: Number = 0.975, breakdown: Number = 0.25, scatter: Scatter | None = None, ridge: Number | None = None
+) -> Estimator:
+    """ML on the rows within the χ² cut-off of the pooled scatter estimate. See `leverage`."""
+    return ml(leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
+
+
+def wby(
+    c: Number = 0.5,
+    *,
+    cutoff: Number = 0.975,
+    breakdown: Number = 0.25,
+    scatter: Scatter | None = None,
+    ridge: Number | None = None,
+) -> Estimator:
+    """BY on the rows within the χ² cut-off of the pooled scatter estimate. See `leverage`."""
+    return by(c, leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
+
+
+def robust(
+    c: Number = 0.5,
+    *,
+    cutoff: Number = 0.975,
+    breakdown: Number = 0.25,
+    scatter: Scatter | None = None,
+    ridge: Number | None = None,
+) -> Estimator:
+    """The default: BY on the rows within the χ² cut-off of either class centre.
+
+    Unlike `wby`, it does not reject a small class that lies far from the large one.
+    """
+    return by(c, leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter, centres="either"), ridge=ridge)
+
+
+def lda() -> Estimator:
+    """Fisher's linear rule, with the class shares as priors and divisor n − 2."""
+    return Discriminant()
+
+
+def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> Estimator:
+    """Fisher's rule from a robust estimate of each class, the scatters pooled by size."""
+    return Discriminant(Grouped(biweight_s(breakdown) if scatter is None else scatter, "own"))
+
+
+def firth() -> Estimator:
+    """Firth's penalised likelihood, which has a finite fit on separated data. It is not robust."""
+    return Firth()
+
+
+def bednarski(region: Function | None = None, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
+    """Bednarski's method 1: ML on the rows whose standardised x lies in `region`.
+
+    The defaults are `box(3)` and `rocke()`. `bednarski(taper())` is the consistent smooth form of
+    his method 2.
+    """
+    return ml(leverage=leverage(region or box(), scatter=scatter or rocke()), ridge=ridge)
+
+
+def _identity(z: Array) -> Array:
+    return z
+
+
+def bednarski_score(
+    h: Function = _identity, w: Function = _identity, *, scatter: Scatter | None = None, shift: bool = True
+) -> Estimator:
+    """Bednarski's method 2: the root of Σ h(w(z)) (y − F(w(z)·β)) on the standardised z.
+
+    `h` and `w` map (p,) to (p,). With `shift=False` the standardised model has no intercept, as in
+    the paper. A `w` that bends z inside the link is biased, and an even `h` identifies nothing.
+    """
+    return ModifiedScore(as_pytree(h), as_pytree(w), Grouped(scatter or rocke(), "pooled"), shift)
+
+
+def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
+    """ML with weights (1 − D²/(c²p))₊³, where D comes by default from the reweighted `mcd()`."""
+    return ml(leverage=Leverage(Mallows(c), Grouped(scatter or mcd(), "pooled")), ridge=ridge)
+
+
+def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
+    """The conditionally unbiased bounded-influence estimator of Künsch, Stefanski and Carroll.
+
+    It solves Σ k (y − F) (1, x) = 0 with k = min(1, bound/(D·max(F, 1 − F))), where D comes by
+    default from the raw MCD on 85% of the rows.
+    """
+    rule = Leverage(Huberised(bound), Grouped(scatter or mcd(0.85, reweight=False), "pooled"))
+    return MEstimator(ClippedDeviance(bound), rule, None, ridge)
+
+
+def mqle(c: Number = 1.345, *, leverage: Leverage | None = None, ridge: Number | None = None) -> Estimator:
+    """Cantoni and Ronchetti's robust quasi-likelihood, R's default, reached from the ML fit."""
+    return MEstimator(QuasiDeviance(c), leverage, None, ridge)

@@ -1,0 +1,1 @@
+"""Robust estimators of location and scatter."""

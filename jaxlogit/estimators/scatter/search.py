@@ -1,0 +1,157 @@
+"""Finding a scatter estimate: which columns to use, where to start, and on which rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ...distributions.ellipsoids import Ellipsoids, by_class, squared_norms
+from ...distributions.integrals import ellipsoid_rule
+from ...distributions.normal import Population
+from ...distributions.rows import Rows
+from ...numerics.blocks import map_blocks, summer
+from ...numerics.linalg import epsilon
+from ...numerics.special import ChiSquare
+from ...numerics.status import tame
+from ...numerics.weighted import majority, order_statistic
+from .iteration import Cloud, Estimate, anchor_at, best_of, collapsed, converge, moments, refit, step
+from .methods import Scatter
+
+STARTS, STEPS, FINALISTS = 24, 4, 3
+
+
+def continuous_columns(rows: Rows) -> Array:
+    """Not those with two values, nor those with one value that holds more than half the weight."""
+    X, weights = rows.X, rows.weights
+    present = (weights > 0)[:, None]
+    low, high = jnp.where(present, X, jnp.inf).min(0), jnp.where(present, X, -jnp.inf).max(0)
+
+    def weight_of(cells: Array) -> Array:
+        return jnp.where(cells, weights[:, None], 0).sum(0)
+
+    tied = weight_of(X == majority(X, weights)) > weights.sum() * (0.5 + 4 * epsilon(X))
+    return (weight_of((X != low) & (X != high)) > 0) & ~tied
+
+
+def _cloud(rows: Rows, frame: Ellipsoids, spread: Array) -> Cloud:
+    width = rows.X.shape[1]
+    over = summer(lambda block: (frame.columns(block[0]), block[1]), (rows.X, rows.y), rows.weights, width)
+
+    def distances(ellipsoids: Ellipsoids) -> tuple[Array, Array]:
+        def block_distances(block: Rows) -> Array:
+            return squared_norms(ellipsoids.residuals(frame.columns(block.X), block.y))
+
+        return map_blocks(block_distances, rows, width), rows.weights
+
+    return Cloud(lambda _: over, distances, spread)
+
+
+def _starts(rows: Rows, frame: Ellipsoids, count: int) -> Ellipsoids:
+    """Ellipsoids that depend on neither the order of the rows nor their units.
+
+    Two are the classical and a coordinatewise robust fit. The rest play the part of random
+    subsets: a few rows dominate each, chosen by hashing their classical distances.
+    """
+    columns, y = frame.columns(rows.X), rows.y
+    z = jnp.clip(frame.residuals(columns, y), -1e3, 1e3)
+    classical = refit(frame, moments(frame, z, y, rows.weights))[0]
+    key = jnp.log1p(squared_norms(classical.residuals(columns, y)))
+    central = 1 / (1 + (squared_norms(z) / (4 * jnp.maximum(frame.df, 1))) ** 2) ** 2
+
+    def start(frequency: Array, power: Array, robust: Array) -> Ellipsoids:
+        rank = (frequency * (key + 1)) % 1 + 1e-3
+        weights = rows.weights * jnp.where(power, 1 / rank**2, 1) * jnp.where(robust, central, 1)
+        shape = refit(frame, moments(frame, z, y, weights))[0]
+        d2 = squared_norms(shape.residuals(columns, y)) / jnp.maximum(frame.df, 1)
+        scale = jnp.exp(-(rows.weights @ jnp.log(jnp.clip(d2, 1e-2, 1e3))) / (2 * rows.weights.sum() + epsilon(z)))
+        return shape.replace(centres=shape.centres * scale, whitener=shape.whitener * scale)
+
+    index = np.arange(count)
+    return jax.vmap(start)(jnp.asarray(31.7 * np.sqrt(index + 2.5), z.dtype), index > 1, index % 4 > 0)
+
+
+def search_rows(method: Scatter, rows: Rows, columns: Array, groups: int, tolerance: float, drop: bool) -> Estimate:
+    """The estimate on the given columns. With `drop`, leave out any on which it collapses."""
+    p, size = rows.X.shape[1], rows.weights.sum()
+    few = rows.thinned(max(512, 24 * p))
+    values = tame(few.X).T
+    members = few.weights * (jnp.ones((1, 1), size.dtype) if groups == 1 else jnp.stack([1 - few.y, few.y]))
+    medians = order_statistic(jnp.broadcast_to(values, (groups, *values.shape)), members[:, None], members.sum(1)[:, None] / 2)
+    deviations = jnp.abs(values - jnp.where(few.y == 1, medians[-1][:, None], medians[0][:, None]))
+    moved = jnp.where(deviations > 0, few.weights, 0)
+    spread = order_statistic(deviations, moved, moved.sum(1) / 2)
+    spread = jnp.where(spread > 0, spread, 1)
+
+    def attempt(columns: Array) -> Estimate:
+        dims = columns.astype(size.dtype)
+        frame = Ellipsoids(medians[0], (medians - medians[0]) * dims / spread, jnp.diag(dims / spread), dims)
+        chi = ChiSquare(jnp.maximum(frame.df, 1), p)
+        sample, cloud = _cloud(few, frame, spread), _cloud(rows, frame, spread)
+
+        def locate(method: Scatter) -> Estimate:
+            constants = method.constants(chi, size)
+            if method.initial is None:
+                finalists = best_of(method, constants, sample, _starts(few, frame, STARTS), STEPS, FINALISTS)
+                start = jax.tree.map(lambda leaf: leaf[0], best_of(method, constants, sample, finalists, 2 * STEPS, 1))
+            else:
+                start = locate(method.initial).ellipsoids
+            if method.reweights:
+                ellipsoids, settled, reference = step(method, constants, cloud, start)[0], jnp.array(True), start
+            else:
+                ellipsoids, settled = converge(method, constants, cloud, start, tolerance)
+                reference = ellipsoids
+            settled &= (size > frame.df + 1) | (not method.counts_rows)
+            return Estimate(ellipsoids, reference, anchor_at(method, constants, cloud, reference), settled)
+
+        return locate(method)
+
+    return _without_collapsed(attempt, columns, spread, drop)
+
+
+def _without_collapsed(attempt: Any, columns: Array, spread: Array, drop: bool) -> Estimate:
+    if not drop:
+        estimate = attempt(columns)
+        return estimate.replace(settled=estimate.settled & ~collapsed(estimate.ellipsoids, spread).any())
+    attempt = jax.jit(attempt)
+
+    def retry(carry: tuple[Estimate, Array, Array]) -> tuple[Estimate, Array, Array]:
+        estimate = attempt(carry[1])
+        lost = collapsed(estimate.ellipsoids, spread) & carry[1]
+        return estimate, carry[1] & ~lost, lost.any()
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, columns))
+    return lax.while_loop(lambda carry: carry[2], retry, (blank, columns, jnp.array(True)))[0]
+
+
+def search_population(method: Scatter, population: Population, classes: Array, groups: int) -> Estimate:
+    """The S-functional of the `classes` (a weight for each) of a reduced population."""
+    dims, model = population.dims, population.model
+    radius2 = method.constants(ChiSquare(dims.sum(), population.width + population.radial), dims.sum())
+    frame = Ellipsoids(0 * dims, jnp.zeros((groups, len(dims)), dims.dtype), jnp.diag(dims**0), dims)
+
+    def over(ellipsoids: Ellipsoids) -> Any:
+        nodes = population.mixed(ellipsoid_rule(population, *by_class([ellipsoids]), radius2))
+        weights = nodes.weights * jnp.where(nodes.y == 1, classes[1], classes[0])
+        return lambda function: function((nodes.X.T, nodes.y), weights)
+
+    def start(shares: Array) -> Ellipsoids:
+        """The moments of some of class 0, class 1 and the point mass."""
+        rows = model.moment_rows()
+        rows = rows.replace(
+            X=rows.X * jnp.sqrt(dims), weights=rows.weights * jnp.where(rows.y == 1, shares[1], shares[0])
+        )
+        rows = population.mixed(rows)
+        weights = rows.weights * jnp.where(rows.y == 1, classes[1], classes[0])
+        weights = weights.at[4 * len(dims) :].multiply(shares[2])
+        z = jnp.clip(rows.X.T, -1e3, 1e3)
+        return refit(frame, moments(frame, z, rows.y, weights))[0]
+
+    # A light weight on the other class keeps every centre defined.
+    shares = [(1, 1, 0)] + [(1, 1e-6, 0), (1e-6, 1, 0)] * (groups == 1) + [(1, 1, 1)] * (population.atoms is not None)
+    cloud, starts = Cloud(over, None, dims**0), jax.vmap(start)(jnp.array(shares, dims.dtype))
+    if len(shares) > 1:
+        starts = best_of(method, radius2, cloud, starts, 3 * STEPS, 1)
+    best, settled = converge(method, radius2, cloud, jax.tree.map(lambda leaf: leaf[0], starts), epsilon(dims) ** 0.75)
+    return Estimate(best, best, (), settled & ~collapsed(best, cloud.spread).any())

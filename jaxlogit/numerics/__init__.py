@@ -1,0 +1,1 @@
+"""Solvers, derivative rules, quadrature and status codes. Nothing here knows any statistics."""

@@ -1,0 +1,94 @@
+"""Maps and sums over many rows, one bounded block at a time.
+
+A block takes an equal slice from each device's share of the rows, so sharded rows stay put.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+class _Layout(NamedTuple):
+    shares: int
+    length: int  # Rows in a share.
+    size: int  # Rows that a block takes from a share.
+
+    @property
+    def count(self) -> int:
+        return -(-self.length // self.size)
+
+    def start(self, index: Array) -> Array:
+        # The last block overlaps the one before it, which saves a padded copy of the data.
+        return jnp.minimum(index * self.size, self.length - self.size)
+
+    def take(self, rows: Any, index: Array) -> Any:
+        def block(leaf: Array) -> Array:
+            shared = leaf.reshape(self.shares, self.length, *leaf.shape[1:])
+            part = lax.dynamic_slice_in_dim(shared, self.start(index), self.size, 1, allow_negative_indices=False)
+            return part.reshape(self.shares * self.size, *leaf.shape[1:])
+
+        return jax.tree.map(block, rows)
+
+
+def _layout(rows: Any, width: int) -> _Layout:
+    n, devices = len(jax.tree.leaves(rows)[0]), jax.device_count()
+    shares = devices if n % devices == 0 else 1
+    # A block should fit a CPU's cache, but be large enough to fill an accelerator.
+    budget = 2**18 if jax.default_backend() == "cpu" else 2**27
+    length, most = max(n // shares, 1), max(budget // max(width, 1), 1)
+    if width > 64:  # Matrix products on wide rows need some height to run at full speed.
+        most = max(most, min(2048, 16 * budget // width))
+    return _Layout(shares, length, -(-length // -(-length // most)))
+
+
+def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
+    """`function(rows)` for a row-wise function that works on about `width` numbers per row."""
+    layout = _layout(rows, width)
+    if layout.count == 1:
+        return function(rows)
+    function = jax.jit(function)  # Traced once, for its shapes and for the loop.
+
+    def store(result: Array, block: Array, index: Array) -> Array:
+        block = block.reshape(layout.shares, layout.size, *block.shape[1:])
+        return lax.dynamic_update_slice_in_dim(result, block, layout.start(index), 1, allow_negative_indices=False)
+
+    def body(index: Array, results: Any) -> Any:
+        blocks = function(layout.take(rows, index))
+        return jax.tree.map(lambda result, block: store(result, block, index), results, blocks)
+
+    shapes = jax.eval_shape(function, layout.take(rows, jnp.array(0)))
+    empty = jax.tree.map(lambda s: jnp.zeros((*layout[:2], *s.shape[1:]), s.dtype), shapes)
+    results = lax.fori_loop(0, layout.count, body, empty)
+    return jax.tree.map(lambda r: r.reshape(layout.shares * layout.length, *r.shape[2:]), results)
+
+
+Summer = Callable[[Callable[[Any, Array], Any]], Any]
+
+
+def summer(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int) -> Summer:
+    """Return `over`, where `over(f)` is `f(prepare(rows), weights)` for a sum `f` over rows.
+
+    `f` must ignore rows of weight zero. Rows that fit one block are prepared only once.
+    """
+    layout = _layout(weights, width)
+    if layout.count == 1:
+        prepared = prepare(rows)
+        return lambda function: function(prepared, weights)
+
+    def over(function: Callable[[Any, Array], Any]) -> Any:
+        @jax.jit
+        def term(index: Array) -> Any:
+            block, block_weights = layout.take((rows, weights), index)
+            unseen = layout.start(index) + jnp.arange(layout.size) >= index * layout.size
+            return function(prepare(block), block_weights * jnp.tile(unseen, layout.shares))
+
+        def body(index: Array, total: Any) -> Any:
+            return jax.tree.map(jnp.add, total, jax.checkpoint(term)(index))
+
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jnp.array(0)))
+        return lax.fori_loop(0, layout.count, body, zero)
+
+    return over

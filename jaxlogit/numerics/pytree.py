@@ -1,0 +1,111 @@
+"""Immutable pytree records whose tuning constants know their range."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .status import FitError, usable
+
+N = TypeVar("N", bound="Node")
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of the tree's structure: changing it compiles again."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+def tuning(low: float, high: float = math.inf, *, ends: str = "()", **options: Any) -> Any:
+    """A scalar leaf that must lie between `low` and `high`; `ends` is in interval notation."""
+    return dataclasses.field(metadata={"range": (low, high, ends)}, **options)
+
+
+def _within(value: Any, low: float, high: float, ends: str) -> Any:
+    above = value >= low if ends[0] == "[" else value > low
+    return above & (value <= high if ends[1] == "]" else value < high)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, tuning))
+class Node:
+    """Base of frozen dataclasses that are pytrees. JAX rebuilds them without validation."""
+
+    __dataclass_fields__: Any
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+        fields = dataclasses.fields(cls)
+        fixed = [f.name for f in fields if "static" in f.metadata]
+        leaves = [f.name for f in fields if "static" not in f.metadata]
+
+        def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
+            values = vars(node)
+            return [values[name] for name in leaves], tuple(values[name] for name in fixed)
+
+        def unflatten(aux: tuple[Any, ...], children: Any) -> Node:
+            node = object.__new__(cls)
+            vars(node).update(zip(leaves + fixed, (*children, *aux), strict=True))
+            return node
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+    def __post_init__(self) -> None:
+        for field in self.__dataclass_fields__.values():
+            value = getattr(self, field.name)
+            if "range" not in field.metadata or isinstance(value, jax.core.Tracer):
+                continue
+            if value is None and field.default is None:
+                continue
+            low, high, ends = field.metadata["range"]
+            number = np.asarray(value)
+            if number.dtype.kind not in "iuf" or not _within(number, low, high, ends).all():
+                interval = f"{ends[0]}{low:g}, {high:g}{ends[1]}"
+                raise FitError(f"{field.name} must be a number in {interval}, not {value!r}.")
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        node = object.__new__(type(self))
+        vars(node).update(vars(self), **changes)
+        return node
+
+
+def in_range(node: N) -> tuple[N, Array]:
+    """Check traced tuning constants: the node with harmless stand-ins, and whether all were valid."""
+    ok, changes = jnp.array(True), dict[str, Any]()
+    for field in node.__dataclass_fields__.values():
+        value = getattr(node, field.name)
+        if isinstance(value, Node):
+            changes[field.name], valid = in_range(value)
+            ok &= valid
+        elif "range" in field.metadata and value is not None:
+            if jnp.ndim(value):
+                raise FitError(f"{field.name} must be a scalar; use jax.vmap for several values.")
+            low, high, ends = field.metadata["range"]
+            valid = _within(value, low, high, ends)
+            changes[field.name] = usable(valid, value, (low + min(high, low + 2)) / 2)
+            ok &= valid
+    return node.replace(**changes), ok
+
+
+class _Function(Node):
+    function: Callable[..., Any] = static()
+    bound: tuple[Any, ...]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*self.bound, *args)
+
+
+def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a callable for `jit`. The owner of a `Node`'s method is traced, not compiled in."""
+    if isinstance(function, Node | jax.tree_util.Partial):
+        return function
+    if not callable(function):
+        raise FitError(f"Expected a function, not {function!r}.")
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, Node):
+        return _Function(function.__func__, (owner,))  # type: ignore[attr-defined]
+    return _Function(function, ())

@@ -1,0 +1,78 @@
+"""Special functions whose derivatives stay right in the tails."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .implicit import bisect
+
+
+@jax.custom_jvp
+def sigmoid(x: Array) -> Array:
+    small = jnp.exp(-jnp.abs(x))
+    return jnp.where(x >= 0, 1, small) / (1 + small)
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """log(1 + eˣ)."""
+    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+sigmoid.defjvps(lambda tangent, _, x: tangent * (sigmoid(x) * sigmoid(-x)))
+softplus.defjvps(lambda tangent, _, x: tangent * sigmoid(x))
+
+
+def normal_pdf(x: Array) -> Array:
+    return jnp.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
+
+
+def normal_cdf(x: Array) -> Array:
+    return lax.erfc(-x / math.sqrt(2)) / 2
+
+
+def _poisson_terms(x: Array, df: np.ndarray) -> Array:
+    """Twice the χ² densities at `x`, along a new last axis."""
+    half = jnp.maximum(x, jnp.finfo(x.dtype).tiny)[..., None] / 2
+    log_gamma = np.array([math.lgamma(k / 2) for k in df], x.dtype)
+    return jnp.exp((df / 2 - 1).astype(x.dtype) * jnp.log(half) - half - log_gamma)
+
+
+def chi2_pdf(x: Array, df: int) -> Array:
+    return _poisson_terms(x, np.array([df]))[..., 0] / 2
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def chi2_cdf(x: Array, df: int) -> Array:
+    """The χ² distribution function, by its finite series. `gammainc` is 50 times slower."""
+    tail = _poisson_terms(x, np.arange(df, 1, -2)).sum(-1)
+    return 1 - tail - (lax.erfc(jnp.sqrt(x / 2)) if df % 2 else 0)
+
+
+@chi2_cdf.defjvp
+def _chi2_cdf_jvp(df: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return chi2_cdf(primals[0], df), chi2_pdf(primals[0], df) * tangents[0]
+
+
+class ChiSquare:
+    """The χ² distribution with traced degrees of freedom `df`, from 1 to the static `most`."""
+
+    def __init__(self, df: Array, most: int) -> None:
+        self.df, self.most = df, most
+
+    def cdf(self, x: Array, extra: ArrayLike = 0) -> Array:
+        """P(χ² ≤ x) on `df + extra` degrees of freedom, where `extra` is 0, 2, 4 or 6."""
+        orders, df = np.arange(2, self.most + 7), self.df + jnp.asarray(extra, x.dtype)
+        gap = df[..., None] - orders.astype(x.dtype)
+        tail = jnp.where((gap >= 0) & (gap % 2 == 0), _poisson_terms(x, orders), 0).sum(-1)
+        return 1 - tail - (self.df % 2) * lax.erfc(jnp.sqrt(x / 2))
+
+    def quantile(self, level: Array) -> Array:
+        bound = jnp.log(2 * self.df + 200)
+        return jnp.exp(bisect(lambda log_x: self.cdf(jnp.exp(log_x)) - level, bound - 40, bound))

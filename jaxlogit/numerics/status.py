@@ -1,0 +1,138 @@
+"""How a computation fails: a status code, NaN values and derivatives, or an exception."""
+
+import enum
+import functools
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+T = TypeVar("T")
+
+
+class FitError(ValueError):
+    """No answer exists for this input. The message names the cause and the remedy."""
+
+
+class Status(enum.IntEnum):
+    """Why a result is NaN. `Status(int(fit.status)).message` gives the cause in words."""
+
+    OK = 0
+    NON_FINITE = 1
+    NEGATIVE_WEIGHT = 2
+    BAD_LABELS = 3
+    ONE_CLASS = 4
+    OUT_OF_RANGE = 5
+    BAD_MODEL = 6
+    SINGULAR = 7
+    NO_FINITE_FIT = 8
+    NO_SCATTER = 9
+    UNIDENTIFIED = 10
+    NOT_CONTINUOUS = 11
+    INCONSISTENT = 12
+    OTHER_DATA = 13
+    UNREACHABLE = 14
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.OK: "The computation succeeded.",
+    Status.NON_FINITE: "A value is non-finite or too large. Remove or correct it.",
+    Status.NEGATIVE_WEIGHT: "A weight is negative. Weights are row counts.",
+    Status.BAD_LABELS: "A label is neither of the two classes.",
+    Status.ONE_CLASS: "The data hold only one class. Both are needed.",
+    Status.OUT_OF_RANGE: "A tuning constant or a contamination share is out of range.",
+    Status.BAD_MODEL: (
+        "The normal model needs finite, distinct means, a positive definite covariance "
+        "and a prior strictly between 0 and 1."
+    ),
+    Status.SINGULAR: (
+        "The columns are collinear or constant, or there are too few rows. "
+        "Drop columns or add a ridge penalty."
+    ),
+    Status.NO_FINITE_FIT: (
+        "No finite fit was found: the classes are separated, or the loss keeps falling as the "
+        "coefficients grow. Add a ridge penalty or use firth()."
+    ),
+    Status.NO_SCATTER: (
+        "The scatter estimate is singular or does not settle: there are too few rows, or most "
+        "rows lie on a hyperplane. Drop tied or collinear columns, or lower the breakdown point."
+    ),
+    Status.UNIDENTIFIED: (
+        "The estimating equations have no root with a regular Jacobian, so they identify no "
+        "coefficients. An even h does this; choose an odd one."
+    ),
+    Status.NOT_CONTINUOUS: (
+        "The normal model needs columns that are continuous and not collinear within each class. "
+        "Pass only such columns."
+    ),
+    Status.INCONSISTENT: (
+        "The estimator does not reach the optimal error rate at this model, so it has no "
+        "efficiency. Use influence() to study it."
+    ),
+    Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
+    Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
+}
+
+
+def require(condition: ArrayLike, otherwise: ArrayLike) -> Array:
+    """`Status.OK` where the condition holds, and the given failure elsewhere."""
+    return jnp.where(condition, jnp.int32(Status.OK), jnp.int32(otherwise))
+
+
+def first_failure(*statuses: ArrayLike) -> Array:
+    """The first status that is not OK."""
+    codes = [jnp.asarray(status, jnp.int32) for status in statuses]
+    return functools.reduce(lambda a, b: jnp.where(a != 0, a, b), codes)
+
+
+def poison(ok: ArrayLike, tree: T) -> T:
+    """Make the values and the derivatives of a result NaN unless `ok`."""
+    return jax.tree.map(lambda value: _poison(ok, value), tree)
+
+
+@jax.custom_jvp
+def _poison(ok: Array, value: Array) -> Array:
+    return jnp.where(ok, value, jnp.nan)
+
+
+@_poison.defjvp
+def _poison_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # A failed member that the caller masks out receives a zero cotangent, which must stay zero or
+    # it spoils the parameters shared with the sound members. That transpose is not linear, and
+    # `custom_linear_solve` is the public way to give a linear map a transpose of one's own.
+    ok, value = primals
+    tangent = lax.custom_linear_solve(
+        lambda t: t,
+        tangents[1],
+        solve=lambda _, t: jnp.where(ok, t, jnp.nan),
+        transpose_solve=lambda _, t: jnp.where(ok | (t == 0), t, jnp.nan),
+    )
+    return _poison(ok, value), tangent
+
+
+@jax.custom_jvp
+def usable(ok: ArrayLike, value: ArrayLike, fallback: ArrayLike) -> Array:
+    """Replace bad input by a harmless value; unlike `where`, let a NaN cotangent through."""
+    return jnp.where(ok, value, fallback)
+
+
+@usable.defjvp
+def _usable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    result = usable(*primals)
+    return result, jnp.broadcast_to(tangents[1] * jnp.asarray(primals[0], result.dtype), result.shape)
+
+
+def largest_value(dtype: Any) -> float:
+    """The largest magnitude accepted as data: about 1e200 in float64 and 1e25 in float32."""
+    return float(jnp.finfo(dtype).max) ** 0.65
+
+
+def tame(values: Array) -> Array:
+    """Zero the cells that are non-finite or too large, so that absent rows spread no NaN."""
+    return usable(jnp.abs(values) <= largest_value(values.dtype), values, 0.0)
