@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..distributions.rows import Empirical
-from ..estimators.base import Estimator, solve
+from ..estimators.base import Estimator, State, solve
 from ..numerics.blocks import map_blocks
 from ..numerics.status import Status, first_failure, poison, require, tame
 from .fitting import functional
@@ -21,31 +21,38 @@ def _reweighted(sample: Empirical, weights: Array) -> Empirical:
 
 
 def leave_one_out(
-    estimator: Estimator, sample: Empirical, of: Callable[[Array], Array] | None, *, differentiable: bool = True
-) -> tuple[Array, Array]:
+    estimator: Estimator, sample: Empirical, state: State, of: Callable[[Array], Array] | None, *, differentiable: bool
+) -> Array:
     """Second-order expansion of `of(params)` in the weight of each row, evaluated at zero weight."""
-    solution = solve(estimator, sample, differentiable=differentiable)
+    solution = solve(estimator, sample, differentiable=differentiable, state=state)
     checked = solution.distribution
     assert isinstance(checked, Empirical)
     rows = checked.probabilities()
-    first, second = over_grid(point_influence(solution, of), tame(rows.X), rows.y, rows.offset, work_per_point(solution, of))
+    first, second = over_grid(
+        point_influence(solution, of), tame(rows.X), rows.y, rows.offset, work_per_point(solution, of)
+    )
     t = -rows.weights.reshape(-1, *[1] * (first.ndim - 1))
     # H + tΔ is the contaminated distribution at ε = t/(1 + t), which gives the factor on `first`.
     change = jnp.where(t == 0, 0, t * (1 - t) * first + t**2 / 2 * second)
-    return poison(solution.ok, (solution.params if of is None else of(solution.params)) + change), solution.status
+    return poison(solution.ok, (solution.params if of is None else of(solution.params)) + change)
 
 
-def refit_without_each(estimator: Estimator, sample: Empirical, of: Callable[[Array], Array] | None) -> tuple[Array, Array]:
+def refits(estimator: Estimator, sample: Empirical, weights: Array) -> Array:
+    """The params under each row of `weights`."""
+    return jax.vmap(lambda row: functional(estimator, _reweighted(sample, row), differentiable=False).params)(weights)
+
+
+def refit_without_each(
+    estimator: Estimator, sample: Empirical, state: State, of: Callable[[Array], Array] | None
+) -> Array:
     """`of(params)` after deleting each row and fitting again; NaN where that has no fit."""
-    weights = sample.rows.weights
+    weights, rows = sample.rows.weights, jnp.arange(len(sample.rows.y))
 
-    def refit(row: Array) -> tuple[Array, Array]:
-        fit = functional(estimator, _reweighted(sample, weights * (jnp.arange(len(weights)) != row)))
-        return (fit.params if of is None else of(fit.params)), fit.status
+    def refit(row: Array) -> Array:
+        params = functional(estimator, _reweighted(sample, weights * (rows != row))).params
+        return params if of is None else of(params)
 
-    # The extra index deletes nothing, and so gives the status of the full fit.
-    values, statuses = map_blocks(jax.vmap(refit), jnp.arange(len(weights) + 1), max(sample.rows.X.size // 8, 1))
-    return poison(statuses[-1] == 0, values[:-1]), statuses[-1]
+    return poison(state.status == 0, map_blocks(jax.vmap(refit), rows, max(sample.rows.X.size // 8, 1)))
 
 
 class Fragility(NamedTuple):
@@ -58,7 +65,9 @@ class Fragility(NamedTuple):
     status: Array
 
 
-def fragility(estimator: Estimator, sample: Empirical, critical: Array, most: Array, *, index: int, sign: bool) -> Fragility:
+def fragility(
+    estimator: Estimator, sample: Empirical, critical: Array, most: Array, *, index: int, sign: bool
+) -> Fragility:
     """Remove the most influential rows, refit and rank again, until the conclusion changes."""
     weights, present = sample.rows.weights, sample.rows.weights > 0
     limit = jnp.floor(most * present.sum()).astype(jnp.int32)

@@ -16,7 +16,7 @@ from ..numerics.linalg import epsilon, gram
 from ..numerics.status import Status, first_failure, poison, require
 from .axial import class_rule, solve_canonical
 from .inference import sandwich
-from .influence import over_grid, point_influence
+from .influence import expand, over_grid, point_influence
 
 
 class Efficiency(NamedTuple):
@@ -32,6 +32,10 @@ class Efficiency(NamedTuple):
         return self.mean_if2 / (2 * n)
 
 
+def _leading(params: Array) -> Array:
+    return params[:3]
+
+
 def _exact(estimator: Estimator, model: Normal) -> tuple[Array, Array, Array]:
     """The limit of the coefficients, their asymptotic covariance, and the status."""
     (solution, reduction), p = solve_canonical(estimator, model), len(model.sigma)
@@ -39,7 +43,7 @@ def _exact(estimator: Estimator, model: Normal) -> tuple[Array, Array, Array]:
     rules = [class_rule(seams, params, (label - 0.5) * reduction.delta, label, p) for label in (0, 1)]
     x, weights = (jnp.concatenate(parts) for parts in zip(*rules, strict=True))
     y = jnp.repeat(jnp.arange(2, dtype=x.dtype), len(x) // 2)
-    first = over_grid(point_influence(solution, lambda params: params[:3], order=1), x, y, None, 4 * p)[0]
+    first = over_grid(point_influence(solution, _leading, expand(solution, _leading, order=1)), x, y, None, 4 * p)[0]
     moments = gram(first.T, weights * jnp.where(y == 1, model.prior1, 1 - model.prior1))
 
     # Turning about the axis shares the variance of the second slope among the p − 1 directions.
@@ -90,5 +94,7 @@ def tune(
     objective = newton.least_squares(lambda constant: shortfall(constant, *lax.stop_gradient(given)))
     root, status, _ = newton.minimise(objective, lax.stop_gradient(start)[None])
     status = first_failure(model.checked()[1], require(status == 0, Status.UNREACHABLE))
-    root = implicit(guarded(lambda constant: shortfall(constant, *given), status == 0), jnp.where(status == 0, root, start))
+    root = implicit(
+        guarded(lambda constant: shortfall(constant, *given), status == 0), jnp.where(status == 0, root, start)
+    )
     return poison(status == 0, root[0]), status

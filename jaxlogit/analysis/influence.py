@@ -15,10 +15,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..distributions.normal import Population
 from ..distributions.rows import Empirical, Rows
-from ..estimators.base import Distribution, Estimator, Solution, solve
+from ..estimators.base import Distribution, Estimator, Solution, State, solve
 from ..numerics.blocks import map_blocks
-from ..numerics.implicit import jacobian
+from ..numerics.implicit import jacobian, taylor
+from ..numerics.lanes import vmap_lanes
 from ..numerics.linalg import matmul
 from ..numerics.status import largest_value, poison, tame
 
@@ -34,60 +36,82 @@ class Influence(NamedTuple):
     status: Array
 
 
+class Expansion(NamedTuple):
+    """The part of the derivatives that all points share."""
+
+    theta: Array
+    inverse: Array  # J⁻¹
+    adjoints: Array  # λ for each output
+    matrices: Array | None  # ∇²(T − λ·Ψ) for each output, if IF2 is wanted
+
+
+def _flat(of: Function | None) -> Function:
+    return (lambda params: params) if of is None else lambda params: jnp.ravel(of(params))
+
+
 def _quadratic(matrices: Array, v: Array) -> Array:
     return matmul(matmul(matrices, v), v)
 
 
-def _expansion(solution: Solution, outputs: Function, order: int) -> PointFunction:
-    """The derivatives of a vector `outputs(θ)` at a point in the solution's own coordinates."""
-    theta, mean = solution.theta, jax.jit(solution.mean)
-    inverse, gradients = jnp.linalg.inv(jacobian(mean, theta)), jax.jacrev(outputs)(theta)
-    adjoints = gradients @ inverse
+def expand(solution: Solution, of: Function | None, *, order: int = 2) -> Expansion:
+    """In reduced coordinates the outputs are the reduced params, and `of` is applied afterwards."""
+    theta, mean, function = solution.theta, jax.jit(solution.mean), _flat(None if solution.reduction else of)
+
+    def outputs(at: Array) -> Array:
+        return function(solution.equations.params(at))
+
+    # With few unknowns, all second derivatives in forward mode compile to the smallest program.
+    tensor = None
+    if order == 2 and len(theta) <= 12 and isinstance(solution.distribution, Population):
+        matrix, tensor = taylor(mean, theta)
+    else:
+        matrix = jacobian(mean, theta)
+    inverse = jnp.linalg.inv(matrix)
+    adjoints = jax.jacrev(outputs)(theta) @ inverse
+    if order == 1:
+        return Expansion(theta, inverse, adjoints, None)
+    if tensor is not None:
+        return Expansion(theta, inverse, adjoints, taylor(outputs, theta)[1] - jnp.tensordot(adjoints, tensor, 1))
 
     def lagrangian(pair: tuple[Array, Array]) -> Array:
         return jacobian(jax.grad(lambda at: pair[0] @ outputs(at) - pair[1] @ mean(at)), theta)
 
-    if order == 2:
-        pairs = jnp.eye(len(adjoints), dtype=theta.dtype), adjoints
-        matrices = jax.vmap(lagrangian)(pairs) if adjoints.size <= 40 else lax.map(lagrangian, pairs)
-
-    def at(x: Array, y: Array, offset: Any) -> tuple[Array, Array]:
-        psi, derivative = jax.linearize(lambda t: solution.equations.total(t, Rows.single(x, y, offset)), theta)
-        first = -matmul(adjoints, psi)
-        if order == 1:
-            return first, first
-        v = -matmul(inverse, psi)
-        return first, _quadratic(matrices, v) + 2 * (first - matmul(adjoints, derivative(v)))
-
-    return at
+    pairs = jnp.eye(len(adjoints), dtype=theta.dtype), adjoints
+    matrices = jax.vmap(lagrangian)(pairs) if adjoints.size <= 40 else lax.map(lagrangian, pairs)
+    return Expansion(theta, inverse, adjoints, matrices)
 
 
-def point_influence(solution: Solution, of: Function | None = None, *, order: int = 2) -> PointFunction:
+def point_influence(solution: Solution, of: Function | None, expansion: Expansion | None = None) -> PointFunction:
     """The function from a point, with label 0 or 1, to IF and IF2 of `of(params)`."""
-    function = (lambda params: params) if of is None else lambda params: jnp.asarray(of(params))
-    shape = jax.eval_shape(function, solution.params).shape
-    params, reduction = solution.equations.params, solution.reduction
+    theta, inverse, adjoints, matrices = expansion or expand(solution, of)
+    params, reduction = solution._replace(theta=theta).params, solution.reduction
+    shape = params.shape if of is None else jax.eval_shape(of, params).shape
 
-    def flat(params: Array) -> Array:
-        return function(params).ravel()
+    def own(x: Array, y: Array, offset: Any) -> tuple[Array, Array]:
+        def psi(at: Array) -> Array:
+            return solution.equations.total(at, Rows.single(x, y, offset))
+
+        first = -matmul(adjoints, psi(theta))
+        if matrices is None:
+            return first, first
+        v = -matmul(inverse, psi(theta))
+        return first, _quadratic(matrices, v) + 2 * (first - matmul(adjoints, jax.jvp(psi, (theta,), (v,))[1]))
 
     if reduction is None:
-        expand = _expansion(solution, lambda theta: flat(params(theta)), order)
-        return lambda *point: tuple(term.reshape(shape) for term in expand(*point))
+        return lambda *point: tuple(term.reshape(shape) for term in own(*point))
 
     # Each point has its own reduced coordinates, but all share the one reduced problem.
-    expand = _expansion(solution, params, order)
     if of is not None:
-        gradients, hessians = jax.jacrev(flat)(solution.params), jax.hessian(flat)(solution.params)
+        gradients, hessians = jax.jacrev(_flat(of))(params), jax.hessian(_flat(of))(params)
 
-    def at(x: Array, y: Array, offset: Any) -> tuple[Array, Array]:
+    def lifted(x: Array, y: Array, offset: Any) -> tuple[Array, Array]:
         point, across = reduction.split(x)
-        first, second = (reduction.lift(term, across) for term in expand(point, y, offset))
+        first, second = (reduction.lift(term, across) for term in own(point, y, offset))
         if of is not None:
             first, second = matmul(gradients, first), _quadratic(hessians, first) + matmul(gradients, second)
         return first.reshape(shape), second.reshape(shape)
 
-    return at
+    return lifted
 
 
 def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None, width: int) -> Any:
@@ -99,7 +123,10 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
         return function(x, *(a if b is None else b for a, b in zip(shared, own, strict=True)))
 
     points = x.reshape(-1, x.shape[-1]), *columns
-    results = map_blocks(lambda block: jax.vmap(one)(*block), points, width)
+    if width <= 48 and len(points[0]) >= 2**13:
+        results = map_blocks(lambda block: vmap_lanes(one, *block), points, 8)
+    else:
+        results = map_blocks(lambda block: jax.vmap(one)(*block), points, width)
     return jax.tree.map(lambda result: result.reshape(*grid, *result.shape[1:]), results)
 
 
@@ -114,10 +141,10 @@ def checked_points(function: PointFunction, ok: Array, labels: Array) -> PointFu
 
     def at(x: Array, y: Array, offset: Any) -> Any:
         cells = x if offset is None else jnp.append(x, offset)
-        valid = matmul(jnp.where(jnp.abs(cells) <= largest_value(x.dtype), 0 * labels[0], 1), jnp.ones_like(cells)) == 0
+        valid = jnp.where(jnp.abs(cells) <= largest_value(x.dtype), 0, jnp.ones_like(cells)).sum() == 0
         valid &= (y == labels[0]) | (y == labels[1])
         event = (y == labels[1]).astype(x.dtype)
-        return poison(ok & valid, function(tame(x), event, None if offset is None else tame(offset)))
+        return poison(ok & valid, function(x, event, None if offset is None else tame(offset)))
 
     return at
 
@@ -126,17 +153,22 @@ def labels_of(distribution: Distribution, dtype: Any) -> Array:
     return distribution.labels() if isinstance(distribution, Empirical) else jnp.arange(2, dtype=dtype)
 
 
-def influence(
+def expansion_at(
+    estimator: Estimator, distribution: Distribution, state: State, of: Function | None, *, differentiable: bool
+) -> Expansion:
+    return expand(solve(estimator, distribution, differentiable=differentiable, state=state), of)
+
+
+def surface(
     estimator: Estimator,
     distribution: Distribution,
+    state: State,
+    expansion: Expansion,
+    of: Function | None,
     x: Array,
     y: Array,
     offset: Array | None,
-    of: Function | None,
-    *,
-    differentiable: bool = True,
 ) -> Influence:
-    solution = solve(estimator, distribution, differentiable=differentiable)
-    at = checked_points(point_influence(solution, of), solution.ok, labels_of(distribution, x.dtype))
-    first, second = over_grid(at, x, y, offset, work_per_point(solution, of))
-    return Influence(first, second, solution.status)
+    solution = solve(estimator, distribution, differentiable=False, state=state)
+    at = checked_points(point_influence(solution, of, expansion), state.status == 0, labels_of(distribution, x.dtype))
+    return Influence(*over_grid(at, x, y, offset, work_per_point(solution, of)), state.status)

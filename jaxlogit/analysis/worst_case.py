@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ..distributions.ellipsoids import squared_norms
 from ..distributions.rows import Empirical, Rows
-from ..estimators.base import Distribution, Estimator, Solution, solve
+from ..estimators.base import Distribution, Estimator, Solution, State, solve
 from ..numerics.blocks import map_blocks
 from ..numerics.status import Status, first_failure, poison, require
 from .fitting import functional
@@ -57,7 +57,9 @@ def _ascend(harm: Callable[[Array, Array], Array], p: int, dtype: Any, starts: i
         ys = jnp.where(index == 0, labels, best[1])
         us, heights = map_blocks(lambda block: jax.vmap(climb, (0, 0, None))(*block, radius / 8), (us, ys), width)
         top = heights.argmax()
-        return jax.tree.map(lambda a, b: jnp.where(heights[top] > best[2], a, b), (us[top], ys[top], heights[top]), best)
+        return jax.tree.map(
+            lambda a, b: jnp.where(heights[top] > best[2], a, b), (us[top], ys[top], heights[top]), best
+        )
 
     first = jnp.full(p, 0.5, dtype), jnp.zeros((), dtype), jnp.full((), -jnp.inf, dtype)
     return lax.fori_loop(0, _ROUNDS, round_, first)[:2]
@@ -82,6 +84,7 @@ def _follow_edge(solution: Solution, x: Array, y: Array, free: Array) -> Array:
 def worst_case(
     estimator: Estimator,
     distribution: Distribution,
+    state: State,
     low: Array,
     high: Array,
     eps: Array | None,
@@ -89,8 +92,10 @@ def worst_case(
     *,
     starts: int,
 ) -> WorstCase:
-    solution, labels = solve(estimator, distribution), labels_of(distribution, low.dtype)
-    offset = jnp.zeros_like(low[0]) if isinstance(distribution, Empirical) and distribution.rows.offset is not None else None
+    solution, labels = solve(estimator, distribution, state=state), labels_of(distribution, low.dtype)
+    offset = (
+        jnp.zeros_like(low[0]) if isinstance(distribution, Empirical) and distribution.rows.offset is not None else None
+    )
     if eps is None:
         at, width = point_influence(solution, of), work_per_point(solution, of)
 
@@ -110,6 +115,8 @@ def worst_case(
     x = _follow_edge(solution, low + u * (high - low), y, (u > 0) & (u < 1))
     value = harm(x, y)
     valid = jnp.isfinite(high - low).all() & (low <= high).all() & (True if eps is None else (eps >= 0) & (eps < 1))
-    status = first_failure(solution.status, require(valid, Status.OUT_OF_RANGE), require(jnp.isfinite(value), Status.NO_FINITE_FIT))
+    status = first_failure(
+        solution.status, require(valid, Status.OUT_OF_RANGE), require(jnp.isfinite(value), Status.NO_FINITE_FIT)
+    )
     label = jnp.where(y == 1, labels[1], labels[0])
     return WorstCase(*poison(status == 0, (lax.stop_gradient(x), label, value)), status)

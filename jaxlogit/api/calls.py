@@ -11,7 +11,7 @@ from ..estimators.base import Estimator
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError, Status
 from .boundary import padded, padded_length, run, tracing
-from .distributions import NormalModel, Sample
+from .distributions import NormalModel, Sample, compiled_form
 from .explain import explain
 
 
@@ -32,17 +32,25 @@ def optional_function(function: Callable[..., Any] | None) -> Any:
     return None if function is None else as_pytree(function)
 
 
-def raise_failure(status: Any, estimator: Estimator | None = None, distribution: Any = None, kept: Any = None) -> None:
+def raise_failure(status: Any, distribution: Any = None, kept: Any = None, *, penalised: bool = False) -> None:
     """Outside transformations, raise for a failed `status`. The cause is sought in a `Sample`."""
     if tracing() or status == 0:
         return
-    cause = Status(int(status))
     if not isinstance(distribution, Sample):
-        raise FitError(cause.message)
-    if kept is None and estimator is not None and cause in (Status.SINGULAR, Status.NO_FINITE_FIT):
-        kept = run(fitting.functional, estimator, distribution.empirical(), differentiable=False).kept
+        raise FitError(Status(int(status)).message)
     kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
-    raise explain(cause, distribution, kept, penalised=bool(getattr(estimator, "ridge", None)))
+    raise explain(Status(int(status)), distribution, kept, penalised=penalised)
+
+
+def search(estimator: Estimator, distribution: Any, *, differentiable: bool) -> tuple[Any, fitting.Fitted]:
+    """The distribution's compiled form and the fit there, raising outside transformations."""
+    expect_estimator(estimator)
+    compiled = compiled_form(distribution)
+    fitted = run(fitting.functional, estimator, compiled, differentiable=differentiable)
+    raise_failure(
+        fitted.status, distribution, fitted.kept, penalised=not tracing() and bool(getattr(estimator, "ridge", 0))
+    )
+    return compiled, fitted
 
 
 def on_grid(call: Callable[..., Any], x: Any, *per_point: Any) -> Any:

@@ -16,7 +16,7 @@ from ..distributions.rows import Empirical, Rows
 from ..numerics.pytree import Node, static
 from ..numerics.status import FitError, poison
 from .boundary import padded, padded_length, run, tracing
-from .inputs import Coding, Names, grid, listing, matrix, numbers, per_row
+from .inputs import Coding, Names, RowLabels, grid, listing, matrix, numbers, per_row
 
 
 class Sample(Node):
@@ -40,6 +40,7 @@ class Sample(Node):
     intercept: bool = static()
     names: Names = static()
     coding: Coding = static()
+    row_labels: RowLabels = static()
 
     def __init__(
         self,
@@ -58,7 +59,7 @@ class Sample(Node):
         )
         candidates = None if distance_columns is None else _mask(distance_columns, X.shape[1], names)
         vars(self).update(X=X, y=per_row(y, len(X), "y"), weights=weights, offset=offset, candidates=candidates)
-        vars(self).update(intercept=bool(intercept), names=names, coding=coding)
+        vars(self).update(intercept=bool(intercept), names=names, coding=coding, row_labels=RowLabels())
 
     def empirical(self, *, pad: bool = True) -> Empirical:
         """The form that compiled code takes, padded with absent rows."""
@@ -115,7 +116,12 @@ class NormalModel(Node):
         if mu0.ndim != 1 or not mu0.size or mu1.shape != mu0.shape or sigma.shape != 2 * mu0.shape or np.ndim(prior1):
             shapes = listing([mu0.shape, mu1.shape, sigma.shape, np.shape(prior1)])
             raise FitError(f"mu0, mu1, sigma and prior1 must have shapes (p,), (p,), (p, p) and (), not {shapes}.")
-        vars(self).update(mu0=mu0, mu1=mu1, sigma=sigma, prior1=prior1 if isinstance(prior1, Array) else float(numbers(prior1, "prior1")))
+        vars(self).update(
+            mu0=mu0,
+            mu1=mu1,
+            sigma=sigma,
+            prior1=prior1 if isinstance(prior1, Array) else float(numbers(prior1, "prior1")),
+        )
         if not tracing():
             _check_model(*(np.asarray(leaf, float) for leaf in jax.tree.leaves(self)))
 
@@ -126,7 +132,9 @@ class NormalModel(Node):
             raise FitError(f"p must be a positive integer, not {p!r}.")
         arrays: Any = jnp if isinstance(delta, Array) or isinstance(theta, Array) else np
         eye = arrays.eye(p, dtype=arrays.result_type(delta, theta, 1.0))
-        return cls(-eye[0] * delta / 2, eye[0] * delta / 2, eye, 1 / (1 + arrays.exp(-arrays.asarray(theta, eye.dtype))))
+        return cls(
+            -eye[0] * delta / 2, eye[0] * delta / 2, eye, 1 / (1 + arrays.exp(-arrays.asarray(theta, eye.dtype)))
+        )
 
     @property
     def normal(self) -> Normal:
@@ -215,7 +223,9 @@ def _check_points(sample: Sample | None, x: Any, codes: Any, offset: Any) -> Non
         raise FitError("The points and their offsets must be finite.")
     known = [0.0, 1.0]
     if sample is not None:
-        present = sample.y if sample.weights is None else _arrays(sample.y).where(sample.weights > 0, sample.y, math.nan)
+        present = (
+            sample.y if sample.weights is None else _arrays(sample.y).where(sample.weights > 0, sample.y, math.nan)
+        )
         known = [float(end(present)) for end in (_arrays(present).nanmin, _arrays(present).nanmax)]
     if known[0] < known[1] and not ((codes == known[0]) | (codes == known[1])).all():
         labels = (sample.coding if sample else Coding()).decode(np.array(known))

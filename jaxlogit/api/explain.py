@@ -20,14 +20,18 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
     if status in (Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS):
         message = _bad_values(sample, weights)
     elif status in (Status.SINGULAR, Status.NO_FINITE_FIT, Status.NO_SCATTER, Status.UNIDENTIFIED):
-        present, separation = weights > 0, status != Status.NO_SCATTER and not penalised
-        message = None if penalised else _no_fit(sample, present, separation)
-        if message is None and kept is not None and (dropped := present & ~np.asarray(kept)).any():
-            if later := _no_fit(sample, present & ~dropped, separation, rank=not penalised):
-                count, rows = dropped.sum(), listing(np.flatnonzero(dropped))
+        present, logistic = weights > 0, status != Status.NO_SCATTER
+        message = None if penalised else _no_fit(sample, present, logistic)
+        if message is None and logistic and kept is not None and (dropped := present & ~np.asarray(kept)).any():
+            if len(np.unique(np.asarray(sample.y)[present & ~dropped])) < 2:
+                message = "One class is gone. robust() keeps a small class that lies far from the other."
+            elif not penalised:
+                message = _no_fit(sample, present & ~dropped, logistic)
+            if message:
+                rows = sample.row_labels.listing(np.flatnonzero(dropped))
                 message = (
-                    f"The leverage rule rejected {count} of {present.sum()} rows ({rows}). Among the rest: {later} "
-                    "A higher cutoff, or by(), keeps more rows."
+                    f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows ({rows}), which leaves no fit. "
+                    f"{message} A higher cutoff, or by(), keeps more rows."
                 )
         message = message or _extreme_values(sample, present)
     return FitError(message or status.message)
@@ -36,26 +40,26 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
 def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
     present, limit = weights > 0, largest_value(sample.X.dtype)
     if (rows := np.flatnonzero(~np.isfinite(weights))).size:
-        return f"The weights are non-finite in rows {listing(rows)}."
+        return f"The weights are non-finite in rows {sample.row_labels.listing(rows)}."
     cells = ~(np.abs(np.asarray(sample.X)) <= limit) & present[:, None]
     if cells.any():
-        columns, rows = _named(sample, cells.any(0)), listing(np.flatnonzero(cells.any(1)))
+        columns, rows = _named(sample, cells.any(0)), sample.row_labels.listing(np.flatnonzero(cells.any(1)))
         return (
             f"X is non-finite, or beyond {limit:.0e}, in columns {columns} at rows {rows}. "
             "Remove those rows, give them weight zero, or fill them in."
         )
     for name, values in (("labels are", sample.y), ("offset is", sample.offset)):
         if values is not None and (rows := np.flatnonzero(~(np.abs(np.asarray(values)) <= limit) & present)).size:
-            return f"The {name} missing or non-finite in rows {listing(rows)}. Remove those rows."
+            return f"The {name} missing or non-finite in rows {sample.row_labels.listing(rows)}. Remove those rows."
     if (rows := np.flatnonzero(weights < 0)).size:
-        return f"The weights are negative in rows {listing(rows)}. A weight is a row count: zero or more."
+        return f"The weights are negative in rows {sample.row_labels.listing(rows)}. A weight is a row count: zero or more."
     codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
     labels = sample.coding.decode(codes)
     if len(codes) > 2:
         rows = np.flatnonzero(np.isin(sample.y, codes[np.argsort(-counts)[2:]]) & present)
         return (
             f"y must hold two labels, but holds {len(codes)}: {listing(labels)}. "
-            f"The rarer ones are in rows {listing(rows)}. Recode or remove them."
+            f"The rarer ones are in rows {sample.row_labels.listing(rows)}. Recode or remove them."
         )
     if len(codes) == 0:
         return "Every weight is zero, so there are no rows of either class."
@@ -71,14 +75,10 @@ def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
     return X / [np.median(column[column > 0]) if column.any() else 1 for column in np.abs(X).T]
 
 
-def _no_fit(sample: Sample, rows: np.ndarray, separation: bool, *, rank: bool = True) -> str | None:
+def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
     """Why the given rows have no unique finite fit, if that can be shown."""
     X, y, intercept = np.asarray(sample.X, float)[rows], np.asarray(sample.y)[rows], sample.intercept
     n, k = len(X), X.shape[1] + intercept
-    if separation is False and not rank and len(np.unique(y)) > 1:
-        return None
-    if separation and len(np.unique(y)) < 2 or not rank:
-        return "only one class is left. robust() keeps a small class that lies far from the other."
     if n <= k:
         return f"There are too few rows: {n} for {k} coefficients. Drop columns or add a ridge penalty."
     if (constant := X.max(0) == X.min(0) if intercept else ~X.any(0)).any():
@@ -111,7 +111,9 @@ def _separating_direction(signed: np.ndarray, intercept: bool) -> np.ndarray | N
     total = signed.mean(0)[None]
     while True:
         rows = signed[active]
-        result = linprog(np.tile(cost, 2), np.hstack([-rows, rows]), np.zeros(len(rows)), np.hstack([total, -total]), [1])
+        result = linprog(
+            np.tile(cost, 2), np.hstack([-rows, rows]), np.zeros(len(rows)), np.hstack([total, -total]), [1]
+        )
         if not result.success:
             return None
         direction = result.x[:k] - result.x[k:]
@@ -129,6 +131,6 @@ def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
         return None
     return (
         f"Columns {_named(sample, cells.any(0))} hold values up to {size.max():.0e} typical deviations out, in rows "
-        f"{listing(np.flatnonzero(present)[cells.any(1)])}. That is beyond the range of this estimator. "
+        f"{sample.row_labels.listing(np.flatnonzero(present)[cells.any(1)])}. That is beyond the range of this estimator. "
         "Use robust(), which rejects such rows, or correct them."
     )

@@ -18,8 +18,8 @@ from ..numerics.pytree import Node, static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status
 from .boundary import run, tracing
-from .calls import expect, expect_estimator, on_grid, raise_failure
-from .distributions import Distribution, Sample, compiled_form
+from .calls import expect, on_grid, raise_failure, search
+from .distributions import Distribution, Sample
 from .inputs import Coding, Names, grid, listing, matrix, numbers
 
 WARN_ABOVE = 0.15
@@ -120,10 +120,8 @@ def functional(estimator: Estimator, distribution: Distribution) -> Fit:
 
     Integrals at the normal model are exact. An estimator that has none raises `FitError`.
     """
-    expect_estimator(estimator)
     traced = tracing()
-    fitted = run(fitting.functional, estimator, compiled_form(distribution), differentiable=traced)
-    raise_failure(fitted.status, estimator, distribution, fitted.kept)
+    fitted = search(estimator, distribution, differentiable=traced)[1]
     if not traced:
         fitted = fitted._replace(status=Status.OK)  # type: ignore[arg-type]
     if not isinstance(distribution, Sample):
@@ -141,7 +139,9 @@ def functional(estimator: Estimator, distribution: Distribution) -> Fit:
 def _warn_if_many_rejected(fit: Fit, n: int) -> None:
     rejected = np.asarray(fit.rejected)
     if rejected.any() and (share := rejected.sum() / (n if fit.weights is None else fit.weights.sum())) > WARN_ABOVE:
-        counts = " and ".join(f"{count:g} with label {label}" for count, label in zip(rejected, fit.labels, strict=True))
+        counts = " and ".join(
+            f"{count:g} with label {label}" for count, label in zip(rejected, fit.labels, strict=True)
+        )
         warnings.warn(
             f"The leverage rule rejected {share:.0%} of the rows: {counts}. If the columns are skewed rather than "
             "contaminated, transform them, raise the cutoff, or use by().",
@@ -196,11 +196,15 @@ def covariance(fit: Fit, X: Any, y: Any, *, kind: str | None = None, weights: An
     if fit.kept is None:
         raise FitError("This is a functional of a model, not a fit to data. See efficiency().covariance.")
     if np.shape(X)[:1] != fit.kept.shape or matrix(X)[0].shape[1:] != fit.coef.shape:
-        raise FitError(f"X must have the shape of the fitted data, {(*fit.kept.shape, *fit.coef.shape)}, not {np.shape(X)}.")
+        raise FitError(
+            f"X must have the shape of the fitted data, {(*fit.kept.shape, *fit.coef.shape)}, not {np.shape(X)}."
+        )
     weights, offset = fit.weights if weights is None else weights, fit.offset if offset is None else offset
     sample = Sample(X, y, weights=weights, offset=offset, intercept=fit.has_intercept)
-    result, status = run(inference.covariance, fit.estimator, sample.empirical(), fit.state, kind=kind, differentiable=tracing())
-    raise_failure(status, None, sample)
+    result, status = run(
+        inference.covariance, fit.estimator, sample.empirical(), fit.state, kind=kind, differentiable=tracing()
+    )
+    raise_failure(status, sample)
     return result
 
 
@@ -214,7 +218,7 @@ def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> Locate
     # Alternating labels make the rows a valid sample; a pooled estimate ignores them.
     sample = Sample(X, np.arange(len(values)) % 2 == 0, weights=weights)
     result = run(fitting.locate, scatter, sample.empirical(), differentiable=tracing())
-    raise_failure(result.status, None, sample)
+    raise_failure(result.status, sample)
     return result
 
 

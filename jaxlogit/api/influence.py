@@ -1,5 +1,6 @@
 """Influence functions, and the diagnostic that the paper builds on them."""
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,14 +12,15 @@ from jax.typing import ArrayLike
 from ..analysis import diagnostics
 from ..analysis import influence as engine
 from ..analysis.influence import Influence
+from ..distributions.normal import Population
 from ..estimators import named
 from ..estimators.base import Estimator
 from ..estimators.scatter.methods import Scatter
 from ..numerics.pytree import Node
 from ..numerics.status import FitError, Status
 from .boundary import run, tracing
-from .calls import expect_estimator, on_grid, optional_function, raise_failure
-from .distributions import Distribution, NormalModel, Sample, compiled_form, query
+from .calls import expect_estimator, on_grid, optional_function, raise_failure, search
+from .distributions import Distribution, NormalModel, Sample, query
 from .inputs import listing
 
 _ML, _S50 = named.ml(), named.biweight_s(0.5)
@@ -53,15 +55,14 @@ def influence(
         >>> print(surface.second.round(4))
         4.6434
     """
-    expect_estimator(estimator)
-    compiled, function = compiled_form(distribution), optional_function(of)
-
-    def call(*points: Any) -> Influence:
-        return run(engine.influence, estimator, compiled, *points, function, differentiable=tracing())
-
-    result = on_grid(call, *query(distribution, x, y, offset))
-    raise_failure(result.status, estimator, distribution)
-    return result
+    points, function = query(distribution, x, y, offset), optional_function(of)
+    compiled, fitted = search(estimator, distribution, differentiable=False)
+    # Compiled in stages, a new grid or function does not compile the search again.
+    shared = None if isinstance(compiled, Population) and estimator.reduces else function
+    expansion = run(engine.expansion_at, estimator, compiled, fitted.state, shared, differentiable=tracing())
+    return on_grid(
+        functools.partial(run, engine.surface, estimator, compiled, fitted.state, expansion, function), *points
+    )
 
 
 class Diagnosis(Node):
@@ -113,7 +114,7 @@ def diagnose(
     chosen = np.ones(sample.X.shape[1], bool) if sample.candidates is None else np.asarray(sample.candidates)
     used = chosen.copy()
     if not tracing():
-        raise_failure(run(_input_status, sample.empirical()), None, sample)
+        raise_failure(run(_input_status, sample.empirical()), sample)
         used &= np.asarray(run(diagnostics.describable, sample.empirical()))
     while True:
         if not used.any():
@@ -124,7 +125,7 @@ def diagnose(
         if tracing() or result.status != Status.NOT_CONTINUOUS:
             break
         used[used] = result.columns
-    raise_failure(result.status, None, part)
+    raise_failure(result.status, part)
     if (left_out := np.array(sample.column_names())[chosen & ~used]).size:
         warnings.warn(
             f"The normal model cannot describe the columns {listing(left_out)}, so D is for the rule without them. "

@@ -80,6 +80,22 @@ def grid(x: Any, p: int, names: Names = None) -> Any:
     return x
 
 
+class RowLabels:
+    """What messages call the rows. All are equal, so that other labels compile nothing new."""
+
+    def __init__(self, labels: Any = None) -> None:
+        self.labels = labels
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RowLabels)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def listing(self, rows: np.ndarray) -> str:
+        return listing(rows if self.labels is None else dict.fromkeys(self.labels[rows]))
+
+
 class Coding(NamedTuple):
     """How labels become numbers: text by its rank among `categories`, numbers as themselves."""
 
@@ -110,5 +126,7 @@ class Coding(NamedTuple):
 
     def decode(self, codes: Any) -> Any:
         if self.categories is None:
-            return codes.astype(jax.dtypes.canonicalize_dtype(self.dtype) if isinstance(codes, jax.Array) else self.dtype)
+            return codes.astype(
+                jax.dtypes.canonicalize_dtype(self.dtype) if isinstance(codes, jax.Array) else self.dtype
+            )
         return np.array(self.categories, self.dtype)[np.asarray(codes).astype(int)]

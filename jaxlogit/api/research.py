@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from ..analysis import deletion
 from ..analysis import efficiency as classification
-from ..analysis import worst_case as search
+from ..analysis import worst_case as ascent
 from ..analysis.deletion import Fragility
 from ..analysis.efficiency import Efficiency
 from ..analysis.worst_case import WorstCase
@@ -20,14 +20,16 @@ from ..estimators.base import Estimator
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError
 from .boundary import run, tracing
-from .calls import expect, expect_estimator, expect_model, optional_function, raise_failure
-from .distributions import Distribution, NormalModel, Sample, check_share, compiled_form
+from .calls import expect, expect_estimator, expect_model, optional_function, raise_failure, search
+from .distributions import Distribution, NormalModel, Sample, check_share
 from .inputs import listing, numbers
 
 _ML = named.ml()
 
 
-def efficiency(estimator: Estimator, model: NormalModel, *, against: Estimator = _ML, draws: int | None = None) -> Efficiency:
+def efficiency(
+    estimator: Estimator, model: NormalModel, *, against: Estimator = _ML, draws: int | None = None
+) -> Efficiency:
     """Classification efficiency at the normal model: E[IF2 of `against`] / E[IF2 of `estimator`].
 
     The result holds that as `.relative`, with `.mean_if2`, the asymptotic `.covariance` of the
@@ -48,7 +50,12 @@ def efficiency(estimator: Estimator, model: NormalModel, *, against: Estimator =
 
 
 def tune(
-    family: Callable[[Array], Estimator], model: NormalModel, target: ArrayLike, *, start: ArrayLike, against: Estimator = _ML
+    family: Callable[[Array], Estimator],
+    model: NormalModel,
+    target: ArrayLike,
+    *,
+    start: ArrayLike,
+    against: Estimator = _ML,
 ) -> Array:
     """The constant at which `family(constant)` has the `target` efficiency; NaN or an error if none.
 
@@ -77,8 +84,7 @@ def worst_case(
     defaults to the model's error rate. The search is gradient ascent from `starts` points (512, or
     16 with `eps`), so `.value` is a lower bound. `.value` has first derivatives; `.x` has none.
     """
-    expect_estimator(estimator)
-    compiled = compiled_form(distribution)
+    compiled, fitted = search(estimator, distribution, differentiable=False)
     if of is None:
         expect(distribution, NormalModel, "a NormalModel, or a scalar function of the params as of=")
         of = distribution.error_rate  # type: ignore[union-attr]
@@ -89,8 +95,8 @@ def worst_case(
     if not tracing() and not (np.isfinite(high - low) & (low <= high)).all():
         raise FitError("The box must be finite, with low at most high.")
     share, starts = None if eps is None else check_share(eps), starts or (512 if eps is None else 16)
-    result = run(search.worst_case, estimator, compiled, low, high, share, as_pytree(of), starts=starts)
-    raise_failure(result.status, estimator, distribution)
+    result = run(ascent.worst_case, estimator, compiled, fitted.state, low, high, share, as_pytree(of), starts=starts)
+    raise_failure(result.status)
     return result._replace(y=distribution.coding.decode(result.y)) if isinstance(distribution, Sample) else result
 
 
@@ -103,14 +109,14 @@ def leave_one_out(
     then stay as they are, and smooth ones follow the scatter estimate. With `exact`, every row gets
     a full refit, scatter and cut-off included, and a row without which there is no fit gives NaN.
     """
-    expect_estimator(estimator)
     expect(sample, Sample, "a jaxlogit.Sample")
-    arguments = estimator, sample.empirical(), optional_function(of)
+    compiled, fitted = search(estimator, sample, differentiable=False)
     if exact:
-        values, status = run(deletion.refit_without_each, *arguments)
+        values = run(deletion.refit_without_each, estimator, compiled, fitted.state, optional_function(of))
     else:
-        values, status = run(deletion.leave_one_out, *arguments, differentiable=tracing())
-    raise_failure(status, estimator, sample)
+        values = run(
+            deletion.leave_one_out, estimator, compiled, fitted.state, optional_function(of), differentiable=tracing()
+        )
     values = values[: len(sample.X)]
     if exact and not tracing() and (rows := np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(1))).size:
         warnings.warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.", stacklevel=2)
@@ -144,7 +150,6 @@ def fragility(
         level: The level of the two-sided Wald test.
         max_share: The largest share of the rows to remove.
     """
-    expect_estimator(estimator)
     expect(sample, Sample, "a jaxlogit.Sample")
     positions: dict[Any, int] = {j: j for j in range(1 - sample.intercept, sample.X.shape[1] + 1)}
     positions |= {name: j for j, name in enumerate(sample.names or (), 1)}
@@ -152,6 +157,7 @@ def fragility(
         raise FitError(f"index must be one of {listing(positions)}, not {index!r}.")
     if flip not in ("sign", "significance"):
         raise FitError(f"flip must be 'sign' or 'significance', not {flip!r}.")
-    result = run(_fragility, estimator, sample.empirical(), level, max_share, index=positions[index], sign=flip == "sign")
-    raise_failure(result.status, estimator, sample)
+    compiled = search(estimator, sample, differentiable=False)[0]
+    result = run(_fragility, estimator, compiled, level, max_share, index=positions[index], sign=flip == "sign")
+    raise_failure(result.status)
     return result._replace(removed=result.removed[: len(sample.X)])

@@ -1,6 +1,7 @@
 """Influence functions at the normal model from their formulas, as a check on autodiff.
 
-Nothing here differentiates, or uses the solver, the losses or the quadrature of the estimators.
+No formula here is found by differentiation, or uses the losses, the quadrature or the Newton solver of
+the estimators.
 """
 
 from typing import Any

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.scipy.special import gammainc
 from jax.scipy.stats import chi2, norm
 
-from ..numerics.implicit import bisect
+from ..numerics.implicit import bisect, implicit
 
 
 def rule(breaks: Array, order: int) -> tuple[Array, Array]:
@@ -46,25 +46,39 @@ def pooled_s(means: Array, priors: Array, p: int, breakdown: Array | float) -> t
     """The centre (1,), and the variances along and across the axis, by fixed-point iteration."""
     dtype = means.dtype
     c2 = biweight_constant(breakdown, p, dtype)
-    u, along = rule(jnp.linspace(-1, 1, 5, dtype=dtype), 32)
-    v, across = rule(jnp.linspace(0, 1, 3, dtype=dtype), 32) if p > 1 else (jnp.zeros(1, dtype), jnp.ones(1, dtype))
-    z, r2 = u[:, None] * jnp.sqrt(c2), (1 - u[:, None] ** 2) * c2 * v**2
-    slack = 1 - (z**2 + r2) / c2
+    unit, widths = rule(jnp.linspace(0, 1, 3, dtype=dtype), 40)
 
-    def step(_: int, state: Array) -> Array:
+    def step(state: Array) -> Array:
+        # The rule covers the part of the ellipsoid in which each class has any density.
         centre, a, b = state
-        mass = (jnp.sqrt(a * c2) * along * (norm.pdf(centre + jnp.sqrt(a) * z - means) @ priors))[:, None]
+        low, high = (jnp.clip((means + end - centre) / jnp.sqrt(a * c2), -1, 1)[:, None] for end in (-8, 8))
+        u = low + (high - low) * unit
+        mass = priors[:, None] * norm.pdf(centre + jnp.sqrt(a * c2) * u - means[:, None]) * (high - low) * widths
+        z, mass, r2 = jnp.sqrt(c2) * u[..., None], jnp.sqrt(a * c2) * mass[..., None], jnp.zeros((), dtype)
         if p > 1:
-            mass = mass * across * chi2.pdf(b * r2, p - 1) * 2 * b * r2 / v
+            edge = jnp.sqrt(b * jnp.maximum(c2 - z**2, 1e-12))
+            inner, outer = jnp.minimum(edge, max(p**0.5 - 7, 0)), jnp.minimum(edge, p**0.5 + 7)
+            r = inner + (outer - inner) * unit
+            mass, r2 = mass * (outer - inner) * widths * 2 * r * chi2.pdf(r**2, p - 1), r**2 / b
+        slack = 1 - (z**2 + r2) / c2
         w = mass * slack**2
         scale = p / ((w * (z**2 + r2)).sum() + (breakdown - 1 + (w * slack).sum()) * c2 / 3)
         shift = (w * z).sum() / w.sum()
         spread = (w * r2).sum() * scale / (p - 1) if p > 1 else 1
         return jnp.stack([centre + jnp.sqrt(a) * shift, a * (w * z**2).sum() * scale, b * spread])
 
+    def advance(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        return step(carry[0]), carry[0], carry[2] + 1
+
+    def moving(carry: tuple[Array, Array, int]) -> Array:
+        return (jnp.abs(carry[0] - carry[1]).max() > 100 * jnp.finfo(dtype).eps * carry[0][1]) & (carry[2] < 2000)
+
     one, overall = jnp.ones((), dtype), priors @ means
-    starts = jnp.array([[overall, 1 + priors @ (means - overall) ** 2, one], [means[0], one, one], [means[1], one, one]])
-    ends = jax.vmap(lambda start: lax.fori_loop(0, 400, step, start))(starts)
+    starts = jnp.array(
+        [[overall, 1 + priors @ (means - overall) ** 2, one], [means[0], one, one], [means[1], one, one]]
+    )
+    ends = lax.stop_gradient(jax.vmap(lambda start: lax.while_loop(moving, advance, (start, 0 * start, 0))[0])(starts))
     volumes = jnp.log(ends[:, 1]) + (p - 1) * jnp.log(ends[:, 2])
-    centre, a, b = ends[jnp.nanargmin(jnp.where(volumes < volumes[0] - 1e-6, volumes, volumes[0]))]
+    best = ends[jnp.argmin(jnp.where(volumes < volumes[0] - 1e-6, volumes, volumes[0]))]
+    centre, a, b = implicit(lambda state: step(state) - state, best)
     return centre[None], a, b

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from ..numerics.linalg import matmul
+from ..numerics.linalg import identity, invert_lower, matmul
 from ..numerics.pytree import Node
 from ..numerics.status import tame
 
@@ -37,12 +37,11 @@ class Ellipsoids(Node):
 
     def root(self) -> Array:
         """The Cholesky factor of the scatter, with the identity in the columns left out."""
-        eye = jnp.eye(len(self.dims), dtype=self.whitener.dtype)
-        return lax.linalg.triangular_solve(self.whitener + eye * (self.dims == 0), eye, left_side=True, lower=True)
+        return invert_lower(self.whitener + identity(self.whitener) * (self.dims == 0))
 
     @property
     def locations(self) -> Array:
-        return self.origin + self.centres @ self.root().T
+        return self.origin + matmul(self.centres, self.root().T)
 
     @property
     def scatter(self) -> Array:

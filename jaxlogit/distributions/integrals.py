@@ -9,10 +9,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from ..numerics.linalg import epsilon
-from ..numerics.quadrature import chord, panels
+from ..numerics.linalg import epsilon, matmul
+from ..numerics.quadrature import chord, panels, whole_chord
 from ..numerics.special import chi2_cdf, normal_cdf, normal_pdf
 from .normal import Normal, Population
 from .rows import Rows
@@ -20,8 +20,8 @@ from .rows import Rows
 # Breakpoints in standard deviations, asymmetric so that none falls on a kink of a symmetric model.
 NORMAL_BREAKS = np.array([-38.0, -8.03, -3.61, 0.107, 3.71, 8.11, 38.0])
 SCORE_BREAKS = np.array([-19.1, -8.9, -3.05, 2.95, 9.1, 18.9])  # The logistic curve's own scale.
-_WINDOW = np.array([-7.6, 7.6])
-_PANEL_ORDER, _CHORD_ORDER = 14, 48
+_REACH = 7.6  # The normal density is negligible beyond.
+_PANEL_ORDER, _CHORD_ORDER = 14, 40
 
 
 def merged_breaks(cuts: Array) -> Array:
@@ -34,15 +34,24 @@ def score_breaks(kinks: Array) -> Array:
     return jnp.concatenate([jnp.asarray(SCORE_BREAKS, kinks.dtype), kinks])
 
 
-def score_rule(model: Normal, params: Array, kinks: Array) -> tuple[Array, Array]:
-    """Scores and weights, a row for each class, that integrate any loss with these kinks."""
-    spread = jnp.sqrt(params[1:] @ model.sigma @ params[1:])
+def _labelled(columns: Array, weights: Array, model: Normal) -> Rows:
+    """Rows from nodes (class, coordinate, ...) and their probabilities within each class."""
+    weights = weights.reshape(2, -1) * model.priors[:, None]
+    y = np.repeat(np.arange(2, dtype=weights.dtype), weights.shape[1])
+    return Rows(columns.swapaxes(0, 1).reshape(-1, len(y)).T, jnp.asarray(y), weights.ravel())
 
-    def one_class(mean: Array, prior: Array) -> tuple[Array, Array]:
-        t, weights = panels(merged_breaks((score_breaks(kinks) - mean) / spread), _PANEL_ORDER)
-        return mean + spread * t, prior * weights * normal_pdf(t)
 
-    return jax.vmap(one_class)(params[0] + model.means @ params[1:], model.priors)
+def score_rule(model: Normal, params: Array, kinks: Array) -> Rows:
+    """Nodes that are exact for f(s)·(1, x), where f is smooth between the kinks and s is the score."""
+    pull = matmul(model.sigma, params[1:])
+    spread = jnp.sqrt(matmul(pull, params[1:]))
+
+    def one_class(mean: Array) -> tuple[Array, Array]:
+        cuts = (score_breaks(kinks) - params[0] - matmul(mean, params[1:])) / spread
+        t, weights = panels(merged_breaks(cuts if len(kinks) else lax.stop_gradient(cuts)), _PANEL_ORDER)
+        return mean[:, None] + (pull / spread)[:, None] * t, weights * normal_pdf(t)
+
+    return _labelled(*jax.vmap(one_class)(model.means), model)
 
 
 class _Ellipse(NamedTuple):
@@ -59,13 +68,13 @@ class _Ellipse(NamedTuple):
     def of(cls, centre: Array, whitener: Array, radius2: Array, frame: Array) -> "_Ellipse":
         """`frame` holds the unit vectors of u and v in its rows."""
         q = len(frame)
-        factor, centre = whitener[:q, :q] @ frame.T, frame @ centre[:q]
-        precision, depth = factor.T @ factor / radius2, radius2 / whitener[-1, -1] ** 2
+        factor, centre = matmul(whitener[:q, :q], frame.T), matmul(frame, centre[:q])
+        precision, depth = matmul(factor.T, factor) / radius2, radius2 / whitener[-1, -1] ** 2
         if q == 1:
-            return cls(centre[0], 0 * depth, precision[0, 0] ** -0.5, 0 * depth, depth, depth)
+            return cls(centre[0], 0 * depth, lax.rsqrt(precision[0, 0]), 0 * depth, depth, depth)
         shear = -precision[0, 1] / precision[1, 1]
-        reach = (precision[0, 0] + shear * precision[0, 1]) ** -0.5
-        return cls(centre[0], centre[1], reach, shear, precision[1, 1] ** -0.5, depth)
+        reach = lax.rsqrt(precision[0, 0] + shear * precision[0, 1])
+        return cls(centre[0], centre[1], reach, shear, lax.rsqrt(precision[1, 1]), depth)
 
     def middle(self, u: Array) -> Array:
         return self.v + self.shear * (u - self.u)
@@ -81,29 +90,33 @@ class _Ellipse(NamedTuple):
 
 def trimmed_score_rule(
     population: Population, params: Array, kinks: Array, locations: Array, whiteners: Array, radius2: Array, union: bool
-) -> tuple[Array, Array]:
+) -> Rows:
     """`score_rule` within each class's own ellipsoid, or within the `union` of two of one shape."""
     q, model = population.width, population.model
-    spread = jnp.linalg.norm(params[1:])
+    spread = jnp.sqrt(matmul(params[1:], params[1:]))
     axis = params[1:] / spread
     frame = axis[None] if q == 1 else jnp.stack([axis, jnp.stack([-axis[1], axis[0]])])
 
-    def piece(mean: Array, location: Array, whitener: Array, rival: Array | None) -> tuple[Array, Array]:
-        score = params[0] + mean[:q] @ params[1:]
+    def piece(mean: Array, location: Array, whitener: Array, rival: Array | None = None) -> tuple[Array, Array]:
         ellipse = _Ellipse.of(location - mean, whitener, radius2, frame)
-        cuts, plane = (score_breaks(kinks) - score) / spread, None
+        cuts, plane = (score_breaks(kinks) - params[0] - matmul(mean[:q], params[1:])) / spread, None
         if rival is not None:
             plane = _bisector(location - mean, rival - mean, whitener, frame)
             cuts = jnp.append(cuts, plane[1] / plane[0][0] if q == 1 else ellipse.crossings(*plane))
-        u, weights, cosine = chord(ellipse.u, ellipse.reach, merged_breaks(cuts), _PANEL_ORDER)
-        return score + spread * u, weights * normal_pdf(u) * _section(ellipse, u, cosine, plane, population)
+        follow = len(cuts) > len(SCORE_BREAKS)
+        u, weights, cosine = chord(ellipse.u, ellipse.reach, merged_breaks(cuts), _PANEL_ORDER, follow=follow)
+        X, weights = mean[:q, None] + axis[:, None] * u, weights * normal_pdf(u)
+        if q == 1:
+            return X, weights if plane is None else weights * (plane[0][0] * u <= plane[1])
+        # Two nodes at v = ±1 carry the cross-section's probability and its first moment.
+        mass, moment = _section(ellipse, u, cosine, plane, population.radial)
+        sides = np.array([[-1], [1]], X.dtype)
+        return X[:, None] + frame[1][:, None, None] * sides, weights * (mass + sides * moment) / 2
 
     if union:
-        both = jax.vmap(piece, (None, 0, 0, 0))
-        scores, weights = jax.vmap(lambda mean: both(mean, locations, whiteners, locations[::-1]))(model.means)
-    else:
-        scores, weights = jax.vmap(lambda *args: piece(*args, None))(model.means, locations, whiteners)
-    return scores.reshape(2, -1), weights.reshape(2, -1) * model.priors[:, None]
+        both = jax.vmap(piece, (None, 0, 0, 0), (1, 0))
+        return _labelled(*jax.vmap(lambda mean: both(mean, locations, whiteners, locations[::-1]))(model.means), model)
+    return _labelled(*jax.vmap(piece)(model.means, locations, whiteners), model)
 
 
 def _bisector(own: Array, rival: Array, whitener: Array, frame: Array) -> tuple[Array, Array]:
@@ -120,22 +133,24 @@ def _bisector(own: Array, rival: Array, whitener: Array, frame: Array) -> tuple[
 
 
 def _section(
-    ellipse: _Ellipse, u: Array, cosine: Array, plane: tuple[Array, Array] | None, population: Population
-) -> Array:
-    """The probability of the ellipsoid's cross-section at each u, on this side of the plane."""
-    if population.width == 1:
-        return jnp.ones_like(u) if plane is None else (plane[0][0] * u <= plane[1]).astype(u.dtype)
+    ellipse: _Ellipse, u: Array, cosine: Array, plane: tuple[Array, Array] | None, radial: int
+) -> tuple[Array, Array]:
+    """The integrals of 1 and of v over the ellipsoid's cross-section at each u, on this side of the plane."""
     middle, half = ellipse.middle(u), ellipse.width * cosine
-    low, high = (jnp.full_like(u, end) for end in _WINDOW)
+    low, high = (jnp.full_like(u, end) for end in (-_REACH, _REACH))
     if plane is not None:
         cut = jnp.clip((plane[1] - plane[0][0] * u) / plane[0][1], low, high)
         low, high = jnp.where(plane[0][1] > 0, low, cut), jnp.where(plane[0][1] > 0, cut, high)
-    if not population.radial:
-        low, high = (jnp.clip(end, middle - half, middle + half) for end in (low, high))
-        return normal_cdf(high) - normal_cdf(low)
-    v, weights, inner = chord(middle, half, jnp.stack([low, high], -1), _CHORD_ORDER - 8)
-    radial = chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, population.radial)
-    return (weights * normal_pdf(v) * radial).sum(-1)
+    if not radial:
+        ends = middle - half, middle + half
+        low, high = ends if plane is None else (jnp.clip(low, *ends), jnp.clip(high, *ends))
+        return normal_cdf(high) - normal_cdf(low), normal_pdf(low) - normal_pdf(high)
+    if plane is None:
+        v, weights, inner = whole_chord(middle, half, _REACH, radial)
+    else:
+        v, weights, inner = chord(middle, half, jnp.stack([low, high], -1), _CHORD_ORDER, follow=True)
+    weights *= normal_pdf(v) * chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
+    return weights.sum(-1), (weights * v).sum(-1)
 
 
 def ellipsoid_rule(population: Population, locations: Array, whiteners: Array, radius2: Array) -> Rows:
@@ -144,26 +159,22 @@ def ellipsoid_rule(population: Population, locations: Array, whiteners: Array, r
     Inside, they must be smooth, and at most cubic in the squared radial coordinate.
     """
     q, model = population.width, population.model
-    window, frame = jnp.asarray(_WINDOW, radius2.dtype), jnp.eye(q, dtype=radius2.dtype)
+    frame = np.eye(q, dtype=radius2.dtype)
 
     def one_class(mean: Array, location: Array, whitener: Array) -> tuple[Array, Array]:
         ellipse = _Ellipse.of(location - mean, whitener, radius2, frame)
-        u, weights, cosine = chord(ellipse.u, ellipse.reach, window, _CHORD_ORDER)
+        u, weights, cosine = whole_chord(ellipse.u, ellipse.reach, _REACH, q - 1 + population.radial)
         points, weights = [u], weights * normal_pdf(u)
         if q == 2:
-            ends = jnp.broadcast_to(window, (len(u), 2))
-            v, across, inner = chord(ellipse.middle(u), ellipse.width * cosine, ends, _CHORD_ORDER)
+            v, across, inner = whole_chord(ellipse.middle(u), ellipse.width * cosine, _REACH, population.radial)
             points, weights = [u[:, None], v], weights[:, None] * across * normal_pdf(v)
         if population.radial:
             r, outward = _radial_rule(ellipse.depth * (cosine[:, None] * inner) ** 2, population.radial)
             points, weights = [*points, r], weights * outward
-        X = jnp.stack([jnp.broadcast_to(point, weights.shape).ravel() for point in points], -1) + mean
-        outside = jnp.full_like(mean, 1e4)[None]
-        return jnp.concatenate([X, outside]), jnp.append(weights, 1 - weights.sum())
+        columns = jnp.stack([jnp.broadcast_to(point, weights.shape).ravel() for point in points]) + mean[:, None]
+        return jnp.pad(columns, ((0, 0), (0, 1)), constant_values=1e4), jnp.append(weights, 1 - weights.sum())
 
-    X, weights = jax.vmap(one_class)(model.means, locations, whiteners)
-    y = jnp.repeat(jnp.arange(2, dtype=X.dtype), X.shape[1])
-    return Rows(X.reshape(len(y), -1), y, (weights * model.priors[:, None]).ravel())
+    return _labelled(*jax.vmap(one_class)(model.means, locations, whiteners), model)
 
 
 def _radial_rule(limit: Array, df: int) -> tuple[Array, Array]:

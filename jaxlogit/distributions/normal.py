@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..numerics.linalg import factor, matmul
+from ..numerics.linalg import factor, matmul, whiten
 from ..numerics.pytree import Node, static
 from ..numerics.special import normal_cdf
 from ..numerics.status import Status, first_failure, require, tame, usable
@@ -37,7 +37,7 @@ class Normal(Node):
         return jnp.stack([1 - self.prior1, self.prior1])
 
     def whitener(self) -> Array:
-        return factor(self.sigma, jitter=False).whitener
+        return whiten(self.sigma)
 
     def checked(self) -> tuple["Normal", Array]:
         """This model if it is valid, else a harmless one, and the status."""

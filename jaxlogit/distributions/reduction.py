@@ -7,7 +7,7 @@ from jax import Array
 
 from ..numerics.linalg import epsilon, matmul
 from ..numerics.pytree import Node
-from ..numerics.status import FitError
+from ..numerics.status import FitError, tame
 from .normal import Normal, Population
 
 
@@ -39,12 +39,12 @@ class Reduction(Node):
 
     def split(self, x: Array) -> tuple[Array, Array]:
         """The reduced coordinates of `x`, and the unit vector of the second one."""
-        z = jnp.clip(matmul(self.whitener, x - self.middle), -1e15, 1e15)
+        z = jnp.clip(matmul(self.whitener, tame(x) - self.middle), -1e15, 1e15)
         along = matmul(self.axis, z)
         across = z - along * self.axis
         # The tiny term keeps derivatives right on the axis, where the direction is undefined.
         radius = jnp.sqrt(matmul(across, across) + epsilon(x))
-        return jnp.stack([along, radius, 0 * along][: len(x)]), across / radius
+        return jnp.stack([along, radius, 0 * along][: len(x)]), across * (1 / radius)
 
     def lift(self, params: Array, across: Array) -> Array:
         """Reduced coefficients in the original coordinates."""

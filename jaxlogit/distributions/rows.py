@@ -74,7 +74,11 @@ class Empirical(Node):
         if rows.offset is not None:
             finite &= finite_rows(rows.offset[:, None])
         faults = jnp.select(
-            [~jnp.isfinite(rows.weights) | (present & ~finite), rows.weights < 0, present & (rows.y != low) & (rows.y != high)],
+            [
+                ~jnp.isfinite(rows.weights) | (present & ~finite),
+                rows.weights < 0,
+                present & (rows.y != low) & (rows.y != high),
+            ],
             [Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS],
             Status.ONE_CLASS,
         )

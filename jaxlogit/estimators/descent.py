@@ -44,7 +44,7 @@ def loss_objective(
     over, penalty = sums_over(design, rows, distance2), design.penalty(ridge)
 
     def scores(block: Block, weights: Array, theta: Array) -> Array:
-        return jnp.where(weights > 0, block.scores(theta), 0)
+        return jnp.where(jnp.abs(weights) > 1e-30, block.scores(theta), 0)
 
     def evaluate(theta: Array, step: Array) -> Local:
         def sums(block: Block, weights: Array) -> tuple[Array, Array]:
@@ -53,7 +53,11 @@ def loss_objective(
             change = jnp.minimum(jnp.abs(moved) / (1 + jnp.abs(s - moved)), 1e3)
             wrong = present & ((2 * block.y - 1) * (s if block.offset is None else s - block.offset) <= 0)
             # The 8-norm bounds the largest change closely, and unlike a maximum it is a sum.
-            totals = (weights * loss.value(s, block.y, block.distance2)).sum(), (change**8).sum(), wrong.astype(s.dtype).sum()
+            totals = (
+                (weights * loss.value(s, block.y, block.distance2)).sum(),
+                (change**8).sum(),
+                wrong.astype(s.dtype).sum(),
+            )
             return jnp.stack(totals), block.columns @ (weights * loss.slope(s, block.y, block.distance2))
 
         (value, change, wrong), gradient = over(sums)

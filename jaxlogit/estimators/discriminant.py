@@ -63,7 +63,9 @@ class Discriminant(Estimator):
 
     def equations(self, state: State, distribution: Distribution) -> Equations:
         system = _System(self, state, distribution)
-        return Equations(system.total, lambda theta: system.total(theta, system.nodes(theta)), system.params, system.seams)
+        return Equations(
+            system.total, lambda theta: system.total(theta, system.nodes(theta)), system.params, system.seams
+        )
 
     def leverage_weights(self, state: State, theta: Array, sample: Empirical, found: Array) -> Array:
         return _System(self, state, sample).weights(theta, sample.rows)[1].sum(0)

@@ -142,7 +142,7 @@ class CustomLoss(Loss):
 
     def kinks(self, dtype: Any) -> Array:
         # The two labels get irrational weights so that their jumps cannot cancel.
-        def roughness(s: Array) -> Array:
-            return self.curvature(s, jnp.zeros_like(s)) + math.sqrt(0.5) * self.curvature(s, jnp.ones_like(s))
+        def slope(s: Array) -> Array:
+            return self.slope(s, jnp.zeros_like(s)) + math.sqrt(0.5) * self.slope(s, jnp.ones_like(s))
 
-        return find_kinks(roughness, dtype)
+        return find_kinks(slope, dtype)

@@ -1,9 +1,7 @@
 """The minimum of a loss under a leverage rule. Most named estimators are one of these."""
 
-from collections.abc import Callable
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,13 +11,13 @@ from ..distributions.normal import Population
 from ..distributions.reduction import no_exact_integral
 from ..distributions.rows import Empirical, Rows
 from ..numerics import newton
-from ..numerics.implicit import dense
+from ..numerics.implicit import dense, jacobian
 from ..numerics.lbfgs import conjugate_gradients
 from ..numerics.linalg import gram, matmul
 from ..numerics.pytree import static, tuning
 from ..numerics.status import FitError, first_failure
 from .base import Distribution, Equations, Estimator, Seams, State
-from .descent import Block, Descent, null_fit, sums_over
+from .descent import Block, Descent, loss_objective, null_fit, sums_over
 from .design import Design
 from .leverage import Cutoff, Leverage, within
 from .losses import ClippedDeviance, Deviance, Loss
@@ -105,24 +103,16 @@ class MEstimator(Estimator):
         start = design.theta(population.model.optimal_params())
         system = _System(self, State(start, status, design, estimates), population)
         nuisance = jnp.zeros(system.nuisance, start.dtype)
-        nodes = population.mixed(population.model.moment_rows())
-
-        def objective(gamma: Array) -> Array:
-            return system.objective(jnp.concatenate([nuisance, gamma]), population)
-
-        @jax.jit
-        def expand(gamma: Array) -> tuple[Array, tuple[Array, Array]]:
-            def gradient(gamma: Array) -> tuple[Array, tuple[Array, Array]]:
-                value, slope = jax.value_and_grad(objective)(gamma)
-                return slope, (value, slope)
-
-            return jax.jacfwd(gradient, has_aux=True)(gamma)
 
         def evaluate(gamma: Array, step: Array) -> newton.Local:
-            return newton.Local(*expand(gamma)[1], newton.relative_change(step, gamma))
+            nodes = system.nodes(jnp.concatenate([nuisance, gamma]))
+            local = loss_objective(self.loss, design, nodes, self.ridge).evaluate(gamma, step)
+            return newton.Local(local.value, local.gradient, newton.relative_change(step, gamma))
 
         def curvature(gamma: Array, cautious: Array) -> Array:
-            return jnp.where(cautious, gram(design.columns(nodes.X), nodes.weights) / 50, expand(gamma)[0])
+            rows = population.mixed(population.model.moment_rows())
+            hessian = jacobian(lambda gamma: system.gradient(jnp.concatenate([nuisance, gamma])), gamma)
+            return jnp.where(cautious, gram(design.columns(rows.X), rows.weights) / 50, hessian)
 
         gamma, status, _ = newton.minimise(newton.Objective(evaluate, curvature), start, status)
         return State(jnp.concatenate([nuisance, gamma]), status, design, estimates)
@@ -174,47 +164,44 @@ class _System:
         weighers = self.radius2 and [within(radius2) for radius2 in self.radius2]
         return self.rule.weigh(self.ellipsoids(theta), weighers)(rows)
 
-    def _sum(self, term: Callable[[Block, Array, Array], Array], theta: Array, rows: Rows) -> Array:
-        """Σ term(block, scores, weights). A rejected row's score is 0, so no loss overflows there."""
-        weights, distance2 = self.weigh(theta, rows)
+    def _gradient(self, theta: Array, rows: Rows, distance2: Array | None, count: Array | float) -> Array:
+        gamma = theta[self.nuisance :]
 
         def sums(block: Block, weights: Array) -> Array:
-            scores = block.scores(theta[self.nuisance :])
-            return term(block, scores if self.loss.monotone else jnp.where(weights != 0, scores, jnp.clip(scores, -30, 30)), weights)
-
-        return sums_over(self.design, rows.replace(weights=rows.weights * weights), distance2)(sums)
-
-    def score(self, theta: Array, rows: Rows) -> Array:
-        def term(block: Block, scores: Array, weights: Array) -> Array:
+            scores = block.scores(gamma)
+            if not self.loss.monotone:  # A user's loss may overflow at a row that counts for nothing.
+                scores = jnp.where(jnp.abs(weights) > 1e-30, scores, jnp.clip(scores, -30, 30))
             return matmul(block.columns, weights * self.loss.slope(scores, block.y, block.distance2))
 
-        return self._sum(term, theta, rows) + rows.weights.sum() * self.penalty * theta[self.nuisance :]
+        return sums_over(self.design, rows, distance2)(sums) + count * self.penalty * gamma
+
+    def score(self, theta: Array, rows: Rows) -> Array:
+        weights, distance2 = self.weigh(theta, rows)
+        return self._gradient(theta, rows.replace(weights=rows.weights * weights), distance2, rows.weights.sum())
 
     def total(self, theta: Array, rows: Rows) -> Array:
         if self.scatter is None:
             return self.score(theta, rows)
         return jnp.concatenate([self.scatter.total(theta, rows), self.score(theta, rows)])
 
-    def objective(self, theta: Array, population: Population) -> Array:
-        params, (kinks, parts, radius2) = self.params(theta), self.seams(theta)
+    def nodes(self, theta: Array) -> Rows:
+        """A rule for the loss at a population, with the leverage weights in its weights."""
+        population, params, (kinks, parts, radius2) = self.distribution, self.params(theta), self.seams(theta)
+        assert isinstance(population, Population)
         if radius2 is None:
-            scores, weights = score_rule(population.model, params, kinks)
-        else:
-            union = len(parts[0].centres) == 2
-            scores, weights = trimmed_score_rule(population, params, kinks, *by_class(parts), radius2, union)
-        labels = jnp.broadcast_to(jnp.arange(2, dtype=theta.dtype)[:, None], scores.shape)
-        losses = self.loss.value(jnp.where(weights > 1e-30, scores, jnp.clip(scores, -30, 30)), labels)
-        value = population.share * (weights * losses).sum() + self.penalty @ theta[self.nuisance :] ** 2 / 2
-        if population.atoms is None:
-            return value
-        return value + self._sum(lambda block, s, w: w @ self.loss.value(s, block.y), theta, population.atoms)
+            return population.mixed(score_rule(population.model, params, kinks))
+        nodes = trimmed_score_rule(population, params, kinks, *by_class(parts), radius2, len(parts[0].centres) == 2)
+        if (atoms := population.atoms) is None:
+            return nodes
+        kept = Rows(atoms.X[:, : population.width], atoms.y, atoms.weights * self.weigh(theta, atoms)[0])
+        return nodes.replace(weights=nodes.weights * population.share).join(kept)
+
+    def gradient(self, theta: Array) -> Array:
+        return self._gradient(theta, self.nodes(theta), None, 1.0)
 
     def mean(self, theta: Array) -> Array:
-        distribution = self.distribution
-        if isinstance(distribution, Empirical):
-            return self.total(theta, distribution.probabilities())
-        head, gamma = theta[: self.nuisance], theta[self.nuisance :]
-        gradient = jax.grad(lambda gamma: self.objective(jnp.concatenate([head, gamma]), distribution))(gamma)
+        if isinstance(self.distribution, Empirical):
+            return self.total(theta, self.distribution.probabilities())
         if self.scatter is None:
-            return gradient
-        return jnp.concatenate([self.scatter.total(theta, self.scatter.nodes(theta)), gradient])
+            return self.gradient(theta)
+        return jnp.concatenate([self.scatter.total(theta, self.scatter.nodes(theta)), self.gradient(theta)])

@@ -177,7 +177,9 @@ def firth() -> Estimator:
     return Firth()
 
 
-def bednarski(region: Function | None = None, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
+def bednarski(
+    region: Function | None = None, *, scatter: Scatter | None = None, ridge: Number | None = None
+) -> Estimator:
     """Bednarski's method 1: ML on the rows whose standardised x lies in `region`.
 
     The defaults are `box(3)` and `rocke()`. `bednarski(taper())` is the consistent smooth form of

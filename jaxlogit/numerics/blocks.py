@@ -55,8 +55,12 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
         block = block.reshape(layout.shares, layout.size, *block.shape[1:])
         return lax.dynamic_update_slice_in_dim(result, block, layout.start(index), 1, allow_negative_indices=False)
 
+    def blank(_: Any) -> Any:
+        return jax.tree.map(jnp.zeros_like, shapes)
+
     def body(index: Array, results: Any) -> Any:
-        blocks = function(layout.take(rows, index))
+        # The branch keeps XLA from fusing the work into the store, which runs as a serial scalar loop.
+        blocks = lax.cond(index >= 0, function, blank, layout.take(rows, index))
         return jax.tree.map(lambda result, block: store(result, block, index), results, blocks)
 
     shapes = jax.eval_shape(function, layout.take(rows, jnp.array(0)))

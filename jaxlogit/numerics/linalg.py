@@ -15,6 +15,11 @@ def epsilon(array: Array) -> float:
     return float(jnp.finfo(array.dtype).eps)
 
 
+def identity(like: Array) -> Array:
+    """The identity matrix of the length and dtype of `like`; a small one is a constant, not a kernel."""
+    return jnp.asarray(np.eye(len(like), dtype=like.dtype)) if len(like) <= 64 else jnp.eye(len(like), dtype=like.dtype)
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for a vector or matrix `b`, for code that runs once per row or grid point."""
     if not 0 < len(b) <= _UNROLLED:
@@ -47,19 +52,37 @@ class Factor(NamedTuple):
         return self.whitener.T @ self.whitener
 
 
+def invert_lower(lower: Array) -> Array:
+    return lax.linalg.triangular_solve(lower, identity(lower), left_side=True, lower=True)
+
+
+def whiten(matrix: Array) -> Array:
+    """The inverse Cholesky factor. It is not finite unless the matrix is positive definite."""
+    size = len(matrix)
+    eye, index = identity(matrix), np.arange(size)
+    if size > 16:
+        return invert_lower(lax.linalg.cholesky(matrix, symmetrize_input=False))
+
+    # Elimination compiles to fewer kernels than a library call, and batches better.
+    def eliminate(j: Array, table: Array) -> Array:
+        row = lax.dynamic_index_in_dim(table, j, keepdims=False, allow_negative_indices=False)
+        column = lax.dynamic_index_in_dim(table, j, 1, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, j, allow_negative_indices=False)
+        return jnp.where(
+            index[:, None] == j, row * lax.rsqrt(pivot), table - (index[:, None] > j) * column / pivot * row
+        )
+
+    return lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, eye], 1))[:, size:]
+
+
 def factor(matrix: Array, *, jitter: bool = True) -> Factor:
-    """Factor after scaling to a unit diagonal. With `jitter`, a semidefinite matrix factors too."""
-    eps, eye = epsilon(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)
-    diagonal = (matrix * eye).sum(0)
-    scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
-    unit = matrix * scale * scale[:, None] + (16 * eps * jitter) * eye
-    lower = lax.linalg.cholesky(unit, symmetrize_input=False)
-    inverse = lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
+    """Factor and classify a matrix. With `jitter`, a semidefinite one factors too."""
+    eps, eye = epsilon(matrix), identity(matrix)
+    whitener = whiten(matrix * (1 + 16 * eps * eye) if jitter else matrix)
     # The variance inflation of a column does not depend on the pivot order, unlike its pivot.
-    inflation = (inverse**2).sum(0)
-    definite = jnp.isfinite(inflation.sum())
-    regular = definite & (inflation.max() < 1 / (200 * eps))
-    return Factor(jnp.where(definite, inverse * scale, eye), definite, regular)
+    inflation = ((whitener * jnp.sqrt((matrix * eye).sum(0))) ** 2).sum(0)
+    worst = jnp.where(jnp.isfinite(inflation), inflation, jnp.inf).max()
+    return Factor(jnp.where(worst < jnp.inf, whitener, eye), worst < jnp.inf, worst < 1 / (200 * eps))
 
 
 def pack_lower(matrix: Array) -> Array:

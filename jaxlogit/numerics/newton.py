@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .linalg import epsilon, factor
+from .linalg import epsilon, factor, identity
 from .status import Status
 
 MAX_EVALUATIONS = 128
@@ -123,11 +123,9 @@ def minimise(
         return state._replace(singular=singular, count=old.count + 1, status=status)
 
     zero, no = jnp.zeros((), start.dtype), jnp.array(False)
-    inverse = jnp.eye(len(start), dtype=start.dtype) if reuse is None else reuse[0]
+    inverse = identity(start) if reuse is None else reuse[0]
     running = jnp.where(status == 0, _RUNNING, jnp.int32(status))
-    first = _State(
-        start, zero + jnp.inf, 0 * start, inverse, zero, zero + jnp.inf, no, no, no, jnp.int32(0), running
-    )
+    first = _State(start, zero + jnp.inf, 0 * start, inverse, zero, zero + jnp.inf, no, no, no, jnp.int32(0), running)
     last = lax.while_loop(lambda state: state.status == _RUNNING, turn, first)
     point = jnp.where(last.status == 0, last.point - last.inverse @ last.gradient, 0)
     return Minimum(point, last.status, last.inverse)

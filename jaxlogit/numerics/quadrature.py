@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -31,29 +32,59 @@ def panels(breaks: Array, order: int, *, cluster: bool = False) -> tuple[Array, 
     return points.reshape(shape), (half * weights.astype(breaks.dtype)).reshape(shape)
 
 
-def chord(centre: Array, half: Array, breaks: Array, order: int) -> tuple[Array, Array, Array]:
+def chord(centre: Array, half: Array, breaks: Array, order: int, *, follow: bool) -> tuple[Array, Array, Array]:
     """A rule on the part of `centre ± half` that lies within the sorted `breaks`.
 
     It substitutes x = centre + half·sin(a), which removes the square-root behaviour at the ends
-    of a chord through an ellipsoid. Returns the nodes, the weights and cos(a).
+    of a chord through an ellipsoid. Returns the nodes, the weights and cos(a). Breakpoints that
+    mark no kink need not be followed, which makes derivatives much cheaper.
     """
     offset, half = breaks - centre[..., None], half[..., None]
-    inside = jnp.abs(offset) < half
-    edge = lax.stop_gradient(jnp.sign(offset)) * (math.pi / 2)
-    angles, weights = panels(jnp.where(inside, jnp.arcsin(jnp.where(inside, offset, 0) / half), edge), order)
+    ratio = offset / half if follow else lax.stop_gradient(offset / half)
+    inside = jnp.abs(ratio) < 1
+    edge = lax.stop_gradient(jnp.sign(ratio)) * (math.pi / 2)
+    angles, weights = panels(jnp.where(inside, jnp.arcsin(jnp.where(inside, ratio, 0)), edge), order)
     cosine = jnp.maximum(jnp.cos(angles), epsilon(breaks) ** 0.5)
     return centre[..., None] + half * jnp.sin(angles), weights * half * cosine, cosine
 
 
-def find_kinks(function: Callable[[Array], Array], dtype: jnp.dtype, count: int = 6) -> Array:
-    """The `count` points of about [-20, 20] where `function` is least smooth, to within 3e-5."""
+def whole_chord(centre: Array, half: Array, reach: float, power: int) -> tuple[Array, Array, Array]:
+    """`chord` for a normal density cut at ±`reach`, times a smooth function, times cos(a)^`power`.
+
+    Knowing the power saves a third of the nodes: an even one is smooth in x, and an odd one is
+    periodic in a. The nodes keep their angles under differentiation.
+    """
+    centre, half = centre[..., None], half[..., None]
+    ends = lax.stop_gradient(jnp.clip((np.array([-reach, reach], half.dtype) - centre) / half, -1, 1))
+    if power % 2 == 0:
+        sine, weights = panels(ends, 36)
+    else:
+        low, high = jnp.split(jnp.arcsin(ends), 2, -1)
+        angles = low + (high - low) * ((np.arange(32) + 0.5) / 32).astype(half.dtype)
+        sine, weights = jnp.sin(angles), jnp.cos(angles) * (high - low) / 32
+    return centre + half * sine, half * weights, jnp.sqrt(jnp.maximum(1 - sine**2, epsilon(half)))
+
+
+def find_kinks(slope: Callable[[Array], Array], dtype: jnp.dtype, count: int = 6) -> Array:
+    """The `count` points of about [-20, 20] where the derivative of `slope` is least smooth.
+
+    They are found to within 2e-5, and a true kink moves with the parameters that `slope` closes over.
+    """
+
+    def with_curvature(grid: Array) -> tuple[Array, Array]:
+        return jax.jvp(slope, (grid,), (jnp.ones_like(grid),))
 
     def roughness(grid: Array) -> tuple[Array, Array]:
-        size = jnp.nan_to_num(jnp.abs(jnp.diff(function(grid), 3)))
+        size = jnp.nan_to_num(jnp.abs(jnp.diff(lax.stop_gradient(with_curvature(grid)[1]), 3)))
         return size, (grid[..., 1:-2] + grid[..., 2:-1]) / 2
 
     size, cells = roughness(jnp.linspace(-20.013, 20.1, 4003, dtype=dtype))
     peaks = jnp.where((size[1:-1] >= size[:-2]) & (size[1:-1] > size[2:]), size[1:-1], 0)
     rough = cells[1:-1][lax.top_k(peaks, count)[1]]
     size, cells = roughness(rough[:, None] + jnp.linspace(-0.016, 0.016, 1024, dtype=dtype))
-    return lax.stop_gradient(jnp.take_along_axis(cells, size.argmax(1)[:, None], 1)[:, 0])
+    kinks = jnp.take_along_axis(cells, size.argmax(1)[:, None], 1)
+
+    # The slope is continuous, so the kink moves to where its two pieces still meet.
+    gap, jump = (jnp.diff(side)[:, 0] for side in with_curvature(kinks + jnp.array([-5e-5, 5e-5], dtype)))
+    jump = lax.stop_gradient(jnp.where(jnp.abs(jump) > 1e-3, jump, jnp.inf))
+    return kinks[:, 0] - (gap - lax.stop_gradient(gap)) / jump

@@ -52,8 +52,7 @@ _MESSAGES = {
         "and a prior strictly between 0 and 1."
     ),
     Status.SINGULAR: (
-        "The columns are collinear or constant, or there are too few rows. "
-        "Drop columns or add a ridge penalty."
+        "The columns are collinear or constant, or there are too few rows. Drop columns or add a ridge penalty."
     ),
     Status.NO_FINITE_FIT: (
         "No finite fit was found: the classes are separated, or the loss keeps falling as the "
@@ -135,4 +134,4 @@ def largest_value(dtype: Any) -> float:
 
 def tame(values: Array) -> Array:
     """Zero the cells that are non-finite or too large, so that absent rows spread no NaN."""
-    return usable(jnp.abs(values) <= largest_value(values.dtype), values, 0.0)
+    return jnp.where(jnp.abs(values) <= largest_value(values.dtype), values, 0)

@@ -142,7 +142,9 @@ class ScatterEquations:
         ellipsoids, q, weights = self.estimates[index].ellipsoids, self.q, self._weights(index, rows)
         z, u, target = self.terms(theta, index, rows)
         first = matmul(indicators(ellipsoids, rows.y) * weights * u, z[:q].T)
-        second = gram(z, weights * u) - jnp.diag(ellipsoids.dims) * (weights * target).sum() / jnp.maximum(ellipsoids.df, 1)
+        second = gram(z, weights * u) - jnp.diag(ellipsoids.dims) * (weights * target).sum() / jnp.maximum(
+            ellipsoids.df, 1
+        )
         used = ellipsoids.dims[:q] > 0
         values = [first.ravel(), pack_lower(second[:q, :q])]
         live = [jnp.tile(used, len(first)), pack_lower(used & used[:, None])]

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ...distributions.ellipsoids import Ellipsoids, squared_norms
 from ...numerics.blocks import Summer
-from ...numerics.linalg import epsilon, factor, gram
+from ...numerics.linalg import epsilon, gram, identity, whiten
 from ...numerics.pytree import Node
 from .methods import Scatter
 
@@ -50,12 +50,11 @@ def refit(old: Ellipsoids, sums: Array, target: Array | None = None) -> tuple[El
     mass, first = jnp.diagonal(sums)[:groups, None], sums[:groups, groups:]
     shift = first / jnp.maximum(mass, tiny)
     second = sums[groups:, groups:] - (shift[:, :, None] * first[:, None]).sum(0)
-    eye = jnp.eye(len(second), dtype=sums.dtype)
+    eye = identity(second)
     total = mass.sum() if target is None else jnp.maximum(target, (second * eye).sum() / 4) / jnp.maximum(old.df, 1)
     # The floor lets a column that has collapsed shrink by a finite factor, to be noticed.
     scatter = second / jnp.maximum(total, tiny) / jnp.maximum(old.dims, 1)
-    scatter += eye * jnp.where(old.dims == 0, 1, 16 * epsilon(sums))
-    update = factor(scatter).whitener
+    update = whiten(scatter := scatter + eye * jnp.where(old.dims == 0, 1, 32 * epsilon(sums) * (1 + scatter)))
     new = old.replace(centres=(old.centres + shift) @ update.T, whitener=update @ old.whitener)
     return new, jnp.maximum(jnp.abs(shift).max(), jnp.abs(scatter - eye).max())
 
@@ -98,16 +97,12 @@ def converge(
     return lax.while_loop(lambda carry: ~carry[1] & (carry[2] < steps), advance, (start, start.df == 0, 0))[:2]
 
 
-def smallest(candidates: Ellipsoids, count: int) -> Ellipsoids:
-    """The `count` members of a batch that have the least volume."""
-    order = lax.top_k(-jnp.nan_to_num(jax.vmap(log_volume)(candidates), nan=jnp.inf), count)[1]
-    return jax.tree.map(lambda leaf: leaf[order], candidates)
-
-
-def best_of(method: Scatter, constants: Any, cloud: Cloud, starts: Ellipsoids, steps: int, count: int) -> Ellipsoids:
-    """Give every start a few steps, and keep the best `count`."""
+def best_of(method: Scatter, constants: Any, cloud: Cloud, starts: Ellipsoids, steps: int) -> Ellipsoids:
+    """Give every start a few steps, and keep the one that then has the least volume."""
 
     def few(start: Ellipsoids) -> Ellipsoids:
         return lax.fori_loop(0, steps, lambda _, old: step(method, constants, cloud, old)[0], start)
 
-    return smallest(jax.vmap(few)(starts), count)
+    candidates = jax.vmap(few)(starts)
+    best = jnp.nan_to_num(jax.vmap(log_volume)(candidates), nan=jnp.inf).argmin()
+    return jax.tree.map(lambda leaf: leaf[best], candidates)

@@ -19,7 +19,7 @@ from ...numerics.weighted import majority, order_statistic
 from .iteration import Cloud, Estimate, anchor_at, best_of, collapsed, converge, moments, refit, step
 from .methods import Scatter
 
-STARTS, STEPS, FINALISTS = 24, 4, 3
+STARTS, STEPS = 24, 6
 
 
 def continuous_columns(rows: Rows) -> Array:
@@ -78,7 +78,9 @@ def search_rows(method: Scatter, rows: Rows, columns: Array, groups: int, tolera
     few = rows.thinned(max(512, 24 * p))
     values = tame(few.X).T
     members = few.weights * (jnp.ones((1, 1), size.dtype) if groups == 1 else jnp.stack([1 - few.y, few.y]))
-    medians = order_statistic(jnp.broadcast_to(values, (groups, *values.shape)), members[:, None], members.sum(1)[:, None] / 2)
+    medians = order_statistic(
+        jnp.broadcast_to(values, (groups, *values.shape)), members[:, None], members.sum(1)[:, None] / 2
+    )
     deviations = jnp.abs(values - jnp.where(few.y == 1, medians[-1][:, None], medians[0][:, None]))
     moved = jnp.where(deviations > 0, few.weights, 0)
     spread = order_statistic(deviations, moved, moved.sum(1) / 2)
@@ -93,8 +95,7 @@ def search_rows(method: Scatter, rows: Rows, columns: Array, groups: int, tolera
         def locate(method: Scatter) -> Estimate:
             constants = method.constants(chi, size)
             if method.initial is None:
-                finalists = best_of(method, constants, sample, _starts(few, frame, STARTS), STEPS, FINALISTS)
-                start = jax.tree.map(lambda leaf: leaf[0], best_of(method, constants, sample, finalists, 2 * STEPS, 1))
+                start = best_of(method, constants, sample, _starts(few, frame, STARTS), STEPS)
             else:
                 start = locate(method.initial).ellipsoids
             if method.reweights:
@@ -131,10 +132,19 @@ def search_population(method: Scatter, population: Population, classes: Array, g
     radius2 = method.constants(ChiSquare(dims.sum(), population.width + population.radial), dims.sum())
     frame = Ellipsoids(0 * dims, jnp.zeros((groups, len(dims)), dims.dtype), jnp.diag(dims**0), dims)
 
+    # The nodes have r ≥ 0 only. By symmetry, the moments that are odd in r vanish.
+    radial = np.arange(groups + len(dims)) >= groups + population.width
+    even = radial == radial[:, None]
+
     def over(ellipsoids: Ellipsoids) -> Any:
         nodes = population.mixed(ellipsoid_rule(population, *by_class([ellipsoids]), radius2))
         weights = nodes.weights * jnp.where(nodes.y == 1, classes[1], classes[0])
-        return lambda function: function((nodes.X.T, nodes.y), weights)
+
+        def total(function: Any) -> tuple[Array, Array]:
+            sums, target = function((nodes.X.T, nodes.y), weights)
+            return sums * even, target
+
+        return total
 
     def start(shares: Array) -> Ellipsoids:
         """The moments of some of class 0, class 1 and the point mass."""
@@ -151,7 +161,6 @@ def search_population(method: Scatter, population: Population, classes: Array, g
     # A light weight on the other class keeps every centre defined.
     shares = [(1, 1, 0)] + [(1, 1e-6, 0), (1e-6, 1, 0)] * (groups == 1) + [(1, 1, 1)] * (population.atoms is not None)
     cloud, starts = Cloud(over, None, dims**0), jax.vmap(start)(jnp.array(shares, dims.dtype))
-    if len(shares) > 1:
-        starts = best_of(method, radius2, cloud, starts, 3 * STEPS, 1)
-    best, settled = converge(method, radius2, cloud, jax.tree.map(lambda leaf: leaf[0], starts), epsilon(dims) ** 0.75)
+    first = best_of(method, radius2, cloud, starts, STEPS) if len(shares) > 1 else jax.tree.map(lambda a: a[0], starts)
+    best, settled = converge(method, radius2, cloud, first, epsilon(dims) ** 0.75)
     return Estimate(best, best, (), settled & ~collapsed(best, cloud.spread).any())

@@ -1,0 +1,1 @@
+"""The figures, tables and benchmarks, through the public API of jaxlogit."""

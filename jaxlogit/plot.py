@@ -1,0 +1,121 @@
+"""Plots of influence, diagnostics and decision boundaries. Each takes an optional Axes and returns it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .api.distributions import Distribution, NormalModel, Sample
+from .api.fitting import Fit
+from .api.influence import Diagnosis, influence
+from .api.inputs import matrix
+from .estimators.base import Estimator
+from .extras import needing
+from .numerics.status import FitError
+
+with needing("plot", "matplotlib"):
+    from matplotlib import pyplot
+    from matplotlib.axes import Axes
+
+__all__ = ["decision_boundary", "diagnostic_index", "influence_curve", "influence_surface"]
+
+_LINES = ("-", "--", "-.", ":")
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _plain(text: Any) -> str:
+    """Text that matplotlib will not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def _if2(estimator: Estimator, distribution: Distribution, x: Any, y: Any, of: Callable[..., Any] | None) -> np.ndarray:
+    if of is None:
+        if not isinstance(distribution, NormalModel):
+            raise FitError("Only a NormalModel has an error rate of its own. Pass a scalar function as of=.")
+        of = distribution.error_rate
+    return np.asarray(influence(estimator, distribution, x, y, of=of).second)
+
+
+def influence_curve(
+    estimator: Estimator,
+    distribution: Distribution,
+    x: Any,
+    *,
+    of: Callable[..., Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """IF2 against the values `x` of the only covariate, for each label; by default of the error rate."""
+    ax, x = _axes(ax), np.asarray(x, float)
+    labels = distribution.coding.decode(np.unique(distribution.y)) if isinstance(distribution, Sample) else (0, 1)
+    for label, style in zip(labels[::-1], _LINES, strict=False):
+        ax.plot(x, _if2(estimator, distribution, x[:, None], label, of), style, label=_plain(f"y = {label}"))
+    ax.set(xlabel="x", ylabel="IF2")
+    ax.legend(frameon=False)
+    return ax
+
+
+def influence_surface(
+    estimator: Estimator,
+    distribution: Distribution,
+    x1: Any,
+    x2: Any,
+    y: Any = 1,
+    *,
+    of: Callable[..., Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """IF2 over the grid `x1` × `x2` of two covariates, for label `y`; by default of the error rate.
+
+    It is a map with a colour bar, or a surface if `ax` is three-dimensional.
+    """
+    ax, grid = _axes(ax), np.meshgrid(np.asarray(x1, float), np.asarray(x2, float))
+    values = _if2(estimator, distribution, np.stack(grid, -1), y, of)
+    if hasattr(ax, "plot_surface"):
+        ax.plot_surface(*grid, values, cmap="viridis", rcount=120, ccount=120, linewidth=0, antialiased=False)
+        ax.set(zlabel="IF2")
+    else:
+        image = ax.pcolormesh(*grid, values, cmap="magma_r", rasterized=True)
+        ax.figure.colorbar(image, ax=ax, label="IF2")
+    names = (distribution.names if isinstance(distribution, Sample) else None) or ("x₁", "x₂")
+    ax.set(xlabel=_plain(names[0]), ylabel=_plain(names[1]))
+    return ax
+
+
+def diagnostic_index(diagnosis: Diagnosis, *, labels: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
+    """D for each row. The ten largest above 1 are marked with their `labels`, or their positions."""
+    ax, d = _axes(ax), np.asarray(diagnosis.d)
+    rows, flagged = np.arange(len(d)), d > 1
+    ax.vlines(rows, 0, d, color="0.8", linewidth=0.8)
+    ax.scatter(rows, d, s=14, c=np.where(flagged, "C3", "C0"), zorder=3)
+    ax.axhline(1, color="0.3", linestyle="--", linewidth=0.8)
+    for row in np.argsort(-d)[: min(flagged.sum(), 10)]:
+        text = _plain(row if labels is None else labels[row])
+        ax.annotate(text, (row, d[row]), xytext=(0, 4), textcoords="offset points", ha="center", fontsize="small")
+    ax.set(xlabel="Row", ylabel="D", ylim=(0, 1.12 * max(d.max(), 1)))
+    return ax
+
+
+def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """The rows of a two-column X, with the boundary of one fit, or of several by name."""
+    (points, names), y, ax = matrix(X), np.asarray(y), _axes(ax)
+    if points.shape[1] != 2:
+        raise FitError(f"A decision boundary needs exactly two columns, not {points.shape[1]}.")
+    markers: list[dict[str, Any]] = [
+        {"marker": "o", "facecolors": "none", "edgecolors": "0.45"},
+        {"marker": "x", "c": "0.1"},
+    ]
+    for label, marker in zip(np.unique(y), markers, strict=False):
+        ax.scatter(*points[y == label].T, s=22, linewidths=0.9, label=_plain(f"y = {label}"), **marker)
+    limits, middle = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}, points.mean(0)
+    for index, (name, fit) in enumerate(({"Boundary": fits} if isinstance(fits, Fit) else fits).items()):
+        slopes = np.asarray(fit.coef)
+        foot = middle - slopes * (float(fit.intercept) + slopes @ middle) / (slopes @ slopes)
+        along = foot + np.array([-slopes[1], slopes[0]]) / np.linalg.norm(slopes) * np.ptp(points, axis=0).max()
+        ax.axline(tuple(foot), tuple(along), color=f"C{index}", linestyle=_LINES[index % 4], label=_plain(name))
+    names = names or ("x₁", "x₂")
+    ax.set(xlabel=_plain(names[0]), ylabel=_plain(names[1]), **limits)
+    ax.legend(fontsize="small")
+    return ax

@@ -1,0 +1,41 @@
+"""Formulas on data frames, and a result with the usual inference."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..estimators import named
+from ..estimators.base import Estimator
+
+if TYPE_CHECKING:
+    from .result import Regression
+
+_DEFAULT = named.robust()
+
+
+def regress(
+    formula: str,
+    data: Any,
+    estimator: Estimator = _DEFAULT,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    context: Mapping[str, Any] | None = None,
+) -> "Regression":
+    """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a pandas or Polars frame.
+
+    Rows with a missing value are left out and counted. Columns that come from factors stay out of
+    the robust distances. A formula is Python code: take none from people you do not trust.
+
+    Args:
+        formula: In formulaic's syntax, with `offset(...)` terms and `cbind(successes, failures) ~` as in R.
+        data: The frame.
+        estimator: By default `robust()`.
+        weights: Row counts: a column's name or an array.
+        offset: Added to the linear predictor: a column's name or an array.
+        trials: Makes the response a count of successes out of these: a column's name or an array.
+        context: Further functions and values that the formula may use.
+    """
+    from .result import Regression  # Deferred, since its dependencies are optional.
+
+    return Regression(formula, data, estimator, {"weights": weights, "offset": offset, "trials": trials}, context or {})

@@ -1,0 +1,41 @@
+"""A regression's summary as text and as HTML."""
+
+import html
+from typing import Any, NamedTuple
+
+from ..estimators.base import Estimator
+from ..estimators.m_estimator import MEstimator
+
+
+def describe(estimator: Estimator) -> str:
+    if not isinstance(estimator, MEstimator):
+        return repr(estimator)
+    parts = [repr(estimator.loss)]
+    if (rule := estimator.leverage) is not None:
+        parts.append(f"{rule.weighting} of {rule.scatter.method} about {rule.scatter.centres} centre")
+    return ", ".join(parts + [f"ridge {estimator.ridge:g}"] * (estimator.ridge is not None))
+
+
+class Summary(NamedTuple):
+    """Facts about a fit, and its table of coefficients."""
+
+    facts: dict[str, str]
+    table: Any
+
+    def _formatted(self) -> Any:
+        table = self.table.map(lambda value: f"{value:.4g}")
+        table["z"] = self.table["z"].map("{:.2f}".format)
+        table["p_value"] = self.table["p_value"].map(lambda p: f"{p:.4f}" if p >= 1e-4 else "<0.0001")
+        return table
+
+    def __repr__(self) -> str:
+        head = "\n".join(f"{name + ':':11}{text}" for name, text in self.facts.items())
+        return f"{head}\n\n{self._formatted().to_string(col_space=10)}"
+
+    def _repr_html_(self) -> str:
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        head = "".join(
+            f"<tr>{cell('th', name)}{cell('td', html.escape(text))}</tr>" for name, text in self.facts.items()
+        )
+        # The classes keep a notebook from typesetting a column name that holds dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{head}</table>{self._formatted().to_html(border=0)}</div>'
