@@ -52,7 +52,7 @@ def refit_without_each(
         params = functional(estimator, _reweighted(sample, weights * (rows != row))).params
         return params if of is None else of(params)
 
-    return poison(state.status == 0, map_blocks(jax.vmap(refit), rows, max(sample.rows.X.size // 8, 1)))
+    return poison(state.status == 0, map_blocks(jax.vmap(refit), rows, sample.rows.X.size))
 
 
 class Fragility(NamedTuple):

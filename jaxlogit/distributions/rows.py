@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.pytree import Node, static
-from ..numerics.status import Status, first_failure, largest_value, require, tame, usable
+from ..numerics.status import Status, largest_value, require, tame, usable
 from ..numerics.weighted import thin
 
 
@@ -73,17 +73,12 @@ class Empirical(Node):
         present, finite = rows.weights > 0, finite_rows(rows.X) & jnp.isfinite(rows.y)
         if rows.offset is not None:
             finite &= finite_rows(rows.offset[:, None])
-        faults = jnp.select(
-            [
-                ~jnp.isfinite(rows.weights) | (present & ~finite),
-                rows.weights < 0,
-                present & (rows.y != low) & (rows.y != high),
-            ],
-            [Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS],
-            Status.ONE_CLASS,
-        )
-        fault = faults.min()
-        status = first_failure(require(fault == Status.ONE_CLASS, fault), require(low < high, Status.ONE_CLASS))
+        third = present & (rows.y != low) & (rows.y != high)
+        faults = jnp.where(third, jnp.int32(Status.BAD_LABELS), jnp.int32(Status.ONE_CLASS))
+        faults = jnp.where(rows.weights < 0, jnp.int32(Status.NEGATIVE_WEIGHT), faults)
+        faults = jnp.where(~jnp.isfinite(rows.weights) | (present & ~finite), jnp.int32(Status.NON_FINITE), faults)
+        fault = faults.min()  # ONE_CLASS stands for no fault of a single row.
+        status = require((fault == Status.ONE_CLASS) & (low < high), fault)
         clean = rows.replace(
             y=(rows.y == high).astype(rows.X.dtype),
             weights=usable(faults == Status.ONE_CLASS, rows.weights, 0.0),

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from ..distributions.rows import Rows
 from ..numerics import lbfgs, newton
 from ..numerics.blocks import Summer, summer
-from ..numerics.linalg import gram, matmul
+from ..numerics.linalg import matmul
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
 from .design import Design
@@ -18,21 +18,54 @@ MAX_COLUMNS = 10_000
 
 
 class Block(NamedTuple):
-    columns: Array  # (k, n), the design
+    """Some rows of the design. The intercept's column of ones is never stored."""
+
+    table: Array  # (p, n) if `narrow`, which vectorises over rows; else (n, p), which needs no transposing
+    narrow: bool
+    intercept: bool
     y: Array
     offset: Array | None
     distance2: Array | None
 
+    @property
+    def columns(self) -> Array:
+        return self.table if self.narrow else self.table.T
+
+    def linear(self, theta: Array) -> Array:
+        slopes = theta[self.intercept :]
+        linear = matmul(slopes, self.table) if self.narrow else self.table @ slopes
+        return linear + theta[0] if self.intercept else linear
+
     def scores(self, theta: Array) -> Array:
-        linear = matmul(theta, self.columns)
-        return linear if self.offset is None else linear + self.offset
+        return self.linear(theta) if self.offset is None else self.linear(theta) + self.offset
+
+    def design(self) -> Array:
+        """The whole design, with a column for each row."""
+        return jnp.pad(self.columns, ((int(self.intercept), 0), (0, 0)), constant_values=1)
+
+    def total(self, values: Array) -> Array:
+        """Σ valueᵢ zᵢ."""
+        slopes = matmul(self.table, values) if self.narrow else values @ self.table
+        return jnp.concatenate([values.sum(keepdims=True), slopes]) if self.intercept else slopes
+
+    def gram(self, weights: Array) -> Array:
+        """Σ wᵢ zᵢ zᵢᵀ."""
+        if self.narrow:
+            return (self.design() * weights) @ self.design().T
+        inner = lax.dot_general(self.table * weights[:, None], self.table, (((0,), (0,)), ((), ())))
+        if not self.intercept:
+            return inner
+        edge = self.total(weights)
+        return jnp.block([[edge[None]], [edge[1:, None], inner]])
 
 
 def sums_over(design: Design, rows: Rows, distance2: Array | None = None) -> Summer:
     """Sums over the rows, taken a `Block` at a time."""
+    narrow = len(design.centre) <= 4 or len(rows.y) == 1
 
     def prepare(data: tuple[Rows, Array | None]) -> Block:
-        return Block(design.columns(data[0].X), data[0].y, data[0].offset, data[1])
+        table = design.standardised(data[0].X)
+        return Block(table.T if narrow else table, narrow, design.intercept, data[0].y, data[0].offset, data[1])
 
     return summer(prepare, (rows, distance2), rows.weights, design.size)
 
@@ -49,16 +82,13 @@ def loss_objective(
     def evaluate(theta: Array, step: Array) -> Local:
         def sums(block: Block, weights: Array) -> tuple[Array, Array]:
             s, present = scores(block, weights, theta), weights > 0
-            moved = jnp.where(present, matmul(step, block.columns), 0)
+            moved = jnp.where(present, block.linear(step), 0)
             change = jnp.minimum(jnp.abs(moved) / (1 + jnp.abs(s - moved)), 1e3)
             wrong = present & ((2 * block.y - 1) * (s if block.offset is None else s - block.offset) <= 0)
             # The 8-norm bounds the largest change closely, and unlike a maximum it is a sum.
-            totals = (
-                (weights * loss.value(s, block.y, block.distance2)).sum(),
-                (change**8).sum(),
-                wrong.astype(s.dtype).sum(),
-            )
-            return jnp.stack(totals), block.columns @ (weights * loss.slope(s, block.y, block.distance2))
+            terms = weights * loss.value(s, block.y, block.distance2), change**8, wrong.astype(s.dtype)
+            totals = jnp.stack([jnp.where(weights != 0, term, 0).sum() for term in terms])
+            return totals, block.total(weights * loss.slope(s, block.y, block.distance2))
 
         (value, change, wrong), gradient = over(sums)
         separated = (wrong == 0) & loss.monotone & (penalty.sum() == 0)
@@ -70,7 +100,7 @@ def loss_objective(
             arguments = scores(block, weights, theta), block.y, block.distance2
             second = loss.curvature(*arguments)
             second = jnp.where(cautious, jnp.maximum(second, 0.05 * jnp.abs(loss.slope(*arguments))), second)
-            return gram(block.columns, weights * second)
+            return block.gram(weights * second)
 
         return over(sums) + jnp.diag(penalty)
 
@@ -115,12 +145,13 @@ class Descent(NamedTuple):
             return lbfgs.minimise(objective, theta, status)
         require_dense(design)
         few = max(n // 16, 64 * design.size, 512)
-        if n < 4 * few:
+        if n < 4 * few and design.size <= 16:
             return newton.minimise(objective, theta, status)[:2]
 
-        # On tall data a subsample gives a start and a Hessian. Only the full data decide the end.
+        # A Hessian now costs many gradients, so it is reused. On tall data a subsample gives the
+        # first one, and a start. Only the full data decide the end.
         reuse = jnp.eye(design.size, dtype=theta.dtype), jnp.array(False)
-        if start is None and distance2 is None:
+        if n >= 4 * few and start is None and distance2 is None:
             rough = newton.minimise(loss_objective(loss, design, rows.thinned(few), self.ridge), theta, status)
             reuse = rough.inverse, (rough.status == 0) & (few >= 256 * design.size)
             theta = jnp.where(rough.status == 0, rough.point, theta)

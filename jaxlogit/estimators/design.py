@@ -14,9 +14,10 @@ from ..numerics.weighted import small_median, thin
 
 def median_and_spread(X: Array, weights: Array, size: int) -> tuple[Array, Array]:
     """A robust centre and a positive scale for each column, from about `size` rows."""
-    if len(weights) > size:
-        index, weights = thin(weights, size)
-        X = X[index]
+    for rows in (1021, size):  # On tall data, two stages are faster than one.
+        if len(weights) > (16 * rows if rows > size else rows):
+            index, weights = thin(weights, rows)
+            X = X[index]
     columns = tame(X).T
     weights = jnp.broadcast_to(weights, columns.shape)
     centre = small_median(columns, weights)
@@ -46,10 +47,12 @@ class Design(Node):
     def size(self) -> int:
         return len(self.centre) + self.intercept
 
+    def standardised(self, X: Array) -> Array:
+        return (tame(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
+
     def columns(self, X: Array) -> Array:
         """The design, with one column for each row of `X`."""
-        z = ((tame(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)).T
-        return jnp.pad(z, ((int(self.intercept), 0), (0, 0)), constant_values=1)
+        return jnp.pad(self.standardised(X).T, ((int(self.intercept), 0), (0, 0)), constant_values=1)
 
     def params(self, theta: Array) -> Array:
         """The intercept, which is 0 if none is fitted, and the slopes, in the original units."""

@@ -45,7 +45,7 @@ class Discriminant(Estimator):
         shares, u, target = system.weights(head, rows)
         masses = jnp.stack([shares @ rows.weights, u @ rows.weights, target @ rows.weights])
         masses = jnp.where(masses > 0, masses, 1)
-        columns = design.columns(rows.X)[1:]
+        columns = design.standardised(rows.X).T
         system.means = (u * rows.weights) @ columns.T / masses[1][:, None]
         theta = jnp.concatenate([head, masses.ravel(), jnp.zeros(3 * p, dtype)])
         root = factor(gram(*system.residuals(theta, rows)))
@@ -112,7 +112,7 @@ class _System:
         if self.scatter:
             pooling = usable(priors > one, priors - one, 1.0)[:, None]
             scale = jnp.sqrt(pooling / jnp.where(jnp.stack(self.used), divisor[:, None], mass[:, None]))
-        columns, event = self.design.columns(rows.X)[1:], rows.y == 1
+        columns, event = self.design.standardised(rows.X).T, rows.y == 1
         residuals = (columns - jnp.where(event, means[1][:, None], means[0][:, None])) * jnp.where(
             event, scale[1][:, None], scale[0][:, None]
         )
@@ -123,7 +123,7 @@ class _System:
         masses, means, slopes = self._split(theta)
         weights, count = self.weights(theta, rows), rows.weights.sum()
         sums = jnp.stack([matmul(part, rows.weights) for part in weights])
-        first = matmul(weights[1] * rows.weights, self.design.columns(rows.X)[1:].T) - sums[1][:, None] * means
+        first = matmul(weights[1] * rows.weights, self.design.standardised(rows.X)) - sums[1][:, None] * means
         residuals, pooled = self.residuals(theta, rows)
         z = matmul(self.whitener, residuals)
         balance = matmul(z, pooled * matmul(slopes, z)) - count * matmul(self.whitener, means[1] - means[0])

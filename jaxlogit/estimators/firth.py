@@ -63,12 +63,12 @@ class Firth(Estimator):
             moved = whitener + matmul(unpack_lower(theta[:-k], k), whitener)
 
             def sums(block: Block, weights: Array) -> Array:
-                s, z = block.scores(theta[-k:]), jnp.clip(matmul(moved, block.columns), -1e15, 1e15)
+                s, z = block.scores(theta[-k:]), jnp.clip(matmul(moved, block.design()), -1e15, 1e15)
                 variance = sigmoid(s) * sigmoid(-s)
                 adjustment = variance * squared_norms(z) * (sigmoid(s) - 0.5) / size
                 information = gram(z, weights * variance) - weights.sum() * jnp.eye(k, dtype=s.dtype)
                 return jnp.append(
-                    pack_lower(information), matmul(block.columns, weights * (residual(s, block.y) + adjustment))
+                    pack_lower(information), block.total(weights * (residual(s, block.y) + adjustment))
                 )
 
             return sums_over(design, rows)(sums)

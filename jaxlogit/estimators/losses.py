@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from ..numerics.pytree import Node, tuning
 from ..numerics.quadrature import find_kinks
-from ..numerics.special import sigmoid, softplus
+from ..numerics.special import sigmoid, sigmoids, softplus, softpluses
 
 
 class Loss(Node):
@@ -58,7 +58,7 @@ class BiancoYohai(Loss):
     def _parts(self, s: Array, y: Array) -> list[tuple[Array, Array, Array]]:
         """The deviance t, e⁻ᵗ and √max(t, c), for the row's own label and for the other one."""
         wrong = (1 - 2 * y) * s
-        sides = (softplus(wrong), sigmoid(-wrong)), (softplus(-wrong), sigmoid(wrong))
+        sides = zip(softpluses(wrong), sigmoids(wrong)[::-1], strict=True)
         return [(t, chance, jnp.sqrt(jnp.where(t > self.c, t, self.c))) for t, chance in sides]
 
     def value(self, s: Array, y: Array, distance2: Any = None) -> Array:
@@ -96,9 +96,9 @@ class QuasiDeviance(Loss):
         return own + clipped(jnp.where(high, margin, kink)) + sigmoid(-jnp.where(high, kink, margin))
 
     def slope(self, s: Array, y: Array, distance2: Any = None) -> Array:
-        small = jnp.exp(-jnp.where(s > 0, s, -s) / 2)
-        bound = self.c * small / (1 + small**2)
-        return residual(s, y) * (jnp.minimum(bound, sigmoid(s)) + jnp.minimum(bound, sigmoid(-s)))
+        sign, small = 1 - 2 * y, jnp.exp(-jnp.where(s > 0, s, -s) / 2)
+        (wrong, right), bound = sigmoids(sign * s), self.c * small / (1 + small**2)
+        return sign * wrong * (jnp.minimum(bound, wrong) + jnp.minimum(bound, right))
 
     def kinks(self, dtype: Any) -> Array:
         return jnp.array([-2, 2], dtype) * jnp.log(self.c)

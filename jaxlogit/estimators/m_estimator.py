@@ -171,7 +171,7 @@ class _System:
             scores = block.scores(gamma)
             if not self.loss.monotone:  # A user's loss may overflow at a row that counts for nothing.
                 scores = jnp.where(jnp.abs(weights) > 1e-30, scores, jnp.clip(scores, -30, 30))
-            return matmul(block.columns, weights * self.loss.slope(scores, block.y, block.distance2))
+            return block.total(weights * self.loss.slope(scores, block.y, block.distance2))
 
         return sums_over(self.design, rows, distance2)(sums) + count * self.penalty * gamma
 

@@ -39,8 +39,6 @@ def _layout(rows: Any, width: int) -> _Layout:
     # A block should fit a CPU's cache, but be large enough to fill an accelerator.
     budget = 2**18 if jax.default_backend() == "cpu" else 2**27
     length, most = max(n // shares, 1), max(budget // max(width, 1), 1)
-    if width > 64:  # Matrix products on wide rows need some height to run at full speed.
-        most = max(most, min(2048, 16 * budget // width))
     return _Layout(shares, length, -(-length // -(-length // most)))
 
 
@@ -69,6 +67,28 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     return jax.tree.map(lambda r: r.reshape(layout.shares * layout.length, *r.shape[2:]), results)
 
 
+def batched_in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which `vmap` then maps a block of members at a time. It must close over no tracer.
+
+    A large batch stays in cache and in bounded memory, and a slow member delays only its block.
+    """
+    mapped = jax.custom_batching.custom_vmap(function)
+
+    @mapped.def_vmap
+    def rule(size: int, batched: Any, *args: Any) -> Any:
+        (leaves, structure), flags = jax.tree.flatten(args), jax.tree.leaves(batched)
+        members = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
+
+        def one(own: list[Any]) -> Any:
+            return function(*structure.unflatten(a if b is None else b for a, b in zip(leaves, own, strict=True)))
+
+        work = max(jnp.size(leaf) // (size if flag else 1) for leaf, flag in zip(leaves, flags, strict=True))
+        results = map_blocks(jax.vmap(one), members, 4 * work)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return mapped
+
+
 Summer = Callable[[Callable[[Any, Array], Any]], Any]
 
 
@@ -77,7 +97,8 @@ def summer(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int)
 
     `f` must ignore rows of weight zero. Rows that fit one block are prepared only once.
     """
-    layout = _layout(weights, width)
+    # Matrix products on wide rows need some height to run at full speed.
+    layout = _layout(weights, min(width, 128))
     if layout.count == 1:
         prepared = prepare(rows)
         return lambda function: function(prepared, weights)

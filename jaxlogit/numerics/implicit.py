@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from .blocks import batched_in_blocks
+
 T = TypeVar("T")
 LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
 
@@ -45,8 +47,15 @@ def dense(matvec: Callable[[Array], Array], target: Array) -> Array:
 
 def frozen(search: Callable[..., T], *args: Any) -> T:
     """Run a search outside differentiation, and keep what a failed one returns finite."""
-    found = lax.stop_gradient(search(*lax.stop_gradient(args)))
-    return jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, jnp.ones_like(leaf)), found)
+    # Tracing first makes the values that a user's function closes over into arguments too.
+    closed, shapes = jax.make_jaxpr(search, return_shape=True)(*args)
+
+    def evaluate(constants: list[Array], leaves: list[Array]) -> list[Array]:
+        found = jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
+        return [jnp.where(jnp.isfinite(leaf), leaf, jnp.ones_like(leaf)) for leaf in found]
+
+    found = batched_in_blocks(evaluate)(*lax.stop_gradient((list(closed.consts), jax.tree.leaves(args))))
+    return jax.tree.structure(shapes).unflatten(lax.stop_gradient(found))
 
 
 def guarded(residual: Callable[[Array], Array], ok: ArrayLike) -> Callable[[Array], Array]:

@@ -29,7 +29,7 @@ def minimise(objective: Objective, start: Array, status: Array) -> tuple[Array, 
     """optax's L-BFGS, then conjugate-gradient Newton steps that polish and certify its answer."""
     import optax  # Deferred: it would double the import time of the package.
 
-    solver, tol, still = optax.lbfgs(), tolerance(start), jnp.zeros_like(start)
+    solver, tol, still = optax.lbfgs(), tolerance(start) ** 1.3, jnp.zeros_like(start)
 
     @jax.custom_jvp
     def value(point: Array) -> Array:

@@ -22,7 +22,7 @@ def identity(like: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for a vector or matrix `b`, for code that runs once per row or grid point."""
-    if not 0 < len(b) <= _UNROLLED:
+    if not 0 < len(b) <= (_UNROLLED if b.size <= _UNROLLED**2 else 4):
         return a @ b
     left = a if b.ndim == 1 else a[..., None]
     terms = (
@@ -38,6 +38,14 @@ def gram(columns: Array, weights: Array) -> Array:
     if len(columns) <= 5 or columns.shape[1] == 1:
         return (weighted[:, None] * columns).sum(-1)
     return weighted @ columns.T
+
+
+def bordered_gram(border: Array, columns: Array, weights: Array) -> Array:
+    """`gram` of a few rows stacked on `columns`, without copying a large array to stack them."""
+    if len(border) + len(columns) <= 5:
+        return gram(jnp.concatenate([border, columns]), weights)
+    edge = (border * weights) @ columns.T
+    return jnp.block([[gram(border, weights), edge], [edge.T, gram(columns, weights)]])
 
 
 class Factor(NamedTuple):

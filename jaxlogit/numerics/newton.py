@@ -51,7 +51,7 @@ class _State(NamedTuple):
 
 def tolerance(array: Array) -> float:
     """A Newton step this small leaves an error at rounding level after the one that follows it."""
-    return min(epsilon(array) ** (1 / 3), 1e-3)
+    return min(2 * epsilon(array) ** 0.25, 1e-3)
 
 
 def relative_change(step: Array, point: Array) -> Array:
@@ -95,11 +95,11 @@ def minimise(
         if reuse is None:
             inverse, definite, regular = refresh()
         else:
-            stale = jnp.where(old.count == 0, reuse[1], full & (rate < 0.3) & (new.change < 0.5))
+            stale = jnp.where(old.count == 0, reuse[1], full & (rate < 0.3) & (new.change < 1))
             inverse, definite, regular = lax.cond(stale | ~accepted, update, refresh)
 
         remaining = jnp.where(old.exact, 0, jnp.where(stale, new.change * rate**2, jnp.inf))
-        settled = full & definite & (new.change <= tol) & (remaining <= tol**1.75)
+        settled = full & definite & (new.change <= tol) & (remaining <= eps**0.58 / 2)
         stuck = (old.cautious & ~definite) | (~regular & (old.length > 0) & (new.change <= tol))
         singular = jnp.where(old.count == 0, ~regular, old.singular)
         failed = jnp.where(accepted, new.hopeless | stuck, old.length == 0)

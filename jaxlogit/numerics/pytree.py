@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -34,11 +34,13 @@ def _within(value: Any, low: float, high: float, ends: str) -> Any:
 class Node:
     """Base of frozen dataclasses that are pytrees. JAX rebuilds them without validation."""
 
-    __dataclass_fields__: Any
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    _tuned: ClassVar[list[Any]]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
         fields = dataclasses.fields(cls)
+        cls._tuned = [f for f in fields if "range" in f.metadata]
         fixed = [f.name for f in fields if "static" in f.metadata]
         leaves = [f.name for f in fields if "static" not in f.metadata]
 
@@ -54,11 +56,9 @@ class Node:
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
     def __post_init__(self) -> None:
-        for field in self.__dataclass_fields__.values():
+        for field in self._tuned:
             value = getattr(self, field.name)
-            if "range" not in field.metadata or isinstance(value, jax.core.Tracer):
-                continue
-            if value is None and field.default is None:
+            if isinstance(value, jax.core.Tracer) or (value is None and field.default is None):
                 continue
             low, high, ends = field.metadata["range"]
             number = np.asarray(value)

@@ -14,19 +14,42 @@ from .implicit import bisect
 
 
 @jax.custom_jvp
-def sigmoid(x: Array) -> Array:
+def sigmoids(x: Array) -> tuple[Array, Array]:
+    """F(x) and F(−x) for the logistic F, from one exponential."""
     small = jnp.exp(-jnp.abs(x))
-    return jnp.where(x >= 0, 1, small) / (1 + small)
+    large = 1 / (1 + small)
+    return jnp.where(x >= 0, large, small * large), jnp.where(x >= 0, small * large, large)
+
+
+@sigmoids.defjvp
+def _sigmoids_jvp(primals: Any, tangents: Any) -> Any:
+    up, down = sigmoids(*primals)
+    return (up, down), (tangents[0] * (up * down), tangents[0] * -(up * down))
 
 
 @jax.custom_jvp
+def softpluses(x: Array) -> tuple[Array, Array]:
+    """log(1 + eˣ) and log(1 + e⁻ˣ), from one logarithm."""
+    # log(1 + u) = 2 artanh(u/(2 + u)) by its series, which vectorises where XLA's logarithm does not.
+    small = jnp.exp(-jnp.abs(x))
+    t = small / (2 + small)
+    terms = range(jnp.finfo(t.dtype).nmant // 3, -1, -1)
+    rest = t * functools.reduce(lambda total, k: total * (t * t) + 2 / (2 * k + 1), terms, 0.0)
+    return jnp.maximum(x, 0) + rest, rest - jnp.minimum(x, 0)
+
+
+@softpluses.defjvp
+def _softpluses_jvp(primals: Any, tangents: Any) -> Any:
+    up, down = sigmoids(*primals)
+    return softpluses(*primals), (tangents[0] * up, tangents[0] * -down)
+
+
+def sigmoid(x: Array) -> Array:
+    return sigmoids(x)[0]
+
+
 def softplus(x: Array) -> Array:
-    """log(1 + eˣ)."""
-    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
-
-
-sigmoid.defjvps(lambda tangent, _, x: tangent * (sigmoid(x) * sigmoid(-x)))
-softplus.defjvps(lambda tangent, _, x: tangent * sigmoid(x))
+    return softpluses(x)[0]
 
 
 def normal_pdf(x: Array) -> Array:

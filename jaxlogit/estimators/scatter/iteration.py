@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ...distributions.ellipsoids import Ellipsoids, squared_norms
 from ...numerics.blocks import Summer
-from ...numerics.linalg import epsilon, gram, identity, whiten
+from ...numerics.linalg import bordered_gram, epsilon, identity, whiten
 from ...numerics.pytree import Node
 from .methods import Scatter
 
@@ -38,7 +38,7 @@ def indicators(ellipsoids: Ellipsoids, y: Array) -> Array:
 
 def moments(ellipsoids: Ellipsoids, z: Array, y: Array, weights: Array) -> Array:
     """The weighted moments of whitened residuals up to order two, as one Gram matrix."""
-    return gram(jnp.concatenate([indicators(ellipsoids, y), z]), weights)
+    return bordered_gram(indicators(ellipsoids, y), z, weights)
 
 
 def refit(old: Ellipsoids, sums: Array, target: Array | None = None) -> tuple[Ellipsoids, Array]:
