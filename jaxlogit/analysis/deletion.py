@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..distributions.rows import Empirical
+from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Estimator, State, solve
 from ..numerics.blocks import map_blocks
-from ..numerics.status import Status, first_failure, poison, require, tame
+from ..numerics.linalg import matmul
+from ..numerics.status import Status, first_failure, poison, require
 from .fitting import functional
 from .inference import sandwich
-from .influence import over_grid, point_influence, work_per_point
+from .influence import expand, over_grid, point_influence, work_per_point
 
 
 def _reweighted(sample: Empirical, weights: Array) -> Empirical:
@@ -25,15 +26,26 @@ def leave_one_out(
 ) -> Array:
     """Second-order expansion of `of(params)` in the weight of each row, evaluated at zero weight."""
     solution = solve(estimator, sample, differentiable=differentiable, state=state)
-    checked = solution.distribution
-    assert isinstance(checked, Empirical)
-    rows = checked.probabilities()
-    first, second = over_grid(
-        point_influence(solution, of), tame(rows.X), rows.y, rows.offset, work_per_point(solution, of)
-    )
-    t = -rows.weights.reshape(-1, *[1] * (first.ndim - 1))
-    # H + tΔ is the contaminated distribution at ε = t/(1 + t), which gives the factor on `first`.
-    change = jnp.where(t == 0, 0, t * (1 - t) * first + t**2 / 2 * second)
+    assert isinstance(solution.distribution, Empirical)
+    rows, expansion = solution.distribution.probabilities(), expand(solution, of)
+    influence = point_influence(solution, of, expansion)
+
+    def at(x: Array, y: Array, offset: Array | None) -> tuple[Array, ...]:
+        def psi(theta: Array) -> Array:
+            return solution.equations.total(theta, Rows.single(x, y, offset))
+
+        own = psi(solution.theta)
+        feedback = matmul(own, jax.jvp(psi, (solution.theta,), (matmul(expansion.inverse, own),))[1])
+        size = matmul(own, own)
+        return *influence(x, y, offset), feedback / jnp.where(size > 1e-30, size, 1)
+
+    first, second, feedback = over_grid(at, rows.X, rows.y, rows.offset, 2 * work_per_point(solution, of))
+    # Deleting is H + tΔ at t = −weight. The row's leverage h feeds its own change back, which gives
+    # a geometric series in h; expanding in t/(1 − h) instead of t sums that series.
+    shape = (-1, *[1] * (first.ndim - 1))
+    t, h = -rows.weights.reshape(shape), jnp.clip(rows.weights * feedback, -0.5, 0.8).reshape(shape)
+    linear, quadratic = t * first, t**2 * (second / 2 - first)
+    change = jnp.where(t == 0, 0, linear / (1 - h) + (quadratic - h * linear) / (1 - h) ** 2)
     return poison(solution.ok, (solution.params if of is None else of(solution.params)) + change)
 
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ..distributions.normal import Normal
 from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Estimator, solve
 from ..numerics import newton
-from ..numerics.implicit import guarded, implicit
+from ..numerics.implicit import frozen, guarded, implicit
 from ..numerics.linalg import epsilon, gram
-from ..numerics.status import Status, first_failure, poison, require
+from ..numerics.status import Status, first_failure, poison, require, usable
 from .axial import class_rule, solve_canonical
 from .inference import sandwich
 from .influence import expand, over_grid, point_influence
@@ -62,39 +62,34 @@ def _simulated(estimator: Estimator, model: Normal, draws: int) -> tuple[Array, 
     return model.optimal_params(), draws * sandwich(solution, "sandwich")[0], solution.status
 
 
-def _mean_if2(estimator: Estimator, model: Normal, draws: int | None) -> tuple[Array, Array, Array]:
+def mean_if2(estimator: Estimator, model: Normal, *, draws: int | None = None) -> Efficiency:
+    """The efficiency of an estimator against itself."""
+    model, valid = model.checked()
     params, covariance, status = _exact(estimator, model) if draws is None else _simulated(estimator, model, draws)
     best = model.error_rate(model.optimal_params())
     optimal = model.error_rate(params) <= best * (1 + 100 * epsilon(best) ** 0.8)
-    params = jnp.where(status == 0, params, model.optimal_params())
+    status = first_failure(valid, status, require(optimal, Status.INCONSISTENT))
     # The gradient of the error rate vanishes at its optimum, which leaves IF2 = IFᵀ·Hessian·IF.
-    mean = (jax.hessian(model.error_rate)(params) * covariance).sum()
-    return mean, covariance, first_failure(status, require(optimal, Status.INCONSISTENT))
+    mean = (jax.hessian(model.error_rate)(jnp.where(status == 0, params, model.optimal_params())) * covariance).sum()
+    return Efficiency(*poison(status == 0, (jnp.ones_like(mean), mean, covariance)), status)
 
 
-def efficiency(estimator: Estimator, against: Estimator, model: Normal, *, draws: int | None = None) -> Efficiency:
-    model, status = model.checked()
-    mean, covariance, own = _mean_if2(estimator, model, draws)
-    reference, _, other = _mean_if2(against, model, draws)
-    status = first_failure(status, own, other)
-    return Efficiency(*poison(status == 0, (reference / jnp.where(status == 0, mean, 1), mean, covariance)), status)
+def relative(own: Efficiency, reference: Efficiency) -> Efficiency:
+    status = first_failure(own.status, reference.status)
+    ratio = usable(status == 0, reference.mean_if2, 1.0) / usable(status == 0, own.mean_if2, 1.0)
+    return own._replace(relative=poison(status == 0, ratio), status=status)
 
 
 def tune(
-    family: Callable[[Array], Estimator], against: Estimator, model: Normal, target: Array, start: Array
+    family: Callable[[Array], Estimator], reference: Efficiency, model: Normal, target: Array, start: Array
 ) -> tuple[Array, Array]:
     """The constant at which `family` has the `target` efficiency, by Newton's method from `start`."""
 
     @jax.jit
-    def shortfall(constant: Array, *given: Array) -> Array:
-        against, model, target = given
-        return efficiency(family(constant[0]), against, model).relative[None] - target  # type: ignore[arg-type]
+    def shortfall(constant: Array) -> Array:
+        return relative(mean_if2(family(constant[0]), model), reference).relative[None] - target
 
-    given = against, model, target
-    objective = newton.least_squares(lambda constant: shortfall(constant, *lax.stop_gradient(given)))
-    root, status, _ = newton.minimise(objective, lax.stop_gradient(start)[None])
-    status = first_failure(model.checked()[1], require(status == 0, Status.UNREACHABLE))
-    root = implicit(
-        guarded(lambda constant: shortfall(constant, *given), status == 0), jnp.where(status == 0, root, start)
-    )
+    root, status, _ = frozen(lambda start: newton.minimise(newton.least_squares(shortfall), start[None]), start)
+    status = first_failure(reference.status, require(status == 0, Status.UNREACHABLE))
+    root = implicit(guarded(shortfall, status == 0), jnp.where(status == 0, root, start))
     return poison(status == 0, root[0]), status

@@ -11,6 +11,7 @@ from ..distributions.ellipsoids import squared_norms
 from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Distribution, Estimator, Solution, State, solve
 from ..numerics.blocks import map_blocks
+from ..numerics.implicit import frozen
 from ..numerics.status import Status, first_failure, poison, require
 from .fitting import functional
 from .influence import labels_of, point_influence, work_per_point
@@ -109,9 +110,7 @@ def worst_case(
             return of(functional(estimator, distribution.contaminated(point, eps)).params)
 
     harm = jax.jit(harm)
-    search, constants = jax.closure_convert(lambda u, y: harm(low + u * (high - low), y), low, low[0])
-    constants = lax.stop_gradient(constants)
-    u, y = lax.stop_gradient(_ascend(lambda u, y: search(u, y, *constants), len(low), low.dtype, starts, width))
+    u, y = frozen(lambda: _ascend(lambda u, y: harm(low + u * (high - low), y), len(low), low.dtype, starts, width))
     x = _follow_edge(solution, low + u * (high - low), y, (u > 0) & (u < 1))
     value = harm(x, y)
     valid = jnp.isfinite(high - low).all() & (low <= high).all() & (True if eps is None else (eps >= 0) & (eps < 1))

@@ -41,10 +41,13 @@ def efficiency(
         >>> print(jaxlogit.efficiency(jaxlogit.ml(), model, against=jaxlogit.lda()).relative.round(3))
         0.899
     """
+    return run(classification.relative, _mean_if2(estimator, model, draws), _mean_if2(against, model, draws))
+
+
+def _mean_if2(estimator: Estimator, model: NormalModel, draws: int | None = None) -> Efficiency:
     expect_estimator(estimator)
-    expect_estimator(against)
     expect_model(model)
-    result = run(classification.efficiency, estimator, against, model.normal, draws=draws)
+    result = run(classification.mean_if2, estimator, model.normal, draws=draws)
     raise_failure(result.status)
     return result
 
@@ -62,8 +65,7 @@ def tune(
     `family` is `jaxlogit.by`, say, or `lambda level: jaxlogit.wml(cutoff=level)`. Newton's method
     runs from `start` on the gradient of `efficiency`, and the result is differentiable too.
     """
-    expect_model(model)
-    constant, status = run(classification.tune, as_pytree(family), against, model.normal, target, start)
+    constant, status = run(classification.tune, as_pytree(family), _mean_if2(against, model), model.normal, target, start)
     raise_failure(status)
     return constant
 

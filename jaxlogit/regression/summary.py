@@ -13,7 +13,9 @@ def describe(estimator: Estimator) -> str:
     parts = [repr(estimator.loss)]
     if (rule := estimator.leverage) is not None:
         parts.append(f"{rule.weighting} of {rule.scatter.method} about {rule.scatter.centres} centre")
-    return ", ".join(parts + [f"ridge {estimator.ridge:g}"] * (estimator.ridge is not None))
+    if estimator.ridge is not None:
+        parts.append(f"ridge {estimator.ridge:g}")
+    return ", ".join(parts)
 
 
 class Summary(NamedTuple):
