@@ -115,7 +115,7 @@ def leukemia(run: Run) -> None:
     for (name, (data, estimator, printed)), style in zip(cases.items(), ("o-", "s--", "^:", "", "x-."), strict=True):
         with warnings.catch_warnings(action="ignore", category=jl.RejectionWarning):  # 6 of 33 rows are expected to go.
             fit = jl.fit(data, y, estimator)
-        errors = {name: np.sqrt(jl.covariance(fit, data, y, kind="model")[-1, -1])}
+        errors = {name: float(jl.covariance(fit, data, y, kind="model")[-1, -1]) ** 0.5}
         if name == "CUBIF":
             residuals = X - raw.location
             distances = np.sqrt((residuals * np.linalg.solve(raw.scatter, residuals.T).T).sum(1))

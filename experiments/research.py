@@ -1,5 +1,7 @@
 """Beyond the papers: coverage, efficiency, worst cases, and influence off the model."""
 
+from typing import Any
+
 import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
@@ -47,7 +49,7 @@ def _wml(cutoff: Array) -> jl.Estimator:
 def tradeoff(run: Run) -> None:
     """Efficiency against the largest IF2 in [−8, 8]², along each family's tuning constant."""
     cutoffs = [0.8, 0.9, 0.95, 0.975, 0.99, 0.997, 0.9995]
-    families = {
+    families: dict[str, tuple[Any, list[float]]] = {
         "BY, by c": (jl.by, [0.1, 0.5, 1, 2, 4, 8]),
         "WML, by cut-off": (_wml, cutoffs),
         "WBY, by cut-off": (lambda cutoff: jl.wby(cutoff=cutoff), cutoffs),
@@ -107,7 +109,7 @@ def off_model(run: Run) -> None:
     model, x = jl.NormalModel.canonical(p=1, delta=2.0, theta=np.log(2)), np.linspace(-4, 4, 401)
     nodes, weights = np.polynomial.hermite_e.hermegauss(120)  # A weighted sample is a quadrature rule.
     unequal = jl.Sample(np.r_[nodes / 2 - 1, nodes + 1], np.repeat([0, 1], 120), weights=np.tile(weights, 2))
-    cases = {
+    cases: dict[str, Any] = {
         "At the model": (jl.ml(), model, model.error_rate),
         "Ridge penalty 0.1": (jl.ml(ridge=0.1), model, model.error_rate),
         "Unequal variances": (jl.ml(), unequal, _unequal_error),

@@ -25,9 +25,8 @@ def show_fits() -> None:
 
 def show_surfaces(model: jl.NormalModel, axis: np.ndarray) -> None:
     grid = np.stack(np.meshgrid(axis, axis), -1)
-    print(
-        f"\nIF2 of the error rate by autodiff, {len(axis)} x {len(axis)} points, float64, on {jax.devices()[0].device_kind}"
-    )
+    device = jax.devices()[0].device_kind
+    print(f"\nIF2 of the error rate by autodiff, {len(axis)} x {len(axis)} points, float64, on {device}")
     print(f"  {'':4}{'largest IF2':>13}{'gap to closed form':>20}{'points/s':>11}")
     for name, estimator in ESTIMATORS.items():
         jl.influence(estimator, model, grid, 1, of=model.error_rate)

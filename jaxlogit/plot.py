@@ -108,7 +108,9 @@ def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes
         {"marker": "x", "c": "0.1"},
     ]
     for label, marker in zip(np.unique(y), markers, strict=False):
-        ax.scatter(*points[y == label].T, s=22, linewidths=0.9, label=_plain(f"y = {label}"), **marker)
+        ax.scatter(
+            points[y == label, 0], points[y == label, 1], s=22, linewidths=0.9, label=_plain(f"y = {label}"), **marker
+        )
     limits, middle = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}, points.mean(0)
     for index, (name, fit) in enumerate(({"Boundary": fits} if isinstance(fits, Fit) else fits).items()):
         slopes = np.asarray(fit.coef)

@@ -84,7 +84,7 @@ def _optimistix(X: np.ndarray, y: np.ndarray) -> Timed:
             s = params[0] + X @ params[1:]
             return (jnp.logaddexp(0, s) - y * s).mean()
 
-        solver = optimistix.Newton(rtol=1e-8, atol=1e-8)
+        solver: Any = optimistix.Newton(rtol=1e-8, atol=1e-8)
         return optimistix.root_find(lambda p, _: jax.grad(loss)(p), solver, jnp.zeros(4), throw=False).value
 
     return in_x64(warm(partial(jax.jit(jax.vmap(fit)), X, y)))()
@@ -187,7 +187,7 @@ def formula() -> Timers:
 
         return logit(text, frame).fit(disp=0).params.to_numpy()
 
-    def parts() -> np.ndarray:
+    def parts() -> Any:
         import formulaic
 
         response, design = formulaic.model_matrix(text, frame)

@@ -53,7 +53,8 @@ def scaling() -> list[dict[str, object]]:
     for name, (p, call) in calls.items():
         for n in (10**6, 10**7):
             reset = "open('/proc/self/clear_refs', 'w').write('5')"
-            code = f"X, y = data({n}, {p})\n{call}\nbefore = resident()\n{reset}\nprint(clock(lambda: {call}), peak() - before)"
+            code = f"X, y = data({n}, {p})\n{call}\nbefore = resident()\n{reset}\n"
+            code += f"print(clock(lambda: {call}), peak() - before)"
             seconds, added = _numbers(code)
             rows.append(
                 {"work": name, "n": n, "seconds": seconds, "input (MB)": 8e-6 * n * p, "added (MB)": added / 1e6}

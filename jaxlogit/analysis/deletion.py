@@ -1,7 +1,7 @@
 """What deleting rows does to a fit: one at a time, or the few that overturn a conclusion."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Estimator, State, solve
 from ..numerics.blocks import map_blocks
 from ..numerics.linalg import matmul
+from ..numerics.pytree import Node
 from ..numerics.status import Status, first_failure, poison, require
 from .fitting import functional
 from .inference import sandwich
@@ -67,7 +68,7 @@ def refit_without_each(
     return poison(state.status == 0, map_blocks(jax.vmap(refit), rows, sample.rows.X.size))
 
 
-class Fragility(NamedTuple):
+class Fragility(Node):
     """The rows whose removal overturns a conclusion, if `flipped`; else those that were tried."""
 
     count: Array
@@ -89,7 +90,7 @@ def fragility(
         value = solution.params[index]
         return (value if sign else value * lax.rsqrt(sandwich(solution)[0][index, index])), solution.status
 
-    def round_(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def round_(carry: Any) -> Any:
         kept, _, first, _, _, count = carry
         (value, status), slope = jax.value_and_grad(statistic, has_aux=True)(kept)
         first = jnp.where(count == 0, value, first)

@@ -25,7 +25,7 @@ from ..numerics.linalg import matmul
 from ..numerics.status import largest_value, poison, tame
 
 Function = Callable[[Array], Array]
-PointFunction = Callable[[Array, Array, Any], Any]  # Of x (p,), y and the offset.
+PointFunction = Callable[[Array, Any, Any], Any]  # Of x (p,), y and the offset.
 
 
 class Influence(NamedTuple):
@@ -119,11 +119,11 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
     grid, shared = x.shape[:-1], (y, offset)
     columns = [None if a is None or a.ndim == 0 else a.ravel() for a in shared]
 
-    def one(x: Array, *own: Array | None) -> Any:
+    def one(x: Array, *own: Any) -> Any:
         return function(x, *(a if b is None else b for a, b in zip(shared, own, strict=True)))
 
     points = x.reshape(-1, x.shape[-1]), *columns
-    if width <= 48 and len(points[0]) >= 2**13:
+    if width <= 48 and x.size // x.shape[-1] >= 2**13:
         results = map_blocks(lambda block: vmap_lanes(one, *block), points, 8)
     else:
         results = map_blocks(lambda block: jax.vmap(one)(*block), points, width)
@@ -132,7 +132,7 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
 
 def work_per_point(solution: Solution, of: Function | None) -> int:
     """About how many numbers the engine holds for each point."""
-    outputs = len(solution.params) if of is None else jnp.size(jax.eval_shape(of, solution.params))
+    outputs = len(solution.params) if of is None else jax.eval_shape(of, solution.params).size
     return max(len(solution.theta), len(solution.params)) * max(outputs, 4)
 
 
@@ -171,4 +171,5 @@ def surface(
 ) -> Influence:
     solution = solve(estimator, distribution, differentiable=False, state=state)
     at = checked_points(point_influence(solution, of, expansion), state.status == 0, labels_of(distribution, x.dtype))
-    return Influence(*over_grid(at, x, y, offset, work_per_point(solution, of)), state.status)
+    first, second = over_grid(at, x, y, offset, work_per_point(solution, of))
+    return Influence(first, second, state.status)

@@ -56,7 +56,9 @@ def _ascend(harm: Callable[[Array, Array], Array], p: int, dtype: Any, starts: i
         noise = jax.random.uniform(jax.random.fold_in(jax.random.key(0), index), (starts, p), dtype, -1, 1)
         us = jnp.clip(best[0] + radius * noise, 0, 1)
         ys = jnp.where(index == 0, labels, best[1])
-        us, heights = map_blocks(lambda block: jax.vmap(climb, (0, 0, None))(*block, radius / 8), (us, ys), width)
+        us, heights = map_blocks(
+            lambda block: jax.vmap(climb, (0, 0, None))(block[0], block[1], radius / 8), (us, ys), width
+        )
         top = heights.argmax()
         return jax.tree.map(
             lambda a, b: jnp.where(heights[top] > best[2], a, b), (us[top], ys[top], heights[top]), best

@@ -1,6 +1,7 @@
 """The one way into compiled code: it chooses the precision and the kind of array that comes back."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 
@@ -21,18 +23,45 @@ def tracing() -> bool:
     return jax.extend.core.get_opaque_trace_state() != _UNTRACED
 
 
+# On jax 0.10, XLA's older CPU emitters compile a third faster and run as fast. Later versions lack them.
+_FAST_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+
+
+def _automatically_sharded(function: Callable[..., T], *leaves: jax.Array) -> T:
+    """Let the compiler place the work when a mesh has explicit axes. Per-row results follow the rows."""
+    meshes = [mesh for leaf in leaves if (mesh := jax.typeof(leaf).sharding.mesh).explicit_axes]
+    if not meshes:
+        return function(*leaves)
+    largest = max(leaves, key=lambda leaf: (any(jax.typeof(leaf).sharding.spec), leaf.size))
+    spec = jax.typeof(largest).sharding.spec
+
+    def placed(result: Any) -> NamedSharding:
+        shared = itertools.takewhile(
+            lambda axis: axis[0] == axis[1], zip(result.shape, largest.shape, spec, strict=False)
+        )
+        return NamedSharding(meshes[0], PartitionSpec(*(axis[2] for axis in shared)))
+
+    with jax.sharding.use_abstract_mesh(meshes[0]):
+        replicated = jax.sharding.auto_axes(function, out_sharding=NamedSharding(meshes[0], PartitionSpec()))
+        return jax.sharding.auto_axes(function, out_sharding=jax.tree.map(placed, jax.eval_shape(replicated, *leaves)))(
+            *leaves
+        )
+
+
 @functools.cache
-def _compiled(kernel: Callable[..., Any], dtype: Any, options: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
+def _compiled(kernel: Callable[..., Any], dtype: Any, traced: bool, *options: tuple[str, Any]) -> Callable[..., Any]:
     def cast(leaf: jax.Array) -> jax.Array:
         return jnp.asarray(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
-    @functools.wraps(kernel)
-    def function(structure: Any, *leaves: Any) -> Any:
-        with jax.default_matmul_precision("highest"):  # Keeps TF32 out of float32 products.
+    def function(structure: Any, *leaves: jax.Array) -> Any:
+        def call(*leaves: jax.Array) -> Any:
             return kernel(*structure.unflatten(map(cast, leaves)), **dict(options))
 
-    del function.__wrapped__
-    return jax.jit(function, static_argnums=0)
+        with jax.default_matmul_precision("highest"):  # Keeps TF32 out of float32 products.
+            return _automatically_sharded(call, *leaves)
+
+    function.__name__ = kernel.__name__
+    return jax.jit(function, static_argnums=0, compiler_options=None if traced else _FAST_COMPILATION)
 
 
 def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
@@ -40,15 +69,14 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
 
     Without JAX arrays and outside transformations, it computes in float64 and returns NumPy.
     """
-    leaves, structure = jax.tree.flatten(args)
-    arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
-    leaves = [leaf if isinstance(leaf, jax.Array | np.ndarray | np.generic) else np.float64(leaf) for leaf in leaves]
-    if arrays or tracing():
-        floats = [a for a in jax.tree.leaves(args) if hasattr(a, "dtype") and jnp.issubdtype(a.dtype, jnp.floating)]
-        dtype = jnp.promote_types(jnp.result_type(float, *floats), jnp.float32)
-        return _compiled(kernel, dtype, tuple(options.items()))(structure, *leaves)
+    (given, structure), traced = jax.tree.flatten(args), tracing()
+    leaves = [leaf if hasattr(leaf, "dtype") else np.float64(leaf) for leaf in given]
+    if traced or any(isinstance(leaf, jax.Array) for leaf in given):
+        floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
+        dtype = jnp.promote_types(jnp.result_type(*floats or [float]), jnp.float32)
+        return _compiled(kernel, dtype, traced, *options.items())(structure, *leaves)
     with jax.enable_x64(True):
-        result = _compiled(kernel, np.dtype(float), tuple(options.items()))(structure, *leaves)
+        result = _compiled(kernel, np.float64, False, *options.items())(structure, *leaves)
     return jax.tree.map(lambda leaf: np.asarray(leaf)[()], result)
 
 

@@ -194,7 +194,7 @@ def compiled_form(distribution: Distribution) -> Empirical | Population:
 def query(distribution: Distribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
     """Checked points (..., p), with label codes and offsets that are scalars or have the grid's shape."""
     sample = distribution if isinstance(distribution, Sample) else None
-    x = grid(x, sample.X.shape[1] if sample else compiled_form(distribution).width, sample and sample.names)
+    x = grid(x, sample.X.shape[1] if sample else compiled_form(distribution).width, sample.names if sample else None)
     codes = (sample.coding if sample else Coding()).encode(y)
     if (offset is None) != (sample is None or sample.offset is None):
         raise FitError("Give the points an offset if, and only if, the distribution is a sample with one.")

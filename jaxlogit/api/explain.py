@@ -30,8 +30,8 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
             if message:
                 rows = sample.row_labels.listing(np.flatnonzero(dropped))
                 message = (
-                    f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows ({rows}), which leaves no fit. "
-                    f"{message} A higher cutoff, or by(), keeps more rows."
+                    f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows ({rows}), "
+                    f"which leaves no fit. {message} A higher cutoff, or by(), keeps more rows."
                 )
         message = message or _extreme_values(sample, present)
     return FitError(message or status.message)
@@ -43,16 +43,16 @@ def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
         return f"The weights are non-finite in rows {sample.row_labels.listing(rows)}."
     cells = ~(np.abs(np.asarray(sample.X)) <= limit) & present[:, None]
     if cells.any():
-        columns, rows = _named(sample, cells.any(0)), sample.row_labels.listing(np.flatnonzero(cells.any(1)))
+        columns, where = _named(sample, cells.any(0)), sample.row_labels.listing(np.flatnonzero(cells.any(1)))
         return (
-            f"X is non-finite, or beyond {limit:.0e}, in columns {columns} at rows {rows}. "
+            f"X is non-finite, or beyond {limit:.0e}, in columns {columns} at rows {where}. "
             "Remove those rows, give them weight zero, or fill them in."
         )
     for name, values in (("labels are", sample.y), ("offset is", sample.offset)):
         if values is not None and (rows := np.flatnonzero(~(np.abs(np.asarray(values)) <= limit) & present)).size:
-            return f"The {name} missing or non-finite in rows {sample.row_labels.listing(rows)}. Remove those rows."
+            return f"The {name} missing or non-finite in rows {sample.row_labels.listing(rows)}. Remove them."
     if (rows := np.flatnonzero(weights < 0)).size:
-        return f"The weights are negative in rows {sample.row_labels.listing(rows)}. A weight is a row count: zero or more."
+        return f"The weights are negative in rows {sample.row_labels.listing(rows)}. Weights are row counts."
     codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
     labels = sample.coding.decode(codes)
     if len(codes) > 2:
@@ -131,6 +131,6 @@ def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
         return None
     return (
         f"Columns {_named(sample, cells.any(0))} hold values up to {size.max():.0e} typical deviations out, in rows "
-        f"{sample.row_labels.listing(np.flatnonzero(present)[cells.any(1)])}. That is beyond the range of this estimator. "
-        "Use robust(), which rejects such rows, or correct them."
+        f"{sample.row_labels.listing(np.flatnonzero(present)[cells.any(1)])}. "
+        "That is beyond the range of this estimator. Use robust(), which rejects such rows, or correct them."
     )

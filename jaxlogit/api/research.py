@@ -65,7 +65,9 @@ def tune(
     `family` is `jaxlogit.by`, say, or `lambda level: jaxlogit.wml(cutoff=level)`. Newton's method
     runs from `start` on the gradient of `efficiency`, and the result is differentiable too.
     """
-    constant, status = run(classification.tune, as_pytree(family), _mean_if2(against, model), model.normal, target, start)
+    constant, status = run(
+        classification.tune, as_pytree(family), _mean_if2(against, model), model.normal, target, start
+    )
     raise_failure(status)
     return constant
 
@@ -162,4 +164,4 @@ def fragility(
     compiled = search(estimator, sample, differentiable=False)[0]
     result = run(_fragility, estimator, compiled, level, max_share, index=positions[index], sign=flip == "sign")
     raise_failure(result.status)
-    return result._replace(removed=result.removed[: len(sample.X)])
+    return result.replace(removed=result.removed[: len(sample.X)])

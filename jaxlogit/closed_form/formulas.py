@@ -88,6 +88,7 @@ def _logistic_if(estimator: MEstimator, model: Normal, x: Array, y: Array) -> Ar
         breaks = jnp.clip(jnp.concatenate([breaks, ends, centres.mean(keepdims=True)]), ends.min(), ends.max())
 
     def room(t: Array) -> Array:  # The largest ρ² that is kept at t.
+        assert q is not None
         return b * (q - ((t[..., None] - centres) ** 2).min(-1) / a)
 
     t, weights = rule(jnp.sort(breaks), 64)

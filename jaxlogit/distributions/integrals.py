@@ -159,7 +159,7 @@ def ellipsoid_rule(population: Population, locations: Array, whiteners: Array, r
     Inside, they must be smooth, and at most cubic in the squared radial coordinate.
     """
     q, model = population.width, population.model
-    frame = np.eye(q, dtype=radius2.dtype)
+    frame = jnp.asarray(np.eye(q, dtype=radius2.dtype))
 
     def one_class(mean: Array, location: Array, whitener: Array) -> tuple[Array, Array]:
         ellipse = _Ellipse.of(location - mean, whitener, radius2, frame)

@@ -12,6 +12,7 @@ from .base import Distribution, Equations, Estimator, Seams, State
 from .descent import require_dense
 from .design import Design
 from .scatter.grouped import Grouped, ScatterEquations
+from .scatter.iteration import Estimate
 
 
 class Discriminant(Estimator):
@@ -30,7 +31,7 @@ class Discriminant(Estimator):
     def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
         if isinstance(distribution, Empirical) and not (distribution.intercept and distribution.rows.offset is None):
             raise FitError("Fisher's rule always has an intercept, and takes no offset.")
-        design, estimates = Design.of(distribution), ()
+        design, estimates = Design.of(distribution), tuple[Estimate, ...]()
         require_dense(design)
         if self.scatter is not None:
             estimates, found = self.scatter.search(distribution)
@@ -49,14 +50,16 @@ class Discriminant(Estimator):
         system.means = (u * rows.weights) @ columns.T / masses[1][:, None]
         theta = jnp.concatenate([head, masses.ravel(), jnp.zeros(3 * p, dtype)])
         root = factor(gram(*system.residuals(theta, rows)))
-        system.whitener = root.whitener
+        system.whitener, regular = root.whitener, root.regular
+        if estimates:  # Scaling some columns by class could hide that they are collinear.
+            regular &= factor(gram(system.centred(theta, rows), rows.weights * u.sum(0))).regular
 
         def unbalanced(slopes: Array) -> Array:
             return system.total(theta.at[-p:].set(slopes), rows)[-p:]
 
         slopes = jnp.linalg.solve(jacobian(unbalanced, theta[-p:]), -unbalanced(theta[-p:]))
         enough = (masses[0] * distribution.size > (1 if estimates else 0)).all() & (distribution.size > 2)
-        status = first_failure(status, require(root.regular & enough & jnp.isfinite(slopes).all(), Status.SINGULAR))
+        status = first_failure(status, require(regular & enough & jnp.isfinite(slopes).all(), Status.SINGULAR))
         theta = theta.at[-p:].set(jnp.where(status == 0, slopes, 0))
         state = State(theta, status, (design, root.whitener, system.means), estimates)
         return state, u.sum(0) if isinstance(distribution, Empirical) else None
@@ -104,18 +107,19 @@ class _System:
             divisors.append(jnp.where(df > 0, target / jnp.maximum(df, 1), 1))
         return shares, shares * jnp.stack(weights), shares * jnp.stack(divisors)
 
+    def centred(self, theta: Array, rows: Rows) -> Array:
+        means = self._split(theta)[1]
+        return self.design.standardised(rows.X).T - jnp.where(rows.y == 1, means[1][:, None], means[0][:, None])
+
     def residuals(self, theta: Array, rows: Rows) -> tuple[Array, Array]:
         """Residuals (p, n) and weights whose Gram matrix is the pooled scatter."""
-        (priors, mass, divisor), means, _ = self._split(theta)
+        priors, mass, divisor = self._split(theta)[0]
         one = 1 / self.distribution.size
         scale = jnp.ones((2, 1), theta.dtype)
         if self.scatter:
             pooling = usable(priors > one, priors - one, 1.0)[:, None]
             scale = jnp.sqrt(pooling / jnp.where(jnp.stack(self.used), divisor[:, None], mass[:, None]))
-        columns, event = self.design.standardised(rows.X).T, rows.y == 1
-        residuals = (columns - jnp.where(event, means[1][:, None], means[0][:, None])) * jnp.where(
-            event, scale[1][:, None], scale[0][:, None]
-        )
+        residuals = self.centred(theta, rows) * jnp.where(rows.y == 1, scale[1][:, None], scale[0][:, None])
         u = self.weights(theta, rows)[1]
         return residuals, rows.weights * (u[0] + u[1]) / usable(one < 0.5, 1 - 2 * one, 1.0)
 

@@ -67,9 +67,7 @@ class Firth(Estimator):
                 variance = sigmoid(s) * sigmoid(-s)
                 adjustment = variance * squared_norms(z) * (sigmoid(s) - 0.5) / size
                 information = gram(z, weights * variance) - weights.sum() * jnp.eye(k, dtype=s.dtype)
-                return jnp.append(
-                    pack_lower(information), block.total(weights * (residual(s, block.y) + adjustment))
-                )
+                return jnp.append(pack_lower(information), block.total(weights * (residual(s, block.y) + adjustment)))
 
             return sums_over(design, rows)(sums)
 

@@ -13,7 +13,7 @@ from ..distributions.rows import Empirical, Rows
 from ..numerics import newton
 from ..numerics.implicit import dense, jacobian
 from ..numerics.lbfgs import conjugate_gradients
-from ..numerics.linalg import gram, matmul
+from ..numerics.linalg import gram
 from ..numerics.pytree import static, tuning
 from ..numerics.status import FitError, first_failure
 from .base import Distribution, Equations, Estimator, Seams, State
@@ -22,6 +22,7 @@ from .design import Design
 from .leverage import Cutoff, Leverage, within
 from .losses import ClippedDeviance, Deviance, Loss
 from .scatter.grouped import ScatterEquations
+from .scatter.iteration import Estimate
 from .scatter.methods import FixedScatter
 
 Solver = Literal["newton", "lbfgs"]
@@ -62,7 +63,7 @@ class MEstimator(Estimator):
         if isinstance(distribution, Population):
             return self._search_population(distribution, status), None
         design, rows, rule = Design.of(distribution), distribution.probabilities(), self.leverage
-        descent, estimates = Descent(design, self.ridge, self.solver), ()
+        descent, estimates = Descent(design, self.ridge, self.solver), tuple[Estimate, ...]()
         weights, distance2 = jnp.ones_like(rows.y), None
         if rule is not None:
             estimates, found = rule.scatter.search(distribution, precise=not rule.weighting.hard)
@@ -92,7 +93,7 @@ class MEstimator(Estimator):
         return lax.while_loop(lambda carry: (carry[1] != 0) & (carry[2] < 2), attempt, first)[:2]
 
     def _search_population(self, population: Population, status: Array) -> State:
-        design, estimates = Design.of(population), ()
+        design, estimates = Design.of(population), tuple[Estimate, ...]()
         if self.leverage is not None:
             if not isinstance(self.leverage.weighting, Cutoff):
                 raise no_exact_integral("a leverage rule other than the χ² cut-off")
@@ -161,7 +162,7 @@ class _System:
     def weigh(self, theta: Array, rows: Rows) -> tuple[Array, Array | None]:
         if self.rule is None:
             return jnp.ones_like(rows.y), None
-        weighers = self.radius2 and [within(radius2) for radius2 in self.radius2]
+        weighers = [within(radius2) for radius2 in self.radius2 or ()]
         return self.rule.weigh(self.ellipsoids(theta), weighers)(rows)
 
     def _gradient(self, theta: Array, rows: Rows, distance2: Array | None, count: Array | float) -> Array:

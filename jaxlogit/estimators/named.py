@@ -5,11 +5,11 @@ compiles nothing. `ridge` adds ridge·‖slopes‖²/2 to the mean loss, in the 
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError
@@ -45,7 +45,7 @@ def rocke(breakdown: Number = 0.45, rejection: Number = 0.05) -> Scatter:
     return Rocke(breakdown, rejection)
 
 
-def fixed_scatter(location: ArrayLike, scatter: ArrayLike, *, columns: Sequence[int] | None = None) -> Scatter:
+def fixed_scatter(location: Any, scatter: Any, *, columns: Sequence[int] | None = None) -> Scatter:
     """A known location (q,) and scatter (q, q), of all columns of X or of the q listed."""
     centre, matrix = (a if isinstance(a, jax.Array) else np.asarray(a, float) for a in (location, scatter))
     if centre.ndim != 1 or matrix.shape != 2 * centre.shape:

@@ -3,6 +3,7 @@
 A block takes an equal slice from each device's share of the rows, so sharded rows stay put.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,13 +12,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
+def device_shares(n: int) -> int:
+    """Into how many equal parts n rows may be sharded. A trace cannot see whether they are."""
+    return math.gcd(n, jax.device_count()) if n else 1
+
+
 class _Layout(NamedTuple):
     shares: int
     length: int  # Rows in a share.
     size: int  # Rows that a block takes from a share.
 
     @property
-    def count(self) -> int:
+    def blocks(self) -> int:
         return -(-self.length // self.size)
 
     def start(self, index: Array) -> Array:
@@ -34,8 +40,8 @@ class _Layout(NamedTuple):
 
 
 def _layout(rows: Any, width: int) -> _Layout:
-    n, devices = len(jax.tree.leaves(rows)[0]), jax.device_count()
-    shares = devices if n % devices == 0 else 1
+    n = len(jax.tree.leaves(rows)[0])
+    shares = device_shares(n)
     # A block should fit a CPU's cache, but be large enough to fill an accelerator.
     budget = 2**18 if jax.default_backend() == "cpu" else 2**27
     length, most = max(n // shares, 1), max(budget // max(width, 1), 1)
@@ -45,7 +51,7 @@ def _layout(rows: Any, width: int) -> _Layout:
 def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     """`function(rows)` for a row-wise function that works on about `width` numbers per row."""
     layout = _layout(rows, width)
-    if layout.count == 1:
+    if layout.blocks == 1:
         return function(rows)
     function = jax.jit(function)  # Traced once, for its shapes and for the loop.
 
@@ -63,7 +69,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
     shapes = jax.eval_shape(function, layout.take(rows, jnp.array(0)))
     empty = jax.tree.map(lambda s: jnp.zeros((*layout[:2], *s.shape[1:]), s.dtype), shapes)
-    results = lax.fori_loop(0, layout.count, body, empty)
+    results = lax.fori_loop(0, layout.blocks, body, empty)
     return jax.tree.map(lambda r: r.reshape(layout.shares * layout.length, *r.shape[2:]), results)
 
 
@@ -80,9 +86,11 @@ def batched_in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
         members = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
 
         def one(own: list[Any]) -> Any:
-            return function(*structure.unflatten(a if b is None else b for a, b in zip(leaves, own, strict=True)))
+            return function(
+                *jax.tree.unflatten(structure, [a if b is None else b for a, b in zip(leaves, own, strict=True)])
+            )
 
-        work = max(jnp.size(leaf) // (size if flag else 1) for leaf, flag in zip(leaves, flags, strict=True))
+        work = max(leaf.size // (size if flag else 1) for leaf, flag in zip(leaves, flags, strict=True))
         results = map_blocks(jax.vmap(one), members, 4 * work)
         return results, jax.tree.map(lambda _: True, results)
 
@@ -99,7 +107,7 @@ def summer(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int)
     """
     # Matrix products on wide rows need some height to run at full speed.
     layout = _layout(weights, min(width, 128))
-    if layout.count == 1:
+    if layout.blocks == 1:
         prepared = prepare(rows)
         return lambda function: function(prepared, weights)
 
@@ -114,6 +122,6 @@ def summer(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int)
             return jax.tree.map(jnp.add, total, jax.checkpoint(term)(index))
 
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jnp.array(0)))
-        return lax.fori_loop(0, layout.count, body, zero)
+        return lax.fori_loop(0, layout.blocks, body, zero)
 
     return over

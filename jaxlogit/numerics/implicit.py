@@ -55,7 +55,7 @@ def frozen(search: Callable[..., T], *args: Any) -> T:
         return [jnp.where(jnp.isfinite(leaf), leaf, jnp.ones_like(leaf)) for leaf in found]
 
     found = batched_in_blocks(evaluate)(*lax.stop_gradient((list(closed.consts), jax.tree.leaves(args))))
-    return jax.tree.structure(shapes).unflatten(lax.stop_gradient(found))
+    return jax.tree.unflatten(jax.tree.structure(shapes), lax.stop_gradient(found))
 
 
 def guarded(residual: Callable[[Array], Array], ok: ArrayLike) -> Callable[[Array], Array]:

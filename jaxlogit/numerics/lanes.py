@@ -26,7 +26,8 @@ def _broadcast_in_dim(a: np.ndarray, *, shape: Any, broadcast_dimensions: Any, *
 
 
 def _slice(a: np.ndarray, *, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
-    return a[(*map(slice, start_indices, limit_indices, strides or [1] * a.ndim), ...)]
+    index: Any = (*map(slice, start_indices, limit_indices, strides or [1] * a.ndim), ...)
+    return a[index]
 
 
 def _pad(a: np.ndarray, value: np.ndarray, *, padding_config: Any) -> np.ndarray:
@@ -125,4 +126,4 @@ def vmap_lanes(function: Callable[..., Any], *args: Any) -> Any:
     point = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), args)
     (closed, shapes), batch = jax.make_jaxpr(function, return_shape=True)(*point), _Batch(len(leaves[0]))
     results = batch.run(closed, [batch.split(leaf) for leaf in leaves])
-    return jax.tree.structure(shapes).unflatten(map(batch.join, results))
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(batch.join, results))

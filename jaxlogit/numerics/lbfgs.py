@@ -56,8 +56,8 @@ def minimise(objective: Objective, start: Array, status: Array) -> tuple[Array, 
         step = -conjugate_gradients(hessian, slope)
         return point + step, count + 1, objective.evaluate(point + step, step).change
 
-    first = (point, 0, jnp.where(status == 0, jnp.inf, 0).astype(start.dtype))
-    point, _, change = lax.while_loop(lambda carry: (carry[2] > tol) & (carry[1] < 6), polish, first)
+    rough = (point, 0, jnp.where(status == 0, jnp.inf, 0).astype(start.dtype))
+    point, _, change = lax.while_loop(lambda carry: (carry[2] > tol) & (carry[1] < 6), polish, rough)
 
     # Only a regular Hessian has an arbitrary vector in its range.
     hessian, probe = jax.linearize(gradient, point)[1], jnp.sin(1 + jnp.arange(len(start), dtype=start.dtype) ** 2)

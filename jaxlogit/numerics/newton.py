@@ -43,9 +43,10 @@ class _State(NamedTuple):
     length: Array  # The next step is -length * inverse @ gradient.
     change: Array
     exact: Array  # `inverse` is that of the Hessian at `point`.
+    reusable: Array  # `inverse` stems from a regular Hessian.
     cautious: Array  # The Hessian at `point` is indefinite: evaluate the stand-in next.
     singular: Array  # The curvature at the start was singular.
-    count: Array
+    turns: Array
     status: Array
 
 
@@ -95,15 +96,15 @@ def minimise(
         if reuse is None:
             inverse, definite, regular = refresh()
         else:
-            stale = jnp.where(old.count == 0, reuse[1], full & (rate < 0.3) & (new.change < 1))
+            stale = old.reusable & ((old.turns == 0) | (full & (rate < 0.3) & (new.change < 1)))
             inverse, definite, regular = lax.cond(stale | ~accepted, update, refresh)
 
         remaining = jnp.where(old.exact, 0, jnp.where(stale, new.change * rate**2, jnp.inf))
         settled = full & definite & (new.change <= tol) & (remaining <= eps**0.58 / 2)
         stuck = (old.cautious & ~definite) | (~regular & (old.length > 0) & (new.change <= tol))
-        singular = jnp.where(old.count == 0, ~regular, old.singular)
+        singular = jnp.where(old.turns == 0, ~regular, old.singular)
         failed = jnp.where(accepted, new.hopeless | stuck, old.length == 0)
-        failed |= old.count + 1 >= MAX_EVALUATIONS
+        failed |= old.turns + 1 >= MAX_EVALUATIONS
         failure = jnp.where(singular, jnp.int32(Status.SINGULAR), jnp.int32(Status.NO_FINITE_FIT))
         status = jnp.where(failed, failure, jnp.where(accepted & settled, 0, _RUNNING))
 
@@ -115,17 +116,30 @@ def minimise(
             length=definite.astype(point.dtype),
             change=jnp.where(old.length > 0, new.change, jnp.inf),
             exact=~old.cautious & ~stale,
+            reusable=regular & ~old.cautious,
             cautious=~definite,
         )
         shrink = jnp.where(new.change < jnp.inf, jnp.minimum(0.5, 4 / new.change), 1e-3)
         shortened = old._replace(length=old.length * shrink)
         state = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), moved, shortened)
-        return state._replace(singular=singular, count=old.count + 1, status=status)
+        return state._replace(singular=singular, turns=old.turns + 1, status=status)
 
     zero, no = jnp.zeros((), start.dtype), jnp.array(False)
-    inverse = identity(start) if reuse is None else reuse[0]
-    running = jnp.where(status == 0, _RUNNING, jnp.int32(status))
-    first = _State(start, zero + jnp.inf, 0 * start, inverse, zero, zero + jnp.inf, no, no, no, jnp.int32(0), running)
+    inverse, reusable = reuse or (identity(start), no)
+    first = _State(
+        point=start,
+        value=zero + jnp.inf,
+        gradient=0 * start,
+        inverse=inverse,
+        length=zero,
+        change=zero + jnp.inf,
+        exact=no,
+        reusable=reusable,
+        cautious=no,
+        singular=no,
+        turns=jnp.int32(0),
+        status=jnp.where(status == 0, _RUNNING, jnp.int32(status)),
+    )
     last = lax.while_loop(lambda state: state.status == _RUNNING, turn, first)
     point = jnp.where(last.status == 0, last.point - last.inverse @ last.gradient, 0)
     return Minimum(point, last.status, last.inverse)

@@ -34,7 +34,7 @@ def softpluses(x: Array) -> tuple[Array, Array]:
     small = jnp.exp(-jnp.abs(x))
     t = small / (2 + small)
     terms = range(jnp.finfo(t.dtype).nmant // 3, -1, -1)
-    rest = t * functools.reduce(lambda total, k: total * (t * t) + 2 / (2 * k + 1), terms, 0.0)
+    rest = t * functools.reduce(lambda total, k: total * (t * t) + 2 / (2 * k + 1), terms, 0 * t)
     return jnp.maximum(x, 0) + rest, rest - jnp.minimum(x, 0)
 
 

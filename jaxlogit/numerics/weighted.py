@@ -1,8 +1,11 @@
 """Order statistics and subsamples of weighted rows, without sorting, so sharded rows stay put."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from .blocks import device_shares
 
 
 def order_statistic(values: Array, weights: Array, count: Array) -> Array:
@@ -58,9 +61,12 @@ def thin(weights: Array, size: int) -> tuple[Array, Array]:
     Row i competes with the rows congruent to it modulo `size`, and the winner takes their weight.
     So sorted rows, or a few present rows among many absent ones, are still spread over the picks.
     """
-    depth = -(-len(weights) // size)
-    table = jnp.pad(weights, (0, depth * size - len(weights))).reshape(depth, size)
-    index = jnp.arange(depth * size, dtype=jnp.uint32).reshape(depth, size)
+    shares = device_shares(len(weights)) if len(weights) >= 2 * size * jax.device_count() else 1
+    length = len(weights) // shares
+    depth = -(-length // size)
+    table = jnp.pad(weights.reshape(shares, length), ((0, 0), (0, depth * size - length))).reshape(-1, size)
+    index = jnp.arange(shares, dtype=jnp.uint32)[:, None] * length + jnp.arange(depth * size, dtype=jnp.uint32)
+    index = index.reshape(-1, size)
     noise = (index + 1) * np.uint32(0x9E3779B1)
     noise = (noise ^ (noise >> 15)) * np.uint32(0x85EBCA6B)
     priority = table / ((noise >> 8).astype(jnp.int32) + 1).astype(weights.dtype)

@@ -34,7 +34,7 @@ def as_pandas(data: Any) -> pd.DataFrame:
 
     def column(series: Any) -> Any:
         if series.dtype == narwhals.Enum:
-            return pd.Categorical(series.to_list(), series.cat.get_categories().to_list())
+            return pd.Categorical(series.to_list(), series.dtype.categories)
         return pd.array(series.to_list(), "boolean") if series.dtype == narwhals.Boolean else series.to_numpy()
 
     return pd.DataFrame({series.name: column(series) for series in frame.iter_columns()})
@@ -147,10 +147,9 @@ def training_rows(
 
 
 def _variables(side: Any, frame: pd.DataFrame) -> set[str]:
-    """The frame's columns that a formula names, also as the object of a method call."""
-    names = {str(variable) for variable in side.required_variables}
-    return {
-        column
-        for column in frame.columns
-        if column in names or any(n.startswith(f"{column}.") and n not in frame for n in names)
-    }
+    """The frame's columns that a formula names. formulaic's own list misses those in `scale(x)`."""
+    names = set()
+    for code in (factor.expr for term in side for factor in term.factors):
+        tokens = re.findall(r"""`([^`]*)`|"[^"]*"|'[^']*'|(?<![\w.])([^\W\d]\w*)\b(?!\s*(?:\(|=[^=]))""", code)
+        names |= {code} if code in frame else {quoted or bare for quoted, bare in tokens}
+    return (names | {str(variable) for variable in side.required_variables}) & set(frame.columns)

@@ -11,8 +11,8 @@ from ..api.distributions import Sample
 from ..api.fitting import Fit, covariance, functional
 from ..api.influence import Diagnosis, diagnose
 from ..api.inputs import RowLabels, listing
-from ..api.research import leave_one_out
 from ..api.resampling import bootstrap
+from ..api.research import leave_one_out
 from ..estimators.base import Estimator
 from ..numerics.status import FitError
 from .frames import Encoded, as_pandas, column_of, pd, training_rows
@@ -76,7 +76,7 @@ class Regression:
     ) -> None:
         frame = as_pandas(data)
         given = {name: column_of(value, frame, name) for name, value in arguments.items() if value is not None}
-        present = ~np.isnan([np.zeros(len(frame)), *given.values()]).any(0)
+        present = ~np.isnan(sum(given.values(), np.zeros(len(frame))))
         self._encoder, rows, response = training_rows(formula, frame, present, context)
         given = {name: values[rows.positions] for name, values in given.items()}
         self.formula, self._offset_argument = formula, arguments["offset"]
@@ -141,7 +141,7 @@ class Regression:
 
     def summary(self, level: float = 0.95) -> Summary:
         """The fit and its table, for a terminal or a notebook."""
-        fit, total = self.fit, np.sum(self.sample.weights)
+        fit, total = self.fit, np.asarray(self.sample.weights).sum()
         rejected = ", ".join(
             f"{n:g} with label {label}" for n, label in zip(np.asarray(fit.rejected), fit.labels, strict=True)
         )

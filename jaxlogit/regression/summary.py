@@ -40,4 +40,5 @@ class Summary(NamedTuple):
             f"<tr>{cell('th', name)}{cell('td', html.escape(text))}</tr>" for name, text in self.facts.items()
         )
         # The classes keep a notebook from typesetting a column name that holds dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{head}</table>{self._formatted().to_html(border=0)}</div>'
+        table = self._formatted().to_html(border=0)
+        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{head}</table>{table}</div>'

@@ -151,7 +151,7 @@ class ScatterEquations:
         if self.radial:
             values, live = [*values, second[-1, -1:]], [*live, used[:1]]
         if isinstance(self.method, RawMCD):
-            excess = weights @ (u - self.constants[index].count / self.counts[index])
+            excess = weights @ (u - self.constants[index].h / self.counts[index])
             values, live = [*values, excess[None]], [*live, used.any(keepdims=True)]
         # The unknowns of a column that is left out get the equation "stay at zero".
         return jnp.where(jnp.concatenate(live), jnp.concatenate(values), weights.sum() * self._unknowns(theta, index))

@@ -85,7 +85,7 @@ def log_volume(ellipsoids: Ellipsoids) -> Array:
 
 
 def converge(
-    method: Scatter, constants: Any, cloud: Cloud, start: Ellipsoids, tolerance: float, steps: int = MAX_STEPS
+    method: Scatter, constants: Any, cloud: Cloud, start: Ellipsoids, tolerance: float
 ) -> tuple[Ellipsoids, Array]:
     """Step until the ellipsoids settle or collapse; also return whether they did either."""
 
@@ -94,7 +94,10 @@ def converge(
         noise = 40 * epsilon(change) * (jnp.abs(new.whitener) * cloud.spread).max()
         return new, (change <= tolerance + noise) | collapsed(new, cloud.spread).any(), carry[2] + 1
 
-    return lax.while_loop(lambda carry: ~carry[1] & (carry[2] < steps), advance, (start, start.df == 0, 0))[:2]
+    patience = method.patience(constants)
+    steps = MAX_STEPS if patience is None else patience
+    last, settled, _ = lax.while_loop(lambda carry: ~carry[1] & (carry[2] < steps), advance, (start, start.df == 0, 0))
+    return last, settled | (patience is not None)
 
 
 def best_of(method: Scatter, constants: Any, cloud: Cloud, starts: Ellipsoids, steps: int) -> Ellipsoids:

@@ -35,6 +35,10 @@ class Scatter(Node):
     def constants(self, chi: ChiSquare, size: Array) -> Any:
         raise NotImplementedError
 
+    def patience(self, constants: Any) -> Array | None:
+        """For an iteration that may cycle, the number of steps after which the last one stands."""
+        return None
+
     def anchor(self, distances: Distances, constants: Any) -> tuple[Array, ...]:
         """Statistics of all the distances that `terms` needs."""
         return ()
@@ -84,7 +88,7 @@ def _tied(values: Array, pivot: Array) -> Array:
 
 
 class Subset(NamedTuple):
-    count: Array  # h
+    h: Array
     target: Array
 
 
@@ -101,9 +105,9 @@ class RawMCD(Scatter):
     def anchor(self, distances: Distances, constants: Any) -> tuple[Array, ...]:
         """The h-th distance, and the share of the rows at that distance that completes the subset."""
         d2, weights = distances()
-        edge = order_statistic(d2, weights, constants.count * (1 - 8 * epsilon(d2)))
+        edge = order_statistic(d2, weights, constants.h * (1 - 8 * epsilon(d2)))
         tied = _tied(d2, edge)
-        missing = constants.count - weights @ ((d2 < edge) & ~tied)
+        missing = constants.h - weights @ ((d2 < edge) & ~tied)
         return edge, jnp.clip(missing / jnp.maximum(weights @ tied, epsilon(d2)), 0, 1)
 
     def terms(self, d2: Array, fixed: Array, anchor: tuple[Array, ...], constants: Any) -> tuple[Array, Array]:
@@ -162,6 +166,10 @@ class Rocke(Scatter):
         low, high = end * 1e-4, end * (1 - 1e-6)
         met = (shortfall(low) < 0) & (shortfall(high) > 0)
         return half, median, jnp.where(met, bisect(shortfall, low, high), high), end
+
+    def patience(self, constants: Any) -> Array | None:
+        # Where the weights are a step, a row on its edge can go in and out for ever.
+        return jnp.where(constants[2] > 0.999 * constants[3], 60, 400)
 
     def anchor(self, distances: Distances, constants: Any) -> tuple[Array, ...]:
         d2, weights = distances()

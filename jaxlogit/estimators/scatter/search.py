@@ -31,8 +31,8 @@ def continuous_columns(rows: Rows) -> Array:
     def weight_of(cells: Array) -> Array:
         return jnp.where(cells, weights[:, None], 0).sum(0)
 
-    tied = weight_of(X == majority(X, weights)) > weights.sum() * (0.5 + 4 * epsilon(X))
-    return (weight_of((X != low) & (X != high)) > 0) & ~tied
+    tied = weight_of(majority(X, weights) == X) > weights.sum() * (0.5 + 4 * epsilon(X))
+    return (weight_of((low != X) & (high != X)) > 0) & ~tied
 
 
 def _cloud(rows: Rows, frame: Ellipsoids, spread: Array) -> Cloud:
@@ -69,7 +69,9 @@ def _starts(rows: Rows, frame: Ellipsoids, count: int) -> Ellipsoids:
         return shape.replace(centres=shape.centres * scale, whitener=shape.whitener * scale)
 
     index = np.arange(count)
-    return jax.vmap(start)(jnp.asarray(31.7 * np.sqrt(index + 2.5), z.dtype), index > 1, index % 4 > 0)
+    return jax.vmap(start)(
+        jnp.asarray(31.7 * np.sqrt(index + 2.5), z.dtype), jnp.asarray(index > 1), jnp.asarray(index % 4 > 0)
+    )
 
 
 def search_rows(method: Scatter, rows: Rows, columns: Array, groups: int, tolerance: float, drop: bool) -> Estimate:

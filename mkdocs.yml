@@ -1,0 +1,34 @@
+site_name: jaxlogit
+theme:
+  name: material
+  font: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            heading_level: 3
+markdown_extensions: [tables, pymdownx.superfences]
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Quick start: index.md
+  - Choosing an estimator: estimators.md
+  - Formulas and scikit-learn: interfaces.md
+  - Research tools: research.md
+  - Tutorials:
+      - Differentiate through a fit: tutorials/differentiate.md
+      - A large influence surface: tutorials/surface.md
+      - Check autodiff against a closed form: tutorials/closed-form.md
+  - Mathematics: mathematics.md
+  - Precision, failure and limits: failure.md
+  - Performance: performance.md
+  - The papers: papers.md
+  - Coming from R: from-r.md
+  - API reference: api.md
+  - Architecture: architecture.md

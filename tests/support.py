@@ -1,0 +1,63 @@
+"""Data and assertions that the tests share. Most data have two columns, to share compilations."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlogit as jl
+
+DATA = Path(__file__).parent / "data"
+MODEL = jl.NormalModel.canonical(p=2, delta=2.0)
+
+
+def reference(name):
+    return json.loads((DATA / f"{name}.json").read_text())
+
+
+def grouped(*names):
+    """Parameters that keep each estimator on one worker, which then compiles it once."""
+    return [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in names]
+
+
+def close(got, want, tolerance):
+    """The largest error, relative to the largest reference value or 1."""
+    got, want = np.asarray(got, float), np.asarray(want, float)
+    assert got.shape == want.shape
+    assert np.abs(got - want).max() <= tolerance * max(1, np.abs(want).max())
+
+
+def logistic_data(seed=0, n=120, p=2):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p))
+    return X, (0.3 + X @ np.linspace(1, -0.6, p) + rng.logistic(size=n) > 0).astype(float)
+
+
+def newton_in_numpy(X, y, weights=1.0, offset=0.0, ridge=0.0, intercept=True):
+    Z = np.column_stack([np.ones(len(y))] * intercept + [X])
+    weights = np.broadcast_to(weights, y.shape) / np.sum(np.broadcast_to(weights, y.shape))
+    params, penalty = np.zeros(Z.shape[1]), ridge * (np.arange(Z.shape[1]) >= intercept)
+    for _ in range(30):
+        mu = 1 / (1 + np.exp(-(Z @ params + offset)))
+        hessian = (Z.T * weights * mu * (1 - mu)) @ Z + np.diag(penalty)
+        params = params - np.linalg.solve(hessian, Z.T @ (weights * (mu - y)) + penalty * params)
+    return params if intercept else np.append(0, params)
+
+
+@contextlib.contextmanager
+def traces():
+    """Collect an entry for each function that JAX traces."""
+    events = []
+
+    def listen(event, _, **details):
+        if event.endswith("jaxpr_trace_duration"):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

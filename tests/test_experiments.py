@@ -1,0 +1,38 @@
+"""The experiments that reproduce printed numbers, at a small size."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import DATA, close
+
+from experiments import table1
+from experiments.__main__ import main
+from experiments.common import Run
+
+
+def test_table1_agrees_with_an_independent_simulation(tmp_path):
+    rules = {key: rule for key, rule in table1.PRINTED_RULES.items() if key != ("linear", "robust")}
+    table1.simulate(Run(tmp_path, replications=100), "table1", rules)
+    table = pd.read_csv(tmp_path / "table1.csv").merge(
+        pd.read_csv(DATA / "table1.csv"), on=["scheme", "outliers", "rule", "fit"]
+    )
+    assert len(table) == 45 and table.failed.sum() <= 2
+    assert (np.abs(table.error_x - table.error_y) < 4 * table.sd / 10 + 0.1).all()
+
+
+@pytest.mark.xdist_group("scatter")
+def test_the_leukemia_figures(tmp_path):
+    main(["leukemia", "--out", str(tmp_path)])
+    table = pd.read_csv(tmp_path / "leukemia.csv", index_col="quantity").ours
+    close(table["Trimming value"], 69.735, 1e-5)
+    names = ["ML", "Simplified: counts set to 0", "Method 1: rows dropped", "CUBIF with R's standard error"]
+    close(table[[f"p, {name}" for name in names]], [0.08814, 0.07922, 0.08213, 0.08212], 2e-4)
+
+
+@pytest.mark.xdist_group("diagnose")
+def test_figures_4_to_6(tmp_path):
+    main(["figure4", "figure5", "figure6", "--out", str(tmp_path)])
+    wrong = pd.read_csv(tmp_path / "figure5.csv", index_col="s")
+    assert wrong.ML.max() >= 17 and wrong.WML.max() <= 9
+    close(pd.read_csv(tmp_path / "figure6.csv")["row 40"][1:], [1.33, 3.60, 7.67], 2e-3)
+    assert len(list(tmp_path.glob("*.png"))) == 3

@@ -1,0 +1,156 @@
+"""Options of a fit, its precision, and the solver on tall and wide data."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import close, grouped, logistic_data, newton_in_numpy, traces
+
+import jaxlogit as jl
+
+
+def test_weights_offset_ridge_and_no_intercept():
+    (X, y), rng = logistic_data(), np.random.default_rng(1)
+    options = {"weights": rng.uniform(0, 3, len(y)), "offset": rng.normal(size=len(y))}
+    for intercept in (True, False):
+        fit = jl.fit(X + 2, y, jl.ml(ridge=0.05), intercept=intercept, **options)
+        close(fit.params, newton_in_numpy(X + 2, y, ridge=0.05, intercept=intercept, **options), 1e-10)
+    close(fit.decision_function(X, offset=options["offset"]), X @ fit.coef + options["offset"], 1e-12)
+    with pytest.raises(jl.FitError, match="offset"):
+        fit.predict(X)
+
+
+@pytest.mark.parametrize("name", grouped("ml", "robust"))
+def test_precision_follows_the_input(name):
+    (X, y), estimator = logistic_data(), getattr(jl, name)()
+    X = X * [1e3, 1e-2] + [5e3, 0]
+    double, single = jl.fit(X, y, estimator), jl.fit(jnp.asarray(X), jnp.asarray(y), estimator)
+    assert isinstance(double.params, np.ndarray) and double.params.dtype == np.float64
+    assert isinstance(single.params, jax.Array) and single.params.dtype == np.float32
+    assert not jax.config.jax_enable_x64
+    close(single.params / double.params, np.ones(3), 1e-4)
+
+
+def test_a_float32_surface():
+    model, x = jl.NormalModel.canonical(2, 2.0, 0.3), logistic_data()[0]
+    single = jl.influence(jl.by(), model, jnp.asarray(x), 1, of=model.error_rate).second
+    assert single.dtype == np.float32
+    close(single, jl.closed_form.error_rate_if2(jl.by(), model, x, 1), 1e-4)
+
+
+@pytest.mark.parametrize("name", grouped("ml", "wby"))
+def test_a_nearby_n_and_other_constants_trace_nothing(name):
+    estimators = [jl.ml(), jl.ml()] if name == "ml" else [jl.wby(), jl.wby(1, cutoff=0.99, breakdown=np.float64(0.4))]
+    jl.fit(*logistic_data(n=200), estimators[0])
+    X, y = logistic_data(n=187)
+    with traces() as events:
+        jl.fit(X, np.where(y, "a", "b"), estimators[1], weights=np.full(187, 2))
+    assert not events
+
+
+@pytest.mark.xdist_group("ml")
+def test_a_masked_failure_leaves_a_shared_gradient_right():
+    X, y = logistic_data()
+    Xs, ys = np.stack([X, X, X]), np.stack([y, X[:, 0] > 0, y])
+    Xs[2, 0, 0] = np.nan
+
+    def total(scale, mask):
+        fits = jax.vmap(
+            lambda X, y: jl.fit(X * jnp.array([1, 0]) + jnp.nan_to_num(X) * jnp.array([0, scale]), y, jl.ml())
+        )(Xs, ys)
+        return jnp.where(fits.ok | ~mask, fits.params[:, 2], 0).sum(), fits.status
+
+    slope = jax.jit(jax.grad(total, has_aux=True))
+    (masked, status), (unmasked, _) = slope(1.0, jnp.array(True)), slope(1.0, jnp.array(False))
+    assert status.tolist() == [jl.Status.OK, jl.Status.NO_FINITE_FIT, jl.Status.NON_FINITE]
+    close(masked, -newton_in_numpy(X, y)[2], 1e-4)
+    assert np.isnan(unmasked)
+
+
+def test_a_loss_may_close_over_a_tracer():
+    X, y = logistic_data()
+
+    def slope(scale):
+        def loss(score, y):
+            return jnp.logaddexp(0, (1 - 2 * y) * scale * score)
+
+        return jl.fit(X, y, jl.m_estimator(loss, start=None)).params[1]
+
+    scales = jnp.array([1.0, 2.0])
+    close(jax.jit(jax.vmap(jax.grad(jax.grad(slope))))(scales), 2 * newton_in_numpy(X, y)[1] / scales**3, 1e-4)
+
+
+def test_a_traced_constant_out_of_range_is_a_status():
+    fits = jax.vmap(lambda ridge: jl.fit(*logistic_data(), jl.ml(ridge=ridge)))(jnp.array([0.1, -1.0]))
+    assert fits.status.tolist() == [jl.Status.OK, jl.Status.OUT_OF_RANGE]
+    assert np.isnan(fits.params[1]).all() and np.isnan(fits.leverage_weights[1]).all()
+
+
+@pytest.mark.xdist_group("tall")
+@pytest.mark.parametrize("kind", ["plain", "sorted", "rare dummy", "rare events", "few present"])
+def test_tall_data_are_fitted_exactly(kind):
+    (X, y), weights = logistic_data(n=60_001, p=6), np.ones(60_001)
+    if kind == "sorted":
+        order = np.lexsort((X[:, 0], y))
+        X, y = X[order], y[order]
+    elif kind == "rare dummy":
+        X[:, 2], X[1000:1004, 2], y[1000:1004] = 0, 1, [0, 1, 1, 0]
+    elif kind == "rare events":
+        y = y * (np.arange(len(y)) % 2000 == 0)
+    elif kind == "few present":
+        weights[150:] = 0
+    close(jl.fit(X, y, jl.ml(), weights=weights).params, newton_in_numpy(X, y, weights), 1e-8)
+
+
+@pytest.mark.xdist_group("tall")
+def test_tall_data_without_a_fit():
+    X, y = logistic_data(n=60_001, p=6)
+    X[:, 2], X[1000:1003, 2], y[1000:1003] = 0, 1, 1
+    with pytest.raises(jl.FitError, match=r"separated.* X\[:, 2\],"):
+        jl.fit(X, y, jl.ml())
+    X[:, 2] = X[:, 0] - X[:, 1]
+    with pytest.raises(jl.FitError, match="collinear"):
+        jl.fit(X, y, jl.ml())
+
+
+def test_lbfgs_has_newtons_answer_and_derivatives():
+    X, y = logistic_data(n=60, p=100)
+
+    def slope(ridge):
+        return jl.fit(X, y, jl.ml(ridge=ridge, solver="lbfgs")).params[1]
+
+    low, middle, high = (newton_in_numpy(X, y, ridge=0.1 + step)[1] for step in (-1e-6, 0, 1e-6))
+    with jax.enable_x64(True):
+        both = jax.jit(jax.value_and_grad(slope))
+        close(both(0.1), [middle, (high - low) / 2e-6], 1e-7)
+        assert np.isnan(both(0.0)).all()
+
+
+def test_an_even_h_fails_on_symmetric_data():
+    X, y = logistic_data()
+    estimator = jl.bednarski_score(h=jnp.square, scatter=jl.fixed_scatter([0, 0], np.eye(2)), shift=False)
+    with pytest.raises(jl.FitError, match="even h"):
+        jl.fit(np.vstack([X, -X]), np.append(y, 1 - y), estimator)
+
+
+def test_a_users_region_is_ml_on_the_rows_inside():
+    X, y = logistic_data()
+    fit = jl.fit(X, y, jl.bednarski(lambda z: z[0] < 1, scatter=jl.fixed_scatter([0.2, 0], np.diag([2.25, 1]))))
+    close(fit.params, newton_in_numpy(X, y, X[:, 0] < 1.7), 1e-9)
+
+
+@pytest.mark.xdist_group("robust")
+def test_what_was_dropped_is_visible():
+    X, y = logistic_data(n=200)
+    X[:36] += 9
+    with pytest.warns(jl.RejectionWarning, match=r"rejected 1\d%"):
+        fit = jl.fit(X, y)
+    assert fit.rejected.tolist() == [(~fit.kept & (y == label)).sum() for label in (0, 1)]
+    assert not fit.kept[:36].any() and fit.distance_columns.all()
+
+
+@pytest.mark.xdist_group("robust")
+def test_a_column_that_mostly_repeats_another_stays_out_of_the_distances():
+    X, y = logistic_data(n=200)
+    X[:170, 1] = X[:170, 0]
+    assert jl.fit(X, y).distance_columns.tolist() == [True, False]

@@ -1,0 +1,111 @@
+"""Inputs that break other tools: the right coefficients, or an error that names the cause."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from support import DATA, close, grouped, reference
+
+import jaxlogit as jl
+
+CASES = reference("hard")
+WORDS = {
+    "separation": "separated",
+    "collinearity": "collinear",
+    "constant column": "constant",
+    "negative weight": "negative",
+}
+pytestmark = pytest.mark.filterwarnings("ignore::jaxlogit.RejectionWarning")
+
+
+def load(kind):
+    table = pd.read_csv(DATA / "hard" / f"{kind}.csv")
+    return table.filter(regex="^x"), table["y"], table.get("weight")
+
+
+def affordable(kind, name):
+    """The robust estimators run on the shapes that many cases share."""
+    X = load(kind)[0]
+    return name == "ml" or (len(X) <= 256 and X.shape[1] in ((2, 3) if name == "wby" else (2,)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        pytest.param(kind, name, marks=pytest.mark.xdist_group(name))
+        for kind, case in CASES.items()
+        for name in case["expected"]
+        if affordable(kind, name)
+    ],
+)
+def test_outcome(kind, name):
+    (X, y, weights), want = load(kind), CASES[kind]["expected"][name]
+    if "coef" in want:
+        error = jl.fit(X, y, getattr(jl, name)(), weights=weights).params - want["coef"]
+        assert (np.abs(error) <= 10 * np.array(want["atol"])).all()
+        return
+    with pytest.raises(jl.FitError, match=WORDS.get(want["cause"], want["cause"])) as raised:
+        jl.fit(X, y, getattr(jl, name)(), weights=weights)
+    assert all(str(detail) in str(raised.value) for detail in want["columns"] + want["rows"])
+
+
+@pytest.mark.xdist_group("robust")
+@pytest.mark.parametrize(
+    "kind",
+    [
+        k
+        for k, case in CASES.items()
+        if case["outliers"] and "coef" in case["expected"].get("wby", {}) and affordable(k, "robust")
+    ],
+)
+def test_the_default_rejects_the_outliers_and_little_else(kind):
+    X, y, weights = load(kind)
+    kept = jl.fit(X, y, weights=weights).kept
+    assert not kept[CASES[kind]["outliers"]].any()
+    assert np.delete(kept, CASES[kind]["outliers"]).mean() > 0.85
+
+
+@pytest.mark.xdist_group("robust")
+def test_a_small_distant_class_is_kept():
+    X, y, _ = load("minority_rejected")
+    X, y = X[(y == 1) | (X.index % 3 == 0)], y[(y == 1) | (X.index % 3 == 0)]
+    assert jl.fit(X, y).kept[y == 1].mean() > 0.8
+
+
+@pytest.mark.parametrize("name", grouped("ml", "by"))
+def test_derivatives_at_a_zero_fit_and_a_saturated_row(name):
+    def params(weight, row, X, y):
+        return jl.fit(X, y, getattr(jl, name)(), weights=jnp.ones(len(y)).at[row].set(weight)).params
+
+    second = jax.jit(jax.jacrev(lambda *args: (jax.jacrev(params)(*args),) * 2, has_aux=True))
+    for kind in ("derivative_at_zero", "derivative_saturated"):
+        want, (X, y, _) = CASES[kind]["expected"][name]["weight_derivatives"], load(kind)
+        with jax.enable_x64(True), jax.debug_nans(True):
+            close(second(1.0, want["row"], X.to_numpy(), y.to_numpy()), [want["second"], want["first"]], 1e-9)
+
+
+@pytest.mark.xdist_group("firth")
+def test_firth_and_ridge_fit_separated_data():
+    X, y, _ = load("sep_complete")
+    Z, fit = np.column_stack([np.ones(len(y)), X]), jl.fit(X, y, jl.firth())
+    mu = fit.predict_proba(X)
+    information = (Z.T * mu * (1 - mu)) @ Z
+    hat = mu * (1 - mu) * (Z * np.linalg.solve(information, Z.T).T).sum(1)
+    close(Z.T @ (y - mu + hat * (0.5 - mu)), np.zeros(3), 1e-9)
+    close(jl.covariance(fit, X, y), np.linalg.inv(information), 1e-8)
+    assert (jl.fit(X, y, jl.ml(ridge=1e-4)).predict(X) == y).all()
+
+
+@pytest.mark.parametrize("name", grouped("ml", "by", "robust", "firth", "mqle"))
+def test_a_cell_of_1e12_on_the_right_side_changes_nothing(name):
+    X, y, _ = load("good_leverage_large")
+    X = X.mask(X.abs() > 1e5, X * 1e6)
+    estimator = getattr(jl, name)()
+    if name != "firth":  # Firth's penalty itself rewards leverage.
+        close(
+            jl.fit(X, y, estimator).params,
+            jl.fit(X.drop(11), y.drop(11), estimator).params,
+            0.2 if name == "robust" else 1e-8,
+        )
+    assert np.isfinite(jl.fit(X, y, estimator).params).all()

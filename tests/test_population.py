@@ -1,0 +1,153 @@
+"""Exact integrals at the normal model, against independent values and the closed forms."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import MODEL, close, grouped, reference, traces
+
+import jaxlogit as jl
+
+REFERENCE = reference("population")
+on_one_worker = pytest.mark.xdist_group("population")
+
+
+def check_against_reference(key, name):
+    case, estimator = REFERENCE[key], getattr(jl, name)()
+    model, want = jl.NormalModel(*case["model"]), case[name]
+    close(jl.functional(estimator, model).params, model.params, 1e-9)
+    of_params = jl.influence(estimator, model, case["x"], case["y"])
+    of_rate = jl.influence(estimator, model, case["x"], case["y"], of=model.error_rate)
+    close(of_params.first, want["IF"], 1e-8)
+    close(of_rate.first, np.zeros(len(case["y"])), 1e-8)
+    close(of_rate.second, want["IF2"], 1e-8)
+    close(jl.closed_form.params_if(estimator, model, case["x"], case["y"]), want["IF"], 1e-8)
+    if "d2gamma" in want:
+        close(of_params.second, want["d2gamma"], 1e-7)
+
+
+@on_one_worker
+@pytest.mark.parametrize(
+    ("key", "name"), [("p1", "wml"), *(("p2", name) for name in ("ml", "by", "wml", "wby", "lda"))]
+)
+def test_influence(key, name):
+    check_against_reference(key, name)
+
+
+@on_one_worker
+@pytest.mark.parametrize("case", [case for case in REFERENCE["contaminated"] if case["model"] == "p2"])
+def test_finite_contamination_and_the_moving_cutoff(case):
+    estimator = getattr(jl, case["estimator"])()
+    for eps, want in case["exact"]:
+        close(jl.functional(estimator, jl.contaminate(MODEL, case["x"], case["y"], eps)).params, want, 1e-7)
+    close(jl.influence(estimator, MODEL, case["x"], case["y"]).second, case["d2gamma"], 1e-6)
+
+
+def random_model(p, seed):
+    rng = np.random.default_rng(seed)
+    A, mu0 = rng.normal(size=(p, p)) * rng.uniform(0.1, 10, (p, 1)), rng.normal(size=p)
+    return jl.NormalModel(
+        mu0, mu0 + A @ rng.normal(size=p) * 2 / p, (A @ A.T + np.diag((A**2).sum(1)) / 4) / p, rng.uniform(0.2, 0.8)
+    )
+
+
+@pytest.mark.parametrize(("p", "name"), [(50, "wby"), (50, "mqle"), (2, "robust"), (3, "robust_lda")])
+def test_closed_form_agrees_with_a_full_covariance(p, name):
+    for seed in range(2):
+        model, estimator = random_model(p, seed), getattr(jl, name)()
+        x, y = model.sample(30, seed)
+        surface = jl.influence(estimator, model, x, y, of=model.error_rate).second
+        close(surface, jl.closed_form.error_rate_if2(estimator, model, x, y), 1e-8)
+        assert surface.min() > -1e-9 and surface.max() > 0
+
+
+@on_one_worker
+def test_the_engine_equals_the_nested_derivative_of_the_refit():
+    def risk(eps):
+        return MODEL.error_rate(jl.functional(jl.by(), jl.contaminate(MODEL, [-1.0, 0.5], 1, eps)).params)
+
+    with jax.enable_x64(True):
+        nested = jax.jit(jax.grad(jax.grad(risk)))(0.0)
+    close(nested, jl.influence(jl.by(), MODEL, [-1.0, 0.5], 1, of=MODEL.error_rate).second, 1e-9)
+
+
+@pytest.mark.parametrize("name", grouped("robust", "robust_lda"))
+def test_two_centre_estimators_match_a_fine_sample(name):
+    """At finite ε the two ellipsoids tilt against the score. A lattice of weighted rows sees that too."""
+    index = np.arange(28657)
+    cloud = np.asarray(jax.scipy.special.ndtri((np.stack([index, index * 17711 % 28657], 1) + 0.5) / 28657), float)
+    sample = jl.Sample(np.vstack([cloud - [1, 0], cloud + [1, 0]]), np.repeat([0, 1], len(cloud)))
+    found = (
+        jl.functional(getattr(jl, name)(), jl.contaminate(d, [-1.5, 2.0], 1, 0.06)).params for d in (MODEL, sample)
+    )
+    close(*found, 2e-3)
+
+
+def huber_loss(c, score, y):
+    """The deviance, continued along its tangent below the margin −c. Its curvature jumps there."""
+    margin = (2 * y - 1) * score
+    kept = jnp.maximum(margin, -c)
+    return jnp.logaddexp(0, -kept) + jax.nn.sigmoid(c) * (kept - margin)
+
+
+def test_the_kinks_of_a_users_loss_are_found():
+    model, c = jl.NormalModel.canonical(p=1, delta=2.0), 0.7
+    estimator = jl.m_estimator(jax.tree_util.Partial(huber_loss, c))
+    (_, slope), first = jl.functional(estimator, model).params, jl.influence(estimator, model, [0.2], 1).first
+    nodes, weights = np.polynomial.legendre.leggauss(200)
+    x = -c / slope + (nodes + 1) * 6  # Where class 1 has any curvature; class 0 mirrors it.
+    mass = 6 * weights * np.exp(-((x - 1) ** 2) / 2) / np.sqrt(2 * np.pi) / 4 / np.cosh(slope * x / 2) ** 2
+    close(first, np.array([1 / mass.sum(), 0.2 / (mass @ x**2)]) / (1 + np.exp(0.2 * slope)), 1e-8)
+
+
+@on_one_worker
+def test_gradients_in_the_model_the_constant_and_the_point():
+    def if2(at):
+        model = jl.NormalModel.canonical(2, at[0], at[1])
+        return jl.influence(jl.by(at[2]), model, at[3:], 1, of=model.error_rate).second
+
+    def closed(at):
+        return jl.closed_form.error_rate_if2(jl.by(at[2]), jl.NormalModel.canonical(2, at[0], at[1]), at[3:], 1)
+
+    at = np.array([2.0, 0.3, 0.6, -1.0, 0.5])
+    with jax.enable_x64(True):
+        gradient = jax.jit(jax.grad(if2))(at)
+    close(gradient, [(closed(at + step) - closed(at - step)) / 2e-5 for step in 1e-5 * np.eye(5)], 1e-7)
+
+
+@on_one_worker
+@pytest.mark.parametrize("name", ["ml", "wby"])
+def test_large_grids_of_any_shape(name):
+    grid, estimator = np.random.default_rng(0).uniform(-4, 4, (3, 150, 100, 2)), getattr(jl, name)()
+    labels = np.arange(100) % 2
+    surface = jl.influence(estimator, MODEL, grid, labels, of=MODEL.error_rate)
+    assert surface.first.shape == (3, 150, 100)
+    close(surface.second, jl.closed_form.error_rate_if2(estimator, MODEL, grid, labels), 1e-8)
+
+
+@on_one_worker
+def test_new_models_and_constants_trace_nothing():
+    def surface(model, c, points):
+        return jl.influence(
+            jl.wby(c, cutoff=0.9 + c / 100), model, np.ones((points, 2)), np.ones(points), of=model.error_rate
+        )
+
+    surface(MODEL, 0.5, 12)
+    with traces() as events:
+        surface(random_model(2, 0), 2, 100)
+    assert not events
+
+
+@pytest.mark.parametrize(
+    "estimator", [jl.bednarski(), jl.mallows(), jl.wml(scatter=jl.mcd()), jl.wml(ridge=0.1), jl.bednarski_score()]
+)
+def test_no_exact_integral_points_to_the_sampler(estimator):
+    with pytest.raises(jl.FitError, match=r"no exact integral.*model\.sample"):
+        jl.functional(estimator, MODEL)
+
+
+def test_error_rate_and_sampler_agree():
+    model, params = random_model(3, 1), np.array([0.2, 0.1, -0.3, 0.05])
+    X, y = model.sample(200_000, 3)
+    close(model.error_rate(params), ((params[0] + X @ params[1:] > 0) != y).mean(), 4e-3)
+    assert model.error_rate([1, 0, 0, 0]) == pytest.approx(1 - model.prior1)

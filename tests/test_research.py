@@ -1,0 +1,105 @@
+"""Efficiency, tuning, worst cases and deleted rows."""
+
+import jax
+import numpy as np
+import pytest
+from support import MODEL, close, logistic_data, newton_in_numpy, reference
+
+import jaxlogit as jl
+
+REFERENCE = reference("population")["p2"]
+pytestmark = pytest.mark.xdist_group("research")
+
+
+@pytest.mark.parametrize("name", ["by", "wml"])
+def test_efficiency(name):
+    found, want = jl.efficiency(getattr(jl, name)(), MODEL), REFERENCE[name]
+    close([found.relative, found.mean_if2], [want["efficiency_vs_ML"], want["E_IF2"]], 1e-7)
+    close(found.covariance, want["asymptotic_covariance"], 1e-7)
+    assert found.excess_error(100) == found.mean_if2 / 200
+
+
+def test_efrons_table():
+    models = (jl.NormalModel.canonical(2, delta) for delta in np.arange(0.5, 4.1, 0.5))
+    found = [jl.efficiency(jl.ml(), model, against=jl.lda()).relative for model in models]
+    close(found, [1.000, 0.995, 0.968, 0.899, 0.786, 0.641, 0.486, 0.343], 6e-4)
+
+
+def test_the_asymptotic_covariance_of_a_general_model():
+    model = jl.NormalModel([1.0, -2.0], [2.0, 0.0], [[2.0, 0.9], [0.9, 3.0]], 0.3)
+    close(jl.efficiency(jl.ml(), model).covariance, jl.efficiency(jl.ml(), model, draws=100_000).covariance, 0.03)
+    with pytest.raises(jl.FitError, match="ridge"):
+        jl.efficiency(jl.ml(ridge=0.1), model)
+
+
+def test_tuning_reaches_its_target_or_says_so():
+    c = jl.tune(jl.by, MODEL, 0.97, start=3.0)
+    close(jl.efficiency(jl.by(c), MODEL).relative, 0.97, 1e-9)
+    with pytest.raises(jl.FitError, match="reaches the target"):
+        jl.tune(jl.by, MODEL, 1.5, start=3.0)
+
+
+def test_by_is_unbounded_along_the_boundary():
+    near, far = (jl.worst_case(jl.by(), MODEL, -size, size) for size in (10, 40))
+    assert far.value > 14 * near.value and abs(far.x[0]) < 2 and abs(far.x[1]) == 40
+
+
+def test_the_worst_case_of_wml_lies_on_its_cutoff_and_moves_with_it():
+    def worst(cutoff, size):
+        return jl.worst_case(jl.wml(cutoff=cutoff), MODEL, -size, size).value
+
+    def on_the_ellipse(cutoff):  # The pooled S-functional at this model is diag(2.0948, 0.98212).
+        angles, radius = np.linspace(0, np.pi, 256), np.sqrt(-2 * np.log(1 - cutoff)) * (1 - 1e-4)
+        x = radius * np.column_stack([np.sqrt(2.0948) * np.cos(angles), np.sqrt(0.98212) * np.sin(angles)])
+        return jl.closed_form.error_rate_if2(jl.wml(cutoff=cutoff), MODEL, x, 1).max()
+
+    with jax.enable_x64(True):
+        both = jax.jit(lambda size: jax.jvp(lambda cutoff: worst(cutoff, size), (0.975,), (1.0,)))
+        for size in (4.0, 30.0):
+            close(both(size)[0], on_the_ellipse(0.975), 2e-3)
+            close(both(size)[1], (on_the_ellipse(0.976) - on_the_ellipse(0.974)) / 0.002, 2e-2)
+
+
+def test_the_worst_case_at_finite_contamination():
+    worst = jl.worst_case(jl.ml(), MODEL, [-5, 0], [0, 4], eps=0.05, starts=4)
+    corner = jl.functional(jl.ml(), jl.contaminate(MODEL, [-5, 4], 1, 0.05)).params
+    assert worst.value >= MODEL.error_rate(corner) - 1e-12
+    close(
+        worst.value,
+        MODEL.error_rate(jl.functional(jl.ml(), jl.contaminate(MODEL, worst.x, worst.y, 0.05)).params),
+        1e-10,
+    )
+
+
+def test_leave_one_out():
+    (X, y), counts = logistic_data(), 1 + np.arange(120) % 2
+    refits = np.array([newton_in_numpy(X, y, counts * (np.arange(120) != row)) for row in range(120)])
+    sample, largest = jl.Sample(X, y, weights=counts), np.abs(refits - newton_in_numpy(X, y, counts)).max()
+    close(jl.leave_one_out(jl.ml(), sample, exact=True), refits, 1e-9)
+    close(jl.leave_one_out(jl.ml(), sample), refits, 0.01 * largest)
+    rates = MODEL.error_rate(refits)
+    close(jl.leave_one_out(jl.ml(), sample, of=MODEL.error_rate), rates, 0.02 * np.ptp(rates))
+
+
+@pytest.mark.parametrize("flip", ["sign", "significance"])
+def test_fragility_is_confirmed_by_a_refit(flip):
+    X, y = logistic_data()
+    found = jl.fragility(jl.ml(), jl.Sample(X, y), 2, flip=flip)
+
+    def statistic(kept):
+        fit = jl.fit(X, y, jl.ml(), weights=kept)
+        return fit.params[2] / np.sqrt(jl.covariance(fit, X, y)[2, 2]) + (0 if flip == "sign" else 1.959964)
+
+    assert found.flipped and 0 < found.count == found.removed.sum() < 20
+    assert statistic(np.ones(120)) * statistic(~found.removed) < 0
+    restored = [statistic(~found.removed | (np.arange(120) == row)) for row in np.flatnonzero(found.removed)]
+    assert (np.array(restored) * statistic(np.ones(120)) > 0).all()
+
+
+def test_the_bootstrap_counts_its_failures():
+    X, y = logistic_data()
+    draws = jl.bootstrap(jl.ml(), jl.Sample(X, y), 400)
+    assert draws.failed == 0
+    close(draws.std_errors / np.sqrt(np.diag(jl.covariance(jl.fit(X, y, jl.ml()), X, y))), np.ones(3), 0.25)
+    barely = np.where(np.arange(120) < 2, X[:, 0] < 0, X[:, 0] > 0)
+    assert 5 < jl.bootstrap(jl.ml(), jl.Sample(X, barely), 100).failed < 70

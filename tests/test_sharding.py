@@ -1,0 +1,50 @@
+"""Several devices, and two processes on loopback, against the one-device answer."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import MODEL, close, logistic_data, newton_in_numpy
+
+import jaxlogit as jl
+
+X, Y = logistic_data(n=8000)
+pytestmark = pytest.mark.xdist_group("sharding")
+
+
+def answers(count):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, str(Path(__file__).with_name("sharded_worker.py")), str(port)]
+    environment = os.environ | {"PYTHONPATH": str(Path(jl.__file__).parents[1])}
+    workers = [
+        subprocess.Popen([*command, str(rank), str(count)], stdout=subprocess.PIPE, env=environment)
+        for rank in range(count)
+    ]
+    try:
+        outputs = [worker.communicate(timeout=400)[0] for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert [worker.returncode for worker in workers] == [0] * count
+    found = json.loads(outputs[0].splitlines()[-1])
+    assert all(gathered < 1000 for _, gathered in found.values())
+    return {name: values for name, (values, _) in found.items()}
+
+
+def test_four_devices():
+    found = answers(1)
+    close(found["rows"], jl.fit(X, Y).params, 1e-8)
+    close(found["grid"], jl.closed_form.error_rate_if2(jl.ml(), MODEL, X[:30], 1), 1e-9)
+    close(found["replications"][3:6], newton_in_numpy(X[200:400], Y[200:400]), 1e-9)
+
+
+def test_two_processes():
+    found = answers(2)
+    close(found["rows"], jl.fit(X, Y).params, 1e-8)
+    close(found["untraced"], newton_in_numpy(X, Y), 1e-8)

@@ -1,0 +1,47 @@
+"""The scikit-learn classifier."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+from support import close, logistic_data, traces
+
+import jaxlogit as jl
+from jaxlogit.sklearn import RobustLogisticRegression
+
+pytestmark = [pytest.mark.xdist_group("sklearn"), pytest.mark.filterwarnings("ignore::jaxlogit.RejectionWarning")]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_check_estimator():
+    assert "passed" in {result["status"] for result in check_estimator(RobustLogisticRegression())}
+
+
+def test_the_penalty_is_scikit_learns():
+    (X, y), weights = logistic_data(), 1 + np.arange(120) % 3
+    ours = RobustLogisticRegression("ml", C=0.1).fit(X, y, weights)
+    theirs = LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-12).fit(X, y, weights)
+    close(ours.predict_proba(X), theirs.predict_proba(X), 1e-9)
+
+
+def test_a_search_over_separated_folds_traces_once_and_pickles():
+    X = pd.DataFrame(logistic_data(n=103)[0], columns=["a", "b"])
+    y = np.where(X.a > 0, "yes", "no")
+    named = RobustLogisticRegression().fit(X, y)
+    grid = {
+        "robustlogisticregression__C": [0.1, 10],
+        "robustlogisticregression__method": ["robust", jl.robust(cutoff=0.99)],
+    }
+    with traces() as events:
+        search = GridSearchCV(
+            make_pipeline(StandardScaler(), RobustLogisticRegression()), grid, error_score="raise"
+        ).fit(X, y)
+    assert not events and search.best_score_ > 0.9
+    assert named.feature_names_in_.tolist() == ["a", "b"]
+    assert (pickle.loads(pickle.dumps(search)).predict(X) == search.predict(X)).all()
