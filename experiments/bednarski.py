@@ -107,7 +107,7 @@ def leukemia(run: Run) -> None:
         "ML": (X, jl.ml(), 0.088),
         "Simplified: counts set to 0": (zeroed, jl.ml(), 0.079),
         "Method 1: rows dropped": (X, jl.bednarski(scatter=known), ""),
-        "Mallows": (X, jl.mallows(scatter=jl.fixed_scatter(*jl.scatter_estimate(X, jl.mcd())[:2])), 0.082),
+        "Mallows": (X, jl.mallows(scatter=jl.fixed_scatter(*jl.scatter_estimate(X, jl.mcd(nominal=False))[:2])), 0.082),
         "CUBIF": (X, jl.cubif(scatter=jl.fixed_scatter(raw.location, raw.scatter)), 0.082),
     }
     figure, (ax,) = panels(size=(7, 3.6))

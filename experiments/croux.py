@@ -17,7 +17,7 @@ def _vaso_with(s: float) -> tuple[np.ndarray, np.ndarray]:
 
 def figure1(run: Run) -> None:
     """The exact error rate under contamination, beside expansion (12)."""
-    model, shares, rows = jl.NormalModel.canonical(p=2, delta=2.0), np.linspace(0, 0.05, 26), []
+    model, shares, rows = jl.NormalModel.canonical(p=2, delta=2.0), np.linspace(0, 0.05, 101), []
     figure, axes = panels(1, 2)
     for ax, point in zip(axes, ([-1.0, 0.5], [-5.0, 4.0]), strict=True):
         for index, name in enumerate(("ML", "BY")):

@@ -83,6 +83,21 @@ def test_mcd_is_rs_without_the_small_sample_factor():
     close(final.scatter, np.cov(kept.T) * 0.975 / chi2.cdf(chi2.ppf(0.975, 2), 4), 1e-9)
 
 
+@pytest.mark.xdist_group("mallows")
+def test_the_consistency_factor_for_the_share_kept_moves_with_the_weights():
+    X, step = DATA["vaso"][0], 1e-6 * np.random.default_rng(0).normal(size=39)
+
+    def variance(weights):
+        return jl.scatter_estimate(X, jl.mcd(nominal=False), weights=weights).scatter[0, 0]
+
+    with jax.enable_x64(True):
+        value, change = jax.device_get(jax.jit(lambda w: jax.jvp(variance, (w,), (step,)))(np.ones(39)))
+    raw = jl.scatter_estimate(X, jl.mcd(reweight=False))
+    kept = ((X - raw.location) @ np.linalg.inv(raw.scatter) * (X - raw.location)).sum(1) <= chi2.ppf(0.975, 2)
+    close(value, X[kept, 0].var(ddof=1) * kept.mean() / chi2.cdf(chi2.ppf(kept.mean(), 2), 4), 1e-9)
+    close(1e6 * change, 1e6 * (variance(1 + step) - variance(1 - step)) / 2, 1e-6)
+
+
 @pytest.mark.xdist_group("scatter")
 def test_rocke_scales_by_the_median_and_resists_a_cluster():
     X = logistic_data(n=250)[0]

@@ -69,7 +69,6 @@ def test_the_default_rejects_the_outliers_and_little_else(kind):
 @pytest.mark.xdist_group("robust")
 def test_a_small_distant_class_is_kept():
     X, y, _ = load("minority_rejected")
-    X, y = X[(y == 1) | (X.index % 3 == 0)], y[(y == 1) | (X.index % 3 == 0)]
     assert jl.fit(X, y).kept[y == 1].mean() > 0.8
 
 

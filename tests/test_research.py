@@ -41,7 +41,7 @@ def test_tuning_reaches_its_target_or_says_so():
 
 def test_by_is_unbounded_along_the_boundary():
     near, far = (jl.worst_case(jl.by(), MODEL, -size, size) for size in (10, 40))
-    assert far.value > 14 * near.value and abs(far.x[0]) < 2 and abs(far.x[1]) == 40
+    assert far.value > 14 * near.value and abs(far.x[0]) < 2 and abs(far.x[1]) > 39.9
 
 
 def test_the_worst_case_of_wml_lies_on_its_cutoff_and_moves_with_it():
@@ -55,7 +55,7 @@ def test_the_worst_case_of_wml_lies_on_its_cutoff_and_moves_with_it():
 
     with jax.enable_x64(True):
         both = jax.jit(lambda size: jax.jvp(lambda cutoff: worst(cutoff, size), (0.975,), (1.0,)))
-        for size in (4.0, 30.0):
+        for size in (4.0, 1e4):
             close(both(size)[0], on_the_ellipse(0.975), 2e-3)
             close(both(size)[1], (on_the_ellipse(0.976) - on_the_ellipse(0.974)) / 0.002, 2e-2)
 

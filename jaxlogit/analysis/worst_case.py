@@ -10,6 +10,7 @@ from jax import Array, lax
 from ..distributions.ellipsoids import squared_norms
 from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Distribution, Estimator, Solution, State, solve
+from ..estimators.design import Design
 from ..numerics.blocks import map_blocks
 from ..numerics.implicit import frozen
 from ..numerics.status import Status, first_failure, poison, require
@@ -28,15 +29,15 @@ class WorstCase(NamedTuple):
     status: Array
 
 
-def _ascend(harm: Callable[[Array, Array], Array], p: int, dtype: Any, starts: int, width: int) -> tuple[Array, Array]:
-    """Maximise `harm(u, y)` over u in the unit cube and both labels.
+def _ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> tuple[Array, Array]:
+    """Maximise `harm(u, y)` over u in the unit cube and both labels, from `seeds` and as many other starts.
 
     A cut-off makes the surface jump, and the maximum often lies on the jump, where gradients do
     not see it. So steps that lose are halved, and each round restarts ever closer to the best.
     """
     import optax  # Deferred: it would double the import time of the package.
 
-    adam = optax.scale_by_adam(b1=0.5)
+    adam, dtype, starts, p = optax.scale_by_adam(b1=0.5), seeds.dtype, 2 * len(seeds), seeds.shape[1]
 
     def climb(u: Array, y: Array, rate: Array) -> tuple[Array, Array]:
         def step(_: int, carry: Any) -> Any:
@@ -55,6 +56,7 @@ def _ascend(harm: Callable[[Array, Array], Array], p: int, dtype: Any, starts: i
         radius = 0.55 * jnp.asarray(0.25, dtype) ** index
         noise = jax.random.uniform(jax.random.fold_in(jax.random.key(0), index), (starts, p), dtype, -1, 1)
         us = jnp.clip(best[0] + radius * noise, 0, 1)
+        us = us.at[: len(seeds)].set(jnp.where(index == 0, seeds, us[: len(seeds)]))
         ys = jnp.where(index == 0, labels, best[1])
         us, heights = map_blocks(
             lambda block: jax.vmap(climb, (0, 0, None))(block[0], block[1], radius / 8), (us, ys), width
@@ -66,6 +68,15 @@ def _ascend(harm: Callable[[Array, Array], Array], p: int, dtype: Any, starts: i
 
     first = jnp.full(p, 0.5, dtype), jnp.zeros((), dtype), jnp.full((), -jnp.inf, dtype)
     return lax.fori_loop(0, _ROUNDS, round_, first)[:2]
+
+
+def _typical(distribution: Distribution, count: int) -> tuple[Design, Array]:
+    checked = distribution.checked()[0]
+    if isinstance(checked, Empirical):
+        chance = checked.probabilities().weights
+        points = checked.rows.X[jax.random.choice(jax.random.key(0), len(chance), (count,), p=chance)]
+        return Design.of(checked.replace(intercept=True)), points
+    return Design.of(checked), checked.model.draw(jax.random.key(0), count)[0]
 
 
 def _follow_edge(solution: Solution, x: Array, y: Array, free: Array) -> Array:
@@ -112,12 +123,24 @@ def worst_case(
             return of(functional(estimator, distribution.contaminated(point, eps)).params)
 
     harm = jax.jit(harm)
-    u, y = frozen(lambda: _ascend(lambda u, y: harm(low + u * (high - low), y), len(low), low.dtype, starts, width))
-    x = _follow_edge(solution, low + u * (high - low), y, (u > 0) & (u < 1))
+    # The search is uniform in asinh of the standardised x, and half of it starts at typical points.
+    # Otherwise, in a large box, it could miss the small region that a leverage rule keeps.
+    design, typical = lax.stop_gradient(_typical(distribution, max(starts // 2, 1)))
+    first, last = (jnp.arcsinh((bound - design.centre) / design.scale) for bound in (low, high))
+
+    def point(u: Array) -> Array:
+        return design.centre + design.scale * jnp.sinh(first + u * (last - first))
+
+    def search() -> tuple[Array, Array]:
+        seeds = (jnp.arcsinh(design.standardised(typical)) - first) / jnp.where(last > first, last - first, 1)
+        return _ascend(lambda u, y: harm(point(u), y), jnp.clip(seeds, 0, 1), width)
+
+    u, y = frozen(search)
+    x = _follow_edge(solution, point(u), y, (u > 0) & (u < 1))
     value = harm(x, y)
     valid = jnp.isfinite(high - low).all() & (low <= high).all() & (True if eps is None else (eps >= 0) & (eps < 1))
     status = first_failure(
         solution.status, require(valid, Status.OUT_OF_RANGE), require(jnp.isfinite(value), Status.NO_FINITE_FIT)
     )
     label = jnp.where(y == 1, labels[1], labels[0])
-    return WorstCase(*poison(status == 0, (lax.stop_gradient(x), label, value)), status)
+    return WorstCase(*poison(status == 0, (lax.stop_gradient(jnp.clip(x, low, high)), label, value)), status)

@@ -19,7 +19,7 @@ from .rows import Rows
 
 # Breakpoints in standard deviations, asymmetric so that none falls on a kink of a symmetric model.
 NORMAL_BREAKS = np.array([-38.0, -8.03, -3.61, 0.107, 3.71, 8.11, 38.0])
-SCORE_BREAKS = np.array([-19.1, -8.9, -3.05, 2.95, 9.1, 18.9])  # The logistic curve's own scale.
+SCORE_BREAKS = np.array([-19.1, -8.9, -3.05, 0.093, 2.95, 9.1, 18.9])  # The logistic curve's own scale.
 _REACH = 7.6  # The normal density is negligible beyond.
 _PANEL_ORDER, _CHORD_ORDER = 14, 40
 

@@ -32,12 +32,14 @@ def biweight_s(breakdown: Number = 0.25) -> Scatter:
     return BiweightS(breakdown)
 
 
-def mcd(alpha: Number = 0.5, *, reweight: bool = True) -> Scatter:
+def mcd(alpha: Number = 0.5, *, reweight: bool = True, nominal: bool = True) -> Scatter:
     """The minimum covariance determinant on about a share `alpha` of the rows.
 
-    It has robustbase's consistency factors, but not its two simulated small-sample factors.
+    It has robustbase's consistency factors, but not its two simulated small-sample factors. The
+    factor after reweighting is for the `nominal` share 0.975, as in robustbase 0.99, or else for
+    the share of rows kept, as in 0.95.
     """
-    return ReweightedMCD(RawMCD(alpha)) if reweight else RawMCD(alpha)
+    return ReweightedMCD(RawMCD(alpha), nominal) if reweight else RawMCD(alpha)
 
 
 def rocke(breakdown: Number = 0.45, rejection: Number = 0.05) -> Scatter:
@@ -204,8 +206,8 @@ def bednarski_score(
 
 
 def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
-    """ML with weights (1 − D²/(c²p))₊³, where D comes by default from the reweighted `mcd()`."""
-    return ml(leverage=Leverage(Mallows(c), Grouped(scatter or mcd(), "pooled")), ridge=ridge)
+    """ML with weights (1 − D²/(c²p))₊³, where D comes by default from `mcd(nominal=False)`."""
+    return ml(leverage=Leverage(Mallows(c), Grouped(scatter or mcd(nominal=False), "pooled")), ridge=ridge)
 
 
 def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:

@@ -1,6 +1,6 @@
 """A scatter estimator applied to two classes, and its estimating equations."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from ...numerics.pytree import Node, static
 from ...numerics.special import ChiSquare
 from ...numerics.status import FitError, Status, require
 from .iteration import Estimate, indicators
-from .methods import BiweightS, FixedScatter, RawMCD, Scatter
+from .methods import BiweightS, FixedScatter, Scatter
 from .search import continuous_columns, search_population, search_rows
 
 Centres = Literal["pooled", "either", "own"]
@@ -80,7 +80,7 @@ class ScatterEquations:
     """The equations of known estimates, in unknowns that are zero at those estimates.
 
     Each estimate's unknowns shift its centres and multiply its whitener by I + T, with T lower
-    triangular. A radial coordinate has only its scale. The raw MCD adds its boundary row's share.
+    triangular. A radial coordinate has only its scale. The MCD adds the share of its subset.
     """
 
     def __init__(self, grouped: Grouped, estimates: tuple[Estimate, ...], distribution: Empirical | Population):
@@ -88,16 +88,17 @@ class ScatterEquations:
         self.q, self.radial = distribution.width, getattr(distribution, "radial", 0)
         self.shifts = len(estimates[0].ellipsoids.centres) * self.q
         self.shapes = self.q * (self.q + 1) // 2
-        self.each = self.shifts + self.shapes + (self.radial > 0) + isinstance(self.method, RawMCD)
-        self.counts, self.constants = [], []
+        self.each = self.shifts + self.shapes + (self.radial > 0) + self.method.has_share
+        self.constants: list[Any] = []
         if isinstance(self.method, FixedScatter):
             self.each = 0
             return
         for index, estimate in enumerate(estimates):
             df = jnp.maximum(estimate.ellipsoids.df, 1)
             count = self._weights(index, distribution.rows).sum() if isinstance(distribution, Empirical) else df
-            self.counts.append(jnp.where(count > 0, count, 1))
-            self.constants.append(self.method.constants(ChiSquare(df, self.q + self.radial), self.counts[-1]))
+            self.constants.append(
+                self.method.constants(ChiSquare(df, self.q + self.radial), jnp.where(count > 0, count, 1))
+            )
 
     @property
     def size(self) -> int:
@@ -127,12 +128,14 @@ class ScatterEquations:
     def terms(self, theta: Array, index: int, rows: Rows) -> tuple[Array, Array, Array]:
         """The whitened residuals, u and t of the rows under one of the estimates."""
         estimate, ellipsoids = self.estimates[index], self.ellipsoids(theta)[index]
-        columns, anchor = ellipsoids.columns(rows.X), estimate.anchor
+        columns = ellipsoids.columns(rows.X)
         z = ellipsoids.residuals(columns, rows.y)
         fixed = lax.stop_gradient(squared_norms(estimate.reference.residuals(columns, rows.y)))
-        if isinstance(self.method, RawMCD):
-            anchor = anchor[0], anchor[1] + self._unknowns(theta, index)[-1]
-        return z, *self.method.terms(squared_norms(z), fixed, anchor, self.constants[index])
+        return z, *self.method.terms(squared_norms(z), fixed, self._anchor(theta, index), self.constants[index])
+
+    def _anchor(self, theta: Array, index: int) -> tuple[Array, ...]:
+        anchor = self.estimates[index].anchor
+        return (*anchor[:-1], anchor[-1] + self._unknowns(theta, index)[-1]) if self.method.has_share else anchor
 
     def total(self, theta: Array, rows: Rows) -> Array:
         parts = [self._total(theta, index, rows) for index in range(len(self.constants))]
@@ -150,8 +153,8 @@ class ScatterEquations:
         live = [jnp.tile(used, len(first)), pack_lower(used & used[:, None])]
         if self.radial:
             values, live = [*values, second[-1, -1:]], [*live, used[:1]]
-        if isinstance(self.method, RawMCD):
-            excess = weights @ (u - self.constants[index].h / self.counts[index])
+        if self.method.has_share:
+            excess = weights @ (u - self.method.mean_weight(self._anchor(theta, index), self.constants[index]))
             values, live = [*values, excess[None]], [*live, used.any(keepdims=True)]
         # The unknowns of a column that is left out get the equation "stay at zero".
         return jnp.where(jnp.concatenate(live), jnp.concatenate(values), weights.sum() * self._unknowns(theta, index))

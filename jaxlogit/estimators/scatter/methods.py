@@ -25,6 +25,7 @@ class Scatter(Node):
     """A scatter estimator, for the `scatter` argument of an estimator or a leverage rule."""
 
     reweights: ClassVar[bool] = False  # It makes one step, with weights from the initial estimate.
+    has_share: ClassVar[bool] = False  # The anchor's last entry is an unknown, set by `mean_weight`.
     counts_rows: ClassVar[bool] = True  # It depends on the total weight.
 
     @property
@@ -45,6 +46,10 @@ class Scatter(Node):
 
     def terms(self, d2: Array, fixed: Array, anchor: tuple[Array, ...], constants: Any) -> tuple[Array, Array]:
         """u and t for each row. `fixed` holds the distances that choose subsets and never move."""
+        raise NotImplementedError
+
+    def mean_weight(self, anchor: tuple[Array, ...], constants: Any) -> Array:
+        """What the mean of u must be, if the estimator `has_share`."""
         raise NotImplementedError
 
 
@@ -89,6 +94,7 @@ def _tied(values: Array, pivot: Array) -> Array:
 
 class Subset(NamedTuple):
     h: Array
+    share: Array
     target: Array
 
 
@@ -96,11 +102,12 @@ class RawMCD(Scatter):
     """The mean and covariance of the h rows whose covariance has the least determinant."""
 
     alpha: Array | float = tuning(0.5, 1, ends="[]")
+    has_share: ClassVar[bool] = True
 
     def constants(self, chi: ChiSquare, size: Array) -> Subset:
         n, half = _half(chi, size)
         h = jnp.floor(2 * half - n + 2 * (n - half) * self.alpha + 1e-4)
-        return Subset(h, chi.df * (h - (chi.df > 1)) / h / _consistency(chi, h / n)[1])
+        return Subset(h, h / size, chi.df * (h - (chi.df > 1)) / h / _consistency(chi, h / n)[1])
 
     def anchor(self, distances: Distances, constants: Any) -> tuple[Array, ...]:
         """The h-th distance, and the share of the rows at that distance that completes the subset."""
@@ -114,29 +121,40 @@ class RawMCD(Scatter):
         inside = jnp.where(_tied(fixed, anchor[0]), anchor[1], fixed < anchor[0])
         return inside, inside * constants.target
 
+    def mean_weight(self, anchor: tuple[Array, ...], constants: Any) -> Array:
+        return constants.share
+
 
 class ReweightedMCD(Scatter):
     """The mean and covariance of the rows within χ²(0.975) of the raw MCD."""
 
     raw: RawMCD
+    nominal: bool = static()  # The consistency factor is for a share of 0.975, not for the share kept.
     reweights: ClassVar[bool] = True
+    has_share: ClassVar[bool] = True
 
     @property
     def initial(self) -> Scatter:
         return self.raw
 
-    def constants(self, chi: ChiSquare, size: Array) -> tuple[Array, ...]:
-        return *_consistency(chi, jnp.full_like(chi.df, 0.975)), chi.df, size
+    def constants(self, chi: ChiSquare, size: Array) -> tuple[Any, ...]:
+        return *_consistency(chi, jnp.full_like(chi.df, 0.975)), chi, size
 
     def anchor(self, distances: Distances, constants: Any) -> tuple[Array, ...]:
-        """The consistency factor, which is 1 if no row is rejected."""
+        """Whether any row is rejected, and the share of the rows that is kept."""
         d2, weights = distances()
-        return (jnp.where(weights @ (d2 > constants[0]) > 0, constants[1], 1),)
+        rejected = weights @ (d2 > constants[0])
+        return rejected > 0, 1 - rejected / constants[3]
 
     def terms(self, d2: Array, fixed: Array, anchor: tuple[Array, ...], constants: Any) -> tuple[Array, Array]:
-        cutoff, _, p, size = constants
+        cutoff, factor, chi, size = constants
+        if not self.nominal:
+            factor = _consistency(chi, jnp.clip(anchor[1], 0.01, 1 - 10 * epsilon(d2)))[1]
         inside = (fixed <= cutoff).astype(d2.dtype)
-        return inside, (inside - 1 / size) * p / anchor[0]
+        return inside, (inside - 1 / size) * chi.df / jnp.where(anchor[0], factor, 1)
+
+    def mean_weight(self, anchor: tuple[Array, ...], constants: Any) -> Array:
+        return anchor[1]
 
 
 class Rocke(Scatter):
