@@ -19,8 +19,8 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
     message = None
     if status in (Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS):
         message = _bad_values(sample, weights)
-    elif status in (Status.SINGULAR, Status.NO_FINITE_FIT, Status.NO_SCATTER, Status.UNIDENTIFIED):
-        present, logistic = weights > 0, status != Status.NO_SCATTER
+    elif status in (Status.SINGULAR, Status.NO_FINITE_FIT, Status.NO_SCATTER, Status.UNIDENTIFIED, Status.SMALL_CLASS):
+        present, logistic = weights > 0, status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
         message = None if penalised else _no_fit(sample, present, logistic)
         if message is None and logistic and kept is not None and (dropped := present & ~np.asarray(kept)).any():
             if len(np.unique(np.asarray(sample.y)[present & ~dropped])) < 2:

@@ -58,8 +58,8 @@ class Discriminant(Estimator):
             return system.total(theta.at[-p:].set(slopes), rows)[-p:]
 
         slopes = jnp.linalg.solve(jacobian(unbalanced, theta[-p:]), -unbalanced(theta[-p:]))
-        enough = (masses[0] * distribution.size > (1 if estimates else 0)).all() & (distribution.size > 2)
-        status = first_failure(status, require(regular & enough & jnp.isfinite(slopes).all(), Status.SINGULAR))
+        enough = (masses[0] * distribution.size > (1.001 if estimates else 0)).all() & (distribution.size > 2)
+        status = first_failure(status, require(enough, Status.SMALL_CLASS), require(regular & jnp.isfinite(slopes).all(), Status.SINGULAR))
         theta = theta.at[-p:].set(jnp.where(status == 0, slopes, 0))
         state = State(theta, status, (design, root.whitener, system.means), estimates)
         return state, u.sum(0) if isinstance(distribution, Empirical) else None

@@ -10,7 +10,7 @@ from ..distributions.rows import Rows
 from ..numerics import newton
 from ..numerics.implicit import jacobian
 from ..numerics.linalg import factor, gram, matmul, pack_lower, unpack_lower
-from ..numerics.special import sigmoid
+from ..numerics.special import sigmoids
 from .base import Distribution, Equations, Estimator, Seams, State
 from .descent import Block, loss_objective, null_fit, require_dense, sums_over
 from .design import Design
@@ -35,8 +35,16 @@ class Firth(Estimator):
         require_dense(design)
         likelihood, no = loss_objective(Deviance(), design, rows, None), jnp.array(False)
 
+        start, over = null_fit(design, rows), sums_over(design, rows)
+        frame = factor(likelihood.curvature(start, no)).whitener
+
         def penalty(gamma: Array) -> Array:
-            root = factor(likelihood.curvature(gamma, no))
+            # In a whitened frame, the determinant is accurate even for nearly collinear columns.
+            def information(block: Block, weights: Array) -> Array:
+                up, down = sigmoids(block.scores(gamma))
+                return gram(jnp.clip(matmul(frame, block.design()), -1e15, 1e15), weights * up * down)
+
+            root = factor(over(information))
             return jnp.where(root.definite, jnp.log(jnp.diagonal(root.whitener)).sum() / size, jnp.inf)
 
         def evaluate(gamma: Array, step: Array) -> newton.Local:
@@ -48,7 +56,7 @@ class Firth(Estimator):
             exact = ~cautious & factor(information).regular
             return information + jnp.where(exact, jacobian(jax.grad(penalty), gamma), 0)
 
-        gamma, status, _ = newton.minimise(newton.Objective(evaluate, curvature), null_fit(design, rows), status)
+        gamma, status, _ = newton.minimise(newton.Objective(evaluate, curvature), start, status)
         whitener = factor(likelihood.curvature(gamma, no)).whitener
         root = jnp.pad(gamma, (design.size * (design.size + 1) // 2, 0))
         return State(root, status, (design, whitener)), jnp.ones_like(rows.y)
@@ -64,8 +72,9 @@ class Firth(Estimator):
 
             def sums(block: Block, weights: Array) -> Array:
                 s, z = block.scores(theta[-k:]), jnp.clip(matmul(moved, block.design()), -1e15, 1e15)
-                variance = sigmoid(s) * sigmoid(-s)
-                adjustment = variance * squared_norms(z) * (sigmoid(s) - 0.5) / size
+                up, down = sigmoids(s)
+                variance = up * down
+                adjustment = variance * squared_norms(z) * (up - 0.5) / size
                 information = gram(z, weights * variance) - weights.sum() * jnp.eye(k, dtype=s.dtype)
                 return jnp.append(pack_lower(information), block.total(weights * (residual(s, block.y) + adjustment)))
 

@@ -15,7 +15,7 @@ from ..numerics.implicit import dense, jacobian
 from ..numerics.lbfgs import conjugate_gradients
 from ..numerics.linalg import gram
 from ..numerics.pytree import static, tuning
-from ..numerics.status import FitError, first_failure
+from ..numerics.status import FitError, Status, first_failure
 from .base import Distribution, Equations, Estimator, Seams, State
 from .descent import Block, Descent, loss_objective, null_fit, sums_over
 from .design import Design
@@ -76,6 +76,8 @@ class MEstimator(Estimator):
             start = jnp.where(found == 0, start, null_fit(design, rows))
         distance2 = distance2 if isinstance(self.loss, ClippedDeviance) else None
         theta, status = descent.run(self.loss, rows, status, start, distance2)
+        if not self.loss.convex:  # If the first fit exists, the design is not to blame.
+            status = jnp.where((status != 0) & (found == 0), jnp.int32(Status.NO_FINITE_FIT), status)
         state = State(theta, status, design, estimates)
         return state.replace(root=jnp.pad(theta, (_System(self, state, distribution).nuisance, 0))), weights
 

@@ -34,6 +34,7 @@ class Status(enum.IntEnum):
     INCONSISTENT = 12
     OTHER_DATA = 13
     UNREACHABLE = 14
+    SMALL_CLASS = 15
 
     @property
     def message(self) -> str:
@@ -55,8 +56,8 @@ _MESSAGES = {
         "The columns are collinear or constant, or there are too few rows. Drop columns or add a ridge penalty."
     ),
     Status.NO_FINITE_FIT: (
-        "No finite fit was found: the classes are separated, or the loss keeps falling as the "
-        "coefficients grow. Add a ridge penalty or use firth()."
+        "No finite fit was found: the classes are separated, or overlap in so few rows that the loss keeps "
+        "falling as the coefficients grow. Add a ridge penalty, or use firth()."
     ),
     Status.NO_SCATTER: (
         "The scatter estimate is singular or does not settle: there are too few rows, or most "
@@ -74,6 +75,7 @@ _MESSAGES = {
         "The estimator does not reach the optimal error rate at this model, so it has no "
         "efficiency. Use influence() to study it."
     ),
+    Status.SMALL_CLASS: "A class has too few rows to estimate its scatter. Use a logistic estimator.",
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
     Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
 }
