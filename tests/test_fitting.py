@@ -126,6 +126,14 @@ def test_lbfgs_has_newtons_answer_and_derivatives():
         assert np.isnan(both(0.0)).all()
 
 
+def test_lbfgs_refuses_quasi_separation():
+    for seed in range(10):
+        X, y = logistic_data(seed)
+        X[:, 1] = X[:, 1] > 1
+        with pytest.raises(jl.FitError, match="separated"):
+            jl.fit(X, np.maximum(y, X[:, 1]), jl.ml(solver="lbfgs"))
+
+
 def test_an_even_h_fails_on_symmetric_data():
     X, y = logistic_data()
     estimator = jl.bednarski_score(h=jnp.square, scatter=jl.fixed_scatter([0, 0], np.eye(2)), shift=False)

@@ -146,6 +146,13 @@ def test_no_exact_integral_points_to_the_sampler(estimator):
         jl.functional(estimator, MODEL)
 
 
+@on_one_worker
+def test_ml_under_a_very_distant_point():
+    """The slope shrinks until the point's pull, ε·(1 − F)·10⁹, balances the model's, (1 − ε)/2."""
+    params = jl.functional(jl.ml(), jl.contaminate(MODEL, [-1e9, 0], 1, 0.01)).params
+    close(params[1] * 1e9, -np.log(0.01 * 1e9 / 0.495), 1e-6)
+
+
 def test_error_rate_and_sampler_agree():
     model, params = random_model(3, 1), np.array([0.2, 0.1, -0.3, 0.05])
     X, y = model.sample(200_000, 3)

@@ -41,13 +41,18 @@ def leave_one_out(
         return *influence(x, y, offset), feedback / jnp.where(size > 1e-30, size, 1)
 
     first, second, feedback = over_grid(at, rows.X, rows.y, rows.offset, 2 * work_per_point(solution, of))
+
     # Deleting is H + tΔ at t = −weight. The row's leverage h feeds its own change back, which gives
     # a geometric series in h; expanding in t/(1 − h) instead of t sums that series.
-    shape = (-1, *[1] * (first.ndim - 1))
-    t, h = -rows.weights.reshape(shape), jnp.clip(rows.weights * feedback, -0.5, 0.8).reshape(shape)
-    linear, quadratic = t * first, t**2 * (second / 2 - first)
-    change = jnp.where(t == 0, 0, linear / (1 - h) + (quadratic - h * linear) / (1 - h) ** 2)
-    return poison(solution.ok, (solution.params if of is None else of(solution.params)) + change)
+    def deleted(value: Array, first: Array, second: Array) -> Array:
+        shape = (-1, *[1] * (first.ndim - 1))
+        t, h = -rows.weights.reshape(shape), jnp.clip(rows.weights * feedback, -0.5, 0.8).reshape(shape)
+        linear, quadratic = t * first, t**2 * (second / 2 - first)
+        return value + jnp.where(t == 0, 0, linear / (1 - h) + (quadratic - h * linear) / (1 - h) ** 2)
+
+    return poison(
+        solution.ok, jax.tree.map(deleted, solution.params if of is None else of(solution.params), first, second)
+    )
 
 
 def refits(estimator: Estimator, sample: Empirical, weights: Array) -> Array:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from ..distributions.normal import Population
 from ..distributions.rows import Empirical, Rows
@@ -24,7 +25,7 @@ from ..numerics.lanes import vmap_lanes
 from ..numerics.linalg import matmul
 from ..numerics.status import largest_value, poison, tame
 
-Function = Callable[[Array], Array]
+Function = Callable[[Array], Any]
 PointFunction = Callable[[Array, Any, Any], Any]  # Of x (p,), y and the offset.
 
 
@@ -46,7 +47,7 @@ class Expansion(NamedTuple):
 
 
 def _flat(of: Function | None) -> Function:
-    return (lambda params: params) if of is None else lambda params: jnp.ravel(of(params))
+    return (lambda params: params) if of is None else lambda params: ravel_pytree(of(params))[0]
 
 
 def _quadratic(matrices: Array, v: Array) -> Array:
@@ -85,7 +86,7 @@ def point_influence(solution: Solution, of: Function | None, expansion: Expansio
     """The function from a point, with label 0 or 1, to IF and IF2 of `of(params)`."""
     theta, inverse, adjoints, matrices = expansion or expand(solution, of)
     params, reduction = solution._replace(theta=theta).params, solution.reduction
-    shape = params.shape if of is None else jax.eval_shape(of, params).shape
+    unravel = ravel_pytree(params if of is None else of(params))[1]
 
     def own(x: Array, y: Array, offset: Any) -> tuple[Array, Array]:
         def psi(at: Array) -> Array:
@@ -98,7 +99,7 @@ def point_influence(solution: Solution, of: Function | None, expansion: Expansio
         return first, _quadratic(matrices, v) + 2 * (first - matmul(adjoints, jax.jvp(psi, (theta,), (v,))[1]))
 
     if reduction is None:
-        return lambda *point: tuple(term.reshape(shape) for term in own(*point))
+        return lambda *point: tuple(map(unravel, own(*point)))
 
     # Each point has its own reduced coordinates, but all share the one reduced problem.
     if of is not None:
@@ -109,7 +110,7 @@ def point_influence(solution: Solution, of: Function | None, expansion: Expansio
         first, second = (reduction.lift(term, across) for term in own(point, y, offset))
         if of is not None:
             first, second = matmul(gradients, first), _quadratic(hessians, first) + matmul(gradients, second)
-        return first.reshape(shape), second.reshape(shape)
+        return unravel(first), unravel(second)
 
     return lifted
 
@@ -132,7 +133,7 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
 
 def work_per_point(solution: Solution, of: Function | None) -> int:
     """About how many numbers the engine holds for each point."""
-    outputs = len(solution.params) if of is None else jax.eval_shape(of, solution.params).size
+    outputs = jax.eval_shape(_flat(of), solution.params).size
     return max(len(solution.theta), len(solution.params)) * max(outputs, 4)
 
 

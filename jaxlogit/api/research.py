@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
@@ -121,8 +122,9 @@ def leave_one_out(
         values = run(
             deletion.leave_one_out, estimator, compiled, fitted.state, optional_function(of), differentiable=tracing()
         )
-    values = values[: len(sample.X)]
-    if exact and not tracing() and (rows := np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(1))).size:
+    values = jax.tree.map(lambda leaf: leaf[: len(sample.X)], values)
+    first = jax.tree.leaves(values)[0]
+    if exact and not tracing() and (rows := np.flatnonzero(np.isnan(first).reshape(len(first), -1).any(1))).size:
         warnings.warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.", stacklevel=2)
     return values
 

@@ -67,7 +67,7 @@ def sums_over(design: Design, rows: Rows, distance2: Array | None = None) -> Sum
         table = design.standardised(data[0].X)
         return Block(table.T if narrow else table, narrow, design.intercept, data[0].y, data[0].offset, data[1])
 
-    return summer(prepare, (rows, distance2), rows.weights, design.size)
+    return summer(prepare, (rows, distance2), rows.weights, 1 if design.stored else design.size)
 
 
 def loss_objective(

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..distributions.normal import Population
-from ..distributions.rows import Empirical
+from ..distributions.rows import Empirical, Rows
 from ..numerics.pytree import Node, static
 from ..numerics.status import tame
 from ..numerics.weighted import small_median, thin
@@ -32,6 +32,7 @@ class Design(Node):
     centre: Array
     scale: Array
     intercept: bool = static()
+    stored: bool = static(default=False)  # Keep all of z, for a solver that passes over it very often.
 
     @classmethod
     def of(cls, distribution: Empirical | Population) -> Self:
@@ -42,6 +43,14 @@ class Design(Node):
         if distribution.intercept:
             return cls(centre, scale, True)
         return cls(0 * centre, scale + jnp.abs(centre), False)
+
+    def balanced(self, rows: Rows, ridge: Array | float | None) -> Self:
+        """The design that gives the Hessian a nearly constant diagonal, which matrix-free solvers need."""
+        z = jnp.clip(self.standardised(rows.X), -100, 100)
+        mean = rows.weights @ z * self.intercept
+        variance = rows.weights @ (z - mean) ** 2 * self.scale**2 + (0 if ridge is None else 6 * ridge)
+        scale = jnp.where(variance > 0, jnp.sqrt(variance), self.scale)
+        return self.replace(centre=self.centre + mean * self.scale, scale=scale, stored=True)
 
     @property
     def size(self) -> int:

@@ -59,7 +59,9 @@ class Discriminant(Estimator):
 
         slopes = jnp.linalg.solve(jacobian(unbalanced, theta[-p:]), -unbalanced(theta[-p:]))
         enough = (masses[0] * distribution.size > (1.001 if estimates else 0)).all() & (distribution.size > 2)
-        status = first_failure(status, require(enough, Status.SMALL_CLASS), require(regular & jnp.isfinite(slopes).all(), Status.SINGULAR))
+        status = first_failure(
+            status, require(enough, Status.SMALL_CLASS), require(regular & jnp.isfinite(slopes).all(), Status.SINGULAR)
+        )
         theta = theta.at[-p:].set(jnp.where(status == 0, slopes, 0))
         state = State(theta, status, (design, root.whitener, system.means), estimates)
         return state, u.sum(0) if isinstance(distribution, Empirical) else None

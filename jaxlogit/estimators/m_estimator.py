@@ -63,6 +63,8 @@ class MEstimator(Estimator):
         if isinstance(distribution, Population):
             return self._search_population(distribution, status), None
         design, rows, rule = Design.of(distribution), distribution.probabilities(), self.leverage
+        if self.solver == "lbfgs":
+            design = design.balanced(rows, self.ridge)
         descent, estimates = Descent(design, self.ridge, self.solver), tuple[Estimate, ...]()
         weights, distance2 = jnp.ones_like(rows.y), None
         if rule is not None:
@@ -104,13 +106,18 @@ class MEstimator(Estimator):
             estimates, found = self.leverage.scatter.search(population)
             status = first_failure(status, found)
         start = design.theta(population.model.optimal_params())
+        if self.loss.convex and population.atoms is not None and self.leverage is None:
+            # Newton's method approaches a far point best from where its score is moderate.
+            start /= jnp.maximum(jnp.abs(start @ design.columns(population.atoms.X)).max() / 20, 1)
         system = _System(self, State(start, status, design, estimates), population)
         nuisance = jnp.zeros(system.nuisance, start.dtype)
 
         def evaluate(gamma: Array, step: Array) -> newton.Local:
             nodes = system.nodes(jnp.concatenate([nuisance, gamma]))
             local = loss_objective(self.loss, design, nodes, self.ridge).evaluate(gamma, step)
-            return newton.Local(local.value, local.gradient, newton.relative_change(step, gamma))
+            return newton.Local(
+                local.value, local.gradient, jnp.maximum(local.change, newton.relative_change(step, gamma))
+            )
 
         def curvature(gamma: Array, cautious: Array) -> Array:
             rows = population.mixed(population.model.moment_rows())

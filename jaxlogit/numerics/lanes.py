@@ -41,13 +41,14 @@ def _reduce_sum(a: np.ndarray, *, axes: Any, **_: Any) -> np.ndarray:
     return np.add.reduce(a, tuple(axes), keepdims=True).squeeze(tuple(axes))
 
 
-_RULES: dict[str, Callable[..., np.ndarray]] = {
+_RULES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast_in_dim,
     "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
     "pad": _pad,
     "reduce_sum": _reduce_sum,
     "reshape": lambda a, *, new_sizes, dimensions, **_: a.transpose(dimensions or range(a.ndim)).reshape(new_sizes),
     "slice": _slice,
+    "split": lambda a, *, sizes, axis: np.split(a, np.cumsum(sizes)[:-1], axis),
     "squeeze": lambda a, *, dimensions: a.squeeze(tuple(dimensions)),
     "stack": lambda *parts, axis: np.stack(parts, axis),
     "transpose": lambda a, *, permutation: a.transpose(permutation),
@@ -114,7 +115,8 @@ class _Batch:
             return [_boxed([one_lane(*cell) for cell in cells], cells.shape)]
         plain_padding = all(low >= 0 and high >= 0 and not gap for low, high, gap in params.get("padding_config", ()))
         if primitive.name in _RULES and plain_padding:
-            return [_RULES[primitive.name](*map(self.lanes, args), **params)]
+            result = _RULES[primitive.name](*map(self.lanes, args), **params)
+            return result if primitive.multiple_results else [result]
         axes = [0 if _is_lanes(arg) else None for arg in args]
         results = jax.vmap(bind, axes)(*(self.join(arg) if _is_lanes(arg) else arg for arg in args))
         return [self.split(result) for result in results]

@@ -48,7 +48,7 @@ def _cloud(rows: Rows, frame: Ellipsoids, spread: Array) -> Cloud:
     return Cloud(lambda _: over, distances, spread)
 
 
-def _starts(rows: Rows, frame: Ellipsoids, count: int) -> Ellipsoids:
+def _starts(rows: Rows, frame: Ellipsoids) -> Ellipsoids:
     """Ellipsoids that depend on neither the order of the rows nor their units.
 
     Two are the classical and a coordinatewise robust fit. The rest play the part of random
@@ -68,7 +68,8 @@ def _starts(rows: Rows, frame: Ellipsoids, count: int) -> Ellipsoids:
         scale = jnp.exp(-(rows.weights @ jnp.log(jnp.clip(d2, 1e-2, 1e3))) / (2 * rows.weights.sum() + epsilon(z)))
         return shape.replace(centres=shape.centres * scale, whitener=shape.whitener * scale)
 
-    index = np.arange(count)
+    # With many columns, the subset starts cost more, and hardly differ from each other.
+    index = np.arange(np.clip(30_000_000 // (z.size * len(z)), 3, STARTS))
     return jax.vmap(start)(
         jnp.asarray(31.7 * np.sqrt(index + 2.5), z.dtype), jnp.asarray(index > 1), jnp.asarray(index % 4 > 0)
     )
@@ -97,7 +98,7 @@ def search_rows(method: Scatter, rows: Rows, columns: Array, groups: int, tolera
         def locate(method: Scatter) -> Estimate:
             constants = method.constants(chi, size)
             if method.initial is None:
-                start = best_of(method, constants, sample, _starts(few, frame, STARTS), STEPS)
+                start = best_of(method, constants, sample, _starts(few, frame), STEPS)
             else:
                 start = locate(method.initial).ellipsoids
             if method.reweights:
