@@ -44,7 +44,7 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
 
 
-def replicate(function: Callable[..., Any], *arrays: Any, label: str, batch: int = 100) -> Any:
+def replicate(function: Callable[..., Any], *arrays: Any, label: str, batch: int = 20) -> Any:
     """`vmap(function)` in float64 over the leading axes, a batch at a time, with a progress bar."""
     compiled, count, results = jax.jit(jax.vmap(function)), len(arrays[0]), []
     batch = min(batch, count)

@@ -5,14 +5,18 @@ set's share of the Monte Carlo error.
 """
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtr, ndtri
+from jax import Array
+from scipy.special import chdtri, ndtr, ndtri
 
 import jaxlogit as jl
 
-from .common import Run, fit_all, mean_of_fits
+from .common import Run, mean_of_fits, replicate
 
 ROWS, OUTLIERS = 200, 10
 
@@ -26,14 +30,35 @@ class Scheme(NamedTuple):
 
 SCHEMES = Scheme(1), Scheme(1, prior1=2 / 3), Scheme(3), Scheme(1, spread0=0.5), Scheme(2, lognormal=True)
 DISTANCES = {"none": 0, "I": 2, "II": 5}
-PRINTED_RULES = {
-    ("logistic", "classic"): jl.ml(),
-    ("linear", "classic"): jl.lda(),
-    # The table is reproduced by distances within each class, although Section 2.2 pools the classes.
-    ("logistic", "robust"): jl.ml(leverage=jl.leverage(centres="own")),
-    ("linear", "robust"): jl.robust_lda(),
-}
-OTHER_RULES = {("logistic", "pooled"): jl.wml(), ("logistic", "robust()"): jl.robust()}
+Rules = dict[tuple[str, str], Array]
+
+
+def printed_rules(X: Array, y: Array, weights: Array) -> Rules:
+    """The four rules of the table. The robust ones share their S-estimate of each class.
+
+    They equal `ml(leverage=leverage(centres="own"))` and `robust_lda()`. Distances within each
+    class are what reproduces the table, although Section 2.2 pools the classes.
+    """
+    counts, own = weights * jnp.stack([1 - y, y]), y.astype(int)
+    means, scatters, _ = jax.vmap(lambda w: jl.s_estimate(X, 0.25, weights=w))(counts)
+    residuals = X - means[own]
+    kept = jnp.einsum("ni,nij,nj->n", residuals, jnp.linalg.inv(scatters)[own], residuals) <= chdtri(3, 0.025)
+    classic, robust = jax.vmap(lambda w: jl.fit(X, y, jl.ml(), weights=w).params)(jnp.stack([weights, weights * kept]))
+    sizes = counts.sum(1)
+    pooled = jnp.tensordot(sizes - 1, scatters, 1) / (sizes.sum() - 2)
+    return {
+        ("logistic", "classic"): classic,
+        ("logistic", "robust"): robust,
+        ("linear", "classic"): jl.fit(X, y, jl.lda(), weights=weights).params,
+        ("linear", "robust"): jl.NormalModel(means[0], means[1], pooled, sizes[1] / sizes.sum()).params,
+    }
+
+
+def other_rules(X: Array, y: Array, weights: Array) -> Rules:
+    estimators = {"pooled": jl.wml(), "robust()": jl.robust()}
+    return {
+        ("logistic", name): jl.fit(X, y, estimator, weights=weights).params for name, estimator in estimators.items()
+    }
 
 
 def draw(
@@ -67,14 +92,15 @@ def error_rates(scheme: Scheme, params: np.ndarray) -> np.ndarray:
     return 100 * (scheme.prior1 * missed + (1 - scheme.prior1) * false)
 
 
-def simulate(run: Run, name: str, rules: dict[tuple[str, str], jl.Estimator]) -> None:
+def simulate(run: Run, name: str, rules: Callable[[Array, Array, Array], Rules]) -> None:
     rng, settings = run.rng(), list(itertools.product(range(len(SCHEMES)), DISTANCES))
     sets = [draw(rng, SCHEMES[index], DISTANCES[kind], run.replications or 1000) for index, kind in settings]
-    data = [np.array(part) for part in zip(*sets, strict=True)]
-    params = {key: fit_all(estimator, *data, label=" ".join(key)) for key, estimator in rules.items()}
+    params = replicate(rules, *map(np.concatenate, zip(*sets, strict=True)), label=name)
     rows = []
-    for (position, (index, kind)), (rule, fit) in itertools.product(enumerate(settings), rules):
-        error, se, failed = mean_of_fits(error_rates(SCHEMES[index], params[rule, fit][position]))
+    for (position, (index, kind)), (rule, fit) in itertools.product(enumerate(settings), params):
+        error, se, failed = mean_of_fits(
+            error_rates(SCHEMES[index], np.split(params[rule, fit], len(settings))[position])
+        )
         rows.append(
             {
                 "scheme": index + 1,
@@ -90,5 +116,5 @@ def simulate(run: Run, name: str, rules: dict[tuple[str, str], jl.Estimator]) ->
 
 
 def table1(run: Run) -> None:
-    simulate(run, "table1", PRINTED_RULES)
-    simulate(run, "table1_other", OTHER_RULES)
+    simulate(run, "table1", printed_rules)
+    simulate(run, "table1_other", other_rules)

@@ -1,23 +1,32 @@
 """The experiments that reproduce printed numbers, at a small size."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from support import DATA, close
 
+import jaxlogit as jl
 from experiments import table1
 from experiments.__main__ import main
 from experiments.common import Run
 
 
 def test_table1_agrees_with_an_independent_simulation(tmp_path):
-    rules = {key: rule for key, rule in table1.PRINTED_RULES.items() if key != ("linear", "robust")}
-    table1.simulate(Run(tmp_path, replications=100), "table1", rules)
+    table1.simulate(Run(tmp_path, replications=100), "table1", table1.printed_rules)
     table = pd.read_csv(tmp_path / "table1.csv").merge(
         pd.read_csv(DATA / "table1.csv"), on=["scheme", "outliers", "rule", "fit"]
     )
-    assert len(table) == 45 and table.failed.sum() <= 2
+    assert len(table) == 60 and table.failed.sum() <= 2
     assert (np.abs(table.error_x - table.error_y) < 4 * table.sd / 10 + 0.1).all()
+
+
+def test_the_robust_rules_of_table1_are_the_named_estimators():
+    X, y, weights = (part[0] for part in table1.draw(np.random.default_rng(0), table1.SCHEMES[0], 2, 1))
+    with jax.enable_x64(True):
+        rules = jax.device_get(jax.jit(table1.printed_rules)(X, y, weights))
+    close(rules["logistic", "robust"], jl.fit(X, y, jl.ml(leverage=jl.leverage(centres="own"))).params, 1e-8)
+    close(rules["linear", "robust"], jl.fit(X, y, jl.robust_lda()).params, 1e-8)
 
 
 @pytest.mark.xdist_group("scatter")

@@ -150,7 +150,7 @@ def table() -> Timers:
         jax.clear_caches()
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
             start = time.perf_counter()
-            table1.simulate(Run(Path(folder)), "table1", table1.PRINTED_RULES)
+            table1.simulate(Run(Path(folder)), "table1", table1.printed_rules)
             return Timed(time.perf_counter() - start, None)
 
     return ours, {"an R loop": in_r(_R_TABLE, *data(2, 1), "rrcov", scale=15000)}

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 _PRELUDE = """
-import resource, time
+import ctypes, gc, resource, time
 import jax, numpy as np
 start = time.perf_counter()
 import jaxlogit as jl
@@ -21,6 +21,9 @@ def clock(function):
     return time.perf_counter() - start
 
 def resident():
+    model.params  # JAX frees the buffers of one call during the next.
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
 
 def peak():

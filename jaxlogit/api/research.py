@@ -7,7 +7,6 @@ from typing import Any, Literal
 import jax
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from ..analysis import deletion
@@ -130,7 +129,7 @@ def leave_one_out(
 
 
 def _fragility(estimator: Estimator, sample: Any, level: Array, most: Array, **options: Any) -> Fragility:
-    return deletion.fragility(estimator, sample, ndtri(1 - level / 2), most, **options)
+    return deletion.fragility(estimator, sample, 2**0.5 * jax.lax.erf_inv(1 - level), most, **options)
 
 
 def fragility(

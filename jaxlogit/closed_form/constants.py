@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammainc
-from jax.scipy.stats import chi2, norm
 
 from ..numerics.implicit import bisect, implicit
+from ..numerics.special import chi2_pdf, normal_pdf
 
 
 def rule(breaks: Array, order: int) -> tuple[Array, Array]:
@@ -22,17 +21,17 @@ def rule(breaks: Array, order: int) -> tuple[Array, Array]:
 
 def chi2_cdf(x: Array, df: int) -> Array:
     positive = x > 0
-    return positive * (gammainc(df / 2, jnp.where(positive, x, 1) / 2) if df else 1)
+    return positive * (lax.igamma(jnp.full_like(x, df / 2), jnp.where(positive, x, 1) / 2) if df else 1)
 
 
 def chi2_quantile(level: Array | float, df: int, dtype: Any) -> Array:
-    return bisect(lambda x: gammainc(df / 2, x / 2) - level, jnp.zeros((), dtype), jnp.full((), 2 * df + 200, dtype))
+    return bisect(lambda x: chi2_cdf(x, df) - level, jnp.zeros((), dtype), jnp.full((), 2 * df + 200, dtype))
 
 
 def biweight_moments(c2: Array, p: int) -> Array:
     """E[tᵏ; t ≤ 1] for t = χ²(p)/c² and k from 0 to 3."""
     k = jnp.arange(4, dtype=c2.dtype)
-    return np.cumprod([1.0, p, p + 2, p + 4]).astype(c2.dtype) * gammainc(p / 2 + k, c2 / 2) / c2**k
+    return np.cumprod([1.0, p, p + 2, p + 4]).astype(c2.dtype) * lax.igamma(p / 2 + k, jnp.full_like(k, c2 / 2)) / c2**k
 
 
 def biweight_constant(breakdown: Array | float, p: int, dtype: Any) -> Array:
@@ -53,13 +52,13 @@ def pooled_s(means: Array, priors: Array, p: int, breakdown: Array | float) -> t
         centre, a, b = state
         low, high = (jnp.clip((means + end - centre) / jnp.sqrt(a * c2), -1, 1)[:, None] for end in (-8, 8))
         u = low + (high - low) * unit
-        mass = priors[:, None] * norm.pdf(centre + jnp.sqrt(a * c2) * u - means[:, None]) * (high - low) * widths
+        mass = priors[:, None] * normal_pdf(centre + jnp.sqrt(a * c2) * u - means[:, None]) * (high - low) * widths
         z, mass, r2 = jnp.sqrt(c2) * u[..., None], jnp.sqrt(a * c2) * mass[..., None], jnp.zeros((), dtype)
         if p > 1:
             edge = jnp.sqrt(b * jnp.maximum(c2 - z**2, 1e-12))
             inner, outer = jnp.minimum(edge, max(p**0.5 - 7, 0)), jnp.minimum(edge, p**0.5 + 7)
             r = inner + (outer - inner) * unit
-            mass, r2 = mass * (outer - inner) * widths * 2 * r * chi2.pdf(r**2, p - 1), r**2 / b
+            mass, r2 = mass * (outer - inner) * widths * 2 * r * chi2_pdf(r**2, p - 1), r**2 / b
         slack = 1 - (z**2 + r2) / c2
         w = mass * slack**2
         scale = p / ((w * (z**2 + r2)).sum() + (breakdown - 1 + (w * slack).sum()) * c2 / 3)

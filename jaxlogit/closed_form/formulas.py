@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.stats import norm
 
 from ..distributions.normal import Normal
 from ..estimators.base import Estimator
@@ -16,6 +15,7 @@ from ..estimators.losses import BiancoYohai, Deviance, Loss, QuasiDeviance
 from ..estimators.m_estimator import MEstimator
 from ..estimators.scatter.methods import BiweightS
 from ..numerics.pytree import in_range
+from ..numerics.special import normal_pdf
 from ..numerics.status import FitError, Status, first_failure, poison, require
 from .constants import biweight_constant, biweight_moments, chi2_cdf, chi2_quantile, pooled_s, rule
 
@@ -41,7 +41,7 @@ def proposition1(model: Normal, influence: Array) -> Array:
     along = slopes @ g.gap
     shift = intercept + slopes @ g.middle - g.theta / g.delta**2 * along
     turn = ((slopes @ model.sigma) * slopes).sum(-1) - (along / g.delta) ** 2
-    return model.prior1 * norm.pdf(g.theta / g.delta + g.delta / 2) / g.delta * (shift**2 + turn)
+    return model.prior1 * normal_pdf(g.theta / g.delta + g.delta / 2) / g.delta * (shift**2 + turn)
 
 
 def _damping(loss: Loss) -> tuple[Callable[[Array], Array], Array | float]:
@@ -93,7 +93,7 @@ def _logistic_if(estimator: MEstimator, model: Normal, x: Array, y: Array) -> Ar
 
     t, weights = rule(jnp.sort(breaks), 64)
     s = g.theta + g.delta * t
-    weights *= (norm.pdf(t[:, None] - means) @ model.priors) * jax.nn.sigmoid(s) * jax.nn.sigmoid(-s) * h(s)
+    weights *= (normal_pdf(t[:, None] - means) @ model.priors) * jax.nn.sigmoid(s) * jax.nn.sigmoid(-s) * h(s)
     plane, across = (weights if q is None else weights * chi2_cdf(room(t), df) for df in (p - 1, p + 1))
     m0, m1, m2 = plane.sum(), plane @ t, plane @ t**2
 

@@ -51,7 +51,7 @@ class Block(NamedTuple):
     def gram(self, weights: Array) -> Array:
         """Σ wᵢ zᵢ zᵢᵀ."""
         if self.narrow:
-            return (self.design() * weights) @ self.design().T
+            return jnp.stack([self.total(weights * row) for row in self.design()])
         inner = lax.dot_general(self.table * weights[:, None], self.table, (((0,), (0,)), ((), ())))
         if not self.intercept:
             return inner

@@ -82,16 +82,21 @@ def batched_in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @mapped.def_vmap
     def rule(size: int, batched: Any, *args: Any) -> Any:
-        (leaves, structure), flags = jax.tree.flatten(args), jax.tree.leaves(batched)
-        members = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
+        flags = jax.tree.leaves(batched)
 
-        def one(own: list[Any]) -> Any:
-            return function(
-                *jax.tree.unflatten(structure, [a if b is None else b for a, b in zip(leaves, own, strict=True)])
-            )
+        def whole_batch(*args: Any) -> Any:
+            leaves, structure = jax.tree.flatten(args)
 
-        work = max(leaf.size // (size if flag else 1) for leaf, flag in zip(leaves, flags, strict=True))
-        results = map_blocks(jax.vmap(one), members, 4 * work)
+            def one(own: list[Any]) -> Any:
+                return function(
+                    *jax.tree.unflatten(structure, [a if b is None else b for a, b in zip(leaves, own, strict=True)])
+                )
+
+            members = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
+            work = max(leaf.size // (size if flag else 1) for leaf, flag in zip(leaves, flags, strict=True))
+            return map_blocks(jax.vmap(one), members, 4 * work)
+
+        results = batched_in_blocks(whole_batch)(*args)  # For a `vmap` around this one.
         return results, jax.tree.map(lambda _: True, results)
 
     return mapped
