@@ -113,6 +113,13 @@ def test_tall_data_without_a_fit():
         jl.fit(X, y, jl.ml())
 
 
+@pytest.mark.xdist_group("tall")
+def test_tied_columns_are_found_across_blocks():
+    X, y = logistic_data(n=60_001, p=6)
+    X[-30_001:, 0], X[-30_000:, 1], X[:, 2] = 7, 7, np.arange(60_001) > 30_000
+    assert jl.fit(X, y, jl.wml()).distance_columns.tolist() == [False, True, False, True, True, True]
+
+
 def test_lbfgs_has_newtons_answer_and_derivatives():
     X, y = logistic_data(n=60, p=100)
 

@@ -144,13 +144,12 @@ class Descent(NamedTuple):
         if self.solver == "lbfgs":
             return lbfgs.minimise(objective, theta, status)
         require_dense(design)
-        few = max(n // 16, 64 * design.size, 512)
-        if n < 4 * few and design.size <= 16:
+        if design.size <= 16 and n * design.size <= 2**18:
             return newton.minimise(objective, theta, status)[:2]
 
-        # A Hessian now costs many gradients, so it is reused. On tall data a subsample gives the
+        # A Hessian now costs several gradients, so it is reused. On tall data a subsample gives the
         # first one, and a start. Only the full data decide the end.
-        reuse = jnp.eye(design.size, dtype=theta.dtype), jnp.array(False)
+        few, reuse = max(n // 16, 64 * design.size), (jnp.eye(design.size, dtype=theta.dtype), jnp.array(False))
         if n >= 4 * few and start is None and distance2 is None:
             rough = newton.minimise(loss_objective(loss, design, rows.thinned(few), self.ridge), theta, status)
             reuse = rough.inverse, (rough.status == 0) & (few >= 256 * design.size)

@@ -102,21 +102,26 @@ def batched_in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
-Summer = Callable[[Callable[[Any, Array], Any]], Any]
+Summer = Callable[..., Any]
+
+
+def _add(first: Any, second: Any) -> Any:
+    return jax.tree.map(jnp.add, first, second)
 
 
 def summer(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int) -> Summer:
     """Return `over`, where `over(f)` is `f(prepare(rows), weights)` for a sum `f` over rows.
 
     `f` must ignore rows of weight zero. Rows that fit one block are prepared only once.
+    `over(f, merge)` combines the blocks by `merge` instead of adding them.
     """
     # Matrix products on wide rows need some height to run at full speed.
     layout = _layout(weights, min(width, 128))
     if layout.blocks == 1:
         prepared = prepare(rows)
-        return lambda function: function(prepared, weights)
+        return lambda function, merge=None: function(prepared, weights)
 
-    def over(function: Callable[[Any, Array], Any]) -> Any:
+    def over(function: Callable[[Any, Array], Any], merge: Callable[[Any, Any], Any] = _add) -> Any:
         @jax.jit
         def term(index: Array) -> Any:
             block, block_weights = layout.take((rows, weights), index)
@@ -124,7 +129,8 @@ def summer(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int)
             return function(prepare(block), block_weights * jnp.tile(unseen, layout.shares))
 
         def body(index: Array, total: Any) -> Any:
-            return jax.tree.map(jnp.add, total, jax.checkpoint(term)(index))
+            new = jax.checkpoint(term)(index)
+            return jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), new, merge(total, new))
 
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jnp.array(0)))
         return lax.fori_loop(0, layout.blocks, body, zero)

@@ -43,16 +43,16 @@ def small_median(values: Array, weights: Array) -> Array:
     return jnp.where(median < jnp.inf, median, 0)
 
 
-def majority(values: Array, weights: Array) -> Array:
-    """For each column, the value that holds more than half the weight, if one does (Boyer-Moore)."""
+def vote(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Merge two results of `majority`."""
+    lead = jnp.where(a[0] == b[0], a[1] + b[1], jnp.abs(a[1] - b[1]))
+    return jnp.where(a[1] >= b[1], a[0], b[0]), lead
 
-    def vote(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        lead = jnp.where(a[0] == b[0], a[1] + b[1], jnp.abs(a[1] - b[1]))
-        return jnp.where(a[1] >= b[1], a[0], b[0]), lead
 
+def majority(values: Array, weights: Array) -> tuple[Array, Array]:
+    """For each column, the value that holds over half the weight, if one does, and its lead (Boyer-Moore)."""
     zero = jnp.zeros((), values.dtype)
-    votes = jnp.broadcast_to(weights[:, None], values.shape)
-    return lax.reduce((values, votes), (zero, zero), vote, (0,))[0]
+    return lax.reduce((values, jnp.broadcast_to(weights[:, None], values.shape)), (zero, zero), vote, (0,))
 
 
 def thin(weights: Array, size: int) -> tuple[Array, Array]:

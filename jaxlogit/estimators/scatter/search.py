@@ -15,7 +15,7 @@ from ...numerics.blocks import map_blocks, summer
 from ...numerics.linalg import epsilon
 from ...numerics.special import ChiSquare
 from ...numerics.status import tame
-from ...numerics.weighted import majority, order_statistic
+from ...numerics.weighted import majority, order_statistic, vote
 from .iteration import Cloud, Estimate, anchor_at, best_of, collapsed, converge, moments, refit, step
 from .methods import Scatter
 
@@ -24,15 +24,21 @@ STARTS, STEPS = 24, 6
 
 def continuous_columns(rows: Rows) -> Array:
     """Not those with two values, nor those with one value that holds more than half the weight."""
-    X, weights = rows.X, rows.weights
-    present = (weights > 0)[:, None]
-    low, high = jnp.where(present, X, jnp.inf).min(0), jnp.where(present, X, -jnp.inf).max(0)
+    over = summer(lambda X: X, rows.X, rows.weights, rows.X.shape[1])
 
-    def weight_of(cells: Array) -> Array:
-        return jnp.where(cells, weights[:, None], 0).sum(0)
+    def landmarks(X: Array, weights: Array) -> Any:
+        present = (weights > 0)[:, None]
+        return jnp.where(present, X, jnp.inf).min(0), jnp.where(present, X, -jnp.inf).max(0), majority(X, weights)
 
-    tied = weight_of(majority(X, weights) == X) > weights.sum() * (0.5 + 4 * epsilon(X))
-    return (weight_of((low != X) & (high != X)) > 0) & ~tied
+    low, high, (common, _) = over(
+        landmarks, lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1]), vote(a[2], b[2]))
+    )
+
+    def weights_of(X: Array, weights: Array) -> list[Array]:
+        return [jnp.where(cells, weights[:, None], 0).sum(0) for cells in (common == X, (low != X) & (high != X))]
+
+    tied, between = over(weights_of)
+    return (between > 0) & (tied <= rows.weights.sum() * (0.5 + 4 * epsilon(tied)))
 
 
 def _cloud(rows: Rows, frame: Ellipsoids, spread: Array) -> Cloud:
