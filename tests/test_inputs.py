@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -44,6 +45,11 @@ def test_dates_and_a_single_column():
     fit = jl.fit(X[:, 0], Y, jl.ml())
     close(fit.params, newton_in_numpy(X[:, 0], Y), 1e-10)
     assert fit.predict_proba(X[:, 0]).shape == Y.shape
+
+
+def test_padding_trips_no_nan_check():
+    with jax.debug_nans(True):
+        assert np.isfinite(jl.influence(jl.ml(), jl.Sample(X, Y + 1), X[:2], [1, 2]).second).all()
 
 
 def test_text_labels_in_influence():

@@ -87,15 +87,15 @@ def bucket(n: int) -> int:
     return max(math.ceil(n / unit) * unit, 256)
 
 
-def padded(array: Any, length: int) -> Any:
-    """`array` with zero rows appended. A NumPy result is aligned, so JAX does not copy it again."""
+def padded(array: Any, length: int, fill: float = 0) -> Any:
+    """`array` with rows of `fill` appended. A NumPy result is aligned, so JAX does not copy it again."""
     if isinstance(array, jax.Array):
-        return jnp.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))
+        return jnp.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), constant_values=fill)
     shape = (length, *array.shape[1:])
     buffer = np.empty(math.prod(shape) + 8, array.dtype)
     skip = -buffer.ctypes.data % 64 // array.itemsize if buffer.size > 2**14 else 0
     result = buffer[skip : skip + math.prod(shape)].reshape(shape)
-    result[: len(array)], result[len(array) :] = array, 0
+    result[: len(array)], result[len(array) :] = array, fill
     return result
 
 
