@@ -1,6 +1,7 @@
 """The one way into compiled code: it chooses the precision and the kind of array that comes back."""
 
 import functools
+import gc
 import itertools
 import math
 from collections.abc import Callable
@@ -12,7 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from .code_space import crowded
+
 T = TypeVar("T")
+
+_fresh: set[Callable[..., Any]] = set()  # The kernels compiled since the last look at the code space.
 
 with jax.core.eval_context():
     _UNTRACED = jax.extend.core.get_opaque_trace_state()
@@ -54,6 +59,8 @@ def _compiled(kernel: Callable[..., Any], dtype: Any, traced: bool, *options: tu
         return jnp.asarray(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
     def function(structure: Any, *leaves: jax.Array) -> Any:
+        _fresh.add(kernel)
+
         def call(*leaves: jax.Array) -> Any:
             return kernel(*structure.unflatten(map(cast, leaves)), **dict(options))
 
@@ -70,6 +77,11 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     Without JAX arrays and outside transformations, it computes in float64 and returns NumPy.
     """
     (given, structure), traced = jax.tree.flatten(args), tracing()
+    if _fresh and not traced:
+        _fresh.clear()
+        if crowded():
+            _compiled.cache_clear()
+            gc.collect()
     leaves = [leaf if hasattr(leaf, "dtype") else np.float64(leaf) for leaf in given]
     if traced or any(isinstance(leaf, jax.Array) for leaf in given):
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
