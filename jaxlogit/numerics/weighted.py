@@ -1,38 +1,100 @@
 """Order statistics and subsamples of weighted rows, without sorting, so sharded rows stay put."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .blocks import device_shares
+from .blocks import Summer, device_shares
+from .linalg import epsilon
+
+
+_HALVINGS = 7  # Between two snaps of a bracket to the data, each of which costs about four halvings.
+
+
+def total_weight(over: Summer, chosen: Callable[[Array], Array]) -> Array:
+    """The weight of the `chosen` values. `over` gives blocks of values and weights, rows along the last axis."""
+    return over(lambda values, weights: jnp.where(chosen(values), weights, 0).sum(-1))
+
+
+def extent(over: Summer, floor: Array, ceiling: Array) -> tuple[Array, Array]:
+    """The least value that is present above `floor`, and the greatest at or below `ceiling`."""
+
+    def block(values: Array, weights: Array) -> tuple[Array, Array]:
+        least = jnp.where((weights > 0) & (values > floor[..., None]), values, jnp.inf).min(-1)
+        greatest = jnp.where((weights > 0) & (values <= ceiling[..., None]), values, -jnp.inf).max(-1)
+        return least, greatest
+
+    return over(block, lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])))
+
+
+class _Bracket(NamedTuple):
+    """An order statistic is above `floor`, and between `low` and `high`."""
+
+    floor: Array
+    low: Array
+    high: Array
+    open: Array  # Whether any member of the batch still has more than one value to choose from.
+
+
+def select(over: Summer, count: Array) -> Array:
+    """The smallest value that has at least `count` weight at or below it; 0 if none is present.
+
+    Bisection that snaps its bounds to the data, so outliers cost one round and the end is exact.
+    """
+
+    def halve(_: Array, old: _Bracket) -> _Bracket:
+        middle = old.low / 2 + old.high / 2
+        probe = jnp.where(middle < old.high, middle, old.low)
+        enough = total_weight(over, lambda values: values <= probe[..., None]) >= count
+        short = ~enough & (probe < old.high)
+        return old._replace(
+            floor=jnp.where(short, probe, old.floor),
+            low=jnp.where(short, probe, old.low),
+            high=jnp.where(short, old.high, probe),
+        )
+
+    def narrow(old: _Bracket) -> _Bracket:
+        low, high = extent(over, old.floor, old.high)
+        snapped = _Bracket(old.floor, low, high, (low < high).any())
+        return lax.fori_loop(0, _HALVINGS * snapped.open, halve, snapped)
+
+    sums = jax.eval_shape(lambda: total_weight(over, jnp.isfinite))
+    far = jnp.full(sums.shape, jnp.inf, sums.dtype)
+    found = lax.while_loop(lambda bracket: bracket.open, narrow, _Bracket(-far, -far, far, jnp.array(True))).low
+    return jnp.where(jnp.isfinite(found), found, 0)
+
+
+def whole(values: Array, weights: Array) -> Summer:
+    """An `over` with one block."""
+    return lambda function, merge=None: function(values, weights)
 
 
 def order_statistic(values: Array, weights: Array, count: Array) -> Array:
-    """The smallest value that has at least `count` weight at or below it, along the last axis.
+    """`select` along the last axis."""
+    return select(whole(values, weights), count)
 
-    Bisection that snaps both bounds to the data, so outliers cost one step and the end is exact.
-    """
-    present = weights > 0
 
-    def least(keep: Array) -> Array:
-        return jnp.where(keep & present, values, jnp.inf).min(-1)
+def share_of(total: Array, level: Array | float) -> Array:
+    """`level` times `total`, less enough that the rounding of a sum of weights cannot decide a tie."""
+    return level * total * (1 - 8 * epsilon(total))
 
-    def greatest(keep: Array) -> Array:
-        return jnp.where(keep & present, values, -jnp.inf).max(-1)
 
-    def narrow(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bounds
-        middle = low / 2 + high / 2
-        below = values <= jnp.where(middle < high, middle, low)[..., None]
-        enough = jnp.where(below, weights, 0).sum(-1) >= count
-        side = jnp.where(enough, 1, -1).astype(values.dtype)
-        nearest = side * jnp.where((below == enough[..., None]) & present, side[..., None] * values, -jnp.inf).max(-1)
-        return jnp.where(enough, low, jnp.minimum(nearest, high)), jnp.where(enough, nearest, high)
+def quantile(values: Array, weights: Array, level: Array | float) -> Array:
+    """The smallest value that has at least the share `level` of the weight at or below it, along the last axis."""
+    return order_statistic(values, weights, share_of(weights.sum(-1), level))
 
-    bounds = least(present), greatest(present)
-    low = lax.while_loop(lambda b: (b[0] < b[1]).any(), narrow, bounds)[0]
-    return jnp.where(jnp.isfinite(low), low, 0)
+
+def median(over: Summer, total: Array) -> Array:
+    """The mean of the lower and the upper median, which changes sign with the values."""
+    lower = select(over, share_of(total, 0.5))
+    following = extent(over, lower, lower)[0]
+    through = total_weight(over, lambda values: values <= lower[..., None])
+    tied = (share_of(through, 1) <= total / 2) & jnp.isfinite(following)
+    return jnp.where(tied, lower / 2 + following / 2, lower)
 
 
 def small_median(values: Array, weights: Array) -> Array:
