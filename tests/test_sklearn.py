@@ -5,12 +5,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
-from support import close, logistic_data, traces
+from support import close, logistic_data, newton_in_numpy, traces
 
 import jaxlogit as jl
 from jaxlogit.sklearn import RobustLogisticRegression
@@ -26,8 +25,9 @@ def test_check_estimator():
 def test_the_penalty_is_scikit_learns():
     (X, y), weights = logistic_data(), 1 + np.arange(120) % 3
     ours = RobustLogisticRegression("ml", C=0.1).fit(X, y, weights)
-    theirs = LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-12).fit(X, y, weights)
-    close(ours.predict_proba(X), theirs.predict_proba(X), 1e-9)
+    # scikit-learn minimises C times the weighted sum of the losses, plus half the squared length of the slopes.
+    params = newton_in_numpy(X, y, weights, ridge=1 / (0.1 * weights.sum()))
+    close(ours.predict_proba(X)[:, 1], 1 / (1 + np.exp(-params[0] - X @ params[1:])), 1e-9)
 
 
 def test_a_search_over_separated_folds_traces_once_and_pickles():
