@@ -34,6 +34,7 @@ from .estimators.named import (
     wby,
     wml,
 )
+from .estimators.screening.selection import Reason
 from .numerics.status import FitError, Status
 from .regression import regress
 
@@ -47,6 +48,7 @@ __all__ = [
     "Fragility",
     "Influence",
     "NormalModel",
+    "Reason",
     "RejectionWarning",
     "Sample",
     "Status",

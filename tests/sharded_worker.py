@@ -38,6 +38,7 @@ def run(function, *arrays):
 
 
 X, y = logistic_data(n=8000)
+X[5, 1] = 999
 answers = {"rows": run(lambda X, y: jl.fit(X, y).params, X, y)}
 if count == 1:
     answers["grid"] = run(lambda x: jl.influence(jl.ml(), MODEL, x, 1, of=MODEL.error_rate).second, X)

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy.special import ndtri
 
 import jaxlogit as jl
 
@@ -34,6 +35,13 @@ def logistic_data(seed=0, n=120, p=2):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, p))
     return X, (0.3 + X @ np.linspace(1, -0.6, p) + rng.logistic(size=n) > 0).astype(float)
+
+
+def lattice():
+    """MODEL as a fine Fibonacci lattice of rows."""
+    index = np.arange(28657)
+    cloud = ndtri((np.stack([index, index * 17711 % 28657], 1) + 0.5) / 28657)
+    return jl.Sample(np.vstack([cloud - [1, 0], cloud + [1, 0]]), np.repeat([0, 1], len(cloud)))
 
 
 def newton_in_numpy(X, y, weights=1.0, offset=0.0, ridge=0.0, intercept=True):

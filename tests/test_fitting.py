@@ -154,18 +154,8 @@ def test_a_users_region_is_ml_on_the_rows_inside():
     close(fit.params, newton_in_numpy(X, y, X[:, 0] < 1.7), 1e-9)
 
 
-@pytest.mark.xdist_group("robust")
-def test_what_was_dropped_is_visible():
-    X, y = logistic_data(n=200)
-    X[:36] += 9
-    with pytest.warns(jl.RejectionWarning, match=r"rejected 1\d%"):
-        fit = jl.fit(X, y)
-    assert fit.rejected.tolist() == [(~fit.kept & (y == label)).sum() for label in (0, 1)]
-    assert not fit.kept[:36].any() and fit.distance_columns.all()
-
-
-@pytest.mark.xdist_group("robust")
+@pytest.mark.xdist_group("wml")
 def test_a_column_that_mostly_repeats_another_stays_out_of_the_distances():
     X, y = logistic_data(n=200)
     X[:170, 1] = X[:170, 0]
-    assert jl.fit(X, y).distance_columns.tolist() == [True, False]
+    assert jl.fit(X, y, jl.wml()).distance_columns.tolist() == [True, False]

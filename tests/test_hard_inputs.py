@@ -102,9 +102,5 @@ def test_a_cell_of_1e12_on_the_right_side_changes_nothing(name):
     X = X.mask(X.abs() > 1e5, X * 1e6)
     estimator = getattr(jl, name)()
     if name != "firth":  # Firth's penalty itself rewards leverage.
-        close(
-            jl.fit(X, y, estimator).params,
-            jl.fit(X.drop(11), y.drop(11), estimator).params,
-            0.2 if name == "robust" else 1e-8,
-        )
+        close(jl.fit(X, y, estimator).params, jl.fit(X.drop(11), y.drop(11), estimator).params, 1e-8)
     assert np.isfinite(jl.fit(X, y, estimator).params).all()

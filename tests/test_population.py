@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import MODEL, close, grouped, reference, traces
+from support import MODEL, close, lattice, reference, traces
 
 import jaxlogit as jl
 
 REFERENCE = reference("population")
+EITHER = jl.by(leverage=jl.leverage(centres="either"))
 on_one_worker = pytest.mark.xdist_group("population")
 
 
@@ -51,10 +52,10 @@ def random_model(p, seed):
     )
 
 
-@pytest.mark.parametrize(("p", "name"), [(50, "wby"), (50, "mqle"), (2, "robust"), (3, "robust_lda")])
+@pytest.mark.parametrize(("p", "name"), [(50, "wby"), (50, "mqle"), (2, "robust"), (2, "either"), (3, "robust_lda")])
 def test_closed_form_agrees_with_a_full_covariance(p, name):
     for seed in range(2):
-        model, estimator = random_model(p, seed), getattr(jl, name)()
+        model, estimator = random_model(p, seed), EITHER if name == "either" else getattr(jl, name)()
         x, y = model.sample(30, seed)
         surface = jl.influence(estimator, model, x, y, of=model.error_rate).second
         close(surface, jl.closed_form.error_rate_if2(estimator, model, x, y), 1e-8)
@@ -71,15 +72,10 @@ def test_the_engine_equals_the_nested_derivative_of_the_refit():
     close(nested, jl.influence(jl.by(), MODEL, [-1.0, 0.5], 1, of=MODEL.error_rate).second, 1e-9)
 
 
-@pytest.mark.parametrize("name", grouped("robust", "robust_lda"))
-def test_two_centre_estimators_match_a_fine_sample(name):
+@pytest.mark.parametrize("estimator", [EITHER, jl.robust_lda()])
+def test_two_centre_estimators_match_a_fine_sample(estimator):
     """At finite ε the two ellipsoids tilt against the score. A lattice of weighted rows sees that too."""
-    index = np.arange(28657)
-    cloud = np.asarray(jax.scipy.special.ndtri((np.stack([index, index * 17711 % 28657], 1) + 0.5) / 28657), float)
-    sample = jl.Sample(np.vstack([cloud - [1, 0], cloud + [1, 0]]), np.repeat([0, 1], len(cloud)))
-    found = (
-        jl.functional(getattr(jl, name)(), jl.contaminate(d, [-1.5, 2.0], 1, 0.06)).params for d in (MODEL, sample)
-    )
+    found = (jl.functional(estimator, jl.contaminate(d, [-1.5, 2.0], 1, 0.06)).params for d in (MODEL, lattice()))
     close(*found, 2e-3)
 
 

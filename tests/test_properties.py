@@ -19,7 +19,8 @@ ESTIMATORS = {name: getattr(jl, name)() for name in NAMED} | {
     "score": jl.bednarski_score(h=jnp.tanh),
     "custom": jl.m_estimator(probit_loss, start=None),
 }
-AXIS_BOUND = {"bednarski", "taper", "score"}  # Equivariant under shifts, units and order of the columns only.
+# Equivariant under shifts, units and order of the columns only.
+AXIS_BOUND = {"robust", "bednarski", "taper", "score"}
 pytestmark = pytest.mark.parametrize("name", grouped(*ESTIMATORS))
 
 

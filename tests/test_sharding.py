@@ -13,6 +13,7 @@ from support import MODEL, close, logistic_data, newton_in_numpy
 import jaxlogit as jl
 
 X, Y = logistic_data(n=8000)
+X[5, 1] = 999
 pytestmark = pytest.mark.xdist_group("sharding")
 
 

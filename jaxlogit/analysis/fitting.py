@@ -10,6 +10,7 @@ from ..distributions.rows import Empirical
 from ..estimators.base import Distribution, Estimator, State, solve
 from ..estimators.scatter.grouped import Grouped, ScatterEquations
 from ..estimators.scatter.methods import Scatter
+from ..estimators.screening.selection import Reason
 from ..numerics.implicit import frozen, guarded, implicit
 from ..numerics.pytree import in_range
 from ..numerics.status import Status, first_failure, poison, require
@@ -24,6 +25,7 @@ class Fitted(NamedTuple):
     rejected: Array | None = None
     distance_columns: Array | None = None
     codes: Array | None = None
+    reasons: Array | None = None
 
 
 def functional(estimator: Estimator, distribution: Distribution, *, differentiable: bool = True) -> Fitted:
@@ -36,14 +38,16 @@ def functional(estimator: Estimator, distribution: Distribution, *, differentiab
     weights, lost = solution.weights, sample.rows.weights * ~kept
     if differentiable:
         weights = solution.estimator.leverage_weights(state, solution.theta, sample, weights)
-    for estimate in state.scatter:
-        columns |= estimate.ellipsoids.dims > 0
+    for part in state.ellipsoids:
+        columns |= part.used
+    beyond = jnp.where(kept, jnp.int8(Reason.KEPT), jnp.int8(Reason.BEYOND_CUTOFF))
     return fitted._replace(
         leverage_weights=poison(solution.ok, weights),
         kept=kept,
         rejected=jnp.stack([lost @ (1 - sample.rows.y), lost @ sample.rows.y]),
         distance_columns=columns,
         codes=distribution.labels(),
+        reasons=beyond if state.verdict is None else state.verdict.reasons,
     )
 
 

@@ -16,7 +16,7 @@ from ..distributions.rows import Empirical, Rows
 from ..numerics.pytree import Node, static
 from ..numerics.status import FitError, poison
 from .boundary import padded, padded_length, run, tracing
-from .inputs import Coding, Names, RowLabels, grid, listing, matrix, numbers, per_row
+from .inputs import Coding, Names, RowLabels, column_names, grid, listing, matrix, numbers, per_row
 
 
 class Sample(Node):
@@ -37,8 +37,10 @@ class Sample(Node):
     weights: Array | None
     offset: Array | None
     candidates: Array | None
+    variables: Array | None  # See `Empirical`. Only `regress` has them.
     intercept: bool = static()
     names: Names = static()
+    variable_names: Names = static()
     coding: Coding = static()
     row_labels: RowLabels = static()
 
@@ -60,6 +62,7 @@ class Sample(Node):
         candidates = None if distance_columns is None else _mask(distance_columns, X.shape[1], names)
         vars(self).update(X=X, y=per_row(y, len(X), "y"), weights=weights, offset=offset, candidates=candidates)
         vars(self).update(intercept=bool(intercept), names=names, coding=coding, row_labels=RowLabels())
+        vars(self).update(variables=None, variable_names=None)
 
     def empirical(self, *, pad: bool = True) -> Empirical:
         """The form that compiled code takes, padded with absent rows."""
@@ -70,10 +73,10 @@ class Sample(Node):
         length = padded_length(self.X) if pad else n
         if length > n:
             columns = [None if column is None else padded(column, length) for column in columns]
-        return Empirical(Rows(*columns), self.candidates, self.intercept)
+        return Empirical(Rows(*columns), self.candidates, self.variables, self.intercept)
 
     def column_names(self) -> list[str]:
-        return list(self.names or (f"X[:, {j}]" for j in range(self.X.shape[1])))
+        return column_names(self.names, self.X.shape[1])
 
 
 def _mask(columns: Sequence[int | str], p: int, names: Names) -> np.ndarray:

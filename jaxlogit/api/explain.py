@@ -31,7 +31,7 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
                 rows = sample.row_labels.listing(np.flatnonzero(dropped))
                 message = (
                     f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows ({rows}), "
-                    f"which leaves no fit. {message} A higher cutoff, or by(), keeps more rows."
+                    f"which leaves no fit. {message} Check the rejected rows; by() keeps them all."
                 )
         message = message or _extreme_values(sample, present)
     return FitError(message or status.message)

@@ -14,13 +14,14 @@ from ..analysis.fitting import Located
 from ..estimators import named
 from ..estimators.base import Estimator, State
 from ..estimators.scatter.methods import Scatter
+from ..estimators.screening.selection import Reason
 from ..numerics.pytree import Node, static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status
 from .boundary import run, tracing
 from .calls import expect, on_grid, raise_failure, search
 from .distributions import Distribution, Sample
-from .inputs import Coding, Names, grid, listing, matrix, numbers
+from .inputs import Coding, Names, column_names, grid, listing, matrix, numbers
 
 WARN_ABOVE = 0.15
 _DEFAULT = named.robust()
@@ -45,6 +46,7 @@ class Fit(Node):
         kept: Whether that weight is positive. It is given after a failure too.
         rejected: The count of rejected rows in each class, the event second.
         distance_columns: Which columns the robust distances used, shape (p,).
+        reasons: A `Reason` for each row, shape (n,). `set_aside` gives them in words.
     """
 
     params: Array
@@ -55,12 +57,14 @@ class Fit(Node):
     rejected: Array | None
     distance_columns: Array | None
     codes: Array | None
+    reasons: Array | None
     estimator: Estimator
     weights: Array | None = None
     offset: Array | None = None
     has_intercept: bool = static(default=True)
     names: Names = static(default=None)
     coding: Coding = static(default=Coding())
+    variable_names: Names = static(default=None)
 
     def __repr__(self) -> str:
         return f"Fit(params={self.params}, status={self.status!r}, rejected={self.rejected})"
@@ -87,6 +91,21 @@ class Fit(Node):
         """The label whose probability the rule models."""
         return self.labels[..., 1][()]
 
+    @property
+    def ml_stood_in(self) -> Array | bool:
+        """Whether `robust()` gave ML on its rows, because BY's loss has no regular minimum there."""
+        return self.state.verdict is not None and self.ok & self.state.verdict.flat
+
+    def set_aside(self) -> dict[int, str]:
+        """Why each rejected row went, by its position."""
+        if self.reasons is None or self.reasons.ndim != 1 or tracing():
+            raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
+        names = column_names(self.variable_names or self.names, len(self.coef))
+        reasons = np.asarray(self.reasons)
+        stray = np.zeros(len(reasons), int) if self.state.verdict is None else np.asarray(self.state.verdict.stray)
+        rows = np.flatnonzero(reasons if self.weights is None else reasons * (np.asarray(self.weights) > 0))
+        return {int(row): Reason(reasons[row]).describe(names[stray[row]]) for row in rows}
+
     def _predict(self, X: Any, offset: Any) -> tuple[Array, Array]:
         if self.params.ndim != 1:
             raise FitError("This is a batch of fits. Predict under jax.vmap.")
@@ -109,7 +128,7 @@ class Fit(Node):
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The more probable label. Under a transformation, a NaN score gives the first label."""
         scores = self.decision_function(X, offset=offset)
-        if not tracing() and (rows := np.flatnonzero(np.isnan(scores))).size:
+        if not tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(scores)))).size:
             raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
         arrays = jax.numpy if isinstance(scores, Array) and self.coding.categories is None else np
         return arrays.where(scores > 0, *self.labels[::-1])[()]
@@ -127,10 +146,13 @@ def functional(estimator: Estimator, distribution: Distribution) -> Fit:
     if not isinstance(distribution, Sample):
         return Fit(*fitted, estimator)
     sample, n = distribution, len(distribution.X)
-    assert fitted.leverage_weights is not None and fitted.kept is not None and fitted.rejected is not None
+    assert fitted.leverage_weights is not None and fitted.kept is not None and fitted.reasons is not None
     if len(fitted.kept) > n:
-        fitted = fitted._replace(leverage_weights=fitted.leverage_weights[:n], kept=fitted.kept[:n])
+        fitted = fitted._replace(
+            leverage_weights=fitted.leverage_weights[:n], kept=fitted.kept[:n], reasons=fitted.reasons[:n]
+        )
     fit = Fit(*fitted, estimator, sample.weights, sample.offset, sample.intercept, sample.names, sample.coding)
+    fit = fit.replace(variable_names=sample.variable_names)
     if not traced:
         _warn_if_many_rejected(fit, n)
     return fit
@@ -142,9 +164,11 @@ def _warn_if_many_rejected(fit: Fit, n: int) -> None:
         counts = " and ".join(
             f"{count:g} with label {label}" for count, label in zip(rejected, fit.labels, strict=True)
         )
+        advice = "A fixed cut-off also rejects the clean tail of a skewed column; robust() keeps it."
+        if fit.state.verdict is not None:
+            advice = "fit.set_aside() says why. If they are a group of their own, fit them apart."
         warnings.warn(
-            f"The leverage rule rejected {share:.0%} of the rows: {counts}. If the columns are skewed rather than "
-            "contaminated, transform them, raise the cutoff, or use by().",
+            f"The leverage rule rejected {share:.0%} of the rows: {counts}. {advice}",
             RejectionWarning,
             stacklevel=4,
         )

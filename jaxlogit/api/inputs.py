@@ -16,6 +16,10 @@ def listing(items: Any, most: int = 8) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
+def column_names(names: Names, p: int) -> list[str]:
+    return list(names or (f"X[:, {j}]" for j in range(p)))
+
+
 def numbers(value: Any, name: str) -> Any:
     """A float array. JAX arrays stay on their device; dates become seconds since 1970."""
     if isinstance(value, list | tuple) and any(isinstance(v, jax.Array) for v in value[:64]):

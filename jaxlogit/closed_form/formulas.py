@@ -13,6 +13,7 @@ from ..estimators.discriminant import Discriminant
 from ..estimators.leverage import Cutoff
 from ..estimators.losses import BiancoYohai, Deviance, Loss, QuasiDeviance
 from ..estimators.m_estimator import MEstimator
+from ..estimators.robust import Robust
 from ..estimators.scatter.methods import BiweightS
 from ..numerics.pytree import in_range
 from ..numerics.special import normal_pdf
@@ -132,6 +133,8 @@ def _discriminant_if(estimator: Discriminant, model: Normal, x: Array, y: Array)
 
 def evaluate(estimator: Estimator, model: Normal, x: Array, y: Array, *, of_error_rate: bool) -> tuple[Array, Array]:
     (estimator, valid), (model, status) = in_range(estimator), model.checked()
+    if isinstance(estimator, Robust):  # At the model it keeps every row.
+        estimator = MEstimator(estimator.loss, ridge=estimator.ridge)
     if isinstance(estimator, Discriminant):
         influence = _discriminant_if(estimator, model, x, y)
     elif isinstance(estimator, MEstimator) and estimator.ridge is None:

@@ -7,7 +7,7 @@ from jax import Array
 
 from ..numerics.linalg import identity, invert_lower, matmul
 from ..numerics.pytree import Node
-from ..numerics.status import tame
+from .rows import measure
 
 _FAR = 1e8  # Whitened coordinates stop here, so that their fourth powers fit in float32.
 
@@ -19,14 +19,23 @@ class Ellipsoids(Node):
     centres: Array  # (1, p), or (2, p) with one for each class
     whitener: Array  # (p, p), lower triangular, and zero in the rows and columns left out
     dims: Array  # (p,), the dimensions that each coordinate stands for: 0 if it is left out
+    variables: Array | None = None  # x is a row of the design times this matrix, if it is given
 
     @property
     def df(self) -> Array:
         return self.dims.sum()
 
+    @property
+    def used(self) -> Array:
+        """Which columns of the design enter the distances."""
+        return self.dims > 0 if self.variables is None else (self.variables != 0) @ (self.dims > 0)
+
+    def measured(self, X: Array) -> Array:
+        return measure(X, self.variables)
+
     def columns(self, X: Array) -> Array:
         """Rows (n, p) as the (p, n) array that `residuals` takes."""
-        return (tame(X) - self.origin).T
+        return (self.measured(X) - self.origin).T
 
     def residuals(self, columns: Array, group: Array | int) -> Array:
         """Whitened residuals (p, n) from the centre of class `group`, one for all rows or one each."""

@@ -43,11 +43,17 @@ def finite_rows(X: Array) -> Array:
     return jnp.isfinite(X @ jnp.full(X.shape[-1], overflow, X.dtype))
 
 
+def measure(X: Array, variables: Array | None) -> Array:
+    """The variables that underlie the columns of X; see `Empirical.variables`."""
+    return tame(X) if variables is None else tame(X) @ variables
+
+
 class Empirical(Node):
     """Rows, with the facts about them that the linear predictor and the distances need."""
 
     rows: Rows
     candidates: Array | None = None  # (p,), the columns that distances may use
+    variables: Array | None = None  # (p, p); if given, leverage rules measure X @ variables in place of X
     intercept: bool = static(default=True)
 
     @property
@@ -61,6 +67,14 @@ class Empirical(Node):
 
     def probabilities(self) -> Rows:
         return self.rows.replace(weights=self.rows.weights / self.size)
+
+    def measured(self) -> Self:
+        """The sample as a leverage rule sees it."""
+        if self.variables is None:
+            return self
+        return self.replace(
+            rows=self.rows.replace(X=measure(self.rows.X, self.variables)), candidates=None, variables=None
+        )
 
     def labels(self) -> Array:
         """The smaller and the larger label among the rows that are present."""

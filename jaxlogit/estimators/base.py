@@ -12,6 +12,7 @@ from ..distributions.rows import Empirical, Rows
 from ..numerics.implicit import LinearSolver, dense, frozen, guarded, implicit
 from ..numerics.pytree import Node, in_range
 from ..numerics.status import Status, first_failure, require
+from .screening.selection import Verdict
 
 Distribution = Empirical | Population
 Total = Callable[[Array, Rows], Array]
@@ -24,6 +25,14 @@ class State(Node):
     status: Array
     frame: Any  # The fixed coordinates in which θ is expressed.
     scatter: tuple[Any, ...] = ()  # The scatter estimates that θ builds on.
+    verdict: Verdict | None = None
+
+    @property
+    def ellipsoids(self) -> tuple[Ellipsoids, ...]:
+        """Those that gave the robust distances."""
+        if self.verdict is not None:
+            return (self.verdict.selection.ellipsoids,)
+        return tuple(estimate.ellipsoids for estimate in self.scatter)
 
 
 class Seams(NamedTuple):

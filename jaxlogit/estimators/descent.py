@@ -1,14 +1,17 @@
 """Minimising a mean loss over weighted rows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..distributions.normal import Population
 from ..distributions.rows import Rows
 from ..numerics import lbfgs, newton
 from ..numerics.blocks import Summer, summer
-from ..numerics.linalg import matmul
+from ..numerics.implicit import jacobian
+from ..numerics.linalg import gram, matmul
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
 from .design import Design
@@ -105,6 +108,43 @@ def loss_objective(
         return over(sums) + jnp.diag(penalty)
 
     return Objective(evaluate, curvature)
+
+
+def loss_gradient(loss: Loss, design: Design, rows: Rows, theta: Array, distance2: Array | None = None) -> Array:
+    """Σ wᵢ φ′(sᵢ, yᵢ) zᵢ, in a form that can be differentiated further."""
+
+    def sums(block: Block, weights: Array) -> Array:
+        scores = block.scores(theta)
+        if not loss.monotone:  # A user's loss may overflow at a row that counts for nothing.
+            scores = jnp.where(jnp.abs(weights) > 1e-30, scores, jnp.clip(scores, -30, 30))
+        return block.total(weights * loss.slope(scores, block.y, block.distance2))
+
+    return sums_over(design, rows, distance2)(sums)
+
+
+def descend_population(
+    loss: Loss,
+    design: Design,
+    population: Population,
+    rule: Callable[[Array], Rows],
+    ridge: Array | float | None,
+    start: Array,
+    status: Array,
+) -> tuple[Array, Array]:
+    """The minimum reached from `start` and its status, where the quadrature `rule` depends on the coefficients."""
+
+    def evaluate(theta: Array, step: Array) -> Local:
+        local = loss_objective(loss, design, rule(theta), ridge).evaluate(theta, step)
+        return Local(local.value, local.gradient, jnp.maximum(local.change, newton.relative_change(step, theta)))
+
+    def gradient(theta: Array) -> Array:
+        return loss_gradient(loss, design, rule(theta), theta) + design.penalty(ridge) * theta
+
+    def curvature(theta: Array, cautious: Array) -> Array:
+        rows = population.mixed(population.model.moment_rows())
+        return jnp.where(cautious, gram(design.columns(rows.X), rows.weights) / 50, jacobian(gradient, theta))
+
+    return newton.minimise(Objective(evaluate, curvature), start, status)[:2]
 
 
 def null_fit(design: Design, rows: Rows) -> Array:

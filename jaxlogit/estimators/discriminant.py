@@ -34,7 +34,9 @@ class Discriminant(Estimator):
         design, estimates = Design.of(distribution), tuple[Estimate, ...]()
         require_dense(design)
         if self.scatter is not None:
-            estimates, found = self.scatter.search(distribution)
+            # The scatter enters the rule itself, so it is of the columns and not of the variables behind them.
+            plain = distribution.replace(variables=None) if isinstance(distribution, Empirical) else distribution
+            estimates, found = self.scatter.search(plain)
             status = first_failure(status, found)
         p, dtype = distribution.width, design.scale.dtype
         frame = design, jnp.eye(p, dtype=dtype), jnp.zeros((2, p), dtype)

@@ -131,6 +131,23 @@ class ClippedDeviance(Loss):
         return residual(s, y) * jnp.minimum(1, self._clip(distance2) / sigmoid(jnp.where(s > 0, s, -s)))
 
 
+class Either(Loss):
+    """One of two losses, chosen by a traced flag."""
+
+    flag: Array | bool
+    chosen: Loss
+    otherwise: Loss
+
+    def value(self, s: Array, y: Array, distance2: Any = None) -> Array:
+        return jnp.where(self.flag, self.chosen.value(s, y), self.otherwise.value(s, y))
+
+    def slope(self, s: Array, y: Array, distance2: Any = None) -> Array:
+        return jnp.where(self.flag, self.chosen.slope(s, y), self.otherwise.slope(s, y))
+
+    def kinks(self, dtype: Any) -> Array:
+        return jnp.concatenate([self.chosen.kinks(dtype), self.otherwise.kinks(dtype)])
+
+
 class CustomLoss(Loss):
     """A user's `function(score, y)` of two scalars."""
 

@@ -10,20 +10,20 @@ from ..distributions.integrals import score_rule, trimmed_score_rule
 from ..distributions.normal import Population
 from ..distributions.reduction import no_exact_integral
 from ..distributions.rows import Empirical, Rows
-from ..numerics import newton
-from ..numerics.implicit import dense, jacobian
+from ..numerics.implicit import dense
 from ..numerics.lbfgs import conjugate_gradients
-from ..numerics.linalg import gram
 from ..numerics.pytree import static, tuning
 from ..numerics.status import FitError, Status, first_failure
 from .base import Distribution, Equations, Estimator, Seams, State
-from .descent import Block, Descent, loss_objective, null_fit, sums_over
+from .descent import Descent, descend_population, loss_gradient, null_fit
 from .design import Design
+from .flatness import is_flat
 from .leverage import Cutoff, Leverage, within
-from .losses import ClippedDeviance, Deviance, Loss
+from .losses import BiancoYohai, ClippedDeviance, Deviance, Loss
 from .scatter.grouped import ScatterEquations
 from .scatter.iteration import Estimate
 from .scatter.methods import FixedScatter
+from .screening.rule import Screening
 
 Solver = Literal["newton", "lbfgs"]
 
@@ -37,7 +37,7 @@ class MEstimator(Estimator):
 
     loss: Loss
     leverage: Leverage | None = None
-    start: Leverage | None = None
+    start: Leverage | Screening | None = None
     ridge: Array | float | None = tuning(0, ends="[)", default=None)
     solver: Solver = static(default="newton")
 
@@ -45,7 +45,7 @@ class MEstimator(Estimator):
         super().__post_init__()
         if self.solver not in ("newton", "lbfgs"):
             raise FitError(f"solver must be 'newton' or 'lbfgs', not {self.solver!r}.")
-        for rule in (self.leverage, self.start):
+        for rule in (self.leverage, None if isinstance(self.start, Screening) else self.start):
             if not isinstance(rule, Leverage | None):
                 raise FitError(f"Expected a rule from jaxlogit.leverage(), or None, not {rule!r}.")
 
@@ -71,30 +71,42 @@ class MEstimator(Estimator):
             estimates, found = rule.scatter.search(distribution, precise=not rule.weighting.hard)
             weights, distance2 = rule.weigh(tuple(e.ellipsoids for e in estimates))(rows)
             rows, status = rows.replace(weights=rows.weights * weights), first_failure(status, found)
-        start = None
-        if not self.loss.convex:
-            start, found = self._first_fit(descent, distribution, rows, status)
-            status = found if self.loss.monotone else status
-            start = jnp.where(found == 0, start, null_fit(design, rows))
-        distance2 = distance2 if isinstance(self.loss, ClippedDeviance) else None
-        theta, status = descent.run(self.loss, rows, status, start, distance2)
-        if not self.loss.convex:  # If the first fit exists, the design is not to blame.
-            status = jnp.where((status != 0) & (found == 0), jnp.int32(Status.NO_FINITE_FIT), status)
+        if self.loss.convex:
+            distance2 = distance2 if isinstance(self.loss, ClippedDeviance) else None
+            theta, status = descent.run(self.loss, rows, status, None, distance2)
+        else:
+            theta, status = self._descend_from_ml(descent, distribution, rows, status)
         state = State(theta, status, design, estimates)
         return state.replace(root=jnp.pad(theta, (_System(self, state, distribution).nuisance, 0))), weights
 
-    def _first_fit(self, descent: Descent, sample: Empirical, rows: Rows, status: Array) -> tuple[Array, Array]:
+    def _descend_from_ml(self, descent: Descent, sample: Empirical, rows: Rows, status: Array) -> tuple[Array, Array]:
+        start, found, kept = self._first_fit(descent, sample, rows, status)
+        start = jnp.where(found == 0, start, null_fit(descent.design, rows))
+        theta, status = descent.run(self.loss, rows, found if self.loss.monotone else status, start)
+        failed, failure = status != 0, Status.NO_FINITE_FIT
+        if isinstance(self.loss, BiancoYohai):
+            failed |= is_flat(descent, rows.replace(weights=rows.weights * kept), sample.size, start, theta)
+            failure = Status.FLAT_LOSS
+        # If the first fit exists, the design is not to blame.
+        return theta, jnp.where(failed & (found == 0), jnp.int32(failure), status)
+
+    def _first_fit(self, descent: Descent, sample: Empirical, rows: Rows, status: Array) -> tuple[Array, Array, Array]:
+        """The ML fit to start from, its status, and the weight that it gave each row."""
+        ones = jnp.ones_like(rows.y)
         if self.leverage is not None or self.start is None:
-            return descent.run(Deviance(), rows, status)
+            return *descent.run(Deviance(), rows, status), ones
+        if isinstance(self.start, Screening):
+            screened = self.start.search(sample, descent, status)
+            return screened.theta, screened.found, jnp.where(screened.status == 0, screened.verdict.kept, ones)
         estimates, found = self.start.scatter.search(sample, precise=False)
         kept = jnp.where(found == 0, self.start.weigh(tuple(e.ellipsoids for e in estimates))(rows)[0], 1)
 
-        def attempt(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-            weights = rows.weights * jnp.where(carry[2] == 0, kept, 1)
-            return *descent.run(Deviance(), rows.replace(weights=weights), status), carry[2] + 1
+        def attempt(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
+            weights = jnp.where(carry[3] == 0, kept, ones)
+            return *descent.run(Deviance(), rows.replace(weights=rows.weights * weights), status), weights, carry[3] + 1
 
-        first = null_fit(descent.design, rows), jnp.int32(-1), 0
-        return lax.while_loop(lambda carry: (carry[1] != 0) & (carry[2] < 2), attempt, first)[:2]
+        first = null_fit(descent.design, rows), jnp.int32(-1), ones, 0
+        return lax.while_loop(lambda carry: (carry[1] != 0) & (carry[3] < 2), attempt, first)[:3]
 
     def _search_population(self, population: Population, status: Array) -> State:
         design, estimates = Design.of(population), tuple[Estimate, ...]()
@@ -112,19 +124,10 @@ class MEstimator(Estimator):
         system = _System(self, State(start, status, design, estimates), population)
         nuisance = jnp.zeros(system.nuisance, start.dtype)
 
-        def evaluate(gamma: Array, step: Array) -> newton.Local:
-            nodes = system.nodes(jnp.concatenate([nuisance, gamma]))
-            local = loss_objective(self.loss, design, nodes, self.ridge).evaluate(gamma, step)
-            return newton.Local(
-                local.value, local.gradient, jnp.maximum(local.change, newton.relative_change(step, gamma))
-            )
+        def rule(gamma: Array) -> Rows:
+            return system.nodes(jnp.concatenate([nuisance, gamma]))
 
-        def curvature(gamma: Array, cautious: Array) -> Array:
-            rows = population.mixed(population.model.moment_rows())
-            hessian = jacobian(lambda gamma: system.gradient(jnp.concatenate([nuisance, gamma])), gamma)
-            return jnp.where(cautious, gram(design.columns(rows.X), rows.weights) / 50, hessian)
-
-        gamma, status, _ = newton.minimise(newton.Objective(evaluate, curvature), start, status)
+        gamma, status = descend_population(self.loss, design, population, rule, self.ridge, start, status)
         return State(jnp.concatenate([nuisance, gamma]), status, design, estimates)
 
     def equations(self, state: State, distribution: Distribution) -> Equations:
@@ -176,14 +179,7 @@ class _System:
 
     def _gradient(self, theta: Array, rows: Rows, distance2: Array | None, count: Array | float) -> Array:
         gamma = theta[self.nuisance :]
-
-        def sums(block: Block, weights: Array) -> Array:
-            scores = block.scores(gamma)
-            if not self.loss.monotone:  # A user's loss may overflow at a row that counts for nothing.
-                scores = jnp.where(jnp.abs(weights) > 1e-30, scores, jnp.clip(scores, -30, 30))
-            return block.total(weights * self.loss.slope(scores, block.y, block.distance2))
-
-        return sums_over(self.design, rows, distance2)(sums) + count * self.penalty * gamma
+        return loss_gradient(self.loss, self.design, rows, gamma, distance2) + count * self.penalty * gamma
 
     def score(self, theta: Array, rows: Rows) -> Array:
         weights, distance2 = self.weigh(theta, rows)

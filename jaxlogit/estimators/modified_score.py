@@ -37,7 +37,7 @@ class ModifiedScore(Estimator):
             raise no_exact_integral("Bednarski's general score")
         if not distribution.intercept:
             raise FitError("Standardising brings in an intercept. For the zero-shift form, pass shift=False.")
-        estimates, found = self.scatter.search(distribution)
+        estimates, found = self.scatter.search(distribution.replace(variables=None))  # z is the regressor.
         design, rows = Design.of(distribution), distribution.probabilities()
         system = _System(self, State(design.scale, status, design, estimates), distribution)
         head = jnp.zeros(system.scatter.size, rows.X.dtype)

@@ -20,8 +20,10 @@ from .leverage import Box, Cutoff, Huberised, Leverage, Mallows, Region, Taper
 from .losses import BiancoYohai, ClippedDeviance, CustomLoss, Deviance, QuasiDeviance
 from .m_estimator import MEstimator, Solver
 from .modified_score import ModifiedScore
+from .robust import Robust
 from .scatter.grouped import Centres, Grouped
 from .scatter.methods import BiweightS, FixedScatter, RawMCD, ReweightedMCD, Rocke, Scatter
+from .screening.rule import Screening
 
 Number = float | Array
 Function = Callable[[Array], Array]
@@ -89,7 +91,7 @@ def leverage(
     return Leverage(weighting, Grouped(biweight_s(breakdown) if scatter is None else scatter, centres))
 
 
-_EITHER = leverage(centres="either")
+_SCREENING = Screening()
 
 
 def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver: Solver = "newton") -> Estimator:
@@ -101,14 +103,15 @@ def by(
     c: Number = 0.5,
     *,
     leverage: Leverage | None = None,
-    start: Leverage | None = _EITHER,
+    start: Leverage | Screening | None = _SCREENING,
     ridge: Number | None = None,
     solver: Solver = "newton",
 ) -> Estimator:
     """Bianco and Yohai's estimator with the loss of Croux and Haesbroeck; a larger `c` is nearer ML.
 
     The loss is not convex. This is the minimum reached from ML on the rows that the rule `start`
-    keeps, by default those of `robust()`, or from plain ML where that fit does not exist.
+    keeps, by default those of `robust()`, or from plain ML where that fit does not exist. If the
+    loss is flat there, so that the minimum is no estimate, the fit fails with `Status.FLAT_LOSS`.
     """
     return MEstimator(BiancoYohai(c), leverage, start if leverage is None else None, ridge, solver)
 
@@ -117,7 +120,7 @@ def m_estimator(
     loss: Callable[[Array, Array], Array],
     *,
     leverage: Leverage | None = None,
-    start: Leverage | None = _EITHER,
+    start: Leverage | Screening | None = _SCREENING,
     ridge: Number | None = None,
     solver: Solver = "newton",
 ) -> Estimator:
@@ -157,11 +160,20 @@ def robust(
     scatter: Scatter | None = None,
     ridge: Number | None = None,
 ) -> Estimator:
-    """The default: BY on the rows within the χ² cut-off of either class centre.
+    """The default: BY on all rows but those that are detached from the rest, or that pull the fit off the core.
 
-    Unlike `wby`, it does not reject a small class that lies far from the large one.
+    It needs no transformed columns, and on clean data it keeps nearly every row. Where BY's loss has no
+    regular minimum, ML on the same rows stands in.
+
+    Args:
+        c: BY's constant.
+        cutoff: The core is the rows within this χ² quantile of either class centre.
+        breakdown: The share of the rows that the core's scatter estimate ignores.
+        scatter: Another scatter estimator for the core.
+        ridge: The penalty.
     """
-    return by(c, leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter, centres="either"), ridge=ridge)
+    screening = Screening(cutoff, breakdown, None if scatter is None else Grouped(scatter, "either"))
+    return Robust(BiancoYohai(c), screening, ridge)
 
 
 def lda() -> Estimator:

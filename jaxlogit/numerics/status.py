@@ -35,6 +35,7 @@ class Status(enum.IntEnum):
     OTHER_DATA = 13
     UNREACHABLE = 14
     SMALL_CLASS = 15
+    FLAT_LOSS = 16
 
     @property
     def message(self) -> str:
@@ -76,6 +77,11 @@ _MESSAGES = {
         "efficiency. Use influence() to study it."
     ),
     Status.SMALL_CLASS: "A class has too few rows to estimate its scatter. Use a logistic estimator.",
+    Status.FLAT_LOSS: (
+        "The loss of Bianco and Yohai has no regular minimum here: the classes overlap in so few rows that it gives "
+        "them up, and is flat as the coefficients grow. Use robust(), which then gives ML on its rows, or add a "
+        "ridge penalty."
+    ),
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
     Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
 }

@@ -11,7 +11,6 @@ from jax import Array, lax
 from .blocks import Summer, device_shares
 from .linalg import epsilon
 
-
 _HALVINGS = 7  # Between two snaps of a bracket to the data, each of which costs about four halvings.
 
 

@@ -23,6 +23,14 @@ Centres = Literal["pooled", "either", "own"]
 MAX_COLUMNS = 1000
 
 
+def require_narrow(p: int) -> None:
+    if p > MAX_COLUMNS:
+        raise FitError(
+            f"A scatter estimate is limited to {MAX_COLUMNS} columns, and X has {p}. "
+            "Use ml(), or by(start=None), with a ridge penalty."
+        )
+
+
 class Grouped(Node):
     """One estimate of all rows ("pooled"), one with two centres ("either"), or one per class ("own")."""
 
@@ -53,19 +61,17 @@ class Grouped(Node):
             ellipsoids, ok = method.ellipsoids(p)
             return (Estimate(ellipsoids, ellipsoids, (), ok),), require(ok, Status.NO_SCATTER)
         else:
-            if p > MAX_COLUMNS:
-                raise FitError(
-                    f"A scatter estimate is limited to {MAX_COLUMNS} columns, and X has {p}. "
-                    "Use ml(), or by(start=None), with a ridge penalty."
-                )
-            rows, candidates, dtype = distribution.rows, distribution.candidates, distribution.rows.X.dtype
+            require_narrow(p)
+            measured, variables = distribution.measured(), distribution.variables
+            rows, candidates, dtype = measured.rows, measured.candidates, measured.rows.X.dtype
             tolerance = epsilon(rows.X) ** (0.7 if precise else 0.5)
 
             def one(classes: Array) -> Estimate:
                 part = rows.replace(weights=rows.weights * jnp.where(rows.y == 1, classes[1], classes[0]))
                 columns = jnp.ones(p, bool) if every_column else continuous_columns(part)
                 columns = columns if candidates is None else columns & candidates
-                return search_rows(method, part, columns, groups, tolerance, drop=not every_column)
+                estimate = search_rows(method, part, columns, groups, tolerance, drop=not every_column)
+                return estimate.replace(ellipsoids=estimate.ellipsoids.replace(variables=variables))
 
         estimates: tuple[Estimate, ...]
         if self.centres == "own":

@@ -1,0 +1,59 @@
+"""Each column alone: its centre, its spread, and the range outside which a cell is detached."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ...distributions.rows import Rows
+from ...numerics.blocks import Summer, summer
+from ...numerics.weighted import extent, median, select, share_of, total_weight
+from .gaps import far_edge
+
+# Neighbouring values of real skewed columns are seldom this factor apart; a slip of units or a code is ten or more.
+GAP = 4
+# The walk to a gap starts this factor beyond a value, so that whole numbers and their squares never lie on a bound.
+CLEARANCE = 1.1
+# Codes can outnumber the real values of a mostly constant column, as long as they are this small a share of the rows.
+CODES = 0.05
+# Where a spline basis should be zero, it may hold the rounding error of its large values: about 1e-16 of them.
+ROUNDING = 1e-24, 1e-13
+
+
+class Columns(NamedTuple):
+    """Each field has shape (p,)."""
+
+    centre: Array  # The median.
+    spread: Array  # The upper quartile of the deviations from it that are not zero.
+    step: Array  # The least of those deviations, which is the unit of a column of whole numbers.
+    low: Array
+    high: Array
+
+
+def _weight_moved(deviations: Summer, largest: Array, total: Array) -> Array:
+    """The weight of the cells that differ from the median by more than a rounding error."""
+    # Beside one huge outlier, the real values are tiny too. But a basis is near its largest in over 1% of the rows.
+    common = total_weight(deviations, lambda size: size > 1e-4 * largest[:, None]) > 0.01 * total
+    low, high = (jnp.where(common, share * largest, 0)[:, None] for share in ROUNDING)
+    return total_weight(deviations, lambda size: (size > high) | ((size > 0) & (size < low)))
+
+
+def describe_columns(rows: Rows) -> Columns:
+    total, p = rows.weights.sum(), rows.X.shape[1]
+    values = summer(lambda X: X.T, rows.X, rows.weights, p)
+    centre = median(values, total)
+
+    deviations = summer(lambda X: jnp.abs(X - centre).T, rows.X, rows.weights, p)
+    step, largest = extent(deviations, jnp.zeros_like(centre), jnp.full_like(centre, jnp.inf))
+    moved = _weight_moved(deviations, largest, total)
+    suspect = jnp.clip(CODES * total, moved / 4, 3 * moved / 4)
+    spread = select(deviations, share_of(total - suspect, 1))
+    spread = jnp.where(spread > 0, spread, 1)
+
+    def weight_beyond(bounds: Array) -> Array:
+        below = total_weight(values, lambda x: x < (centre - bounds[0])[:, None])
+        above = total_weight(values, lambda x: x > (centre + bounds[1])[:, None])
+        return jnp.stack([below, above])
+
+    down, up = far_edge(weight_beyond, CLEARANCE * jnp.stack([spread, spread]), GAP)
+    return Columns(centre, spread, jnp.minimum(step, spread), centre - down, centre + up)

@@ -1,0 +1,65 @@
+"""The location and scatter of the core: concentration steps that start from the medians.
+
+Unlike a search for the least determinant, these do not move onto a tight cluster of outliers.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...distributions.ellipsoids import Ellipsoids, squared_norms
+from ...distributions.rows import Rows
+from ...numerics.blocks import map_blocks, summer
+from ...numerics.linalg import epsilon
+from ...numerics.weighted import quantile
+from ..scatter.iteration import moments, refit
+from .columns import Columns
+
+# Each class starts from this share of its rows, those nearest the medians, so outliers cannot carry a rare class off.
+SEED = 0.25
+# The first steps shed the outliers. Further ones only trade rows at the edge, and changed no score.
+STEPS = 3
+# The least variance in any direction, in squared spreads. The core can lie flat in a spline basis, and the rows that
+# leave that plane must still have distances in proportion.
+FLOOR = 0.01
+
+
+def at_most(distance2: Array, bound: Array) -> Array:
+    """`distance2 <= bound`, where a row that is tied with the bound is inside, however its distance was rounded."""
+    return distance2 <= bound * (1 + epsilon(distance2) ** 0.5)
+
+
+def concentrate(
+    rows: Rows, columns: Columns, used: Array, breakdown: Array | float, median2: Array, radius2: Array
+) -> Ellipsoids:
+    """A centre for each class and one scatter, on the columns `used`.
+
+    Each step refits on all but the share `breakdown` of the rows. The last one refits on those within the squared
+    `radius2`. Distances are scaled to have the squared median `median2`, as at the normal model.
+    """
+    dims, p = used.astype(rows.X.dtype), len(used)
+    frame = Ellipsoids(columns.centre, jnp.zeros((2, p), dims.dtype), jnp.diag(dims / columns.spread), dims)
+    # A value of a discrete column stands for all within half a step, so the next value is never far off.
+    floor = jnp.diag(jnp.pad(dims * (FLOOR + (columns.step / columns.spread / 2) ** 2), (2, 0)))
+
+    def own_distances(ellipsoids: Ellipsoids) -> Array:
+        return map_blocks(lambda block: squared_norms(ellipsoids.residuals(frame.columns(block.X), block.y)), rows, p)
+
+    def fit(chosen: Array) -> Ellipsoids:
+        weights = rows.weights * chosen
+        over = summer(lambda block: (frame.residuals(frame.columns(block.X), 0), block.y), rows, weights, p)
+        sums = over(lambda block, weights: moments(frame, block[0], block[1], weights))
+        return refit(frame, sums + weights.sum() * floor)[0]
+
+    def step(index: Array, carry: tuple[Array, Ellipsoids, Array]) -> tuple[Array, Ellipsoids, Array]:
+        ellipsoids, concentrating = fit(carry[0]), index < STEPS
+        distance2 = own_distances(ellipsoids)
+        edge = quantile(distance2, rows.weights, jnp.where(concentrating, 1 - breakdown, 0.5))
+        # Where most rows are tied, the median distance is 0. Scaling to it would undo the floor.
+        factor = jnp.maximum(edge / median2, 0.25)
+        return at_most(distance2, jnp.where(concentrating, edge, factor * radius2)), ellipsoids, factor
+
+    from_medians = own_distances(frame)
+    others, events = quantile(from_medians, rows.weights * jnp.stack([1 - rows.y, rows.y]), SEED)
+    seed = at_most(from_medians, jnp.where(rows.y == 1, events, others))
+    _, last, factor = lax.fori_loop(0, STEPS + 2, step, (seed, frame, jnp.ones_like(median2)))
+    return last.replace(centres=last.centres * lax.rsqrt(factor), whitener=last.whitener * lax.rsqrt(factor))

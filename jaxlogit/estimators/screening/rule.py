@@ -1,0 +1,105 @@
+"""The rule as a whole: detached cells, then the core, then detached rows, then the cut-off."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ...distributions.ellipsoids import Ellipsoids
+from ...distributions.rows import Empirical, Rows
+from ...numerics.blocks import map_blocks
+from ...numerics.linalg import epsilon
+from ...numerics.pytree import Node, tuning
+from ...numerics.special import ChiSquare
+from ...numerics.status import Status, first_failure, require
+from ...numerics.weighted import quantile, total_weight, whole
+from ..descent import Descent
+from ..scatter.grouped import Grouped, require_narrow
+from ..scatter.search import continuous_columns
+from . import ladder
+from .columns import Columns, describe_columns
+from .core import concentrate
+from .gaps import far_edge
+from .selection import Reason, Selection, Verdict, nearest_distances, no_bound, reasons_for, stray_columns
+
+# In squared distance. The farthest row of a normal sample is almost never this factor beyond the others.
+GAP = 3
+# The core holds this share of each class, however widely that class is spread. At a half, a diffuse class around
+# a compact one is trimmed away.
+CLASS_SHARE = 0.6
+# A gap leaves at least this share of each class attached. Otherwise it is the class itself that lies far out.
+CLASS_ATTACHED = 0.1
+
+
+class Screened(NamedTuple):
+    verdict: Verdict
+    theta: Array  # The ML fit on the rows kept,
+    found: Array  # and its status.
+    status: Array  # Also a failure if that fit exists only through detached rows that ruin it.
+
+
+class Screening(Node):
+    """The rows that `robust()` keeps. The core is those within the χ² quantile at `cutoff`."""
+
+    cutoff: Array | float = tuning(0, 1, default=0.975)
+    breakdown: Array | float = tuning(0, 0.5, ends="(]", default=0.25)
+    scatter: Grouped | None = None
+
+    def search(self, sample: Empirical, descent: Descent, status: Array) -> Screened:
+        require_narrow(sample.width)
+        measured, p = sample.measured(), sample.width
+        rows, columns = measured.rows, describe_columns(measured.rows)
+        stray = map_blocks(lambda X: stray_columns(X, columns.low, columns.high), rows.X, p)
+        rows = rows.replace(weights=jnp.where(stray == p, rows.weights, 0))
+
+        ellipsoids, radius2, located = self._locate(measured.replace(rows=rows), columns)
+        distance2 = map_blocks(lambda X: nearest_distances(ellipsoids, X), rows.X, p)
+        edge2, core2 = _bounds(distance2, rows, radius2)
+
+        # Detached rows are beyond every limit but the first.
+        everything = no_bound(edge2)
+        reach = jnp.where((stray == p) & (distance2 <= edge2), distance2, everything)
+        cutoffs = jnp.minimum(core2 * jnp.array(ladder.MULTIPLES, core2.dtype), edge2)
+        limits = jnp.concatenate([jnp.stack([everything, edge2]), cutoffs])
+        status = first_failure(status, located)
+        choice = ladder.choose(descent, sample.probabilities(), sample.size, reach, limits, status)
+
+        cutoff2, every_row = limits[choice.rung], choice.rung == ladder.EVERY_ROW
+        readmitted = every_row & (choice.status == 0) & ~choice.gross
+        region = Selection(columns.low, columns.high, ellipsoids.replace(variables=sample.variables), edge2, cutoff2)
+        reasons = jnp.where(readmitted, jnp.int8(Reason.KEPT), reasons_for(stray < p, distance2, edge2, cutoff2))
+        stray = jnp.where(reasons == Reason.DETACHED_CELL, stray, -1)
+        verdict = Verdict(region.widened(readmitted, readmitted, readmitted), reasons, stray)
+        status = first_failure(choice.status, require(readmitted | ~every_row, Status.NO_FINITE_FIT))
+        return Screened(verdict, choice.theta, choice.status, status)
+
+    def _locate(self, sample: Empirical, columns: Columns) -> tuple[Ellipsoids, Array, Array]:
+        """The core's ellipsoids, their squared radius, and a status."""
+
+        def chi_square(df: Array) -> Array:
+            levels = jnp.array([0.5, self.cutoff], df.dtype)
+            return jax.vmap(ChiSquare(jnp.maximum(df, 1), sample.width).quantile)(levels)
+
+        if self.scatter is not None:
+            (estimate,), status = self.scatter.search(sample, precise=False)
+            return estimate.ellipsoids, chi_square(estimate.ellipsoids.df)[1], status
+        used = continuous_columns(sample.rows) & (True if sample.candidates is None else sample.candidates)
+        median2, radius2 = chi_square(used.sum(dtype=columns.centre.dtype))
+        return concentrate(sample.rows, columns, used, self.breakdown, median2, radius2), radius2, jnp.int32(Status.OK)
+
+
+def _bounds(distance2: Array, rows: Rows, radius2: Array) -> tuple[Array, Array]:
+    """The squared distances beyond which rows are detached, and within which they are the core."""
+    over, classes = whole(distance2, rows.weights), rows.weights * jnp.stack([1 - rows.y, rows.y])
+
+    def holding(share: float, classes: Array) -> Array:
+        # The margin keeps the row on the quantile inside, however its distance is rounded later.
+        widest = quantile(distance2, classes, share).max() * (1 + epsilon(distance2) ** 0.5)
+        return jnp.maximum(radius2, widest)
+
+    def weight_beyond(bound: Array) -> Array:
+        return total_weight(over, lambda values: values > bound)
+
+    edge2 = far_edge(weight_beyond, holding(CLASS_ATTACHED, classes), GAP)
+    return edge2, holding(CLASS_SHARE, jnp.where(distance2 <= edge2, classes, 0))

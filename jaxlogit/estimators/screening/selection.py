@@ -1,0 +1,98 @@
+"""Which rows the default rule keeps, and why the others go."""
+
+import enum
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from ...distributions.ellipsoids import Ellipsoids, squared_norms
+from ...numerics.blocks import map_blocks
+from ...numerics.pytree import Node
+
+
+class Reason(enum.IntEnum):
+    """Why a row was set aside. `Fit.reasons` holds these codes."""
+
+    KEPT = 0
+    DETACHED_CELL = 1
+    DETACHED_ROW = 2
+    BEYOND_CUTOFF = 3
+
+    def describe(self, column: str) -> str:
+        return {
+            Reason.KEPT: "kept",
+            Reason.DETACHED_CELL: f"{column} is detached from its other values",
+            Reason.DETACHED_ROW: "detached from the other rows in distance",
+            Reason.BEYOND_CUTOFF: "beyond the cut-off",
+        }[self]
+
+
+def no_bound(like: Array) -> Array:
+    """A bound that nothing exceeds. It is finite, as all that a search returns must be."""
+    return jnp.full_like(like, jnp.finfo(like.dtype).max)
+
+
+def stray_columns(values: Array, low: Array, high: Array) -> Array:
+    """For each of the rows (n, p), the first column that is outside its range, or p if none is."""
+    p = len(low)
+    return jnp.where((values < low) | (values > high), jnp.arange(p, dtype=jnp.int32), p).min(-1)
+
+
+def nearest_distances(ellipsoids: Ellipsoids, X: Array) -> Array:
+    """Squared distances to the nearer centre. They ignore the labels, which keeps a fit Fisher consistent."""
+    columns = ellipsoids.columns(X)
+    return jnp.minimum(*(squared_norms(ellipsoids.residuals(columns, group)) for group in (0, 1)))
+
+
+def reasons_for(stray: Array, distance2: Array, edge2: Array, cutoff2: Array) -> Array:
+    """The `Reason` of each row, from whether it has a stray cell and from its squared distance."""
+    tests = {
+        Reason.DETACHED_CELL: stray,
+        Reason.DETACHED_ROW: distance2 > edge2,
+        Reason.BEYOND_CUTOFF: distance2 > cutoff2,
+    }
+    reasons = jnp.zeros(stray.shape, jnp.int8)
+    for reason, holds in reversed(tests.items()):
+        reasons = jnp.where(holds, jnp.int8(reason), reasons)
+    return reasons
+
+
+class Selection(Node):
+    """A region of x: a box, and within it the points near either of two centres."""
+
+    low: Array  # (p,)
+    high: Array
+    ellipsoids: Ellipsoids
+    edge2: Array  # The squared distance beyond which a row is detached.
+    cutoff2: Array  # The squared distance within which rows are kept; at most `edge2`.
+
+    def keeps(self, X: Array) -> Array:
+        def block(X: Array) -> Array:
+            values = self.ellipsoids.measured(X)
+            inside = ((self.low <= values) & (values <= self.high)).all(-1)
+            return inside & (nearest_distances(self.ellipsoids, X) <= self.cutoff2)
+
+        return map_blocks(block, X, X.shape[1])
+
+    def widened(self, low: Array, high: Array, distance: Array) -> Self:
+        """The region without its bounds wherever these masks hold."""
+        return self.replace(
+            low=jnp.where(low, -no_bound(self.low), self.low),
+            high=jnp.where(high, no_bound(self.high), self.high),
+            edge2=jnp.where(distance, no_bound(self.edge2), self.edge2),
+            cutoff2=jnp.where(distance, no_bound(self.cutoff2), self.cutoff2),
+        )
+
+
+class Verdict(Node):
+    """What the default estimator decided."""
+
+    selection: Selection
+    reasons: Array  # (n,), a `Reason` for each row
+    stray: Array  # (n,), the column of a detached cell, or −1
+    flat: Array | bool = False  # BY's loss has no regular minimum on the rows kept, so ML stands in.
+
+    @property
+    def kept(self) -> Array:
+        return self.reasons == Reason.KEPT

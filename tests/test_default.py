@@ -1,0 +1,241 @@
+"""The default estimator: what it keeps, what it sets aside, and its limit at a population."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.interpolate import BSpline
+from scipy.special import expit
+from support import MODEL, close, lattice, logistic_data, newton_in_numpy
+
+import jaxlogit as jl
+
+pytestmark = pytest.mark.xdist_group("robust")
+Reason = jl.Reason
+
+
+def by_gradient(params, X, y, weights, offset=0.0):
+    """Of the mean BY loss, from the formula of Croux and Haesbroeck."""
+    Z = np.column_stack([np.ones(len(y)), X])
+    s = Z @ params + offset
+    damping = sum(expit(t) * np.exp(-np.sqrt(np.maximum(np.logaddexp(0, t), 0.5))) for t in (s, -s))
+    return Z.T @ (weights * (expit(s) - y) * damping) / len(y)
+
+
+def with_cluster(X, y, count, centre, seed=0):
+    X, y = X.copy(), y.copy()
+    X[:count], y[:count] = centre + np.random.default_rng(seed).normal(0, 0.1, (count, X.shape[1])), 1
+    return X, y
+
+
+def labelled(rng, X):
+    return X, 1.0 * ((X - X.mean(0)) @ (np.linspace(1, -0.6, X.shape[1]) / X.std(0)) + rng.logistic(size=len(X)) > 0)
+
+
+def spline(rng, n):
+    knots = np.r_[[0] * 4, 15, 25, 35, [70] * 4]
+    return BSpline.design_matrix(np.minimum(rng.gamma(4, 7, n).round(), 69), knots, 3).toarray()[:, 1:]
+
+
+ORDINARY = {
+    "normal": lambda rng: rng.normal(size=(250, 2)),
+    "lognormal": lambda rng: rng.lognormal(size=(250, 2)),
+    "t3": lambda rng: rng.standard_t(3, (250, 2)),
+    "mostly zero": lambda rng: np.maximum(rng.normal(size=(250, 2)) - 0.6, 0),
+    "counts": lambda rng: 1.0 * rng.poisson([0.4, 2], (250, 2)),
+    "square": lambda rng: rng.gamma(4, 7, (250, 1)).round() ** [1, 2],
+    "spline": lambda rng: spline(rng, 1000),
+}
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+def test_ordinary_columns_lose_hardly_a_row(kind):
+    rng = np.random.default_rng(0)
+    samples = [labelled(rng, ORDINARY[kind](rng)) for _ in range(20)]
+    fits = [jl.fit(X, y) for X, y in samples]
+    assert np.mean([fit.kept.mean() for fit in fits]) > 0.995
+    for (X, y), fit in zip(samples, fits, strict=True):
+        close(by_gradient(fit.params, X, y, fit.kept) / np.append(1, X.std(0)), 0 * fit.params, 1e-9)
+
+
+def test_a_predictive_rating_keeps_its_middle_value():
+    y = np.repeat([0, 1], 100)
+    rating = np.r_[np.repeat([1, 2, 3], [80, 17, 3]), np.repeat([1, 2, 3], [3, 17, 80])]
+    assert jl.fit(np.column_stack([rating, logistic_data(n=200)[0][:, 0]]), y).kept.all()
+
+
+def test_rounding_noise_is_not_a_columns_scale():
+    X, y = logistic_data(n=200)
+    X[:, 1] = np.where(X[:, 1] > 1.4, X[:, 1], (X[:, 1] < -0.5) * 1e-17)
+    assert jl.fit(X, y).kept.all()
+
+
+def test_a_diffuse_class_around_a_compact_one_is_kept():
+    rng, y = np.random.default_rng(0), np.arange(1000) < 350
+    X = np.where(y[:, None], rng.uniform(-1, 1, (1000, 6)), rng.normal(0.6, 0.15, (1000, 6)))
+    assert jl.fit(X, y).kept[y].mean() >= 0.6
+
+
+def test_a_diffuse_class_is_not_detached_as_a_whole():
+    rng, y = np.random.default_rng(0), np.arange(1000) < 200
+    assert jl.fit(rng.normal(size=(1000, 6)) * np.where(y, 12, 1)[:, None], y).kept[y].mean() >= 0.6
+
+
+@pytest.mark.parametrize("code", [999, -999, 1e30])
+@pytest.mark.parametrize("kind", ["continuous", "mostly zero", "dummy", "rare dummy"])
+def test_codes_in_any_column_are_set_aside(kind, code):
+    X, y = logistic_data(n=250)
+    z = X[:, 1]
+    X[:, 1] = {"continuous": z, "mostly zero": np.maximum(z - 0.6, 0), "dummy": z > 0, "rare dummy": z > 1.9}[kind]
+    X[:8, 1] = code
+    fit = jl.fit(X, y)
+    assert fit.set_aside() == dict.fromkeys(range(8), "X[:, 1] is detached from its other values")
+    close(fit.params, jl.fit(X[8:], y[8:], jl.by(start=None)).params, 1e-8)
+
+
+@pytest.mark.parametrize(("p", "count"), [(6, 100), (32, 30), (32, 100)])
+def test_a_tight_cluster_does_not_mask_itself(p, count):
+    X, y = logistic_data(n=1000, p=p)
+    slopes = np.linspace(1, -0.6, p)
+    X, y = with_cluster(X, y, count, -2.5 * np.sqrt(p + 3 * p**0.5) * slopes / np.linalg.norm(slopes))
+    kept = jl.fit(X, y).kept
+    assert not kept[:count].any() and kept[count:].mean() > 0.99
+
+
+def test_a_near_cluster_is_trimmed_only_if_it_does_harm():
+    X, y = logistic_data(n=250)
+    bad = jl.fit(*with_cluster(X, y, 15, [-3.3, 2.0]))
+    assert (bad.reasons[:15] == Reason.BEYOND_CUTOFF).all() and bad.kept[15:].mean() > 0.95
+    assert jl.fit(*with_cluster(X, y, 15, [3.3, -2.0])).kept.all()
+
+
+def test_a_row_that_is_plain_in_each_column_can_be_detached():
+    X, y = logistic_data(n=250)
+    X[:, 1] = X[:, 0] + 0.3 * X[:, 1]
+    X[0] = [2, -2]
+    assert jl.fit(X, y).set_aside() == {0: "detached from the other rows in distance"}
+
+
+def test_the_breakdown_point_and_the_scatter_are_the_cores():
+    X, y = logistic_data(n=250)
+    X[:, 1] = X[:, 0] + 0.3 * X[:, 1]
+    X[:80] = [2.5, -2.5] + X[:80] / 20
+    assert jl.fit(X, y).kept[:80].all()
+    for estimator in jl.robust(breakdown=0.45), jl.robust(scatter=jl.mcd()):
+        with pytest.warns(jl.RejectionWarning, match="rejected 3"):
+            fit = jl.fit(X, y, estimator)
+        assert not fit.kept[:80].any()
+        assert fit.rejected.tolist() == [(~fit.kept & (y == label)).sum() for label in (0, 1)]
+
+
+def tall_data(kind):
+    rng = np.random.default_rng(0)
+    if kind == "rare events":  # More bad events than real ones.
+        y = 1.0 * (rng.random(20_000) < 0.01)
+        return with_cluster(rng.normal(size=(20_000, 2)) + 1.4 * y[:, None], y, 250, [-8, -8])
+    return with_cluster(*labelled(rng, rng.standard_t(5, (20_000, 2))), 1000, [-4.5, 2.7])
+
+
+@pytest.mark.parametrize("kind", ["rare events", "heavy tails"])
+def test_tall_contaminated_data_in_any_order_units_signs_and_labels(kind):
+    X, y = tall_data(kind)
+    fit, order, units = jl.fit(X, y), np.lexsort((X[:, 0], y)), np.array([-1e4, 3e-3])
+    assert not fit.kept[:250].any() and fit.coef[0] > 0.7
+    other = jl.fit((X * units + 7)[order], 1 - y[order])
+    assert (other.reasons == fit.reasons[order]).all()
+    close(-other.coef * units, fit.coef, 1e-8)
+    single = jl.fit(jnp.asarray(X), jnp.asarray(y))
+    close(single.params, fit.params, 1e-3)
+
+
+def test_offsets_weights_and_ridge():
+    (X, y), rng = with_cluster(*logistic_data(n=200), 5, [30, 0]), np.random.default_rng(1)
+    weights, offset = rng.uniform(0, 2, 200), rng.normal(size=200)
+    fit = jl.fit(X, y, jl.robust(ridge=0.05), weights=weights, offset=offset)
+    assert np.flatnonzero(~fit.kept).tolist() == [0, 1, 2, 3, 4]
+    gradient = by_gradient(fit.params, X, y, fit.kept * weights / weights.mean(), offset)
+    close(gradient, -0.05 * np.append(0, fit.coef), 1e-9)
+
+
+def test_ml_stands_in_where_the_loss_is_flat():
+    rng = np.random.default_rng(230)
+    X = rng.normal(size=(30, 2))
+    y = 1.0 * (X @ [2, 1] + rng.logistic(size=30) > 0)
+    for estimator in jl.by(), jl.wby():
+        with pytest.raises(jl.FitError, match="no regular minimum"):
+            jl.fit(X, y, estimator)
+    fit = jl.fit(X, y)
+    assert fit.ml_stood_in and fit.kept.all()
+    close(fit.params, newton_in_numpy(X, y), 1e-9)
+    close(jl.covariance(fit, X, y), jl.covariance(jl.fit(X, y, jl.ml()), X, y, kind="sandwich"), 1e-9)
+
+
+def test_a_steep_rule_with_many_flipped_labels_is_regular():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 2))
+    y = (60 * X[:, 0] + rng.logistic(size=20_000) > 0) ^ (rng.random(20_000) < 0.015)
+    fit = jl.fit(X, y)
+    assert not fit.ml_stood_in and fit.coef[0] > 3 * newton_in_numpy(X, 1.0 * y)[1]
+
+
+def test_small_samples_neither_explode_nor_fail():
+    for seed in range(300):
+        X = np.random.default_rng(seed).normal(size=(25, 2))
+        y = X @ [2, 1] + np.random.default_rng(seed + 1000).logistic(size=25) > 0
+        try:
+            likelihood = jl.fit(X, y, jl.ml())
+        except jl.FitError:
+            continue
+        assert np.linalg.norm(jl.fit(X, y).coef) < 6 * np.linalg.norm(likelihood.coef)
+
+
+def test_detached_rows_stay_if_a_fit_needs_them_and_they_do_no_harm():
+    X, y = logistic_data(n=200)
+    X[:, 1] = 0
+    X[:4], y[:4] = [12, 1], [0, 1, 0, 1]  # The only rows of a level.
+    assert jl.fit(X, y).kept.all()
+
+    X, y = logistic_data(n=200)
+    y = 1.0 * (X[:, 0] > 0)
+    X[0, 0], y[0] = 999, 0
+    with pytest.raises(jl.FitError, match=r"rejected 1 of 200 rows \(0\).*separated"):
+        jl.fit(X, y)
+
+
+def test_by_starts_from_the_rows_that_the_default_keeps():
+    X, y = logistic_data(n=250)
+    X[:, 1] = np.maximum(X[:, 1] - 0.3, 0)
+    y = 1.0 * (X @ [1, -4] + np.random.default_rng(1).logistic(size=250) > 0)
+    X[0, 1], y[0] = 999, 1
+    close(jl.fit(X, y, jl.by()).params, jl.fit(X[1:], y[1:], jl.by()).params, 1e-6)
+    assert abs(jl.fit(X, y, jl.by(start=None)).coef[1]) < 0.1
+
+
+def test_influence_at_a_sample_ends_at_the_gap():
+    sample = jl.Sample(*logistic_data(n=80))
+    near, far = jl.influence(jl.robust(), sample, [[1.0, 2.0], [12.0, 20.0]], 0).first
+    close(near, jl.influence(jl.by(), sample, [1.0, 2.0], 0).first, 1e-9)
+    assert not far.any()
+
+
+@pytest.mark.parametrize(
+    ("x", "eps", "kept"),
+    [([-1.5, 2.0], 0.06, True), ([-5, 3], 0.01, True), ([-4, 0], 0.05, False), ([0, 9], 0.01, False)],
+)
+def test_the_functional_is_the_limit_of_samples(x, eps, kept):
+    population, sample = (jl.contaminate(d, x, 1, eps) for d in (MODEL, lattice()))
+    found, fit = jl.functional(jl.robust(), population).params, jl.functional(jl.robust(), sample)
+    assert fit.kept[-1] == kept
+    close(found, fit.params, 2e-3)
+    close(found, jl.functional(jl.by(), population).params if kept else MODEL.params, 1e-9)
+
+
+def test_the_functional_has_the_influence_as_its_derivative_however_far_out():
+    def params(eps):
+        return jl.functional(jl.robust(), jl.contaminate(MODEL, [0.3, 50.0], 1, eps)).params
+
+    with jax.enable_x64(True):
+        slope = jax.jit(jax.jacfwd(params))
+        at_zero, beyond_a_gap = jax.device_get((slope(0.0), slope(0.01)))
+    close(at_zero, jl.closed_form.params_if(jl.by(), MODEL, [0.3, 50.0], 1), 1e-8)
+    close(beyond_a_gap, np.zeros(3), 1e-9)
