@@ -104,3 +104,36 @@ def test_names_stay_text_and_rows_keep_their_labels():
     assert result.leave_one_out().index.equals(frame.index)
     draws = result.bootstrap(50)
     assert draws.failed == 0 and (draws.table.lower < result.params).all()
+
+
+POSITIVE = FRAME.assign(x=np.exp(FRAME.x / 2), v=np.maximum(FRAME.z - 0.4, 0))
+
+
+@pytest.mark.parametrize(
+    ("formulas", "variables"),
+    [
+        (["x + I(x**2) + z", "z + poly(x, 2)", "bs(x, degree=2, df=2) + scale(z)"], ["x", "z"]),
+        (["x * z", "x + z + I(z * x)", "center(x) * center(z)"], ["x", "z"]),
+        (["poly(log(x), 2) + z", "log(x) + I(log(x) ** 2) + z"], ["log(x)", "z"]),
+        (["g * x", "g / x"], ["x"]),
+    ],
+)
+def test_a_cutoff_measures_each_variable_once(formulas, variables):
+    inside = jl.fit(pd.concat([POSITIVE.eval(name) for name in variables], axis=1), Y, jl.wml()).kept
+    results = [jl.regress(f"y ~ {formula}", POSITIVE, jl.wml()) for formula in formulas]
+    assert not inside.all()
+    for result in results:
+        assert (result.fit.kept == inside).all()
+        assert sorted(result.summary().facts["Distances"].split(", ")) == variables
+        close(result.fit.params, newton_in_numpy(result.sample.X, Y, inside), 1e-8)
+        close(result.predict().log_odds, results[0].predict().log_odds, 1e-8)
+
+
+def test_the_summary_says_which_rows_went_and_why():
+    frame = POSITIVE.assign(v=POSITIVE.v.mask(FRAME.index.isin(["r4", "r9"]), 99))
+    result = jl.regress("y ~ x + poly(v, 2)", frame)
+    assert result.set_aside().to_dict() == dict.fromkeys(["r4", "r9"], "v is detached from its other values")
+    assert "v is detached from its other values: rows r4, r9" in repr(result)
+    clean = jl.regress("y ~ v + I(v**2) + x", frame.drop(["r4", "r9"]))
+    close(result.predict(POSITIVE).log_odds, clean.predict(POSITIVE).log_odds, 1e-7)
+    assert not jl.influence(jl.robust(), result.sample, result.sample.X[4], "no").first.any()

@@ -24,8 +24,8 @@ def regress(
 ) -> "Regression":
     """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a pandas or Polars frame.
 
-    Rows with a missing value are left out and counted. Columns that come from factors stay out of
-    the robust distances. A formula is Python code: take none from people you do not trust.
+    Rows with a missing value are left out and counted. A leverage rule measures each numeric variable
+    once, not its powers, bases and products. A formula is Python code: take none from people you do not trust.
 
     Args:
         formula: In formulaic's syntax, with `offset(...)` terms and `cbind(successes, failures) ~` as in R.

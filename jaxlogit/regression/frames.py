@@ -49,7 +49,7 @@ def column_of(value: Any, frame: pd.DataFrame, name: str) -> np.ndarray:
     return per_row(numbers(value.astype(float) if isinstance(value, pd.Series) else value, name), len(frame), name)
 
 
-def _materialise(spec: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Any:
+def materialise(spec: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Any:
     try:
         with np.errstate(invalid="ignore", divide="ignore"):
             return formulaic.model_matrix(spec, frame, context={**_FUNCTIONS, **context})
@@ -69,6 +69,11 @@ class Encoded(NamedTuple):
     positions: np.ndarray
     X: pd.DataFrame  # With the intercept's column, and without the offsets'.
     offset: np.ndarray | None
+
+
+class NumericTerm(NamedTuple):
+    factors: list[str]  # The code of those that are numbers.
+    columns: list[str]
 
 
 class Encoder(NamedTuple):
@@ -93,6 +98,16 @@ class Encoder(NamedTuple):
         plain = [str(row.term) for row in self.spec.structure if not factors & set(row.term.factors)]
         return [name for term, columns in self.terms.items() if term in plain for name in columns]
 
+    @property
+    def numeric_terms(self) -> list[NumericTerm]:
+        """The terms that a number enters."""
+        terms = []
+        for row in self.spec.structure:
+            numbers = [factor.expr for factor in row.term.factors if factor not in self.spec.factor_contrasts]
+            if numbers and not self._is_offset(row.term):
+                terms.append(NumericTerm(numbers, list(row.columns)))
+        return terms
+
     def split(self, matrix: pd.DataFrame) -> Encoded:
         values, names = (
             pd.DataFrame(matrix.to_numpy(float), columns=matrix.columns),
@@ -108,7 +123,7 @@ class Encoder(NamedTuple):
         with warnings.catch_warnings():
             warnings.simplefilter("error", DataMismatchWarning)
             try:
-                return self.split(_materialise(self.spec, rows, self.context))
+                return self.split(materialise(self.spec, rows, self.context))
             except DataMismatchWarning as warning:
                 levels = re.search(r"\{(.*)\}", str(warning))
                 known = "; ".join(f"{f} has {listing(state.levels)}" for f, state in self.spec.factor_contrasts.items())
@@ -137,8 +152,8 @@ def training_rows(
     if rows.empty:
         raise FitError("No rows are left: each has a missing value.")
     name = parsed.lhs[0].factors[0].expr
-    response = rows[[name]] if name in rows else _materialise(parsed.lhs, rows, context)
-    matrix = _materialise(parsed.rhs, rows.loc[response.index], context)
+    response = rows[[name]] if name in rows else materialise(parsed.lhs, rows, context)
+    matrix = materialise(parsed.rhs, rows.loc[response.index], context)
     if response.shape[1] > 1 and not name.startswith("cbind("):
         raise FitError(f"The response {name} must give one column of labels, or be cbind(successes, failures).")
     encoder, response = Encoder(matrix.model_spec, right, context), response.loc[matrix.index]
@@ -146,10 +161,17 @@ def training_rows(
     return encoder, encoder.split(matrix), labels
 
 
+def named_columns(code: str, frame: pd.DataFrame) -> set[str]:
+    """The frame's columns that a factor's code names."""
+    if code in frame:
+        return {code}
+    tokens = re.findall(
+        r"""`([^`]*)`|\bQ\(["'](.*?)["']\)|"[^"]*"|'[^']*'|(?<![\w.])([^\W\d]\w*)\b(?!\s*(?:\(|=[^=]))""", code
+    )
+    return {"".join(groups) for groups in tokens} & set(frame.columns)
+
+
 def _variables(side: Any, frame: pd.DataFrame) -> set[str]:
     """The frame's columns that a formula names. formulaic's own list misses those in `scale(x)`."""
-    names = set()
-    for code in (factor.expr for term in side for factor in term.factors):
-        tokens = re.findall(r"""`([^`]*)`|"[^"]*"|'[^']*'|(?<![\w.])([^\W\d]\w*)\b(?!\s*(?:\(|=[^=]))""", code)
-        names |= {code} if code in frame else {quoted or bare for quoted, bare in tokens}
-    return (names | {str(variable) for variable in side.required_variables}) & set(frame.columns)
+    names = {name for term in side for factor in term.factors for name in named_columns(factor.expr, frame)}
+    return names | ({str(variable) for variable in side.required_variables} & set(frame.columns))

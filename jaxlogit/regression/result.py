@@ -16,7 +16,8 @@ from ..api.research import leave_one_out
 from ..estimators.base import Estimator
 from ..numerics.status import FitError
 from .frames import Encoded, as_pandas, column_of, pd, training_rows
-from .summary import Summary, describe
+from .summary import Summary, describe, rejections
+from .variables import underlying_variables
 
 
 class WaldTest(NamedTuple):
@@ -98,7 +99,11 @@ class Regression:
             intercept=intercept,
             distance_columns=[name for name in self._encoder.numeric_columns if name in names[intercept:]],
         )
+        used = frame.iloc[rows.positions].reset_index(drop=True)
+        variables = underlying_variables(self._encoder, used, rows.X.iloc[:, int(intercept) :])
         self.sample = self.sample.replace(row_labels=RowLabels(self._labels))
+        if variables is not None:
+            self.sample = self.sample.replace(variables=variables.matrix, variable_names=tuple(variables.names))
         self.fit: Fit = functional(estimator, self.sample)
         self._fitted = slice(1 - intercept, None)
         self.params = pd.Series(np.array(self.fit.params[self._fitted]), names, name="estimate")
@@ -128,6 +133,16 @@ class Regression:
         """Each row's leverage weight. Zero marks a rejected row."""
         return pd.Series(np.array(self.fit.leverage_weights)[: len(self._index)], self._index, name="leverage_weight")
 
+    def set_aside(self) -> pd.Series:
+        """Why each rejected row went, by the frame's row labels."""
+        reasons = {row % len(self._index): why for row, why in self.fit.set_aside().items()}
+        return pd.Series(list(reasons.values()), self._index[list(reasons)], dtype=object, name="reason")
+
+    def _distance_names(self) -> list[str]:
+        parts = self.fit.state.ellipsoids
+        names = (parts and parts[0].variables is not None and self.sample.variable_names) or self.sample.column_names()
+        return [name for j, name in enumerate(names) if any(part.dims[j] > 0 for part in parts)]
+
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Estimates, standard errors, z, two-sided p-values and Wald intervals."""
         estimate, error = self.params, self.std_errors
@@ -149,13 +164,13 @@ class Regression:
         kind = fit.estimator.covariance_kind
         facts = {
             "Formula": self.formula,
-            "Estimator": describe(fit.estimator),
+            "Estimator": describe(fit),
             "Event": f"{self.formula.split('~')[0].strip()} = {fit.event}"
             if self._counts is None
             else "a success (label 1)",
             "Rows": f"{len(self._index)}{counted}; {len(self.omitted)} left out for missing values",
-            "Rejected": rejected,
-            "Distances": listing(np.array(self.sample.names)[np.asarray(fit.distance_columns)]) or "none",
+            "Rejected": "\n".join([rejected, *rejections(self.set_aside())]),
+            "Distances": listing(self._distance_names()) or "none",
             "Inference": f"{'inverse information' if kind == 'model' else kind}, {100 * level:g}% Wald intervals",
         }
         return Summary(facts, self.tidy(level))
@@ -254,8 +269,8 @@ class Regression:
     def _diagnosis(self, *args: Any, **options: Any) -> tuple[Diagnosis, np.ndarray]:
         sample, used = self.sample, np.asarray(self.sample.candidates)
         frame = pd.DataFrame(sample.X, columns=sample.names)
-        if "columns" not in options and np.any(self.fit.distance_columns):
-            used = np.asarray(self.fit.distance_columns)
+        if "columns" not in options and np.any(used & self.fit.distance_columns):
+            used = used & np.asarray(self.fit.distance_columns)
         options = {"columns": list(frame.columns[used])} | options
         return diagnose(frame, sample.y, *args, weights=sample.weights, **options), np.asarray(sample.weights) > 0
 

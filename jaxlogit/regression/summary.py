@@ -3,19 +3,29 @@
 import html
 from typing import Any, NamedTuple
 
-from ..estimators.base import Estimator
+from ..api.fitting import Fit
+from ..api.inputs import listing
 from ..estimators.m_estimator import MEstimator
+from ..estimators.robust import Robust
 
 
-def describe(estimator: Estimator) -> str:
-    if not isinstance(estimator, MEstimator):
+def describe(fit: Fit) -> str:
+    estimator = fit.estimator
+    if not isinstance(estimator, MEstimator | Robust):
         return repr(estimator)
-    parts = [repr(estimator.loss)]
-    if (rule := estimator.leverage) is not None:
+    parts = [f"ML, since {estimator.loss} has no regular minimum" if fit.ml_stood_in else repr(estimator.loss)]
+    if isinstance(estimator, Robust):
+        parts.append("on the rows that robust() keeps")
+    elif (rule := estimator.leverage) is not None:
         parts.append(f"{rule.weighting} of {rule.scatter.method} about {rule.scatter.centres} centre")
     if estimator.ridge is not None:
         parts.append(f"ridge {estimator.ridge:g}")
     return ", ".join(parts)
+
+
+def rejections(reasons: Any) -> list[str]:
+    """A line for each reason in a Series of them, with the labels of its rows."""
+    return [f"{reason}: rows {listing(rows.index)}" for reason, rows in reasons.groupby(reasons, sort=False)]
 
 
 class Summary(NamedTuple):
@@ -31,11 +41,11 @@ class Summary(NamedTuple):
         return table
 
     def __repr__(self) -> str:
-        head = "\n".join(f"{name + ':':11}{text}" for name, text in self.facts.items())
+        head = "\n".join(f"{name + ':':11}" + text.replace("\n", "\n" + 11 * " ") for name, text in self.facts.items())
         return f"{head}\n\n{self._formatted().to_string(col_space=10)}"
 
     def _repr_html_(self) -> str:
-        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        cell = '<{0} style="text-align: left; white-space: pre-line">{1}</{0}>'.format
         head = "".join(
             f"<tr>{cell('th', name)}{cell('td', html.escape(text))}</tr>" for name, text in self.facts.items()
         )

@@ -1,0 +1,97 @@
+"""The variables behind a formula's columns, which leverage rules measure in place of powers, bases and products."""
+
+import ast
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..numerics.status import FitError
+from .frames import Encoder, materialise, named_columns, pd
+
+_EXACT = 1e-8  # A relative error below this is rounding, even in a badly conditioned basis.
+
+
+class Variables(NamedTuple):
+    """Up to a shift, variable k is `X @ matrix[:, k]`. Zero columns pad the matrix to (p, p)."""
+
+    names: list[str]
+    matrix: np.ndarray
+
+
+def underlying_variables(encoder: Encoder, frame: pd.DataFrame, X: pd.DataFrame) -> Variables | None:
+    """Each numeric variable of `frame` once, in the plainest form that the columns of X span.
+
+    That is `age` for `bs(age)` or `age + I(age**2)`, and `log(dose)` for `poly(log(dose), 2)`. So equivalent
+    formulas agree. `None` means that X holds only plain variables and dummies.
+    """
+    table = X.to_numpy()
+    derived = table[:, [name not in frame for name in X]]
+    if ((derived == 0) | (derived == 1)).all():
+        return None
+    chosen: dict[str, set[str]] = {}
+    matrix = np.zeros((X.shape[1], X.shape[1]))
+    for code, sources in _candidates(encoder, frame):
+        if sum(other <= sources for other in chosen.values()) >= len(sources) or len(chosen) == len(matrix):
+            continue  # Its variables are measured already.
+        combination = _combination(table, _values(code, frame, X, encoder))
+        if combination is not None:
+            matrix[:, len(chosen)] = combination
+            chosen[code] = sources
+    return Variables(list(chosen), matrix)
+
+
+def _candidates(encoder: Encoder, frame: pd.DataFrame) -> list[tuple[str, set[str]]]:
+    """What might be measured, plainest first, each with the frame's columns that it is computed from."""
+    expressions: dict[str, set[str]] = {}
+    columns: dict[str, set[str]] = {}
+    for term in encoder.numeric_terms:
+        for code in term.factors:
+            expressions |= {name: {name} for name in named_columns(code, frame)}
+            expressions |= {part: named_columns(part, frame) for part in _parts(code, frame)}
+        # A factor that names no column takes its values from the context.
+        sources = set().union(*(named_columns(code, frame) or {code} for code in term.factors))
+        columns |= dict.fromkeys(term.columns, sources)
+    plainest = sorted(expressions, key=lambda code: (code not in frame, len(expressions[code]), len(code), code))
+    return [(code, expressions[code]) for code in plainest] + sorted(columns.items())
+
+
+def _parts(code: str, frame: pd.DataFrame) -> list[str]:
+    """The calls and the arithmetic in a factor's code. A comparison is no measure of its variable."""
+    if code in frame:
+        return []
+    # Python cannot parse a name in backticks. Blanking it keeps each node's position in the code.
+    blanked = re.sub(r"`[^`]*`", lambda name: "_" * len(name[0].encode()), code)
+    nodes = [node for node in ast.walk(ast.parse(blanked)) if isinstance(node, ast.Call | ast.BinOp)]
+    plain = [node for node in nodes if not any(isinstance(child, ast.Compare) for child in ast.walk(node))]
+    return [ast.get_source_segment(code, node) or code for node in plain]
+
+
+def _values(code: str, frame: pd.DataFrame, X: pd.DataFrame, encoder: Encoder) -> Any:
+    """The values of some code at the rows of the frame, or None if they are not one number for each."""
+    try:
+        values = X[[code]] if code in X else frame[[code]] if code in frame else None
+        values = materialise(f"0 + I({code})", frame, encoder.context) if values is None else values
+        return values.to_numpy(float)[:, 0] if values.shape == (len(X), 1) else None
+    except (FitError, TypeError, ValueError):  # Text, or a part that has no meaning alone.
+        return None
+
+
+def _combination(table: np.ndarray, values: np.ndarray | None) -> np.ndarray | None:
+    """The coefficients that give `values` from the columns, up to a shift; None if there are none."""
+    if values is None:
+        return None
+    if (same := (table == values[:, None]).all(0)).any():
+        return np.eye(len(same))[same.argmax()]
+    both = np.column_stack([table, values])
+    both = both[np.isfinite(both).all(1)]
+    both -= np.median(both, axis=0)
+    scales = np.where(both.any(0), np.abs(both).mean(0), 1)
+    # Scaling the rows too keeps an outlier from hiding the misfit of the others.
+    both = np.column_stack([np.ones(len(both)), both / scales])
+    both /= np.abs(both).max(1, keepdims=True)
+    coefficients = np.linalg.lstsq(both[:, :-1], both[:, -1])[0]
+    if np.abs(both[:, :-1] @ coefficients - both[:, -1]).max() > _EXACT * np.abs(both[:, -1]).mean():
+        return None
+    # Exact zeros for the columns of other variables keep this one's ties exact.
+    return np.where(np.abs(coefficients[1:]) > _EXACT, coefficients[1:], 0) * scales[-1] / scales[:-1]
