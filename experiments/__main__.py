@@ -14,6 +14,7 @@ EXPERIMENTS = {
     "table1": "table1",
     **dict.fromkeys(("bednarski1", "bednarski2", "leukemia", "even_h"), "bednarski"),
     **dict.fromkeys(("coverage", "efron", "tradeoff", "growth", "off_model"), "research"),
+    **dict.fromkeys(("default_study", "default_coverage", "masking"), "default"),
     "benchmark": "benchmark",
 }
 

@@ -34,16 +34,20 @@ def coverage(run: Run) -> None:
 
 def efron(run: Run) -> None:
     """Efron's efficiency of ML against LDA, and the robust estimators' against ML, at p = 2."""
-    rows = []
+    rows, names = [], ("by", "wml", "wby", "lda", "robust_lda")
     for delta in np.arange(0.5, 4.1, 0.5):
         model = jl.NormalModel.canonical(p=2, delta=delta)
-        means = {name: jl.efficiency(getattr(jl, name)(), model).relative for name in NAMED[1:7]}
+        means = {name: jl.efficiency(getattr(jl, name)(), model).relative for name in names}
         rows.append({"delta": delta, "ml against lda": 1 / means.pop("lda"), **means})
     run.table("efron", rows)
 
 
 def _wml(cutoff: Array) -> jl.Estimator:
     return jl.wml(cutoff=cutoff)
+
+
+def _either(cutoff: Array) -> jl.Estimator:
+    return jl.by(leverage=jl.leverage(cutoff=cutoff, centres="either"))
 
 
 def tradeoff(run: Run) -> None:
@@ -53,7 +57,7 @@ def tradeoff(run: Run) -> None:
         "BY, by c": (jl.by, [0.1, 0.5, 1, 2, 4, 8]),
         "WML, by cut-off": (_wml, cutoffs),
         "WBY, by cut-off": (lambda cutoff: jl.wby(cutoff=cutoff), cutoffs),
-        "robust(), by cut-off": (lambda cutoff: jl.robust(cutoff=cutoff), cutoffs),
+        "BY near either centre, by cut-off": (_either, cutoffs),
     }
     (figure, (ax,)), rows = panels(size=(6, 4)), []
     for (name, (family, constants)), style in zip(families.items(), ("o-", "s-", "^-", "D--"), strict=True):
@@ -77,7 +81,7 @@ def tradeoff(run: Run) -> None:
 def growth(run: Run) -> None:
     """The largest IF2 over growing boxes: unbounded for ML and BY, bounded with leverage weights."""
     (figure, (ax,)), sizes, rows = panels(size=(6, 4)), 2.0 ** np.arange(7), []
-    for name, style in zip(NAMED[:5], ("o-", "s-", "^-", "v--", "D:"), strict=True):
+    for name, style in zip(NAMED[:4], ("o-", "s-", "^-", "v--"), strict=True):
         cases = [jl.worst_case(getattr(jl, name)(), MODEL, -size, size) for size in sizes]
         ax.loglog(sizes, [case.value for case in cases], style, markersize=4, label=name)
         rows += [

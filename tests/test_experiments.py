@@ -45,3 +45,12 @@ def test_figures_4_to_6(tmp_path):
     assert wrong.ML.max() >= 17 and wrong.WML.max() <= 9
     close(pd.read_csv(tmp_path / "figure6.csv")["row 40"][1:], [1.33, 3.60, 7.67], 2e-3)
     assert len(list(tmp_path.glob("*.png"))) == 3
+
+
+@pytest.mark.xdist_group("default study")
+def test_the_default_holds_in_every_setting_of_its_study(tmp_path):
+    main(["default_study", "--replications", "10", "--out", str(tmp_path)])
+    table = pd.read_csv(tmp_path / "default_study.csv")
+    assert not table["robust failed"].any()
+    assert table.robust.mean() < 3 and table.ml.mean() > 10
+    assert (table.robust - table.ml)[table.outliers == "none"].max() < 0.5
