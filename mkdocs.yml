@@ -18,6 +18,7 @@ validation:
   anchors: warn
 nav:
   - Quick start: index.md
+  - The default estimator: default.md
   - Choosing an estimator: estimators.md
   - Formulas and scikit-learn: interfaces.md
   - Research tools: research.md

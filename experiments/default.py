@@ -120,7 +120,7 @@ def masking(run: Run) -> None:
 def _estimates(X: Array, y: Array) -> tuple[Array, Array, Array]:
     fit = jl.fit(X, y)
     assert fit.leverage_weights is not None
-    return fit.params, jl.covariance(fit, X, y).diagonal() ** 0.5, 1 - fit.leverage_weights.mean()
+    return fit.params, jl.covariance(fit, X, y).diagonal() ** 0.5, (1 - fit.leverage_weights).mean()
 
 
 def default_coverage(run: Run) -> None:

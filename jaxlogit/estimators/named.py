@@ -136,7 +136,7 @@ def m_estimator(
 def wml(
     *, cutoff: Number = 0.975, breakdown: Number = 0.25, scatter: Scatter | None = None, ridge: Number | None = None
 ) -> Estimator:
-    """ML on the rows within the χ² cut-off of the pooled scatter estimate. See `leverage`."""
+    """ML on the rows within the χ² cut-off of the pooled scatter estimate. See `leverage` and `wby`."""
     return ml(leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
 
 
@@ -148,7 +148,10 @@ def wby(
     scatter: Scatter | None = None,
     ridge: Number | None = None,
 ) -> Estimator:
-    """BY on the rows within the χ² cut-off of the pooled scatter estimate. See `leverage`."""
+    """BY on the rows within the χ² cut-off of the pooled scatter estimate. See `leverage`.
+
+    A tight cluster can mask itself from the S-estimate: 10% of the rows at 5 columns, or 3% at 32.
+    """
     return by(c, leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
 
 
