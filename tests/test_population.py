@@ -149,6 +149,16 @@ def test_ml_under_a_very_distant_point():
     close(params[1] * 1e9, -np.log(0.01 * 1e9 / 0.495), 1e-6)
 
 
+@on_one_worker
+@pytest.mark.parametrize(
+    ("name", "x", "eps"),
+    [("by", [-16, 8], 0.1), ("by", [-20, 0], 0.3), ("by", [-10, 0], 0.1), ("wby", [-16, 6], 0.3), ("wby", [2, 20], 0.3)],
+)
+def test_heavy_contamination_gives_the_limit_of_samples(name, x, eps):
+    found, sampled = (jl.functional(getattr(jl, name)(), jl.contaminate(d, x, 1, eps)) for d in (MODEL, lattice()))
+    close(found.params, sampled.params, 5e-3)
+
+
 def test_error_rate_and_sampler_agree():
     model, params = random_model(3, 1), np.array([0.2, 0.1, -0.3, 0.05])
     X, y = model.sample(200_000, 3)

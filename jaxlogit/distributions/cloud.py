@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..numerics.special import sigmoids
-from .normal import Normal
-from .rows import Rows
+from .normal import Normal, Population
+from .rows import Empirical, Rows
 
-CLOUD_SIZE = 1e6  # The rows that a cloud stands for: so many that chance explains nothing that matters.
+_SIZE = 1e6  # The rows that a cloud stands for: so many that chance explains nothing that matters.
 _REACH = 7  # Beyond the typical radius. Less than 1e-11 of the probability lies further out.
 
 
@@ -40,3 +40,9 @@ def cloud(model: Normal) -> Rows:
     event, other = sigmoids(params[0] + X @ params[1:])
     labels = jnp.repeat(jnp.arange(2, dtype=X.dtype), len(X))
     return Rows(jnp.tile(X, (2, 1)), labels, jnp.concatenate([weights * other, weights * event]))
+
+
+def as_sample(population: Population) -> Empirical:
+    """The cloud, followed by the point masses, as counts of rows."""
+    nodes = population.mixed(cloud(population.model))
+    return Empirical(nodes.replace(weights=_SIZE * nodes.weights))

@@ -54,6 +54,17 @@ def score_rule(model: Normal, params: Array, kinks: Array) -> Rows:
     return _labelled(*jax.vmap(one_class)(model.means), model)
 
 
+def normal_part(population: Population, params: Array, kinks: Array) -> Rows:
+    """`score_rule` for the model in a population, whose point masses can cancel the slopes."""
+    model = population.model
+    if population.atoms is None:
+        return score_rule(model, params, kinks)
+    # A score without spread has no direction to integrate along. But then f is a cubic, to rounding.
+    flat = params[1:] @ model.sigma @ params[1:] < epsilon(params) ** 0.5
+    line, spokes = score_rule(model, jnp.where(flat, model.optimal_params(), params), kinks), model.moment_rows()
+    return line.replace(weights=line.weights * ~flat).join(spokes.replace(weights=spokes.weights * flat))
+
+
 class _Ellipse(NamedTuple):
     """An ellipsoid in coordinates (u, v, r) that are independent and standard for one class."""
 

@@ -13,11 +13,12 @@ from ..numerics.blocks import Summer, summer
 from ..numerics.implicit import jacobian
 from ..numerics.linalg import gram, matmul
 from ..numerics.newton import Local, Objective
-from ..numerics.status import FitError
+from ..numerics.status import FitError, Status, first_failure, require
 from .design import Design
 from .losses import Loss
 
 MAX_COLUMNS = 10_000
+QUADRATURE_ERROR = 1e-4  # At worst, when heavy contamination draws an ellipsoid out long and thin.
 
 
 class Block(NamedTuple):
@@ -141,10 +142,15 @@ def descend_population(
         return loss_gradient(loss, design, rule(theta), theta) + design.penalty(ridge) * theta
 
     def curvature(theta: Array, cautious: Array) -> Array:
-        rows = population.mixed(population.model.moment_rows())
-        return jnp.where(cautious, gram(design.columns(rows.X), rows.weights) / 50, jacobian(gradient, theta))
+        # The nodes may all lie on one line, so a typical curvature of 1/50 stands in for the other directions.
+        nodes, spokes = rule(theta), population.model.moment_rows()
+        convex = loss_objective(loss, design, nodes.replace(weights=jnp.abs(nodes.weights)), ridge)
+        stand_in = convex.curvature(theta, cautious) + gram(design.columns(spokes.X), spokes.weights) / 50
+        return jnp.where(cautious, stand_in, jacobian(gradient, theta))
 
-    return newton.minimise(Objective(evaluate, curvature), start, status)[:2]
+    theta, found, _ = newton.minimise(Objective(evaluate, curvature, QUADRATURE_ERROR), start, status)
+    # Normal classes are neither collinear nor separated, whatever the solver makes of a failure.
+    return theta, first_failure(status, require(found == 0, Status.NO_MINIMUM))
 
 
 def null_fit(design: Design, rows: Rows) -> Array:

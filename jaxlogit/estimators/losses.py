@@ -138,6 +138,10 @@ class Either(Loss):
     chosen: Loss
     otherwise: Loss
 
+    @property
+    def monotone(self) -> bool:  # type: ignore[override]
+        return self.chosen.monotone and self.otherwise.monotone
+
     def value(self, s: Array, y: Array, distance2: Any = None) -> Array:
         return jnp.where(self.flag, self.chosen.value(s, y), self.otherwise.value(s, y))
 

@@ -5,8 +5,9 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..distributions.cloud import as_sample
 from ..distributions.ellipsoids import Ellipsoids, by_class
-from ..distributions.integrals import score_rule, trimmed_score_rule
+from ..distributions.integrals import normal_part, trimmed_score_rule
 from ..distributions.normal import Population
 from ..distributions.reduction import no_exact_integral
 from ..distributions.rows import Empirical, Rows
@@ -19,7 +20,7 @@ from .descent import Descent, descend_population, loss_gradient, null_fit
 from .design import Design
 from .flatness import is_flat
 from .leverage import Cutoff, Leverage, within
-from .losses import BiancoYohai, ClippedDeviance, Deviance, Loss
+from .losses import BiancoYohai, ClippedDeviance, Deviance, Either, Loss
 from .scatter.grouped import ScatterEquations
 from .scatter.iteration import Estimate
 from .scatter.methods import FixedScatter
@@ -118,16 +119,27 @@ class MEstimator(Estimator):
             estimates, found = self.leverage.scatter.search(population)
             status = first_failure(status, found)
         start = design.theta(population.model.optimal_params())
-        if self.loss.convex and population.atoms is not None and self.leverage is None:
-            # Newton's method approaches a far point best from where its score is moderate.
-            start /= jnp.maximum(jnp.abs(start @ design.columns(population.atoms.X)).max() / 20, 1)
+        if population.atoms is not None and self.leverage is None:
+            # Far from the model, a sample's own first fit is the start, and chooses the basin that samples reach.
+            sample, descent = as_sample(population), Descent(design, self.ridge, "newton")
+            first, found, _ = self._first_fit(descent, sample, sample.probabilities(), status)
+            start = jnp.where(found == 0, first, start)
         system = _System(self, State(start, status, design, estimates), population)
         nuisance = jnp.zeros(system.nuisance, start.dtype)
 
         def rule(gamma: Array) -> Rows:
             return system.nodes(jnp.concatenate([nuisance, gamma]))
 
-        gamma, status = descend_population(self.loss, design, population, rule, self.ridge, start, status)
+        def descend(loss: Loss, start: Array, status: Array) -> tuple[Array, Array]:
+            return descend_population(loss, design, population, rule, self.ridge, start, status)
+
+        def ml_then_loss(stage: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            return descend(Either(stage == 0, Deviance(), self.loss), *carry)
+
+        if population.atoms is None or self.leverage is None or self.loss.convex:
+            gamma, status = descend(self.loss, start, status)
+        else:
+            gamma, status = lax.fori_loop(0, 2, ml_then_loss, (start, status))
         return State(jnp.concatenate([nuisance, gamma]), status, design, estimates)
 
     def equations(self, state: State, distribution: Distribution) -> Equations:
@@ -195,7 +207,7 @@ class _System:
         population, params, (kinks, parts, radius2) = self.distribution, self.params(theta), self.seams(theta)
         assert isinstance(population, Population)
         if radius2 is None:
-            return population.mixed(score_rule(population.model, params, kinks))
+            return population.mixed(normal_part(population, params, kinks))
         nodes = trimmed_score_rule(population, params, kinks, *by_class(parts), radius2, len(parts[0].centres) == 2)
         if (atoms := population.atoms) is None:
             return nodes

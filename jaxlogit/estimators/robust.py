@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ..distributions.cloud import CLOUD_SIZE, cloud
-from ..distributions.integrals import score_rule
+from ..distributions.cloud import as_sample, cloud
+from ..distributions.integrals import normal_part
 from ..distributions.normal import Population
 from ..distributions.rows import Empirical, Rows
 from ..numerics.pytree import tuning
@@ -46,10 +46,10 @@ class Robust(Estimator):
 
     def _search_population(self, population: Population, status: Array) -> State:
         """Choose the rows as on a very large sample, then solve with exact integrals."""
-        design, nodes = Design.of(population), population.mixed(cloud(population.model))
-        rough = self._search_sample(Empirical(nodes.replace(weights=CLOUD_SIZE * nodes.weights)), design, status)[0]
+        design, sample = Design.of(population), as_sample(population)
+        rough = self._search_sample(sample, design, status)[0]
         assert rough.verdict is not None
-        verdict = rough.verdict.replace(selection=_open_ended(rough.verdict.selection, nodes))
+        verdict = rough.verdict.replace(selection=_open_ended(rough.verdict.selection, sample.rows))
         loss = self._loss(verdict)
 
         def rule(theta: Array) -> Rows:
@@ -90,7 +90,7 @@ def _open_ended(selection: Selection, nodes: Rows) -> Selection:
 
 def _kept_nodes(population: Population, selection: Selection, params: Array, loss: Loss) -> Rows:
     """A rule for the loss on the kept part: the whole normal model, less the cloud's nodes that are set aside."""
-    exact, nodes = score_rule(population.model, params, loss.kinks(params.dtype)), cloud(population.model)
+    exact, nodes = normal_part(population, params, loss.kinks(params.dtype)), cloud(population.model)
     normal = exact.join(nodes.replace(weights=jnp.where(selection.keeps(nodes.X), 0, -nodes.weights)))
     normal = normal.replace(weights=normal.weights * population.share)
     if (atoms := population.atoms) is None:

@@ -27,6 +27,7 @@ class Local(NamedTuple):
 class Objective(NamedTuple):
     evaluate: Callable[[Array, Array], Local]  # (point, the step that led to it)
     curvature: Callable[[Array, Array], Array]  # (point, cautious): Hessian, or a convex stand-in
+    noise: float = 0.0  # The relative error of the value, if it is more than rounding.
 
 
 class Minimum(NamedTuple):
@@ -82,6 +83,9 @@ def minimise(
         # The strict decrease test keeps a bounded loss from leaping into another basin.
         promised = old.value + 0.2 * (old.gradient @ step) + 32 * eps * jnp.abs(old.value)
         accepted = (new.value <= promised) | ((new.change <= tol) & jnp.isfinite(new.value))
+        if objective.noise:  # Where values cannot show the decrease, the slopes at both ends of the step can.
+            level = new.value <= old.value + objective.noise * jnp.abs(old.value)
+            accepted |= level & (new.gradient @ step <= -0.6 * (old.gradient @ step))
         full, rate = old.length == 1, new.change / old.change
 
         def refresh() -> tuple[Array, Array, Array]:

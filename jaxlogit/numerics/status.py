@@ -36,6 +36,7 @@ class Status(enum.IntEnum):
     UNREACHABLE = 14
     SMALL_CLASS = 15
     FLAT_LOSS = 16
+    NO_MINIMUM = 17
 
     @property
     def message(self) -> str:
@@ -81,6 +82,10 @@ _MESSAGES = {
         "The loss of Bianco and Yohai has no regular minimum here: the classes overlap in so few rows that it gives "
         "them up, and is flat as the coefficients grow. Use robust(), which then gives ML on its rows, or add a "
         "ridge penalty."
+    ),
+    Status.NO_MINIMUM: (
+        "The expected loss has no regular minimum that descent reaches at this population. Check that the loss "
+        "rises with the wrong score, or lower the contamination."
     ),
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
     Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
