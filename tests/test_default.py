@@ -109,6 +109,22 @@ def test_a_near_cluster_is_trimmed_only_if_it_does_harm():
     assert jl.fit(*with_cluster(X, y, 15, [3.3, -2.0])).kept.all()
 
 
+@pytest.mark.parametrize("values", [6, [5, 10, 20, 40, 80, 160]])
+def test_attached_outliers_in_a_mostly_zero_column_are_trimmed(values):
+    X = logistic_data(n=250)[0]
+    X[:, 1] = np.maximum(X[:, 1] - 0.5, 0)
+    y = X @ [1, 2] + np.random.default_rng(1).logistic(size=250) > 0.5
+    X[:6, 1], y[:6] = values, 0
+    fit = jl.fit(X, y)
+    assert not fit.kept[X[:, 1] > 5].any() and fit.kept[6:].mean() > 0.98 and fit.coef[1] > 0.5
+    close(jl.covariance(fit, X, y), jl.covariance(jl.fit(X, y, jl.by(), weights=fit.kept), X, y), 1e-8)
+
+
+def test_weights_that_are_shares_trim_the_same_rows():
+    X, y = with_cluster(*logistic_data(n=250), 15, [-3.3, 2.0])
+    close(jl.fit(X, y, weights=np.full(250, 1 / 250)).params, jl.fit(X, y).params, 1e-9)
+
+
 def test_a_row_that_is_plain_in_each_column_can_be_detached():
     X, y = logistic_data(n=250)
     X[:, 1] = X[:, 0] + 0.3 * X[:, 1]
@@ -198,7 +214,7 @@ def test_detached_rows_stay_if_a_fit_needs_them_and_they_do_no_harm():
     X, y = logistic_data(n=200)
     y = 1.0 * (X[:, 0] > 0)
     X[0, 0], y[0] = 999, 0
-    with pytest.raises(jl.FitError, match=r"rejected 1 of 200 rows \(0\).*separated"):
+    with pytest.raises(jl.FitError, match=r"rejected 1 of 200 rows.*separated.*rows are 0\."):
         jl.fit(X, y)
 
 

@@ -152,7 +152,13 @@ def test_ml_under_a_very_distant_point():
 @on_one_worker
 @pytest.mark.parametrize(
     ("name", "x", "eps"),
-    [("by", [-16, 8], 0.1), ("by", [-20, 0], 0.3), ("by", [-10, 0], 0.1), ("wby", [-16, 6], 0.3), ("wby", [2, 20], 0.3)],
+    [
+        ("by", [-16, 8], 0.1),
+        ("by", [-20, 0], 0.3),
+        ("by", [-10, 0], 0.1),
+        ("wby", [-16, 6], 0.3),
+        ("wby", [2, 20], 0.3),
+    ],
 )
 def test_heavy_contamination_gives_the_limit_of_samples(name, x, eps):
     found, sampled = (jl.functional(getattr(jl, name)(), jl.contaminate(d, x, 1, eps)) for d in (MODEL, lattice()))

@@ -30,8 +30,8 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
             if message:
                 rows = sample.row_labels.listing(np.flatnonzero(dropped))
                 message = (
-                    f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows ({rows}), "
-                    f"which leaves no fit. {message} Check the rejected rows; by() keeps them all."
+                    f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows, "
+                    f"which leaves no fit. {message} The rejected rows are {rows}."
                 )
         message = message or _extreme_values(sample, present)
     return FitError(message or status.message)

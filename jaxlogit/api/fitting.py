@@ -98,7 +98,9 @@ class Fit(Node):
 
     def set_aside(self) -> dict[int, str]:
         """Why each rejected row went, by its position."""
-        if self.reasons is None or self.reasons.ndim != 1 or tracing():
+        if self.reasons is None:
+            raise FitError("This is a functional of a model, which has no rows to set aside.")
+        if self.reasons.ndim != 1 or tracing():
             raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
         names = column_names(self.variable_names or self.names, len(self.coef))
         reasons = np.asarray(self.reasons)

@@ -9,7 +9,7 @@ from ..numerics.linalg import identity, invert_lower, matmul
 from ..numerics.pytree import Node
 from .rows import measure
 
-_FAR = 1e8  # Whitened coordinates stop here, so that their fourth powers fit in float32.
+FAR = 1e8  # Whitened coordinates stop here, so that their fourth powers fit in float32.
 
 
 class Ellipsoids(Node):
@@ -42,7 +42,7 @@ class Ellipsoids(Node):
         centre = self.centres[0][:, None]
         if len(self.centres) == 2:
             centre = jnp.where(group == 1, self.centres[1][:, None], centre)
-        return jnp.clip(matmul(self.whitener, columns) - centre, -_FAR, _FAR)
+        return jnp.clip(matmul(self.whitener, columns) - centre, -FAR, FAR)
 
     def root(self) -> Array:
         """The Cholesky factor of the scatter, with the identity in the columns left out."""

@@ -65,6 +65,12 @@ class Empirical(Node):
         total = self.rows.weights.sum()
         return usable(total > 0, total, 1.0)
 
+    @property
+    def evidence(self) -> Array:
+        """How many rows a test of significance may count on: `size`, or Kish's number if the weights are shares."""
+        shares = self.probabilities().weights
+        return jnp.maximum(self.size, 1 / jnp.maximum(shares @ shares, jnp.finfo(shares.dtype).tiny))
+
     def probabilities(self) -> Rows:
         return self.rows.replace(weights=self.rows.weights / self.size)
 

@@ -86,7 +86,7 @@ class MEstimator(Estimator):
         theta, status = descent.run(self.loss, rows, found if self.loss.monotone else status, start)
         failed, failure = status != 0, Status.NO_FINITE_FIT
         if isinstance(self.loss, BiancoYohai):
-            failed |= is_flat(descent, rows.replace(weights=rows.weights * kept), sample.size, start, theta)
+            failed |= is_flat(descent, rows.replace(weights=rows.weights * kept), sample.evidence, start, theta)
             failure = Status.FLAT_LOSS
         # If the first fit exists, the design is not to blame.
         return theta, jnp.where(failed & (found == 0), jnp.int32(failure), status)

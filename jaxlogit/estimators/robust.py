@@ -40,7 +40,7 @@ class Robust(Estimator):
         kept = screened.verdict.kept.astype(rows.weights.dtype)
         rows = rows.replace(weights=rows.weights * kept)
         theta, found = descent.run(self.loss, rows, screened.status, screened.theta)
-        flat = (found != 0) | is_flat(descent, rows, sample.size, screened.theta, theta)
+        flat = (found != 0) | is_flat(descent, rows, sample.evidence, screened.theta, theta)
         verdict = screened.verdict.replace(flat=flat)
         return State(jnp.where(flat, screened.theta, theta), screened.status, design, verdict=verdict), kept
 

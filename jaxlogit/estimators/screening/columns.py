@@ -18,13 +18,16 @@ CLEARANCE = 1.1
 CODES = 0.05
 # Where a spline basis should be zero, it may hold the rounding error of its large values: about 1e-16 of them.
 ROUNDING = 1e-24, 1e-13
+# Beside one huge outlier, the real values are as tiny. But a basis is within this factor of its largest value in
+# over this share of the rows.
+LARGE, LARGE_SHARE = 1e-4, 0.01
 
 
 class Columns(NamedTuple):
     """Each field has shape (p,)."""
 
     centre: Array  # The median.
-    spread: Array  # The upper quartile of the deviations from it that are not zero.
+    spread: Array  # The upper quartile of the deviations from it that are not zero; lower if there are few.
     step: Array  # The least of those deviations, which is the unit of a column of whole numbers.
     low: Array
     high: Array
@@ -32,8 +35,7 @@ class Columns(NamedTuple):
 
 def _weight_moved(deviations: Summer, largest: Array, total: Array) -> Array:
     """The weight of the cells that differ from the median by more than a rounding error."""
-    # Beside one huge outlier, the real values are tiny too. But a basis is near its largest in over 1% of the rows.
-    common = total_weight(deviations, lambda size: size > 1e-4 * largest[:, None]) > 0.01 * total
+    common = total_weight(deviations, lambda size: size > LARGE * largest[:, None]) > LARGE_SHARE * total
     low, high = (jnp.where(common, share * largest, 0)[:, None] for share in ROUNDING)
     return total_weight(deviations, lambda size: (size > high) | ((size > 0) & (size < low)))
 
@@ -46,6 +48,7 @@ def describe_columns(rows: Rows) -> Columns:
     deviations = summer(lambda X: jnp.abs(X - centre).T, rows.X, rows.weights, p)
     step, largest = extent(deviations, jnp.zeros_like(centre), jnp.full_like(centre, jnp.inf))
     moved = _weight_moved(deviations, largest, total)
+    # The weight beyond the spread: a quarter of the cells that moved, or in a sparse column up to three quarters.
     suspect = jnp.clip(CODES * total, moved / 4, 3 * moved / 4)
     spread = select(deviations, share_of(total - suspect, 1))
     spread = jnp.where(spread > 0, spread, 1)

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from ...distributions.ellipsoids import Ellipsoids
+from ...distributions.ellipsoids import FAR, Ellipsoids
 from ...distributions.rows import Empirical, Rows
 from ...numerics.blocks import map_blocks
 from ...numerics.linalg import epsilon
 from ...numerics.pytree import Node, tuning
 from ...numerics.special import ChiSquare
-from ...numerics.status import Status, first_failure, require
+from ...numerics.status import Status, first_failure, require, tame
 from ...numerics.weighted import quantile, total_weight, whole
 from ..descent import Descent
 from ..scatter.grouped import Grouped, require_narrow
@@ -30,6 +31,9 @@ GAP = 3
 CLASS_SHARE = 0.6
 # A gap leaves at least this share of each class attached. Otherwise it is the class itself that lies far out.
 CLASS_ATTACHED = 0.1
+# In a mostly constant column, the core reaches this many spreads. That is about the χ² cut-off of a normal tail, and
+# no multiple of it is a whole number, on which counts would tie.
+SPARSE_CORE = 2.1
 
 
 class Screened(NamedTuple):
@@ -55,20 +59,35 @@ class Screening(Node):
 
         ellipsoids, radius2, located = self._locate(measured.replace(rows=rows), columns)
         distance2 = map_blocks(lambda X: nearest_distances(ellipsoids, X), rows.X, p)
-        edge2, core2 = _bounds(distance2, rows, radius2)
+        edge2 = _edge(distance2, rows, radius2)
+        attached = (stray == p) & (distance2 <= edge2)
 
-        # Detached rows are beyond every limit but the first.
+        # A column that the distance leaves out still has a cut-off: `unit` from its median is a distance of 1.
+        alone = (ellipsoids.dims == 0) & (True if measured.candidates is None else measured.candidates)
+        unit = jnp.where(alone, SPARSE_CORE * columns.spread / jnp.sqrt(radius2), jnp.inf)
+        outward2 = jnp.maximum(distance2, map_blocks(lambda X: _farthest_cells(X, columns.centre, unit), rows.X, p))
+        core2 = _holding(CLASS_SHARE, outward2, rows.replace(weights=rows.weights * attached), radius2)
+
+        # Detached rows are beyond every limit but the first, and attached ones are within the second.
         everything = no_bound(edge2)
-        reach = jnp.where((stray == p) & (distance2 <= edge2), distance2, everything)
-        cutoffs = jnp.minimum(core2 * jnp.array(ladder.MULTIPLES, core2.dtype), edge2)
-        limits = jnp.concatenate([jnp.stack([everything, edge2]), cutoffs])
+        reach = jnp.where(attached, outward2, everything)
+        limits = jnp.append(
+            everything * np.array([1, 0.5], core2.dtype), core2 * np.array(ladder.MULTIPLES, core2.dtype)
+        )
         status = first_failure(status, located)
-        choice = ladder.choose(descent, sample.probabilities(), sample.size, reach, limits, status)
+        choice = ladder.choose(descent, sample.probabilities(), sample.evidence, reach, limits, status)
 
         cutoff2, every_row = limits[choice.rung], choice.rung == ladder.EVERY_ROW
         readmitted = every_row & (choice.status == 0) & ~choice.gross
-        region = Selection(columns.low, columns.high, ellipsoids.replace(variables=sample.variables), edge2, cutoff2)
-        reasons = jnp.where(readmitted, jnp.int8(Reason.KEPT), reasons_for(stray < p, distance2, edge2, cutoff2))
+        half_width = unit * jnp.sqrt(cutoff2)
+        region = Selection(
+            jnp.maximum(columns.low, columns.centre - half_width),
+            jnp.minimum(columns.high, columns.centre + half_width),
+            ellipsoids.replace(variables=sample.variables),
+            jnp.minimum(cutoff2, edge2),
+        )
+        reasons = reasons_for(stray < p, distance2 > edge2, outward2 > cutoff2)
+        reasons = jnp.where(readmitted, jnp.int8(Reason.KEPT), reasons)
         stray = jnp.where(reasons == Reason.DETACHED_CELL, stray, -1)
         verdict = Verdict(region.widened(readmitted, readmitted, readmitted), reasons, stray)
         status = first_failure(choice.status, require(readmitted | ~every_row, Status.NO_FINITE_FIT))
@@ -89,17 +108,22 @@ class Screening(Node):
         return concentrate(sample.rows, columns, used, self.breakdown, median2, radius2), radius2, jnp.int32(Status.OK)
 
 
-def _bounds(distance2: Array, rows: Rows, radius2: Array) -> tuple[Array, Array]:
-    """The squared distances beyond which rows are detached, and within which they are the core."""
-    over, classes = whole(distance2, rows.weights), rows.weights * jnp.stack([1 - rows.y, rows.y])
+def _farthest_cells(X: Array, centre: Array, unit: Array) -> Array:
+    """For each row, the largest squared deviation of a cell from the `centre`, in its column's `unit`."""
+    return (jnp.minimum(jnp.abs(tame(X) - centre) / unit, FAR) ** 2).max(1)
 
-    def holding(share: float, classes: Array) -> Array:
-        # The margin keeps the row on the quantile inside, however its distance is rounded later.
-        widest = quantile(distance2, classes, share).max() * (1 + epsilon(distance2) ** 0.5)
-        return jnp.maximum(radius2, widest)
+
+def _holding(share: float, distance2: Array, rows: Rows, radius2: Array) -> Array:
+    """`radius2`, widened until it holds that share of each class."""
+    widest = quantile(distance2, rows.weights * jnp.stack([1 - rows.y, rows.y]), share).max()
+    # The margin keeps the row on the quantile inside, however its distance is rounded later.
+    return jnp.maximum(radius2, widest * (1 + epsilon(distance2) ** 0.5))
+
+
+def _edge(distance2: Array, rows: Rows, radius2: Array) -> Array:
+    """The squared distance beyond which rows are detached."""
 
     def weight_beyond(bound: Array) -> Array:
-        return total_weight(over, lambda values: values > bound)
+        return total_weight(whole(distance2, rows.weights), lambda values: values > bound)
 
-    edge2 = far_edge(weight_beyond, holding(CLASS_ATTACHED, classes), GAP)
-    return edge2, holding(CLASS_SHARE, jnp.where(distance2 <= edge2, classes, 0))
+    return far_edge(weight_beyond, _holding(CLASS_ATTACHED, distance2, rows, radius2), GAP)

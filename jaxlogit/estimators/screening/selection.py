@@ -45,17 +45,11 @@ def nearest_distances(ellipsoids: Ellipsoids, X: Array) -> Array:
     return jnp.minimum(*(squared_norms(ellipsoids.residuals(columns, group)) for group in (0, 1)))
 
 
-def reasons_for(stray: Array, distance2: Array, edge2: Array, cutoff2: Array) -> Array:
-    """The `Reason` of each row, from whether it has a stray cell and from its squared distance."""
-    tests = {
-        Reason.DETACHED_CELL: stray,
-        Reason.DETACHED_ROW: distance2 > edge2,
-        Reason.BEYOND_CUTOFF: distance2 > cutoff2,
-    }
-    reasons = jnp.zeros(stray.shape, jnp.int8)
-    for reason, holds in reversed(tests.items()):
-        reasons = jnp.where(holds, jnp.int8(reason), reasons)
-    return reasons
+def reasons_for(detached_cell: Array, detached_row: Array, beyond_cutoff: Array) -> Array:
+    """The first `Reason` that holds for each row."""
+    reasons = jnp.where(beyond_cutoff, jnp.int8(Reason.BEYOND_CUTOFF), jnp.int8(Reason.KEPT))
+    reasons = jnp.where(detached_row, jnp.int8(Reason.DETACHED_ROW), reasons)
+    return jnp.where(detached_cell, jnp.int8(Reason.DETACHED_CELL), reasons)
 
 
 class Selection(Node):
@@ -64,8 +58,7 @@ class Selection(Node):
     low: Array  # (p,)
     high: Array
     ellipsoids: Ellipsoids
-    edge2: Array  # The squared distance beyond which a row is detached.
-    cutoff2: Array  # The squared distance within which rows are kept; at most `edge2`.
+    cutoff2: Array  # The squared distance within which rows are kept.
 
     def keeps(self, X: Array) -> Array:
         def block(X: Array) -> Array:
@@ -80,7 +73,6 @@ class Selection(Node):
         return self.replace(
             low=jnp.where(low, -no_bound(self.low), self.low),
             high=jnp.where(high, no_bound(self.high), self.high),
-            edge2=jnp.where(distance, no_bound(self.edge2), self.edge2),
             cutoff2=jnp.where(distance, no_bound(self.cutoff2), self.cutoff2),
         )
 
