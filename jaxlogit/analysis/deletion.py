@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Estimator, State, solve
+from ..numerics import loops
 from ..numerics.blocks import map_blocks
 from ..numerics.linalg import matmul
 from ..numerics.pytree import Node
@@ -116,7 +117,7 @@ def fragility(
     frozen = lax.stop_gradient((estimator, sample))
     given, estimator, no = estimator, frozen[0], jnp.array(False)
     start = jnp.ones_like(weights), no, 0 * critical, no, jnp.int32(0), jnp.int32(0)
-    kept, _, _, flipped, status, rounds = lax.stop_gradient(lax.while_loop(lambda carry: ~carry[1], round_, start))
+    kept, _, _, flipped, status, rounds = lax.stop_gradient(loops.while_loop(lambda carry: ~carry[1], round_, start))
     valid = require((most > 0) & (most <= 1) & (critical > 0) & (critical < jnp.inf), Status.OUT_OF_RANGE)
     status = first_failure(jnp.where(rounds == 1, status, 0), valid)
     params = functional(given, _reweighted(sample, weights * kept)).params

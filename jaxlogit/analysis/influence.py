@@ -124,7 +124,8 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
         return function(x, *(a if b is None else b for a, b in zip(shared, own, strict=True)))
 
     points = x.reshape(-1, x.shape[-1]), *columns
-    if width <= 48 and x.size // x.shape[-1] >= 2**13:
+    manual = jax.sharding.get_abstract_mesh().manual_axes  # Lanes do not track what varies under `shard_map`.
+    if width <= 48 and x.size // x.shape[-1] >= 2**13 and not manual:
         results = map_blocks(lambda block: vmap_lanes(one, *block), points, 8)
     else:
         results = map_blocks(lambda block: jax.vmap(one)(*block), points, width)

@@ -11,6 +11,7 @@ from ..distributions.ellipsoids import squared_norms
 from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Distribution, Estimator, Solution, State, solve
 from ..estimators.design import Design
+from ..numerics import loops
 from ..numerics.blocks import map_blocks
 from ..numerics.implicit import frozen
 from ..numerics.status import Status, first_failure, poison, require
@@ -48,7 +49,7 @@ def _ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> 
             best, rate = jnp.where(better, trial, best), jnp.where(better, 1.3, 0.4) * rate
             return jnp.clip(best + rate * direction, 0, 1), best, jnp.where(better, value, height), state, rate
 
-        return lax.fori_loop(0, _STEPS, step, (u, u, jnp.full((), -jnp.inf, dtype), adam.init(u), rate))[1:3]
+        return loops.repeat(_STEPS, step, (u, u, jnp.full((), -jnp.inf, dtype), adam.init(u), rate))[1:3]
 
     labels = (jnp.arange(starts) % 2).astype(dtype)
 
@@ -67,7 +68,7 @@ def _ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> 
         )
 
     first = jnp.full(p, 0.5, dtype), jnp.zeros((), dtype), jnp.full((), -jnp.inf, dtype)
-    return lax.fori_loop(0, _ROUNDS, round_, first)[:2]
+    return loops.repeat(_ROUNDS, round_, first, like=seeds)[:2]
 
 
 def _typical(distribution: Distribution, count: int) -> tuple[Design, Array]:

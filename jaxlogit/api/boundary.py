@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from ..numerics.loops import varying_like
 from .code_space import crowded
 
 T = TypeVar("T")
@@ -62,9 +63,14 @@ def _compiled(kernel: Callable[..., Any], dtype: Any, traced: bool, *options: tu
         _fresh.add(kernel)
 
         def call(*leaves: jax.Array) -> Any:
-            return kernel(*structure.unflatten(map(cast, leaves)), **dict(options))
+            return kernel(*structure.unflatten(varying_like([cast(leaf) for leaf in leaves])), **dict(options))
 
-        with jax.default_matmul_precision("highest"):  # Keeps TF32 out of float32 products.
+        with (
+            jax.default_matmul_precision("highest"),  # Keeps TF32 out of float32 products.
+            # A caller's strict modes are for the caller's code. Here, one dtype is chosen for everything.
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
             return _automatically_sharded(call, *leaves)
 
     function.__name__ = kernel.__name__
@@ -85,7 +91,8 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     leaves = [leaf if hasattr(leaf, "dtype") else np.float64(leaf) for leaf in given]
     if traced or any(isinstance(leaf, jax.Array) for leaf in given):
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
-        dtype = jnp.promote_types(jnp.result_type(*floats or [float]), jnp.float32)
+        with jax.numpy_dtype_promotion("standard"):
+            dtype = jnp.promote_types(jnp.result_type(*floats or [float]), jnp.float32)
         return _compiled(kernel, dtype, traced, *options.items())(structure, *leaves)
     with jax.enable_x64(True):
         result = _compiled(kernel, np.float64, False, *options.items())(structure, *leaves)

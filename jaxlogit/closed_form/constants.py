@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..numerics import loops
 from ..numerics.implicit import bisect, implicit
 from ..numerics.special import chi2_pdf, normal_pdf
 
@@ -76,7 +77,9 @@ def pooled_s(means: Array, priors: Array, p: int, breakdown: Array | float) -> t
     starts = jnp.array(
         [[overall, 1 + priors @ (means - overall) ** 2, one], [means[0], one, one], [means[1], one, one]]
     )
-    ends = lax.stop_gradient(jax.vmap(lambda start: lax.while_loop(moving, advance, (start, 0 * start, 0))[0])(starts))
+    ends = lax.stop_gradient(
+        jax.vmap(lambda start: loops.while_loop(moving, advance, (start, 0 * start, 0))[0])(starts)
+    )
     volumes = jnp.log(ends[:, 1]) + (p - 1) * jnp.log(ends[:, 2])
     best = ends[jnp.argmin(jnp.where(volumes < volumes[0] - 1e-6, volumes, volumes[0]))]
     centre, a, b = implicit(lambda state: step(state) - state, best)

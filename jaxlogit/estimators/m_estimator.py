@@ -3,7 +3,7 @@
 from typing import Literal
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ..distributions.cloud import as_sample
 from ..distributions.ellipsoids import Ellipsoids, by_class
@@ -11,6 +11,7 @@ from ..distributions.integrals import normal_part, trimmed_score_rule
 from ..distributions.normal import Population
 from ..distributions.reduction import no_exact_integral
 from ..distributions.rows import Empirical, Rows
+from ..numerics import loops
 from ..numerics.implicit import dense
 from ..numerics.lbfgs import conjugate_gradients
 from ..numerics.pytree import static, tuning
@@ -107,7 +108,7 @@ class MEstimator(Estimator):
             return *descent.run(Deviance(), rows.replace(weights=rows.weights * weights), status), weights, carry[3] + 1
 
         first = null_fit(descent.design, rows), jnp.int32(-1), ones, 0
-        return lax.while_loop(lambda carry: (carry[1] != 0) & (carry[3] < 2), attempt, first)[:3]
+        return loops.while_loop(lambda carry: (carry[1] != 0) & (carry[3] < 2), attempt, first)[:3]
 
     def _search_population(self, population: Population, status: Array) -> State:
         design, estimates = Design.of(population), tuple[Estimate, ...]()
@@ -139,7 +140,7 @@ class MEstimator(Estimator):
         if population.atoms is None or self.leverage is None or self.loss.convex:
             gamma, status = descend(self.loss, start, status)
         else:
-            gamma, status = lax.fori_loop(0, 2, ml_then_loss, (start, status))
+            gamma, status = loops.repeat(2, ml_then_loss, (start, status))
         return State(jnp.concatenate([nuisance, gamma]), status, design, estimates)
 
     def equations(self, state: State, distribution: Distribution) -> Equations:

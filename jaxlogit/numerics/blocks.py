@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from . import loops
+
 
 def device_shares(n: int) -> int:
     """Into how many equal parts n rows may be sharded. A trace cannot see whether they are."""
@@ -69,7 +71,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
     shapes = jax.eval_shape(function, layout.take(rows, jnp.array(0)))
     empty = jax.tree.map(lambda s: jnp.zeros((*layout[:2], *s.shape[1:]), s.dtype), shapes)
-    results = lax.fori_loop(0, layout.blocks, body, empty)
+    results = loops.repeat(layout.blocks, body, empty, like=rows)
     return jax.tree.map(lambda r: r.reshape(layout.shares * layout.length, *r.shape[2:]), results)
 
 
@@ -93,7 +95,7 @@ def batched_in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
                 )
 
             members = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
-            work = max(leaf.size // (size if flag else 1) for leaf, flag in zip(leaves, flags, strict=True))
+            work = max(math.prod(leaf.shape[flag:]) for leaf, flag in zip(leaves, flags, strict=True))
             return map_blocks(jax.vmap(one), members, 4 * work)
 
         results = batched_in_blocks(whole_batch)(*args)  # For a `vmap` around this one.
@@ -133,6 +135,6 @@ def summer(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int)
             return jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), new, merge(total, new))
 
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jnp.array(0)))
-        return lax.fori_loop(0, layout.blocks, body, zero)
+        return loops.repeat(layout.blocks, body, zero, like=weights)
 
     return over

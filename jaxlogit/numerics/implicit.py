@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from . import loops
 from .blocks import batched_in_blocks
 
 T = TypeVar("T")
@@ -82,7 +83,8 @@ def bisect(residual: Callable[[Array], Array], low: Array, high: Array) -> Array
         return middle - jnp.sign(residual(middle)) * half, half / 2
 
     first = lax.stop_gradient(((low + high) / 2, (high - low) / 4))
-    return implicit(residual, lax.fori_loop(0, jnp.finfo(low.dtype).nmant + 4, halve, first)[0])
+    root = loops.repeat(jnp.finfo(low.dtype).nmant + 4, halve, first, like=jax.eval_shape(residual, low))[0]
+    return implicit(residual, root)
 
 
 def inverse_square_root(matrix: Array) -> Array:

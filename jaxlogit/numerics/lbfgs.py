@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from . import loops
 from .linalg import epsilon
 from .newton import Objective, relative_change, tolerance
 from .status import Status, first_failure, require
@@ -49,7 +50,7 @@ def minimise(objective: Objective, start: Array, status: Array) -> tuple[Array, 
         return point + step, state, count + 1, relative_change(step, point + step) > tol
 
     first = (start, solver.init(start), 0, status == 0)
-    point = lax.while_loop(lambda carry: carry[3] & (carry[2] < _MAX_STEPS), descend, first)[0]
+    point = loops.while_loop(lambda carry: carry[3] & (carry[2] < _MAX_STEPS), descend, first)[0]
 
     def polish(carry: Any) -> Any:
         point, count, _ = carry
@@ -58,7 +59,7 @@ def minimise(objective: Objective, start: Array, status: Array) -> tuple[Array, 
         return point + step, count + 1, objective.evaluate(point + step, step).change
 
     rough = (point, 0, jnp.where(status == 0, jnp.inf, 0).astype(start.dtype))
-    point, _, change = lax.while_loop(lambda carry: (carry[2] > tol) & (carry[1] < 6), polish, rough)
+    point, _, change = loops.while_loop(lambda carry: (carry[2] > tol) & (carry[1] < 6), polish, rough)
 
     # Only a regular Hessian has an arbitrary vector in its range, with a preimage of moderate size.
     hessian, probe = jax.linearize(gradient, point)[1], jnp.sin(1 + jnp.arange(len(start), dtype=start.dtype) ** 2)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from . import loops
+
 _UNROLLED = 10  # Up to this length a written-out sum fuses with its neighbours; a dot does not.
 
 
@@ -80,7 +82,7 @@ def whiten(matrix: Array) -> Array:
             index[:, None] == j, row * lax.rsqrt(pivot), table - (index[:, None] > j) * column / pivot * row
         )
 
-    return lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, eye], 1))[:, size:]
+    return loops.repeat(size, eliminate, jnp.concatenate([matrix, eye], 1))[:, size:]
 
 
 def factor(matrix: Array, *, jitter: bool = True) -> Factor:

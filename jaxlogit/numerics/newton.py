@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from . import loops
 from .linalg import epsilon, factor, identity
 from .status import Status
 
@@ -94,7 +95,7 @@ def minimise(
 
         def update() -> tuple[Array, Array, Array]:
             inverse = _secant(old.inverse, step, new.gradient - old.gradient)
-            return inverse, jnp.array(True), jnp.array(True)
+            return loops.varying_like((inverse, jnp.array(True), jnp.array(True)))
 
         stale = jnp.array(False)
         if reuse is None:
@@ -144,7 +145,7 @@ def minimise(
         turns=jnp.int32(0),
         status=jnp.where(status == 0, _RUNNING, jnp.int32(status)),
     )
-    last = lax.while_loop(lambda state: state.status == _RUNNING, turn, first)
+    last = loops.while_loop(lambda state: state.status == _RUNNING, turn, first)
     point = jnp.where(last.status == 0, last.point - last.inverse @ last.gradient, 0)
     return Minimum(point, last.status, last.inverse)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from . import loops
 from .blocks import Summer, device_shares
 from .linalg import epsilon
 
@@ -59,11 +60,12 @@ def select(over: Summer, count: Array) -> Array:
     def narrow(old: _Bracket) -> _Bracket:
         low, high = extent(over, old.floor, old.high)
         snapped = _Bracket(old.floor, low, high, (low < high).any())
-        return lax.fori_loop(0, _HALVINGS * snapped.open, halve, snapped)
+        return loops.repeat(_HALVINGS * snapped.open, halve, snapped)
 
     sums = jax.eval_shape(lambda: total_weight(over, jnp.isfinite))
     far = jnp.full(sums.shape, jnp.inf, sums.dtype)
-    found = lax.while_loop(lambda bracket: bracket.open, narrow, _Bracket(-far, -far, far, jnp.array(True))).low
+    everything = _Bracket(-far, -far, far, jnp.array(True))
+    found = loops.while_loop(lambda bracket: bracket.open, narrow, everything, like=count).low
     return jnp.where(jnp.isfinite(found), found, 0)
 
 
@@ -112,7 +114,7 @@ def vote(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
 
 def majority(values: Array, weights: Array) -> tuple[Array, Array]:
     """For each column, the value that holds over half the weight, if one does, and its lead (Boyer-Moore)."""
-    zero = jnp.zeros((), values.dtype)
+    zero = loops.varying_like(jnp.zeros((), values.dtype), values)
     return lax.reduce((values, jnp.broadcast_to(weights[:, None], values.shape)), (zero, zero), vote, (0,))
 
 

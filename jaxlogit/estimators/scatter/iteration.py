@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids, squared_norms
+from ...numerics import loops
 from ...numerics.blocks import Summer
 from ...numerics.linalg import bordered_gram, epsilon, identity, whiten
 from ...numerics.pytree import Node
@@ -96,7 +97,9 @@ def converge(
 
     patience = method.patience(constants)
     steps = MAX_STEPS if patience is None else patience
-    last, settled, _ = lax.while_loop(lambda carry: ~carry[1] & (carry[2] < steps), advance, (start, start.df == 0, 0))
+    last, settled, _ = loops.while_loop(
+        lambda carry: ~carry[1] & (carry[2] < steps), advance, (start, start.df == 0, 0)
+    )
     return last, settled | (patience is not None)
 
 
@@ -104,7 +107,7 @@ def best_of(method: Scatter, constants: Any, cloud: Cloud, starts: Ellipsoids, s
     """Give every start a few steps, and keep the one that then has the least volume."""
 
     def few(start: Ellipsoids) -> Ellipsoids:
-        return lax.fori_loop(0, steps, lambda _, old: step(method, constants, cloud, old)[0], start)
+        return loops.repeat(steps, lambda _, old: step(method, constants, cloud, old)[0], start)
 
     candidates = jax.vmap(few)(starts)
     best = jnp.nan_to_num(jax.vmap(log_volume)(candidates), nan=jnp.inf).argmin()

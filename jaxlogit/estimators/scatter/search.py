@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids, by_class, squared_norms
 from ...distributions.integrals import ellipsoid_rule
 from ...distributions.normal import Population
 from ...distributions.rows import Rows
+from ...numerics import loops
 from ...numerics.blocks import map_blocks, summer
 from ...numerics.linalg import epsilon
 from ...numerics.special import ChiSquare
@@ -132,7 +133,7 @@ def _without_collapsed(attempt: Any, columns: Array, spread: Array, drop: bool) 
         return estimate, carry[1] & ~lost, lost.any()
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, columns))
-    return lax.while_loop(lambda carry: carry[2], retry, (blank, columns, jnp.array(True)))[0]
+    return loops.while_loop(lambda carry: carry[2], retry, (blank, columns, jnp.array(True)))[0]
 
 
 def search_population(method: Scatter, population: Population, classes: Array, groups: int) -> Estimate:

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from ...distributions.ellipsoids import Ellipsoids, squared_norms
 from ...distributions.rows import Rows
+from ...numerics import loops
 from ...numerics.blocks import map_blocks, summer
 from ...numerics.linalg import epsilon
 from ...numerics.weighted import quantile
@@ -61,5 +62,5 @@ def concentrate(
     from_medians = own_distances(frame)
     others, events = quantile(from_medians, rows.weights * jnp.stack([1 - rows.y, rows.y]), SEED)
     seed = at_most(from_medians, jnp.where(rows.y == 1, events, others))
-    _, last, factor = lax.fori_loop(0, STEPS + 2, step, (seed, frame, jnp.ones_like(median2)))
+    _, last, factor = loops.repeat(STEPS + 2, step, (seed, frame, jnp.ones_like(median2)))
     return last.replace(centres=last.centres * lax.rsqrt(factor), whitener=last.whitener * lax.rsqrt(factor))

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+
+from ...numerics import loops
 
 # A stretch is a gap if it holds at most this share of the weight beyond it. So a stray row does not bridge a gap,
 # and no power tail has one: the sparsest that a cubic spline's basis gives is a fifth.
@@ -34,4 +36,4 @@ def far_edge(weight_beyond: Callable[[Array], Array], start: Array, ratio: float
 
     unknown = jnp.full_like(start, jnp.inf)
     first = _Walk(start, unknown, unknown, jnp.zeros_like(start))
-    return lax.while_loop(lambda walk: (walk.edge == 0).any(), advance, first).edge
+    return loops.while_loop(lambda walk: (walk.edge == 0).any(), advance, first).edge

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ...distributions.rows import Rows
+from ...numerics import loops
 from ...numerics.linalg import epsilon, factor
 from ..descent import Descent, loss_objective
 from ..losses import Deviance
@@ -91,4 +92,4 @@ def choose(descent: Descent, rows: Rows, size: Array, reach: Array, limits: Arra
 
     rung, zero, no = jnp.int32(ATTACHED_ROWS), jnp.zeros_like(size), jnp.array(False)
     blank = Choice(rung, jnp.zeros(descent.design.size, size.dtype), status, zero, no)
-    return lax.while_loop(lambda climb: ~climb.done, attempt, _Climb(blank, rung, zero, no)).best
+    return loops.while_loop(lambda climb: ~climb.done, attempt, _Climb(blank, rung, zero, no)).best

@@ -1,0 +1,35 @@
+"""Control flow that also works under `shard_map`.
+
+There, each value's type says whether it differs between devices, and a loop's carry may not change
+its type. So a carry that starts as a constant must be marked as varying like the data that will enter it.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+def _axes(tree: Any) -> set[Any]:
+    return {axis for leaf in jax.tree.leaves(tree) for axis in jax.typeof(leaf).manual_axis_type.varying}
+
+
+def varying_like(tree: T, like: Any = None) -> T:
+    """`tree`, with every leaf varying over all the mesh axes that any leaf of it or of `like` varies over."""
+    axes = _axes((tree, like))
+    if not axes:
+        return tree
+    return jax.tree.map(lambda leaf: lax.pcast(leaf, tuple(axes - _axes(leaf)), to="varying"), tree)
+
+
+def while_loop(proceed: Callable[[T], Any], body: Callable[[T], T], first: T, like: Any = None) -> T:
+    """`lax.while_loop`. If nothing in `first` comes from the data, `like` must."""
+    return lax.while_loop(proceed, lambda old: varying_like(body(old), old), varying_like(first, like))
+
+
+def repeat(count: Array | int, body: Callable[[Any, T], T], first: T, like: Any = None) -> T:
+    """`lax.fori_loop` from zero. If nothing in `first` comes from the data, `like` must."""
+    return lax.fori_loop(0, count, lambda index, old: varying_like(body(index, old), old), varying_like(first, like))
