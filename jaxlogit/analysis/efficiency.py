@@ -13,10 +13,12 @@ from ..estimators.base import Estimator, solve
 from ..numerics import newton
 from ..numerics.implicit import frozen, guarded, implicit
 from ..numerics.linalg import epsilon, gram
-from ..numerics.status import Status, first_failure, poison, require, usable
+from ..numerics.status import Status, all_finite, first_failure, poison, require, usable
 from .axial import class_rule, solve_canonical
 from .inference import sandwich
 from .influence import expand, over_grid, point_influence
+
+_CHANCE = 25  # A sample's excess error is over this multiple of its expectation less than once in a million.
 
 
 class Efficiency(NamedTuple):
@@ -44,6 +46,7 @@ def _exact(estimator: Estimator, model: Normal) -> tuple[Array, Array, Array]:
     x, weights = (jnp.concatenate(parts) for parts in zip(*rules, strict=True))
     y = jnp.repeat(jnp.arange(2, dtype=x.dtype), len(x) // 2)
     first = over_grid(point_influence(solution, _leading, expand(solution, _leading, order=1)), x, y, None, 4 * p)[0]
+    first = jnp.where(weights[:, None] > 1e-30, first, 0)  # A user's loss may overflow where nothing lies.
     moments = gram(first.T, weights * jnp.where(y == 1, model.prior1, 1 - model.prior1))
 
     # Turning about the axis shares the variance of the second slope among the p − 1 directions.
@@ -59,7 +62,18 @@ def _exact(estimator: Estimator, model: Normal) -> tuple[Array, Array, Array]:
 def _simulated(estimator: Estimator, model: Normal, draws: int) -> tuple[Array, Array, Array]:
     X, y = model.draw(jax.random.key(0), draws)
     solution = solve(estimator, Empirical(Rows(X, y.astype(X.dtype), jnp.ones(draws, X.dtype))))
-    return model.optimal_params(), draws * sandwich(solution, "sandwich")[0], solution.status
+    covariance, optimal = draws * sandwich(solution, "sandwich")[0], model.optimal_params()
+    # Every positive multiple of the optimal params is the optimal rule. The limit is the one nearest the fit.
+    pull = model.sigma @ optimal[1:]
+    limit = optimal * (pull @ solution.params[1:]) / (pull @ optimal[1:])
+    excess = model.error_rate(solution.params) - model.error_rate(optimal)
+    near = 2 * draws * excess <= _CHANCE * _expected_if2(model, limit, covariance)
+    return limit, covariance, first_failure(solution.status, require(near, Status.INCONSISTENT))
+
+
+def _expected_if2(model: Normal, limit: Array, covariance: Array) -> Array:
+    """The gradient of the error rate vanishes at its optimum, which leaves IF2 = IFᵀ·Hessian·IF."""
+    return (jax.hessian(model.error_rate)(limit) * covariance).sum()
 
 
 def mean_if2(estimator: Estimator, model: Normal, *, draws: int | None = None) -> Efficiency:
@@ -68,9 +82,9 @@ def mean_if2(estimator: Estimator, model: Normal, *, draws: int | None = None) -
     params, covariance, status = _exact(estimator, model) if draws is None else _simulated(estimator, model, draws)
     best = model.error_rate(model.optimal_params())
     optimal = model.error_rate(params) <= best * (1 + 100 * epsilon(best) ** 0.8)
-    status = first_failure(valid, status, require(optimal, Status.INCONSISTENT))
-    # The gradient of the error rate vanishes at its optimum, which leaves IF2 = IFᵀ·Hessian·IF.
-    mean = (jax.hessian(model.error_rate)(jnp.where(status == 0, params, model.optimal_params())) * covariance).sum()
+    status = first_failure(valid, status, require(optimal, Status.INCONSISTENT), all_finite(covariance))
+    mean = _expected_if2(model, jnp.where(status == 0, params, model.optimal_params()), covariance)
+    status = first_failure(status, require(mean > 0, Status.UNDERFLOW))
     return Efficiency(*poison(status == 0, (jnp.ones_like(mean), mean, covariance)), status)
 
 

@@ -13,7 +13,7 @@ from ..estimators.scatter.methods import Scatter
 from ..estimators.screening.selection import Reason
 from ..numerics.implicit import frozen, guarded, implicit
 from ..numerics.pytree import in_range
-from ..numerics.status import Status, first_failure, poison, require
+from ..numerics.status import Status, all_finite, first_failure, poison, require
 
 
 class Fitted(NamedTuple):
@@ -30,6 +30,7 @@ class Fitted(NamedTuple):
 
 def functional(estimator: Estimator, distribution: Distribution, *, differentiable: bool = True) -> Fitted:
     solution = solve(estimator, distribution, differentiable=differentiable)
+    solution = solution._replace(status=first_failure(solution.status, all_finite(solution.params)))
     fitted = Fitted(poison(solution.ok, solution.params), solution.status, solution.state)
     sample, state = solution.distribution, solution.state
     if not (isinstance(distribution, Empirical) and isinstance(sample, Empirical) and solution.weights is not None):
@@ -62,6 +63,8 @@ def locate(method: Scatter, sample: Empirical, *, differentiable: bool = True) -
     grouped, valid = in_range(Grouped(method, "pooled"))
     sample, status = sample.checked()
     status = jnp.where(status == Status.ONE_CLASS, 0, status)
+    if method.counts_rows:
+        status = first_failure(status, sample.counts_status())
     estimates, found = frozen(functools.partial(Grouped.search, every_column=True), grouped, sample)
     status = first_failure(status, require(valid, Status.OUT_OF_RANGE), found)
     equations = ScatterEquations(grouped, estimates, sample)

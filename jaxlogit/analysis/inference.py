@@ -11,7 +11,7 @@ from ..numerics.blocks import summer
 from ..numerics.implicit import jacobian
 from ..numerics.linalg import gram
 from ..numerics.special import sigmoid
-from ..numerics.status import FitError, Status, first_failure, poison, require, tame
+from ..numerics.status import FitError, Status, all_finite, first_failure, poison, require, tame
 
 
 def linear_predictor(params: Array, X: Array, offset: Array | None) -> Array:
@@ -40,7 +40,7 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
         return score(own, Rows.single(row.X, row.y, row.offset))
 
     def relabelled(rows: Rows, label: int) -> Rows:
-        s = linear_predictor(solution.params, tame(rows.X), rows.offset)
+        s = solution.estimator.log_odds(linear_predictor(solution.params, tame(rows.X), rows.offset))
         return rows.replace(y=jnp.full_like(s, label), weights=rows.weights * sigmoid((2 * label - 1) * s))
 
     def observed(block: Rows, weights: Array) -> Array:
@@ -66,5 +66,6 @@ def covariance(
 ) -> tuple[Array, Array]:
     solution = solve(estimator, sample, differentiable=differentiable, state=state)
     matrix, at_root = sandwich(solution, kind)
-    status = first_failure(solution.status, require(at_root, Status.OTHER_DATA))
+    counts = sample.checked()[0].counts_status()
+    status = first_failure(solution.status, counts, all_finite(matrix), require(at_root, Status.OTHER_DATA))
     return poison(status == 0, matrix), status

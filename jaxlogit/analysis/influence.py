@@ -23,7 +23,7 @@ from ..numerics.blocks import map_blocks
 from ..numerics.implicit import jacobian, taylor
 from ..numerics.lanes import vmap_lanes
 from ..numerics.linalg import matmul
-from ..numerics.status import largest_value, poison, tame
+from ..numerics.status import all_finite, first_failure, largest_value, poison, tame
 
 Function = Callable[[Array], Any]
 PointFunction = Callable[[Array, Any, Any], Any]  # Of x (p,), y and the offset.
@@ -174,4 +174,4 @@ def surface(
     solution = solve(estimator, distribution, differentiable=False, state=state)
     at = checked_points(point_influence(solution, of, expansion), state.status == 0, labels_of(distribution, x.dtype))
     first, second = over_grid(at, x, y, offset, work_per_point(solution, of))
-    return Influence(first, second, state.status)
+    return Influence(first, second, first_failure(state.status, all_finite(second)))  # IF2 includes IF.

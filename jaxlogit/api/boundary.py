@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from ..estimators.base import Estimator
+from ..estimators.scatter.methods import Scatter
 from ..numerics.loops import varying_like
 from .code_space import crowded
 
@@ -77,10 +79,17 @@ def _compiled(kernel: Callable[..., Any], dtype: Any, traced: bool, *options: tu
     return jax.jit(function, static_argnums=0, compiler_options=None if traced else _FAST_COMPILATION)
 
 
+def _holds_jax_data(args: tuple[Any, ...]) -> bool:
+    """Estimators and scalars are constants, which must not lower the precision of the data. A random key counts."""
+    leaves = jax.tree.leaves([arg for arg in args if not isinstance(arg, Estimator | Scatter)])
+    arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+    return any(leaf.ndim > 0 or jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in arrays)
+
+
 def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     """Call a compiled `kernel` on pytrees; `options` are static.
 
-    Without JAX arrays and outside transformations, it computes in float64 and returns NumPy.
+    Without data in JAX arrays and outside transformations, it computes in float64 and returns NumPy.
     """
     (given, structure), traced = jax.tree.flatten(args), tracing()
     if _fresh and not traced:
@@ -89,7 +98,7 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
             _compiled.cache_clear()
             gc.collect()
     leaves = [leaf if hasattr(leaf, "dtype") else np.float64(leaf) for leaf in given]
-    if traced or any(isinstance(leaf, jax.Array) for leaf in given):
+    if traced or _holds_jax_data(args):
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
         with jax.numpy_dtype_promotion("standard"):
             dtype = jnp.promote_types(jnp.result_type(*floats or [float]), jnp.float32)
@@ -106,7 +115,7 @@ def bucket(n: int) -> int:
     return max(math.ceil(n / unit) * unit, 256)
 
 
-def padded(array: Any, length: int, fill: float = 0) -> Any:
+def padded(array: Any, length: int, fill: Any = 0) -> Any:
     """`array` with rows of `fill` appended. A NumPy result is aligned, so JAX does not copy it again."""
     if isinstance(array, jax.Array):
         return jnp.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), constant_values=fill)

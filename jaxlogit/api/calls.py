@@ -59,7 +59,7 @@ def on_grid(call: Callable[..., Any], x: Any, *per_point: Any) -> Any:
         return call(x, *per_point)
     shape, flat = x.shape[:-1], x.reshape(-1, x.shape[-1])
     length = padded_length(flat)
-    # Repeating a real label keeps the padding free of NaN.
+    # Repeating a real point and label keeps the padding free of NaN.
     extras = (padded(a.ravel(), length, a.ravel()[0] if a.size else 0) if np.ndim(a) else a for a in per_point)
-    results = call(padded(flat, length), *extras)
+    results = call(padded(flat, length, flat[0] if len(flat) else 0), *extras)
     return jax.tree.map(lambda r: r[: len(flat)].reshape((*shape, *r.shape[1:]))[()] if r.ndim else r, results)

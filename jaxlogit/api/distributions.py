@@ -16,7 +16,8 @@ from ..distributions.rows import Empirical, Rows
 from ..numerics.pytree import Node, static
 from ..numerics.status import FitError, poison
 from .boundary import padded, padded_length, run, tracing
-from .inputs import Coding, Names, RowLabels, column_names, grid, listing, matrix, numbers, per_row
+from .cells import listing
+from .inputs import Coding, Names, RowLabels, beside, column_names, grid, matrix, numbers, per_row, require_same_index
 
 
 class Sample(Node):
@@ -24,7 +25,8 @@ class Sample(Node):
 
     Args:
         X: Shape (n, p): an array, a list, or a pandas or Polars frame. A vector is one column.
-        y: Any two labels. The one that sorts later is the event.
+            A float64 array is not copied, so do not change it while the sample is in use.
+        y: Any two labels. The one that sorts later, or is later in a categorical, is the event.
         weights: Row counts. A row of weight zero is absent, whatever it holds.
         offset: Added to each row's linear predictor.
         intercept: Whether the linear predictor has one.
@@ -54,9 +56,11 @@ class Sample(Node):
         intercept: bool = True,
         distance_columns: Sequence[int | str] | None = None,
     ) -> None:
+        require_same_index(X=X, y=y, weights=weights, offset=offset)
         (X, names), (coding, y) = matrix(X), Coding.of(y)
+        y = beside(X, y)
         weights, offset = (
-            None if value is None else per_row(numbers(value, name), len(X), name)
+            None if value is None else per_row(beside(X, numbers(value, name)), len(X), name)
             for name, value in (("weights", weights), ("offset", offset))
         )
         candidates = None if distance_columns is None else _mask(distance_columns, X.shape[1], names)
@@ -113,7 +117,7 @@ class NormalModel(Node):
     prior1: Array
 
     def __init__(self, mu0: Any, mu1: Any, sigma: Any, prior1: ArrayLike = 0.5) -> None:
-        mu0, mu1, sigma = numbers(mu0, "mu0"), numbers(mu1, "mu1"), numbers(sigma, "sigma")
+        mu0, mu1, sigma = numbers(mu0, "mu0").copy(), numbers(mu1, "mu1").copy(), numbers(sigma, "sigma").copy()
         if mu0.ndim == mu1.ndim == 0 or (mu0.shape == (1,) and sigma.size == 1):
             mu0, mu1, sigma = mu0.reshape(-1), mu1.reshape(-1), sigma.reshape(-1, 1)
         if mu0.ndim != 1 or not mu0.size or mu1.shape != mu0.shape or sigma.shape != 2 * mu0.shape or np.ndim(prior1):
@@ -197,11 +201,12 @@ def compiled_form(distribution: Distribution) -> Empirical | Population:
 def query(distribution: Distribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
     """Checked points (..., p), with label codes and offsets that are scalars or have the grid's shape."""
     sample = distribution if isinstance(distribution, Sample) else None
+    require_same_index(x=x, y=y, offset=offset)
     x = grid(x, sample.X.shape[1] if sample else compiled_form(distribution).width, sample.names if sample else None)
     codes = (sample.coding if sample else Coding()).encode(y)
     if (offset is None) != (sample is None or sample.offset is None):
         raise FitError("Give the points an offset if, and only if, the distribution is a sample with one.")
-    extras = [codes, None if offset is None else numbers(offset, "offset")]
+    extras = [beside(x, codes), None if offset is None else beside(x, numbers(offset, "offset"))]
     try:
         shape = np.broadcast_shapes(x.shape[:-1], *(a.shape for a in extras if a is not None))
     except ValueError:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..numerics.status import FitError, Status, largest_value
+from .cells import listing, quoted, respellings
 from .distributions import Sample
-from .inputs import listing
 
 
 def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool = False) -> FitError:
@@ -19,7 +19,14 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
     message = None
     if status in (Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS):
         message = _bad_values(sample, weights)
-    elif status in (Status.SINGULAR, Status.NO_FINITE_FIT, Status.NO_SCATTER, Status.UNIDENTIFIED, Status.SMALL_CLASS):
+    elif status in (
+        Status.SINGULAR,
+        Status.NO_FINITE_FIT,
+        Status.NO_SCATTER,
+        Status.UNIDENTIFIED,
+        Status.SMALL_CLASS,
+        Status.BAD_LOSS,
+    ):
         present, logistic = weights > 0, status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
         message = None if penalised else _no_fit(sample, present, logistic)
         if message is None and logistic and kept is not None and (dropped := present & ~np.asarray(kept)).any():
@@ -55,11 +62,22 @@ def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
         return f"The weights are negative in rows {sample.row_labels.listing(rows)}. Weights are row counts."
     codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
     labels = sample.coding.decode(codes)
+    if sample.coding.categories is None and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
+        return (
+            f"y holds proportions or soft targets, such as {codes[codes % 1 > 0][0]:g}, and not labels. For successes "
+            "out of trials, use regress with trials= or cbind(successes, failures). Otherwise give each row twice, "
+            "with labels 1 and 0 and weights y and 1 − y."
+        )
     if len(codes) > 2:
         rows = np.flatnonzero(np.isin(sample.y, codes[np.argsort(-counts)[2:]]) & present)
+        remedy = "Recode or remove them."
+        if sample.coding.categories is None and not (codes % 1).any() and codes.min() >= 0:
+            remedy += " If y counts successes, use regress with trials=."
+        if spellings := respellings(labels):
+            remedy = f"The labels {quoted(spellings)} differ only in letter case or spaces. Spell them alike."
         return (
-            f"y must hold two labels, but holds {len(codes)}: {listing(labels)}. "
-            f"The rarer ones are in rows {sample.row_labels.listing(rows)}. Recode or remove them."
+            f"y must hold two labels, but holds {len(codes)}: {quoted(labels)}. "
+            f"The rarer ones are in rows {sample.row_labels.listing(rows)}. {remedy}"
         )
     if len(codes) == 0:
         return "Every weight is zero, so there are no rows of either class."

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,8 +20,9 @@ from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status
 from .boundary import run, tracing
 from .calls import expect, on_grid, raise_failure, search
+from .cells import listing
 from .distributions import Distribution, Sample
-from .inputs import Coding, Names, column_names, grid, listing, matrix, numbers
+from .inputs import Coding, Names, beside, column_names, grid, matrix, numbers, require_same_index
 
 WARN_ABOVE = 0.15
 _DEFAULT = named.robust()
@@ -31,9 +32,20 @@ class RejectionWarning(UserWarning):
     """A leverage rule rejected more than 15% of the rows."""
 
 
-def _predictions(params: Array, X: Array, offset: Array | None) -> tuple[Array, Array]:
+class _Predictions(NamedTuple):
+    scores: Array
+    log_odds: Array
+    probabilities: Array
+
+
+def _predictions(link: Estimator | None, params: Array, X: Array, offset: Array | None) -> _Predictions:
     scores = inference.linear_predictor(params, X, offset)
-    return scores, sigmoid(scores)
+    log_odds = scores if link is None else link.log_odds(scores)
+    return _Predictions(scores, log_odds, sigmoid(log_odds))
+
+
+def _log_odds(estimator: Estimator, scores: Array) -> Array:
+    return estimator.log_odds(scores)
 
 
 class Fit(Node):
@@ -108,28 +120,37 @@ class Fit(Node):
         rows = np.flatnonzero(reasons if self.weights is None else reasons * (np.asarray(self.weights) > 0))
         return {int(row): Reason(reasons[row]).describe(names[stray[row]]) for row in rows}
 
-    def _predict(self, X: Any, offset: Any) -> tuple[Array, Array]:
+    def _predict(self, X: Any, offset: Any) -> _Predictions:
         if self.params.ndim != 1:
             raise FitError("This is a batch of fits. Predict under jax.vmap.")
         if offset is None and self.offset is not None:
             raise FitError("The fit has an offset, so its predictions need one. Pass offset=0 for none.")
+        require_same_index(X=X, offset=offset)
         points = grid(X, len(self.coef), self.names)
-        offset = None if offset is None else numbers(offset, "offset")
+        offset = None if offset is None else beside(points, numbers(offset, "offset"))
         if offset is not None and offset.shape not in ((), points.shape[:-1]):
             raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
-        return on_grid(lambda x, offset: run(_predictions, self.params, x, offset), points, offset)
+        link = None if self.estimator.logistic else self.estimator  # All logistic estimators share a compilation.
+        return on_grid(lambda x, offset: run(_predictions, link, self.params, x, offset), points, offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
-        """The log odds of the event at points of shape (..., p)."""
-        return self._predict(X, offset)[0]
+        """The score at points of shape (..., p): the log odds of the event, unless your loss implies another link."""
+        return self._predict(X, offset).scores
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The probability of the event at points of shape (..., p)."""
-        return self._predict(X, offset)[1]
+        return self._predict(X, offset).probabilities
+
+    def log_odds(self, scores: Any) -> Array:
+        """The link: the log odds of the event at the given scores. For the built-in estimators they are equal."""
+        values = numbers(scores, "scores")
+        if self.estimator.logistic:
+            return values
+        return on_grid(lambda column: run(_log_odds, self.estimator, column[..., 0]), values[..., None])
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The more probable label. Under a transformation, a NaN score gives the first label."""
-        scores = self.decision_function(X, offset=offset)
+        scores = self._predict(X, offset).log_odds
         if not tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(scores)))).size:
             raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
         arrays = jax.numpy if isinstance(scores, Array) and self.coding.categories is None else np
@@ -200,7 +221,24 @@ def fit(
         array([-2.875,  5.179,  4.562])
     """
     sample = Sample(X, y, weights=weights, offset=offset, intercept=intercept, distance_columns=distance_columns)
-    return functional(estimator, sample)
+    result = functional(estimator, sample)
+    if sample.candidates is not None and not tracing():
+        _warn_if_other_columns(result, sample)
+    return result
+
+
+def _warn_if_other_columns(fit: Fit, sample: Sample) -> None:
+    """Say so if the distances do not use the columns that the caller named."""
+    if getattr(fit.estimator, "start", None) is not None:  # The columns served only to find a start.
+        return
+    names = np.array(sample.column_names())
+    if (differing := names[np.asarray(fit.distance_columns) != sample.candidates]).size:
+        warnings.warn(
+            f"The distances do not follow distance_columns in {listing(differing)}. They leave out a column that is "
+            "two-valued, mostly one value or collinear; a fixed scatter has its own columns; and some estimators "
+            "have no distances.",
+            stacklevel=3,
+        )
 
 
 def covariance(fit: Fit, X: Any, y: Any, *, kind: str | None = None, weights: Any = None, offset: Any = None) -> Array:

@@ -20,8 +20,8 @@ from ..numerics.pytree import Node
 from ..numerics.status import FitError, Status
 from .boundary import run, tracing
 from .calls import expect_estimator, on_grid, optional_function, raise_failure, search
+from .cells import listing
 from .distributions import Distribution, NormalModel, Sample, query
-from .inputs import listing
 
 _ML, _S50 = named.ml(), named.biweight_s(0.5)
 
@@ -60,9 +60,10 @@ def influence(
     # Compiled in stages, a new grid or function does not compile the search again.
     shared = None if isinstance(compiled, Population) and estimator.reduces else function
     expansion = run(engine.expansion_at, estimator, compiled, fitted.state, shared, differentiable=tracing())
-    return on_grid(
-        functools.partial(run, engine.surface, estimator, compiled, fitted.state, expansion, function), *points
-    )
+    surface = functools.partial(run, engine.surface, estimator, compiled, fitted.state, expansion, function)
+    result = on_grid(surface, *points)
+    raise_failure(result.status)
+    return result
 
 
 class Diagnosis(Node):

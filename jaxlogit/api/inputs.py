@@ -1,5 +1,7 @@
 """From what users hold to arrays: frames, lists, labels. Values are checked in compiled code."""
 
+from collections import Counter
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,13 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..numerics.status import FitError
+from .boundary import tracing
+from .cells import declared_levels, floats, is_missing, is_number, listing, quoted, respellings
 
 Names = tuple[str, ...] | None
-
-
-def listing(items: Any, most: int = 8) -> str:
-    items = [str(item) for item in items]
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def column_names(names: Names, p: int) -> list[str]:
@@ -27,36 +26,62 @@ def numbers(value: Any, name: str) -> Any:
     if isinstance(value, jax.Array):
         if jnp.iscomplexobj(value):
             raise FitError(f"{name} must hold real numbers, not {value.dtype}.")
-        return value if jnp.issubdtype(value.dtype, jnp.floating) else value * 1.0
+        return value if jnp.issubdtype(value.dtype, jnp.floating) else value.astype(float)
     try:
-        array = np.ma.filled(value.astype(float), np.nan) if isinstance(value, np.ma.MaskedArray) else np.asarray(value)
-        if array.dtype.kind in "Mm":
-            return (array - np.zeros((), array.dtype)) / np.timedelta64(1, "s")
-        if array.dtype.kind in "cSU":
-            raise TypeError(f"found {array.dtype}")
-        return array.astype(float, copy=False)
+        return floats(value, name)
+    except FitError:
+        raise
     except (TypeError, ValueError) as error:
-        raise FitError(
-            f"{name} must be a dense, rectangular array of finite real numbers ({error}). "
-            "For text columns and missing values, use jaxlogit.regress."
-        ) from None
+        raise FitError(f"{name} must be a dense, rectangular array of real numbers ({error}).") from None
+
+
+def beside(data: Any, values: Any) -> Any:
+    """A result's own copy of `values`. Beside NumPy `data` they are NumPy, or they would round it to JAX's dtype."""
+    if isinstance(values, jax.Array) and (isinstance(data, jax.Array) or tracing()):
+        return values
+    return np.array(values, float)
+
+
+def frame_names(value: Any) -> list[Any] | None:
+    """The column names of a pandas, Polars or Arrow frame; None for anything else."""
+    names = getattr(value, "column_names", None) or getattr(value, "columns", None)
+    return None if names is None else list(names)
+
+
+def require_unique(names: Iterable[Any], wanted: Container[Any]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1 and name in wanted]:
+        raise FitError(f"The frame has duplicate columns named {listing(twice)}. Drop or rename one of each.")
+
+
+def require_same_index(**arguments: Any) -> None:
+    """Rows are matched by position, so pandas objects must agree on their labels."""
+    indexes = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    for name, index in indexes[1:]:
+        first, wanted = indexes[0]
+        if len(index) == len(wanted) and not index.equals(wanted):
+            raise FitError(
+                f"{name} has another index than {first}. To align the rows by label, pass {name}.loc[{first}.index]; "
+                f"to match them by position, pass {name}.to_numpy()."
+            )
 
 
 def matrix(X: Any) -> tuple[Any, Names]:
     """An (n, p) array, and the column names of a data frame. A vector is one column."""
-    names = tuple(str(name) for name in X.columns) if hasattr(X, "columns") else None
-    X = numbers(_frame_values(X) if names else X, "X")
+    if columns := frame_names(X):
+        require_unique(columns, columns)
+        if factors := [name for name in columns if len(declared_levels(X[name]) or ()) > 2]:
+            raise FitError(
+                f"The columns {listing(factors)} are categorical. Use jaxlogit.regress, or make them numbers."
+            )
+    X = _frame_values(X, columns) if columns else numbers(X, "X")
     X = X[:, None] if X.ndim == 1 else X
     if X.ndim != 2 or 0 in X.shape:
         raise FitError(f"X must have shape (rows, columns) with at least one of each, not {X.shape}.")
-    return X, names
+    return X, tuple(map(str, columns)) if columns else None
 
 
-def _frame_values(frame: Any) -> Any:
-    values = np.asarray(frame)
-    if values.dtype.kind in "biuf":
-        return values
-    return np.column_stack([numbers(frame[name], f"Column {name}") for name in frame.columns])
+def _frame_values(frame: Any, columns: list[Any]) -> np.ndarray:
+    return np.array([numbers(frame[name], f"Column {name}") for name in columns]).T
 
 
 def per_row(array: Any, n: int, name: str) -> Any:
@@ -69,13 +94,13 @@ def per_row(array: Any, n: int, name: str) -> Any:
 
 def grid(x: Any, p: int, names: Names = None) -> Any:
     """Points of shape (..., p). With one column, the last axis may be left out."""
-    if hasattr(x, "columns"):
-        given = {str(name): name for name in x.columns}
-        if names is not None and tuple(given) != names:
-            if missing := [name for name in names if name not in given]:
-                raise FitError(f"The frame lacks the columns {listing(missing)}.")
-            x = x[[given[name] for name in names]]
-        x = _frame_values(x)
+    if columns := frame_names(x):
+        given = {str(name): name for name in columns}
+        if missing := [name for name in names or () if name not in given]:
+            raise FitError(f"The frame lacks the columns {listing(missing)}.")
+        wanted = columns if names is None else [given[name] for name in names]
+        require_unique(columns, wanted)
+        x = _frame_values(x, wanted)
     x = numbers(x, "x")
     if p == 1 and x.shape[-1:] != (1,):
         x = x[..., None]
@@ -100,6 +125,19 @@ class RowLabels:
         return listing(rows if self.labels is None else dict.fromkeys(self.labels[rows]))
 
 
+def _distinct(labels: np.ndarray) -> np.ndarray:
+    """The sorted labels."""
+    try:
+        distinct = np.unique(labels)
+    except TypeError:  # Text cannot be compared with a missing value or a number.
+        distinct = None
+    if distinct is not None and not any(map(is_missing, distinct)):
+        return distinct
+    odd = [row for row, label in enumerate(labels.flat) if is_missing(label)]
+    odd = odd or [row for row, label in enumerate(labels.flat) if type(label) is not type(labels.flat[0])]
+    raise FitError(f"The labels are missing, non-finite or of another type in rows {listing(odd)}.")
+
+
 class Coding(NamedTuple):
     """How labels become numbers: text by its rank among `categories`, numbers as themselves."""
 
@@ -108,25 +146,28 @@ class Coding(NamedTuple):
 
     @classmethod
     def of(cls, y: Any) -> tuple["Coding", Any]:
-        """The coding of some labels, and their codes."""
-        y = y if isinstance(y, jax.Array) else np.asarray(y)
-        if isinstance(y, jax.Array) or y.dtype.kind in "biuf":
+        """The coding of some labels, and their codes. A categorical's own order comes before the sorted one."""
+        if isinstance(y, jax.Array):
             return cls(y.dtype), numbers(y, "y")
-        try:
-            categories, codes = np.unique(y, return_inverse=True)
-        except TypeError:
-            kinds = [type(label) for label in y.ravel()]
-            usual = max(set(kinds), key=kinds.count)
-            odd = [row for row, kind in enumerate(kinds) if kind is not usual]
-            raise FitError(f"The labels are missing, non-finite or of another type in rows {listing(odd)}.") from None
-        return cls(y.dtype, tuple(categories)), codes.reshape(y.shape).astype(float)
+        order, y = declared_levels(y), np.asarray(y)
+        if y.dtype.kind == "O" and all(is_number(label) or is_missing(label) for label in y.flat):
+            y = np.array([np.nan if is_missing(label) else label for label in y.flat]).reshape(y.shape)
+            y = y.astype(float) if y.dtype.kind == "O" else y
+        if y.dtype.kind in "biuf" and (order is None or order == sorted(order)):
+            return cls(y.dtype), numbers(y, "y")
+        categories = _distinct(y)
+        if len(categories) == 2 and (spellings := respellings(categories)):
+            raise FitError(f"The labels {quoted(spellings)} differ only in letter case or spaces: there is one class.")
+        coding = cls(y.dtype, tuple(categories if order is None else sorted(categories, key=order.index)))
+        return coding, coding.encode(y)
 
     def encode(self, y: Any) -> Any:
         """The codes of further labels; NaN for an unknown one."""
         if self.categories is None:
             return numbers(y, "y")
-        y = np.asarray(y)
-        return np.select([y == label for label in self.categories], range(len(self.categories)), np.nan)
+        y, codes = np.asarray(y), {label: code for code, label in enumerate(self.categories)}
+        distinct, inverse = np.unique(y, return_inverse=True)
+        return np.array([codes.get(label, np.nan) for label in distinct], float)[inverse].reshape(y.shape)
 
     def decode(self, codes: Any) -> Any:
         if self.categories is None:

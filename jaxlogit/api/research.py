@@ -21,8 +21,9 @@ from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError
 from .boundary import run, tracing
 from .calls import expect, expect_estimator, expect_model, optional_function, raise_failure, search
+from .cells import listing
 from .distributions import Distribution, NormalModel, Sample, check_share
-from .inputs import listing, numbers
+from .inputs import numbers
 
 _ML = named.ml()
 
@@ -34,7 +35,7 @@ def efficiency(
 
     The result holds that as `.relative`, with `.mean_if2`, the asymptotic `.covariance` of the
     params, and `.excess_error(n)`. It is exact. For an estimator with no exact integral, `draws`
-    estimates it from a sample of that size, assuming that the estimator is consistent.
+    estimates it from a sample of that size.
 
     Example:
         >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
@@ -98,6 +99,8 @@ def worst_case(
     low, high = (bound + np.zeros(compiled.width, bound.dtype) for bound in bounds)
     if not tracing() and not (np.isfinite(high - low) & (low <= high)).all():
         raise FitError("The box must be finite, with low at most high.")
+    if starts is not None and not (isinstance(starts, int | np.integer) and starts > 0):
+        raise FitError(f"starts must be a positive integer, not {starts!r}.")
     share, starts = None if eps is None else check_share(eps), starts or (512 if eps is None else 16)
     result = run(ascent.worst_case, estimator, compiled, fitted.state, low, high, share, as_pytree(of), starts=starts)
     raise_failure(result.status)

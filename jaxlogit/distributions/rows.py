@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.pytree import Node, static
-from ..numerics.status import Status, largest_value, require, tame, usable
+from ..numerics.status import Status, first_failure, largest_value, require, tame, usable
 from ..numerics.weighted import thin
 
 
@@ -71,6 +71,12 @@ class Empirical(Node):
         shares = self.probabilities().weights
         return jnp.maximum(self.size, 1 / jnp.maximum(shares @ shares, jnp.finfo(shares.dtype).tiny))
 
+    def counts_status(self) -> Array:
+        """A failure if the weights cannot be counts: enough rows for a fit, with too little weight for one."""
+        least = self.width + 2  # One more than the coefficients.
+        shares = (self.size < least) & ((self.rows.weights > 0).sum() >= least)
+        return require(~shares, Status.NOT_COUNTS)
+
     def probabilities(self) -> Rows:
         return self.rows.replace(weights=self.rows.weights / self.size)
 
@@ -98,7 +104,9 @@ class Empirical(Node):
         faults = jnp.where(rows.weights < 0, jnp.int32(Status.NEGATIVE_WEIGHT), faults)
         faults = jnp.where(~jnp.isfinite(rows.weights) | (present & ~finite), jnp.int32(Status.NON_FINITE), faults)
         fault = faults.min()  # ONE_CLASS stands for no fault of a single row.
+        soft = (low >= 0) & (high <= 1) & (low < high) & ((low > 0) | (high < 1))  # Probabilities, not labels.
         status = require((fault == Status.ONE_CLASS) & (low < high), fault)
+        status = first_failure(status, require(~soft, Status.BAD_LABELS))
         clean = rows.replace(
             y=(rows.y == high).astype(rows.X.dtype),
             weights=usable(faults == Status.ONE_CLASS, rows.weights, 0.0),

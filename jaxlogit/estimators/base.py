@@ -67,6 +67,20 @@ class Estimator(Node):
     def covariance_kind(self) -> str:
         return "sandwich"
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the fit depends on the total weight, and not only on each row's share of it."""
+        return False
+
+    @property
+    def logistic(self) -> bool:
+        """Whether `log_odds` is known to be the score itself."""
+        return True
+
+    def log_odds(self, scores: Array) -> Array:
+        """The link: the log odds of the event at each score."""
+        return scores
+
     def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
         """Find the root, or give up at once on a failed `status`. Also the rows' leverage weights."""
         raise NotImplementedError
@@ -114,6 +128,8 @@ def solve(
     estimator, valid = in_range(estimator)
     distribution, status = distribution.checked()
     status = first_failure(status, require(valid, Status.OUT_OF_RANGE))
+    if isinstance(distribution, Empirical) and estimator.counts_rows:
+        status = first_failure(status, distribution.counts_status())
     reduction = across = weights = None
     if isinstance(distribution, Population) and estimator.reduces:
         reduction = Reduction.of(distribution.model)

@@ -28,6 +28,10 @@ class Discriminant(Estimator):
     def reduces(self) -> bool:
         return self.scatter is not None
 
+    @property
+    def counts_rows(self) -> bool:
+        return True
+
     def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
         if isinstance(distribution, Empirical) and not (distribution.intercept and distribution.rows.offset is None):
             raise FitError("Fisher's rule always has an intercept, and takes no offset.")

@@ -28,6 +28,10 @@ class Firth(Estimator):
     def covariance_kind(self) -> str:
         return "model"
 
+    @property
+    def counts_rows(self) -> bool:
+        return True
+
     def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
         if isinstance(distribution, Population):
             return MEstimator(Deviance()).search(distribution, status)

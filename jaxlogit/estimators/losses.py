@@ -33,6 +33,10 @@ class Loss(Node):
         """The scores at which the curvature jumps."""
         return jnp.zeros(0, dtype)
 
+    def log_odds(self, s: Array) -> Array:
+        """The link: the log odds of the event at which the score s is optimal."""
+        return s
+
 
 def residual(s: Array, y: Array) -> Array:
     """F(s) − y, to full relative precision."""
@@ -167,3 +171,17 @@ class CustomLoss(Loss):
             return self.slope(s, jnp.zeros_like(s)) + math.sqrt(0.5) * self.slope(s, jnp.ones_like(s))
 
         return find_kinks(slope, dtype)
+
+    def log_odds(self, s: Array) -> Array:
+        # At the optimum, (1 − P)·φ′(s, 0) + P·φ′(s, 1) = 0.
+        tiny = jnp.finfo(s.dtype).tiny
+        up, down = self.slope(s, jnp.zeros_like(s)), -self.slope(s, jnp.ones_like(s))
+        # Far out, both slopes can vanish or overflow. The class is certain there.
+        known = jnp.isfinite(up + down) & (jnp.maximum(up, down) > tiny)
+        up, down = (jnp.where(known & (slope > tiny), slope, tiny) for slope in (up, down))
+        return jnp.where(known, jnp.log(up) - jnp.log(down), -jnp.log(tiny) * jnp.sign(s))
+
+    def is_finite(self, dtype: Any) -> Array:
+        """Whether the loss and its derivatives are finite for both labels, at all the scores that fits meet."""
+        s, y = jnp.meshgrid(jnp.arange(-40, 41, dtype=dtype), jnp.arange(2, dtype=dtype))
+        return jnp.isfinite(self.value(s, y) + self.slope(s, y) + self.curvature(s, y)).all()

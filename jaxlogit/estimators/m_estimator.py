@@ -1,6 +1,6 @@
 """The minimum of a loss under a leverage rule. Most named estimators are one of these."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -21,7 +21,7 @@ from .descent import Descent, descend_population, loss_gradient, null_fit
 from .design import Design
 from .flatness import is_flat
 from .leverage import Cutoff, Leverage, within
-from .losses import BiancoYohai, ClippedDeviance, Deviance, Either, Loss
+from .losses import BiancoYohai, ClippedDeviance, CustomLoss, Deviance, Either, Loss
 from .scatter.grouped import ScatterEquations
 from .scatter.iteration import Estimate
 from .scatter.methods import FixedScatter
@@ -61,6 +61,24 @@ class MEstimator(Estimator):
         likelihood = rule is None or (rule.weighting.hard and rule.scatter.centres != "own")
         return "model" if isinstance(self.loss, Deviance) and likelihood else "sandwich"
 
+    @property
+    def counts_rows(self) -> bool:
+        return self.leverage is not None and self.leverage.scatter.method.counts_rows
+
+    @property
+    def logistic(self) -> bool:
+        return not isinstance(self.loss, CustomLoss)
+
+    def log_odds(self, scores: Array) -> Array:
+        return self.loss.log_odds(scores)
+
+    def _blame_loss(self, status: Array, dtype: Any) -> Array:
+        """A failed descent is put down to a user's loss that is not finite."""
+        if not isinstance(self.loss, CustomLoss):
+            return status
+        descent_failed = (status == Status.NO_FINITE_FIT) | (status == Status.NO_MINIMUM)
+        return jnp.where(descent_failed & ~self.loss.is_finite(dtype), jnp.int32(Status.BAD_LOSS), status)
+
     def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
         if isinstance(distribution, Population):
             return self._search_population(distribution, status), None
@@ -78,7 +96,7 @@ class MEstimator(Estimator):
             theta, status = descent.run(self.loss, rows, status, None, distance2)
         else:
             theta, status = self._descend_from_ml(descent, distribution, rows, status)
-        state = State(theta, status, design, estimates)
+        state = State(theta, self._blame_loss(status, theta.dtype), design, estimates)
         return state.replace(root=jnp.pad(theta, (_System(self, state, distribution).nuisance, 0))), weights
 
     def _descend_from_ml(self, descent: Descent, sample: Empirical, rows: Rows, status: Array) -> tuple[Array, Array]:
@@ -141,7 +159,7 @@ class MEstimator(Estimator):
             gamma, status = descend(self.loss, start, status)
         else:
             gamma, status = loops.repeat(2, ml_then_loss, (start, status))
-        return State(jnp.concatenate([nuisance, gamma]), status, design, estimates)
+        return State(jnp.concatenate([nuisance, gamma]), self._blame_loss(status, gamma.dtype), design, estimates)
 
     def equations(self, state: State, distribution: Distribution) -> Equations:
         system = _System(self, state, distribution)

@@ -32,6 +32,10 @@ class ModifiedScore(Estimator):
     scatter: Grouped
     shift: bool = static()
 
+    @property
+    def counts_rows(self) -> bool:
+        return self.scatter.method.counts_rows
+
     def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
         if not isinstance(distribution, Empirical):
             raise no_exact_integral("Bednarski's general score")

@@ -29,6 +29,19 @@ Number = float | Array
 Function = Callable[[Array], Array]
 
 
+def _refuse_ignored(name: str, value: Any, default: Any, reason: str) -> None:
+    """Raise for an argument that has no effect, unless it has its default value."""
+    if value is not default and not (isinstance(value, float) and value == default):
+        raise FitError(f"{name} has no effect {reason}. Leave it out.")
+
+
+def _scatter(scatter: Scatter | None, breakdown: Number) -> Scatter:
+    if scatter is None:
+        return biweight_s(breakdown)
+    _refuse_ignored("breakdown", breakdown, 0.25, "together with scatter, which has its own")
+    return scatter
+
+
 def biweight_s(breakdown: Number = 0.25) -> Scatter:
     """The S-estimator of scatter with Tukey's biweight and a breakdown point of at most 0.5."""
     return BiweightS(breakdown)
@@ -41,6 +54,8 @@ def mcd(alpha: Number = 0.5, *, reweight: bool = True, nominal: bool = True) -> 
     factor after reweighting is for the `nominal` share 0.975, as in robustbase 0.99, or else for
     the share of rows kept, as in 0.95.
     """
+    if not reweight:
+        _refuse_ignored("nominal", nominal, True, "without reweighting")
     return ReweightedMCD(RawMCD(alpha), nominal) if reweight else RawMCD(alpha)
 
 
@@ -51,7 +66,7 @@ def rocke(breakdown: Number = 0.45, rejection: Number = 0.05) -> Scatter:
 
 def fixed_scatter(location: Any, scatter: Any, *, columns: Sequence[int] | None = None) -> Scatter:
     """A known location (q,) and scatter (q, q), of all columns of X or of the q listed."""
-    centre, matrix = (a if isinstance(a, jax.Array) else np.asarray(a, float) for a in (location, scatter))
+    centre, matrix = (a if isinstance(a, jax.Array) else np.array(a, float) for a in (location, scatter))
     if centre.ndim != 1 or matrix.shape != 2 * centre.shape:
         raise FitError(f"location and scatter must have shapes (q,) and (q, q), not {centre.shape} and {matrix.shape}.")
     return FixedScatter(centre, matrix, None if columns is None else tuple(columns))  # type: ignore[arg-type]
@@ -87,11 +102,21 @@ def leverage(
             row the larger of its two weights. "own" fits each class alone and weights a row within
             its class, which is not Fisher consistent.
     """
+    if region is not None:
+        _refuse_ignored("cutoff", cutoff, 0.975, "together with a region")
     weighting = Cutoff(cutoff) if region is None else Region(as_pytree(region), isinstance(region, Box))
-    return Leverage(weighting, Grouped(biweight_s(breakdown) if scatter is None else scatter, centres))
+    return Leverage(weighting, Grouped(_scatter(scatter, breakdown), centres))
 
 
-_SCREENING = Screening()
+_DEFAULT_START = Robust(BiancoYohai(0.5), Screening())
+
+
+def _start(start: Any, leverage: Leverage | None) -> Leverage | Screening | None:
+    if leverage is None:
+        return start.screening if isinstance(start, Robust) else start
+    if start is not None:
+        _refuse_ignored("start", start, _DEFAULT_START, "together with a leverage rule, whose rows give the start")
+    return None
 
 
 def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver: Solver = "newton") -> Estimator:
@@ -103,24 +128,24 @@ def by(
     c: Number = 0.5,
     *,
     leverage: Leverage | None = None,
-    start: Leverage | Screening | None = _SCREENING,
+    start: Leverage | Estimator | None = _DEFAULT_START,
     ridge: Number | None = None,
     solver: Solver = "newton",
 ) -> Estimator:
     """Bianco and Yohai's estimator with the loss of Croux and Haesbroeck; a larger `c` is nearer ML.
 
     The loss is not convex. This is the minimum reached from ML on the rows that the rule `start`
-    keeps, by default those of `robust()`, or from plain ML where that fit does not exist. If the
+    keeps, which is `robust()` or a `leverage` rule, or from plain ML where that fit does not exist. If the
     loss is flat there, so that the minimum is no estimate, the fit fails with `Status.FLAT_LOSS`.
     """
-    return MEstimator(BiancoYohai(c), leverage, start if leverage is None else None, ridge, solver)
+    return MEstimator(BiancoYohai(c), leverage, _start(start, leverage), ridge, solver)
 
 
 def m_estimator(
     loss: Callable[[Array, Array], Array],
     *,
     leverage: Leverage | None = None,
-    start: Leverage | Screening | None = _SCREENING,
+    start: Leverage | Estimator | None = _DEFAULT_START,
     ridge: Number | None = None,
     solver: Solver = "newton",
 ) -> Estimator:
@@ -130,7 +155,7 @@ def m_estimator(
     located and integrated exactly at the normal model. Pass a `jax.tree_util.Partial` to change
     its constants without compiling again.
     """
-    return MEstimator(CustomLoss(as_pytree(loss)), leverage, start if leverage is None else None, ridge, solver)
+    return MEstimator(CustomLoss(as_pytree(loss)), leverage, _start(start, leverage), ridge, solver)
 
 
 def wml(
@@ -175,7 +200,9 @@ def robust(
         scatter: Another scatter estimator for the core.
         ridge: The penalty.
     """
-    screening = Screening(cutoff, breakdown, None if scatter is None else Grouped(scatter, "either"))
+    screening = Screening(
+        cutoff, breakdown, None if scatter is None else Grouped(_scatter(scatter, breakdown), "either")
+    )
     return Robust(BiancoYohai(c), screening, ridge)
 
 
@@ -186,7 +213,7 @@ def lda() -> Estimator:
 
 def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> Estimator:
     """Fisher's rule from a robust estimate of each class, the scatters pooled by size."""
-    return Discriminant(Grouped(biweight_s(breakdown) if scatter is None else scatter, "own"))
+    return Discriminant(Grouped(_scatter(scatter, breakdown), "own"))
 
 
 def firth() -> Estimator:

@@ -27,6 +27,10 @@ class Robust(Estimator):
         """The normal model has no gap, and the fit to all of it is also the fit to its core."""
         return isinstance(distribution, Population) and distribution.atoms is None and self.ridge is None
 
+    @property
+    def counts_rows(self) -> bool:
+        return self.screening.scatter is not None and self.screening.scatter.method.counts_rows
+
     def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
         if self._keeps_everything(distribution):
             return MEstimator(self.loss).search(distribution, status)

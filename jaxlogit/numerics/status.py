@@ -37,6 +37,10 @@ class Status(enum.IntEnum):
     SMALL_CLASS = 15
     FLAT_LOSS = 16
     NO_MINIMUM = 17
+    BAD_LOSS = 18
+    NOT_COUNTS = 19
+    OVERFLOW = 20
+    UNDERFLOW = 21
 
     @property
     def message(self) -> str:
@@ -47,7 +51,7 @@ _MESSAGES = {
     Status.OK: "The computation succeeded.",
     Status.NON_FINITE: "A value is non-finite or too large. Remove or correct it.",
     Status.NEGATIVE_WEIGHT: "A weight is negative. Weights are row counts.",
-    Status.BAD_LABELS: "A label is neither of the two classes.",
+    Status.BAD_LABELS: "A label is neither of the two classes, or is a probability.",
     Status.ONE_CLASS: "The data hold only one class. Both are needed.",
     Status.OUT_OF_RANGE: "A tuning constant or a contamination share is out of range.",
     Status.BAD_MODEL: (
@@ -87,6 +91,22 @@ _MESSAGES = {
         "The expected loss has no regular minimum that descent reaches at this population. Check that the loss "
         "rises with the wrong score, or lower the contamination."
     ),
+    Status.BAD_LOSS: (
+        "The loss or one of its derivatives is not finite at some scores. Write it in a form that is safe in the "
+        "tails, such as with jax.nn.log_sigmoid, and that has a slope everywhere."
+    ),
+    Status.NOT_COUNTS: (
+        "The weights sum to less than the rows that a fit needs, so they cannot be row counts, and this result "
+        "depends on the number of rows. Scale the weights to sum to that number."
+    ),
+    Status.OVERFLOW: (
+        "The result is not finite: a point is too far out, or your loss or function has a derivative that is not "
+        "finite there."
+    ),
+    Status.UNDERFLOW: (
+        "The effect on the error rate is too small and underflows to zero: the optimal rule puts nearly every "
+        "point in one class, or makes nearly no errors."
+    ),
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
     Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
 }
@@ -101,6 +121,11 @@ def first_failure(*statuses: ArrayLike) -> Array:
     """The first status that is not OK."""
     codes = [jnp.asarray(status, jnp.int32) for status in statuses]
     return functools.reduce(lambda a, b: jnp.where(a != 0, a, b), codes)
+
+
+def all_finite(tree: Any) -> Array:
+    """`Status.OK` if every number in a result is finite."""
+    return require(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all(), Status.OVERFLOW)
 
 
 def poison(ok: ArrayLike, tree: T) -> T:

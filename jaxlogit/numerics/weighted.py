@@ -127,11 +127,22 @@ def thin(weights: Array, size: int) -> tuple[Array, Array]:
     shares = device_shares(len(weights)) if len(weights) >= 2 * size * jax.device_count() else 1
     length = len(weights) // shares
     depth = -(-length // size)
-    table = jnp.pad(weights.reshape(shares, length), ((0, 0), (0, depth * size - length))).reshape(-1, size)
+    table = jnp.pad(weights.reshape(shares, length), ((0, 0), (0, depth * size - length)))
+    table = table.reshape(shares, depth, size)
     index = jnp.arange(shares, dtype=jnp.uint32)[:, None] * length + jnp.arange(depth * size, dtype=jnp.uint32)
-    index = index.reshape(-1, size)
+    index = index.reshape(table.shape)
     noise = (index + 1) * np.uint32(0x9E3779B1)
     noise = (noise ^ (noise >> 15)) * np.uint32(0x85EBCA6B)
     priority = table / ((noise >> 8).astype(jnp.int32) + 1).astype(weights.dtype)
-    winner = jnp.where(priority >= priority.max(0), index.astype(jnp.int32), len(weights) - 1).min(0)
-    return winner, table.sum(0)
+
+    def best(priority: Array, index: Array, axis: int) -> tuple[Array, Array]:
+        top = priority.max(axis, keepdims=True)
+        return top.squeeze(axis), jnp.where(priority >= top, index, len(weights) - 1).min(axis)
+
+    # Each share first finds its own winners. Turning them to the place of its first row makes the result the same
+    # for any number of shares.
+    place = np.arange(shares)[:, None], (np.arange(size) - length * np.arange(shares)[:, None]) % size
+    top, winners, totals = (*best(priority, index.astype(jnp.int32), 1), table.sum(1))
+    if shares > 1:
+        top, winners, totals = top[place], winners[place], totals[place]
+    return best(top, winners, 0)[1], totals.sum(0)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..api.inputs import listing, numbers, per_row
+from ..api.cells import listing
+from ..api.inputs import numbers, per_row
 from ..extras import needing
 from ..numerics.status import FitError
 

@@ -7,10 +7,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, expit, log_expit, ndtr, ndtri, xlogy
 
+from ..api.cells import listing
 from ..api.distributions import Sample
 from ..api.fitting import Fit, covariance, functional
 from ..api.influence import Diagnosis, diagnose
-from ..api.inputs import RowLabels, listing
+from ..api.inputs import RowLabels
 from ..api.resampling import bootstrap
 from ..api.research import leave_one_out
 from ..estimators.base import Estimator

@@ -3,8 +3,8 @@
 import html
 from typing import Any, NamedTuple
 
+from ..api.cells import listing
 from ..api.fitting import Fit
-from ..api.inputs import listing
 from ..estimators.m_estimator import MEstimator
 from ..estimators.robust import Robust
 

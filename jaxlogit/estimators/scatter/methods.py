@@ -207,6 +207,7 @@ class FixedScatter(Scatter):
     location: Array
     scatter: Array
     columns: tuple[int, ...] | None = static()
+    counts_rows: ClassVar[bool] = False
 
     def ellipsoids(self, p: int) -> tuple[Ellipsoids, Array]:
         """The ellipsoid in p columns, and whether the scatter is positive definite."""

@@ -16,7 +16,7 @@ from ...numerics.blocks import map_blocks, summer
 from ...numerics.linalg import epsilon
 from ...numerics.special import ChiSquare
 from ...numerics.status import tame
-from ...numerics.weighted import majority, order_statistic, vote
+from ...numerics.weighted import majority, median, order_statistic, vote, whole
 from .iteration import Cloud, Estimate, anchor_at, best_of, collapsed, converge, moments, refit, step
 from .methods import Scatter
 
@@ -88,8 +88,8 @@ def search_rows(method: Scatter, rows: Rows, columns: Array, groups: int, tolera
     few = rows.thinned(max(512, 24 * p))
     values = tame(few.X).T
     members = few.weights * (jnp.ones((1, 1), size.dtype) if groups == 1 else jnp.stack([1 - few.y, few.y]))
-    medians = order_statistic(
-        jnp.broadcast_to(values, (groups, *values.shape)), members[:, None], members.sum(1)[:, None] / 2
+    medians = median(
+        whole(jnp.broadcast_to(values, (groups, *values.shape)), members[:, None]), members.sum(1)[:, None]
     )
     deviations = jnp.abs(values - jnp.where(few.y == 1, medians[-1][:, None], medians[0][:, None]))
     moved = jnp.where(deviations > 0, few.weights, 0)
