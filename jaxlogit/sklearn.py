@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .api.fitting import fit
+from .api.inputs import frame_names, matrix, require_same_index
 from .estimators import named
 from .estimators.base import Estimator
 from .extras import needing
@@ -14,7 +15,7 @@ with needing("sklearn", "scikit-learn"):
     from scipy.special import expit, log_expit
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.utils.multiclass import check_classification_targets, type_of_target
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 __all__ = ["RobustLogisticRegression"]
 
@@ -28,7 +29,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         method: A jaxlogit estimator, such as `jaxlogit.robust(cutoff=0.99)`, or the name of one that
             takes a ridge penalty.
         C: The inverse strength of the ridge penalty, as in `LogisticRegression`. `None` keeps the
-            estimator's own penalty, and is needed for one that takes none.
+            estimator's own penalty, and is needed for one that has its own or takes none.
         fit_intercept: Whether to fit an intercept.
 
     Attributes:
@@ -58,11 +59,22 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             raise FitError(f"C must be positive or None, not {self.C!r}.")
         if not hasattr(estimator, "ridge"):
             raise FitError("This method takes no ridge penalty: pass C=None.")
+        if estimator.ridge is not None:
+            raise FitError(f"The method has its own ridge penalty, which C={self.C:g} would replace. Pass C=None.")
         return estimator.replace(ridge=1 / (self.C * size) if size > 0 else 0.0)
+
+    def _validated(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
+        """scikit-learn's checks, on a frame's columns as `jaxlogit.fit` reads them."""
+        if not frame_names(X):
+            return validate_data(self, X, y, dtype=np.float64, reset=reset)
+        validate_data(self, X, y, skip_check_array=True, reset=reset)
+        values = matrix(X)[0]
+        return check_X_y(values, y, estimator=self) if reset else check_array(values, estimator=self)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the rule. `sample_weight` holds row counts."""
-        X, y = validate_data(self, X, y, dtype=np.float64)
+        require_same_index(X=X, y=y, sample_weight=sample_weight)
+        X, y = self._validated(X, y, reset=True)
         check_classification_targets(y)
         if (kind := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
             raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
@@ -77,7 +89,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds of `classes_[1]`."""
         check_is_fitted(self)
-        return validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_[0] + self.intercept_[0]
+        return np.array(self.fit_.log_odds(self._validated(X, reset=False) @ self.coef_[0] + self.intercept_[0]))
 
     def predict(self, X: Any) -> np.ndarray:
         """The more probable class."""

@@ -22,7 +22,7 @@ def regress(
     trials: Any = None,
     context: Mapping[str, Any] | None = None,
 ) -> "Regression":
-    """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a pandas or Polars frame.
+    """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a pandas, Polars or Arrow frame.
 
     Rows with a missing value are left out and counted. A leverage rule measures each numeric variable
     once, not its powers, bases and products. A formula is Python code: take none from people you do not trust.

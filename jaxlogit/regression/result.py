@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, expit, log_expit, ndtr, ndtri, xlogy
+from scipy.special import expit, log_expit, ndtr, ndtri, xlogy
 
-from ..api.cells import listing
+from ..api.cells import floats, listing
 from ..api.distributions import Sample
 from ..api.fitting import Fit, covariance, functional
 from ..api.influence import Diagnosis, diagnose
@@ -16,18 +16,13 @@ from ..api.resampling import bootstrap
 from ..api.research import leave_one_out
 from ..estimators.base import Estimator
 from ..numerics.status import FitError
-from .frames import Encoded, as_pandas, column_of, pd, training_rows
+from .encoding import Encoded, training_rows
+from .frames import as_pandas, column_of
+from .libraries import pd
+from .probes import dependent_columns
 from .summary import Summary, describe, rejections
 from .variables import underlying_variables
-
-
-class WaldTest(NamedTuple):
-    """A χ² test that the listed coefficients are all zero."""
-
-    statistic: float
-    df: int
-    p_value: float
-    coefficients: tuple[str, ...]
+from .wald import WaldTest, nesting, wald_test
 
 
 class BootstrapTable(NamedTuple):
@@ -47,12 +42,13 @@ def _critical(level: float) -> float:
     return float(ndtri((1 + level) / 2))
 
 
-def _counted(response: np.ndarray, trials: np.ndarray | None, index: pd.Index) -> np.ndarray | None:
+def _counted(response: Any, trials: np.ndarray | None, index: pd.Index) -> np.ndarray | None:
     """Successes and failures (n, 2), if the response is grouped."""
     if trials is not None:
-        if response.ndim == 2 or response.dtype.kind not in "biuf":
+        if response.ndim == 2:
             raise FitError("With trials, the response must be one column that counts the successes.")
-        response = np.column_stack([response, trials - response])
+        successes = floats(response.set_axis(index), f"With trials, column {response.name}")
+        response = np.column_stack([successes, trials - successes])
     if response.ndim == 1:
         return None
     if response.shape[1] != 2:
@@ -77,13 +73,15 @@ class Regression:
         self, formula: str, data: Any, estimator: Estimator, arguments: Mapping[str, Any], context: Mapping[str, Any]
     ) -> None:
         frame = as_pandas(data)
-        given = {name: column_of(value, frame, name) for name, value in arguments.items() if value is not None}
+        given = {name: column_of(value, data, frame, name) for name, value in arguments.items() if value is not None}
         present = ~np.isnan(sum(given.values(), np.zeros(len(frame))))
         self._encoder, rows, response = training_rows(formula, frame, present, context)
         given = {name: values[rows.positions] for name, values in given.items()}
-        self.formula, self._offset_argument = formula, arguments["offset"]
+        self.formula = formula
+        self._offset_column = arguments["offset"] if isinstance(arguments["offset"], str) else None
+        self._needs_offset = arguments["offset"] is not None
         self._index, self.omitted = frame.index[rows.positions], frame.index.delete(rows.positions)
-        self._rows = _with_offset(rows, given.get("offset"))
+        self._encoded_rows, self._rows = rows, _with_offset(rows, given.get("offset"))
         self._weights = given.get("weights", np.ones(len(self._index)))
         self._counts = _counted(response, given.get("trials"), self._index)
 
@@ -100,8 +98,7 @@ class Regression:
             intercept=intercept,
             distance_columns=[name for name in self._encoder.numeric_columns if name in names[intercept:]],
         )
-        used = frame.iloc[rows.positions].reset_index(drop=True)
-        variables = underlying_variables(self._encoder, used, rows.X.iloc[:, int(intercept) :])
+        variables = underlying_variables(self._encoder, rows._replace(X=rows.X.iloc[:, int(intercept) :]))
         self.sample = self.sample.replace(row_labels=RowLabels(self._labels))
         if variables is not None:
             self.sample = self.sample.replace(variables=variables.matrix, variable_names=tuple(variables.names))
@@ -153,6 +150,9 @@ class Regression:
 
     def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """exp(estimate), with its interval."""
+        scores = np.linspace(-3, 3, 7)
+        if not np.allclose(self.fit.log_odds(scores), scores, atol=1e-6):
+            raise FitError("This loss does not imply the logistic link, so exp(estimate) is no odds ratio.")
         return np.exp(self.tidy(level)[["estimate", "lower", "upper"]]).rename(columns={"estimate": "odds_ratio"})
 
     def summary(self, level: float = 0.95) -> Summary:
@@ -176,16 +176,29 @@ class Regression:
         }
         return Summary(facts, self.tidy(level))
 
+    @functools.cached_property
+    def _dependent_columns(self) -> list[str]:
+        return dependent_columns(self._encoder, self._encoded_rows)
+
     def _encoded(self, data: Any, offset: Any) -> tuple[Encoded, pd.Index]:
         if data is None:
+            if offset is not None:
+                raise FitError("The fitted rows keep their own offset. To predict with another offset, pass data too.")
             return self._rows._replace(positions=np.arange(len(self._index))), self._index
-        frame, own = as_pandas(data), self._offset_argument
-        if offset is None and own is not None and not isinstance(offset := own, str):
+        offset = self._offset_column if offset is None else offset
+        if offset is None and self._needs_offset:
             raise FitError("The fit had an array as its offset, so new data need offset= too.")
-        rows = self._encoder.encode(frame)
-        return _with_offset(
-            rows, None if offset is None else column_of(offset, frame, "offset")[rows.positions]
-        ), frame.index
+        frame = as_pandas(data)
+        typed = self._encoder.reader.read(frame)
+        if not typed.frame.equals(self._encoder.training.frame) and self._dependent_columns:
+            raise FitError(
+                f"The value of {listing(self._dependent_columns)} depends on the other rows, so new data would change "
+                "its meaning. Use center(), scale(), poly() or bs(), which remember the training data, or make it a "
+                "column of the frame."
+            )
+        rows = self._encoder.encode(typed)
+        given = None if offset is None else column_of(offset, data, frame, "offset")[rows.positions]
+        return _with_offset(rows, given), frame.index
 
     def _scores(self, rows: Encoded) -> np.ndarray:
         return rows.X.to_numpy() @ self.params.to_numpy() + (0 if rows.offset is None else rows.offset)
@@ -198,14 +211,20 @@ class Regression:
         rows, index = self._encoded(data, offset)
         X, scores = rows.X.to_numpy(), self._scores(rows)
         error = np.sqrt(((X @ self._covariance.to_numpy()) * X).sum(1))
-        lower, upper = (expit(scores + sign * _critical(level) * error) for sign in (-1, 1))
-        table = pd.DataFrame({"probability": expit(scores), "lower": lower, "upper": upper}, rows.positions)
-        table = table.assign(label=self.fit.labels[(scores > 0).astype(int)], log_odds=scores, std_error=error)
+        half = _critical(level) * error
+        lower, middle, upper = (self.fit.log_odds(scores + shift) for shift in (-half, 0, half))
+        if not self.fit.estimator.logistic:  # By the secant over the interval.
+            error = (upper - lower) / (2 * _critical(level))
+        table = pd.DataFrame(
+            {"probability": expit(middle), "lower": expit(lower), "upper": expit(upper)}, rows.positions
+        )
+        table = table.assign(label=self.fit.labels[(middle > 0).astype(int)], log_odds=middle, std_error=error)
         return table[~np.isnan(scores)].reindex(range(len(index))).set_axis(index)
 
     def residuals(self, kind: Literal["deviance", "pearson", "response"] = "deviance") -> pd.Series:
         """The residual of each fitted row, rejected ones too, as R's `glm` defines it."""
-        scores, trials = self._scores(self._rows), 1 if self._counts is None else self._counts.sum(1)
+        scores = self.fit.log_odds(self._scores(self._rows))
+        trials = 1 if self._counts is None else self._counts.sum(1)
         if self._counts is None:
             share = (np.asarray(self.sample.y) == np.asarray(self.fit.codes)[1]).astype(float)
         else:
@@ -227,10 +246,13 @@ class Regression:
         known = {name: [name] for name in self.params.index} | self._encoder.terms
         if not terms or any(term not in known for term in terms):
             raise FitError(f"Name one or more of {listing(known, most=30)}; not {listing(terms) or 'nothing'}.")
-        names = list(dict.fromkeys(name for term in terms for name in known[term]))
-        z, error = (self.params / self.std_errors)[names].to_numpy(), self.std_errors[names].to_numpy()
-        statistic = float(z @ np.linalg.solve(self._covariance.loc[names, names] / np.outer(error, error), z))
-        return WaldTest(statistic, len(names), float(chdtrc(len(names), statistic)), tuple(names))
+        chosen = self.params.index.isin([name for term in terms for name in known[term]])
+        return self._wald(np.eye(len(chosen))[chosen])
+
+    def _wald(self, restriction: np.ndarray) -> WaldTest:
+        errors = self.std_errors.to_numpy()
+        correlation = self._covariance.to_numpy() / np.outer(errors, errors)
+        return wald_test(self.params.to_numpy() / errors, correlation, restriction, list(self.params.index))
 
     def wald_table(self) -> pd.DataFrame:
         """`wald_test` of each term, given all the others."""
@@ -238,7 +260,7 @@ class Regression:
         return pd.DataFrame.from_dict(tests, orient="index", columns=list(WaldTest._fields[:3]))
 
     def compare(self, other: "Regression") -> WaldTest:
-        """The Wald test, in the larger of two nested models, of the coefficients that the smaller lacks."""
+        """The Wald test, in the larger of two nested models, of the restriction that gives the smaller."""
         small, large = sorted((self, other), key=lambda model: len(model.params))
         same = (
             np.array_equal(*(getattr(model.sample, part) for model in (small, large)))
@@ -246,9 +268,7 @@ class Regression:
         )
         if not (small._index.equals(large._index) and all(same)):
             raise FitError("The two models must be fitted to the same rows, response, weights and offset.")
-        if not set(small.params.index) < set(large.params.index):
-            raise FitError("The models are not nested: one must have all the coefficients of the other, and more.")
-        return large.wald_test(*(name for name in large.params.index if name not in small.params.index))
+        return large._wald(nesting(small._rows.X.to_numpy(), large._rows.X.to_numpy() * large.std_errors.to_numpy()))
 
     def bootstrap(self, draws: int = 1000, *, level: float = 0.95, seed: int = 0) -> BootstrapTable:
         """Standard errors and percentile intervals from refits on resampled rows."""

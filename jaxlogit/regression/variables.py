@@ -1,13 +1,15 @@
 """The variables behind a formula's columns, which leverage rules measure in place of powers, bases and products."""
 
 import ast
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ..api.cells import floats
 from ..numerics.status import FitError
-from .frames import Encoder, materialise, named_columns, pd
+from .code import names_in
+from .encoding import Encoded, Encoder
+from .libraries import pd
 
 _EXACT = 1e-8  # A relative error below this is rounding, even in a badly conditioned basis.
 
@@ -19,12 +21,13 @@ class Variables(NamedTuple):
     matrix: np.ndarray
 
 
-def underlying_variables(encoder: Encoder, frame: pd.DataFrame, X: pd.DataFrame) -> Variables | None:
-    """Each numeric variable of `frame` once, in the plainest form that the columns of X span.
+def underlying_variables(encoder: Encoder, rows: Encoded) -> Variables | None:
+    """Each numeric variable once, in the plainest form that the columns of X span.
 
     That is `age` for `bs(age)` or `age + I(age**2)`, and `log(dose)` for `poly(log(dose), 2)`. So equivalent
     formulas agree. `None` means that X holds only plain variables and dummies.
     """
+    frame, X = encoder.training.frame, rows.X
     table = X.to_numpy()
     derived = table[:, [name not in frame for name in X]]
     if ((derived == 0) | (derived == 1)).all():
@@ -34,7 +37,7 @@ def underlying_variables(encoder: Encoder, frame: pd.DataFrame, X: pd.DataFrame)
     for code, sources in _candidates(encoder, frame):
         if sum(other <= sources for other in chosen.values()) >= len(sources) or len(chosen) == len(matrix):
             continue  # Its variables are measured already.
-        combination = _combination(table, _values(code, frame, X, encoder))
+        combination = _combination(table, _values(code, encoder, rows))
         if combination is not None:
             matrix[:, len(chosen)] = combination
             chosen[code] = sources
@@ -46,35 +49,34 @@ def _candidates(encoder: Encoder, frame: pd.DataFrame) -> list[tuple[str, set[st
     expressions: dict[str, set[str]] = {}
     columns: dict[str, set[str]] = {}
     for term in encoder.numeric_terms:
-        for code in term.factors:
-            expressions |= {name: {name} for name in named_columns(code, frame)}
-            expressions |= {part: named_columns(part, frame) for part in _parts(code, frame)}
-        # A factor that names no column takes its values from the context.
-        sources = set().union(*(named_columns(code, frame) or {code} for code in term.factors))
+        sources: set[str] = set()
+        for factor in term.factors:
+            names = names_in(factor).intersection(frame)
+            expressions |= {name: {name} for name in names}
+            expressions |= {ast.unparse(part): names_in(part).intersection(frame) for part in _parts(factor)}
+            sources |= names or names_in(factor)  # Otherwise its values come from the context.
         columns |= dict.fromkeys(term.columns, sources)
     plainest = sorted(expressions, key=lambda code: (code not in frame, len(expressions[code]), len(code), code))
     return [(code, expressions[code]) for code in plainest] + sorted(columns.items())
 
 
-def _parts(code: str, frame: pd.DataFrame) -> list[str]:
+def _parts(factor: ast.AST) -> list[ast.AST]:
     """The calls and the arithmetic in a factor's code. A comparison is no measure of its variable."""
-    if code in frame:
-        return []
-    # Python cannot parse a name in backticks. Blanking it keeps each node's position in the code.
-    blanked = re.sub(r"`[^`]*`", lambda name: "_" * len(name[0].encode()), code)
-    nodes = [node for node in ast.walk(ast.parse(blanked)) if isinstance(node, ast.Call | ast.BinOp)]
-    plain = [node for node in nodes if not any(isinstance(child, ast.Compare) for child in ast.walk(node))]
-    return [ast.get_source_segment(code, node) or code for node in plain]
+    nodes = [node for node in ast.walk(factor) if isinstance(node, ast.Call | ast.BinOp)]
+    return [node for node in nodes if not any(isinstance(child, ast.Compare) for child in ast.walk(node))]
 
 
-def _values(code: str, frame: pd.DataFrame, X: pd.DataFrame, encoder: Encoder) -> Any:
-    """The values of some code at the rows of the frame, or None if they are not one number for each."""
+def _values(code: str, encoder: Encoder, rows: Encoded) -> np.ndarray | None:
+    """The values of some code at the fitted rows, or None if they are not one number for each."""
+    if code in rows.X:
+        return rows.X[code].to_numpy()
+    frame = encoder.training.frame
     try:
-        values = X[[code]] if code in X else frame[[code]] if code in frame else None
-        values = materialise(f"0 + I({code})", frame, encoder.context) if values is None else values
-        return values.to_numpy(float)[:, 0] if values.shape == (len(X), 1) else None
-    except (FitError, TypeError, ValueError):  # Text, or a part that has no meaning alone.
+        values = frame[[code]] if code in frame else encoder.reader.evaluate(f"0 + I({code})", encoder.training)
+        numbers = floats(values.loc[rows.positions], code)
+    except (FitError, KeyError):  # Text, or a part that has no meaning alone.
         return None
+    return numbers[:, 0] if numbers.shape[1] == 1 else None
 
 
 def _combination(table: np.ndarray, values: np.ndarray | None) -> np.ndarray | None:

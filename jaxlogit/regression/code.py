@@ -1,0 +1,137 @@
+"""Reading a formula's code: which names it uses and how, and what in it is ambiguous."""
+
+import ast
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..api.cells import quoted
+from ..numerics.status import FitError
+from .libraries import formulaic
+
+
+class _Quotes(ast.NodeTransformer):
+    """Turns placeholders and `Q("name")` into names in backticks, which `ast.unparse` prints as they are."""
+
+    def __init__(self, names: dict[str, str]) -> None:
+        self.names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Name(self.names.get(node.id, node.id), node.ctx)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if _called(node) == "Q" and node.args and isinstance(node.args[0], ast.Constant):
+            return ast.Name(f"`{node.args[0].value!s}`", ast.Load())
+        return self.generic_visit(node)
+
+
+def tree(factor: Any) -> ast.AST:
+    """The syntax tree of one of formulaic's factors."""
+    if factor.eval_method.value == "lookup":
+        return ast.Name(f"`{factor.expr}`", ast.Load())
+    code, names = factor.expr, dict[str, str]()
+    for index, name in enumerate(re.findall(r"`[^`]*`", code)):
+        names[f"_quoted{index}_"] = name
+        code = code.replace(name, f"_quoted{index}_")
+    return _Quotes(names).visit(ast.parse(code.strip(), mode="eval").body)
+
+
+def _called(node: ast.AST) -> str | None:
+    """The name of the function or method, if the node is a call."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return function.id if isinstance(function, ast.Name) else getattr(function, "attr", None)
+
+
+def _direct(nodes: Iterable[ast.AST]) -> set[str]:
+    return {node.id.strip("`") for node in nodes if isinstance(node, ast.Name)}
+
+
+def _operands(node: ast.AST, skipping: tuple[str, ...]) -> Iterator[ast.AST]:
+    if _called(node) not in skipping:
+        yield node
+        for child in ast.iter_child_nodes(node):
+            if not (isinstance(child, ast.Name) and child is getattr(node, "func", None)):
+                yield from _operands(child, skipping)
+
+
+def names_in(node: ast.AST, *, skipping: tuple[str, ...] = ()) -> set[str]:
+    """The names that some code reads as values, outside the calls that are to be skipped."""
+    bound = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
+    bound |= {part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+    return _direct(_operands(node, skipping)) - bound
+
+
+class Usage(NamedTuple):
+    """The names in one side of a formula, by how they are used."""
+
+    names: set[str]
+    bare: set[str]  # As a factor of their own.
+    arithmetic: set[str]  # Bare, or next to an arithmetic sign.
+    levelled: set[str]  # Bare, compared, or in C() without levels=. There a spelling decides a level.
+    only_in_c: set[str]
+    logical: set[str]  # In a factor that has &, | or ~.
+    own_row: set[str]  # Outside lag() and shift(), so that a missing value makes its row incomplete.
+
+
+def usage(side: Any) -> Usage:
+    trees = [tree(factor) for term in side for factor in term.factors]
+    nodes = [node for root in trees for node in ast.walk(root)]
+    for node in nodes:
+        _refuse_ambiguous(node)
+
+    def among(roots: Iterable[ast.AST], *skipping: str) -> set[str]:
+        return {name for root in roots for name in names_in(root, skipping=skipping)}
+
+    def operands(kind: type) -> set[str]:
+        return _direct(child for node in nodes if isinstance(node, kind) for child in ast.iter_child_nodes(node))
+
+    factors = [node for node in nodes if isinstance(node, ast.Call) and _called(node) == "C"]
+    unlisted = [call for call in factors if all(option.arg != "levels" for option in call.keywords)]
+    in_c = [argument for call in factors for argument in call.args[:1]]
+    logic = ast.BitAnd, ast.BitOr, ast.Invert
+    bare = _direct(trees)
+    return Usage(
+        names=among(trees),
+        bare=bare,
+        arithmetic=bare | operands(ast.BinOp),
+        levelled=bare | operands(ast.Compare) | _direct(argument for call in unlisted for argument in call.args[:1]),
+        only_in_c=_direct(in_c) - _direct(node for node in nodes if node not in in_c),
+        logical=among(root for root in trees if any(isinstance(node, logic) for node in ast.walk(root))),
+        own_row=among(trees, "lag", "shift"),
+    )
+
+
+def _refuse_ambiguous(node: ast.AST) -> None:
+    if not isinstance(node, ast.BinOp):
+        return
+    comparisons = isinstance(node.left, ast.Compare) and isinstance(node.right, ast.Compare)
+    if isinstance(node.op, ast.BitXor) and not comparisons:
+        raise FitError(f"In Python, {ast.unparse(node)} is an exclusive or. For a power, write ** in place of ^.")
+    if isinstance(node.op, ast.Add) and comparisons:
+        raise FitError(
+            f"In Python, {ast.unparse(node)} is a logical or. For that write |, and for a sum 1 * (...) + ..."
+        )
+
+
+def name_tokens(formula: str) -> set[str]:
+    """The names outside Python code, and the dot that stands for all other columns."""
+    tokens = formulaic.parser.algos.tokenize(formula)
+    return {token.token for token in tokens if token.kind.value == "name" or token.token == "."}
+
+
+def refuse_term_powers(formula: str) -> None:
+    """Outside I(), a power expands interactions, and so does nothing to a single term."""
+    tokens = formulaic.parser.algos.tokenize(formula)
+    for base, operator in itertools.pairwise(tokens):
+        if operator.token in ("^", "**") and base.kind.value in ("name", "python") and base.token != ".":
+            raise FitError(f"In a formula, {base}{operator}2 is just {base}. For a power, write I({base}**2).")
+
+
+def refuse_shared_state(side: Any, stateful: set[str]) -> None:
+    """formulaic keeps a transform's state under its code with the punctuation blanked, so such names must differ."""
+    nodes = (node for term in side for factor in term.factors for node in ast.walk(tree(factor)))
+    names = {name for node in nodes if _called(node) in stateful for name in names_in(node)}
+    for first, second in itertools.combinations(sorted(names), 2):
+        if re.sub(r"\W", "_", first) == re.sub(r"\W", "_", second):
+            raise FitError(f"Transforms cannot tell the names {quoted([first, second])} apart. Rename one column.")

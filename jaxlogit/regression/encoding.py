@@ -1,0 +1,214 @@
+"""From a formula and a frame to arrays, the same way for new data."""
+
+import ast
+import builtins
+import copy
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..api.cells import listing
+from ..api.inputs import require_same_index
+from ..numerics.status import FitError
+from . import code, transforms
+from .frames import require_columns
+from .kinds import Kind, decide, is_blank, refuse_numbers_as_text
+from .libraries import formulaic, pd
+
+
+class Typed(NamedTuple):
+    """The columns that a formula uses, in their types and indexed by position."""
+
+    frame: pd.DataFrame
+    incomplete: np.ndarray
+
+
+class Reader(NamedTuple):
+    """How one side of a formula reads a frame."""
+
+    kinds: dict[str, Kind]
+    own_row: set[str]
+    context: dict[str, Any]
+
+    def read(self, frame: pd.DataFrame) -> Typed:
+        require_columns(frame, self.kinds)
+        columns = {name: kind.conform(frame[name]) for name, kind in self.kinds.items()}
+        incomplete = np.zeros(len(frame), bool)
+        for name, kind in self.kinds.items():
+            if name in self.own_row:
+                incomplete |= np.asarray(pd.isna(columns[name]))
+            if kind.name == "flag":
+                columns[name] = columns[name] == 1
+        return Typed(pd.DataFrame(columns, index=pd.RangeIndex(len(frame))), incomplete)
+
+    def evaluate(self, spec: Any, typed: Typed) -> Any:
+        """The model matrix. Every row takes part in the evaluation, and only then do the incomplete ones go."""
+        context = transforms.functions({name for name, kind in self.kinds.items() if kind.whole}) | self.context
+        dropped = set(np.flatnonzero(typed.incomplete).tolist())
+        try:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                return formulaic.model_matrix(spec, typed.frame, context=context, drop_rows=dropped)
+        except formulaic.errors.FormulaicError as error:
+            raise FitError(f"The formula does not fit the frame: {error}") from error
+
+
+def _reader(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Reader:
+    used = code.usage(side)
+    code.refuse_shared_state(side, transforms.STATEFUL)
+    elsewhere = {*transforms.BUILT_IN, *transforms.functions(()), *vars(builtins)} - used.arithmetic | set(context)
+    names = [name for name in sorted(used.names) if name in frame or name not in elsewhere]
+    require_columns(frame, names)
+    own = dict(context)
+    for name in used.names.difference(names).intersection(context):
+        require_same_index(data=frame, **{name: context[name]})
+        if hasattr(context[name], "iloc") and len(context[name]) == len(frame):
+            own[name] = context[name].reset_index(drop=True)
+        if hasattr(context[name], "shape"):
+            own[name] = copy.deepcopy(own[name])
+    return Reader({name: decide(frame[name], used) for name in names}, used.own_row, own)
+
+
+def _train(side: Any, reader: Reader, frame: pd.DataFrame, absent: np.ndarray) -> tuple[Reader, Typed, Any]:
+    """The reader without the levels that only incomplete rows have, what it read, and the model matrix."""
+    columns, incomplete = reader.read(frame)
+    typed, kinds = Typed(columns, incomplete | absent), dict(reader.kinds)
+    _require_rows(not typed.incomplete.all(), columns)
+    for name, kind in reader.kinds.items():
+        if kind.name == "categorical":
+            levels = columns[name][~typed.incomplete].cat.remove_unused_categories().cat.categories
+            columns[name], kinds[name] = columns[name].cat.set_categories(levels), kind._replace(levels=tuple(levels))
+    try:
+        matrix = reader.evaluate(side, typed)
+    except FitError:
+        for name in (name for name, kind in kinds.items() if kind.name == "levels"):
+            refuse_numbers_as_text(frame[name])  # The likeliest cause, if it is one.
+        raise
+    _require_rows(len(matrix) > 0, columns)
+    return reader._replace(kinds=kinds), typed, matrix
+
+
+def _require_rows(any_left: bool, columns: pd.DataFrame) -> None:
+    if not any_left:
+        gaps = [f"{name} in {count}" for name, count in columns.isna().sum().items() if count]
+        where = f" Values are missing for {listing(gaps)}." if gaps else ""
+        raise FitError(f"No rows are left: each has a missing value, or a term that has no value there.{where}")
+
+
+class Encoded(NamedTuple):
+    """The rows of a frame that have no missing value."""
+
+    positions: np.ndarray
+    X: pd.DataFrame  # With the intercept's column, and without the offsets'.
+    offset: np.ndarray | None
+
+
+class NumericTerm(NamedTuple):
+    factors: list[ast.AST]  # Those that are numbers.
+    columns: list[str]
+
+
+class Encoder(NamedTuple):
+    """The right-hand side of a formula, with the types, levels and transforms that the training data set."""
+
+    spec: Any
+    reader: Reader
+    training: Typed
+
+    @property
+    def _structure(self) -> list[Any]:
+        def is_offset(term: Any) -> bool:
+            return len(term.factors) == 1 and term.factors[0].expr.startswith("offset(")
+
+        return [row for row in self.spec.structure if not is_offset(row.term)]
+
+    @property
+    def terms(self) -> dict[str, list[str]]:
+        """The columns of each term."""
+        return {str(row.term): list(row.columns) for row in self._structure}
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        """The columns that no factor enters."""
+        factors = set(self.spec.factor_contrasts)
+        return [name for row in self._structure if not factors & set(row.term.factors) for name in row.columns]
+
+    @property
+    def numeric_terms(self) -> list[NumericTerm]:
+        """The terms that a number enters."""
+        terms = []
+        for row in self._structure:
+            if numbers := [factor for factor in row.term.factors if factor not in self.spec.factor_contrasts]:
+                terms.append(NumericTerm([code.tree(factor) for factor in numbers], list(row.columns)))
+        return terms
+
+    def split(self, matrix: pd.DataFrame) -> Encoded:
+        values = pd.DataFrame(matrix.to_numpy(float), columns=matrix.columns)
+        names = [name for columns in self.terms.values() for name in columns]
+        offset = values.drop(columns=names).sum(axis=1).to_numpy() if len(names) < values.shape[1] else None
+        return Encoded(matrix.index.to_numpy(), values if offset is None else values[names], offset)
+
+    def encode(self, typed: Typed) -> Encoded:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
+            try:
+                return self.split(self.reader.evaluate(self.spec, typed))
+            except formulaic.errors.DataMismatchWarning as warning:
+                levels = re.search(r"\{(.*)\}", str(warning))
+                known = "; ".join(f"{f} has {listing(state.levels)}" for f, state in self.spec.factor_contrasts.items())
+                raise FitError(
+                    f"The fit never saw the levels {levels[1] if levels else warning}. In it, {known}."
+                ) from None
+
+
+def _parsed(formula: str, frame: pd.DataFrame) -> Any:
+    try:
+        parsed = formulaic.Formula(formula, _context={"__formulaic_variables_available__": list(frame.columns)})
+    except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        raise FitError(f"The formula cannot be read: {error}") from error
+    if not isinstance(getattr(parsed, "rhs", None), formulaic.SimpleFormula) or len(getattr(parsed, "lhs", ())) != 1:
+        raise FitError(f"The formula must have the form 'response ~ terms', not {formula!r}.")
+    code.refuse_term_powers(formula)
+    if "1" in frame and {".", "1"} & code.name_tokens(formula):
+        raise FitError("The column name 1 cannot be told from the constant term. Rename the column.")
+    if any(str(term) == "Intercept" for term in parsed.rhs):
+        raise FitError("The name Intercept is that of the constant term. Rename the column.")
+    return parsed
+
+
+def _response(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> pd.Series | pd.DataFrame:
+    """The labels, or the two counts, of the rows that have them, indexed by position."""
+    factor = side[0].factors[0]
+    if (
+        len(side[0].factors) == 1
+        and factor.eval_method.value == "lookup"
+        and factor.expr not in set(context) - set(frame)
+    ):
+        require_columns(frame, [factor.expr])
+        labels = frame[factor.expr].reset_index(drop=True).dropna()
+        labels = labels[~labels.isin([label for label in labels.unique() if is_blank(label)])]
+        if labels.empty:
+            raise FitError(f"Column {factor.expr} is empty: it has no value in any of the {len(frame)} rows.")
+        return labels
+    matrix = _train(side, _reader(side, frame, context), frame, np.zeros(len(frame), bool))[2]
+    if matrix.shape[1] > 1 and not factor.expr.startswith("cbind("):
+        raise FitError(f"The response {side[0]} must give one column of labels, or be cbind(successes, failures).")
+    return matrix.iloc[:, 0] if matrix.shape[1] == 1 else matrix
+
+
+def training_rows(
+    formula: str, frame: pd.DataFrame, present: np.ndarray, context: Mapping[str, Any]
+) -> tuple[Encoder, Encoded, Any]:
+    """The encoder, the complete rows among those `present`, and their response: labels, or two counts."""
+    parsed = _parsed(formula, frame)
+    response = _response(parsed.lhs, frame, context)
+    absent = ~present | ~np.isin(np.arange(len(frame)), response.index)
+    reader, typed, matrix = _train(parsed.rhs, _reader(parsed.rhs, frame, context), frame, absent)
+    encoder, response = Encoder(matrix.model_spec, reader, typed), response.loc[matrix.index]
+    return (
+        encoder,
+        encoder.split(matrix),
+        response.reset_index(drop=True) if response.ndim == 1 else response.to_numpy(float),
+    )

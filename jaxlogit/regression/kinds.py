@@ -1,0 +1,132 @@
+"""Each column's one type: decided on the training data, and then imposed on new data."""
+
+import datetime
+import re
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..api.cells import (
+    declared_levels,
+    floats,
+    is_number,
+    is_time,
+    quoted,
+    reads_as_number,
+    respellings,
+    row_label,
+)
+from ..numerics.status import FitError
+from .code import Usage
+from .libraries import pd
+
+MOST_CODES = 12  # Whole numbers in text with more values than a year has months are amounts, not codes.
+_NUMBER_LIKE = re.compile(r"[\s$€£+\-−]*\d[\d\s.,']*%?\s*")  # With any separators, currency or digits.
+
+
+class Kind(NamedTuple):
+    """`seconds` is a date that enters as a number, and `time` one that the formula's own code works on."""
+
+    name: Literal["number", "flag", "seconds", "time", "levels", "categorical"]
+    levels: tuple[Any, ...] = ()
+    ordered: bool = False
+    whole: bool = False  # A number that was given as integers.
+
+    def conform(self, column: pd.Series) -> Any:
+        """The column's values in this type, with the missing ones marked."""
+        if self.name in ("levels", "categorical"):
+            return self._as_levels(column)
+        if column.notna().any() and _holds_times(column) != (self.name in ("seconds", "time")):
+            wanted = "dates" if self.name in ("seconds", "time") else "numbers"
+            cell = quoted(column.dropna().iloc[:1])
+            raise FitError(f"Column {column.name} held {wanted} in the fit, but now holds {cell}. Convert it.")
+        if self.name == "time":
+            dates = column.dtype == object and not any(isinstance(cell, datetime.timedelta) for cell in column)
+            return (pd.to_datetime(column) if dates else column.infer_objects()).array
+        return floats(column, f"Column {column.name}")
+
+    def _as_levels(self, column: pd.Series) -> Any:
+        known = {str(level): level for level in self.levels} | {level: level for level in self.levels}
+        codes, distinct = pd.factorize(column)
+        levels = [None if is_blank(cell) else known.get(cell, known.get(str(cell), cell)) for cell in distinct]
+        values = pd.Series([*levels, None], dtype=object).iloc[codes].reset_index(drop=True)
+        if self.name == "levels":
+            return values
+        unseen = [level for level in levels if level is not None and level not in known]
+        return pd.Categorical(values, [*self.levels, *unseen], self.ordered)
+
+
+def is_blank(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def _holds_times(column: pd.Series) -> bool:
+    return column.dtype.kind in "Mm" or (column.dtype.kind == "O" and any(map(is_time, column.dropna().iloc[:1])))
+
+
+def decide(column: pd.Series, used: Usage) -> Kind:
+    """The type of a training column. It raises where the column could be read in two ways."""
+    name = column.name
+    if column.isna().all():
+        raise FitError(f"Column {name} is empty: it has no value in any of the {len(column)} rows.")
+    if (order := declared_levels(column)) is not None:
+        kind = Kind("categorical", tuple(order), bool(column.dtype.ordered))
+    elif name in used.only_in_c and not _holds_text(column):
+        kind = Kind("levels", tuple(column.dropna().unique()))
+    elif _holds_times(column):
+        return Kind("seconds" if name in used.bare else "time")
+    elif not _holds_text(column):
+        flag = name in used.logical and pd.api.types.infer_dtype(column) == "boolean"
+        return Kind("flag" if flag else "number", whole=column.dtype.kind in "iu")
+    else:
+        if name in used.arithmetic:
+            refuse_numbers_as_text(column)
+        kind = Kind("levels", tuple(column.dropna().astype(str).unique()))
+    if name in used.levelled:
+        _refuse_respellings(column)
+    return kind
+
+
+def _holds_text(column: pd.Series) -> bool:
+    return column.dtype.kind not in "biufMm" and not all(is_number(cell) or is_time(cell) for cell in column.dropna())
+
+
+def _first_row(column: pd.Series, cell: Any) -> Any:
+    return row_label(column, int(np.flatnonzero(column.astype(str) == str(cell))[0]))
+
+
+def _refuse_respellings(column: pd.Series) -> None:
+    counts = column.value_counts()
+    if spellings := respellings(cell for cell in counts.index[counts > 0] if not is_blank(cell)):
+        raise FitError(
+            f"In column {column.name}, the levels {quoted(spellings)} differ only in letter case, spaces or a like "
+            f"detail of spelling; see row {_first_row(column, spellings[-1])}. Spell them alike, or list them in "
+            f"C({column.name}, levels=[...]) if they really differ."
+        )
+
+
+def refuse_numbers_as_text(column: pd.Series) -> None:
+    """Raise for text that was probably meant as numbers or dates, and would otherwise become a factor."""
+    counts, name = column.dropna().astype(str).value_counts(), column.name
+    texts = list(counts.index)
+    stray = [text for text in texts if not reads_as_number(text)]
+    numeric = [reads_as_number(text) or _NUMBER_LIKE.fullmatch(text) is not None for text in texts]
+    factor = f"If it is a factor, write C({name})."
+    if stray and 2 * counts[numeric].sum() >= counts.sum():
+        raise FitError(
+            f"Column {name} has text among its numbers: {quoted(stray[:1])} in row {_first_row(column, stray[0])}. "
+            f"Correct it, or read the file with na_values=, decimal= or thousands=. {factor}"
+        )
+    padded = any(re.match(r"0\d", text) for text in texts)
+    codes = all(text.isdigit() for text in texts) and (padded or len(texts) <= MOST_CODES)
+    if not stray and not codes:
+        raise FitError(
+            f"Column {name} holds numbers as text, such as {quoted(texts[:2])}. Use pandas.to_numeric. {factor}"
+        )
+    if len(texts) > MOST_CODES and (
+        2 * len(texts) > counts.sum() or all(re.search(r"\d[-/. ]\w+[-/. ]\d", t) for t in texts)
+    ):
+        raise FitError(
+            f"Column {name} holds {len(texts)} different texts, such as {quoted(texts[:2])}. "
+            f"Convert it if these are numbers or dates. {factor}"
+        )
