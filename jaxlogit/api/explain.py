@@ -12,6 +12,12 @@ from ..numerics.status import FitError, Status, largest_value
 from .cells import listing, quoted, respellings
 from .distributions import Sample
 
+_SEPARATED = "The classes are separated"
+
+
+class Separated(FitError):
+    """The classes are separated, to which a caller that knows the columns' meaning can add the cause."""
+
 
 def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool = False) -> FitError:
     """`kept` marks the rows that a leverage rule left in."""
@@ -41,7 +47,7 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
                     f"which leaves no fit. {message} The rejected rows are {rows}."
                 )
         message = message or _extreme_values(sample, present)
-    return FitError(message or status.message)
+    return Separated(message) if _SEPARATED in (message or "") else FitError(message or status.message)
 
 
 def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
@@ -115,7 +121,7 @@ def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
         return None
     columns = _named(sample, np.abs(direction[intercept:]) > 1e-7 * np.abs(direction).max())
     return (
-        f"The classes are separated, completely or quasi-completely, by the columns {columns}, so no finite fit "
+        f"{_SEPARATED}, completely or quasi-completely, by the columns {columns}, so no finite fit "
         "exists. Use firth(), add a ridge penalty such as robust(ridge=0.01), or drop those columns."
     )
 

@@ -11,6 +11,7 @@ from ..api.cells import (
     floats,
     is_number,
     is_time,
+    listing,
     quoted,
     reads_as_number,
     respellings,
@@ -22,6 +23,7 @@ from .libraries import pd
 
 MOST_CODES = 12  # Whole numbers in text with more values than a year has months are amounts, not codes.
 _NUMBER_LIKE = re.compile(r"[\s$€£+\-−]*\d[\d\s.,']*%?\s*")  # With any separators, currency or digits.
+_DATE_LIKE = re.compile(r"\s*\d{1,4}([-/.]| (?=\D))\w{1,9}[-/. ]\d{2,4}\b")
 
 
 class Kind(NamedTuple):
@@ -107,26 +109,37 @@ def _refuse_respellings(column: pd.Series) -> None:
 
 def refuse_numbers_as_text(column: pd.Series) -> None:
     """Raise for text that was probably meant as numbers or dates, and would otherwise become a factor."""
-    counts, name = column.dropna().astype(str).value_counts(), column.name
-    texts = list(counts.index)
+    if problem := _why_not_a_factor(column):
+        raise FitError(f"Column {column.name} {problem} If it is a factor, write C({column.name}).")
+
+
+def _why_not_a_factor(column: pd.Series) -> str | None:
+    counts = column.dropna().astype(str).value_counts()
+    texts, examples = list(counts.index), quoted(counts.index[:2])
+    if len(texts) > MOST_CODES and all(_DATE_LIKE.match(text) for text in texts):
+        return f"holds dates as text, such as {examples}. Use pandas.to_datetime."
     stray = [text for text in texts if not reads_as_number(text)]
-    numeric = [reads_as_number(text) or _NUMBER_LIKE.fullmatch(text) is not None for text in texts]
-    factor = f"If it is a factor, write C({name})."
-    if stray and 2 * counts[numeric].sum() >= counts.sum():
-        raise FitError(
-            f"Column {name} has text among its numbers: {quoted(stray[:1])} in row {_first_row(column, stray[0])}. "
-            f"Correct it, or read the file with na_values=, decimal= or thousands=. {factor}"
+    numbers = counts[[reads_as_number(text) or _NUMBER_LIKE.fullmatch(text) is not None for text in texts]]
+    if stray and (2 * numbers.sum() >= counts.sum() or len(numbers) > MOST_CODES):
+        return (
+            f"has text among its numbers: {quoted(stray[:1])} in row {_first_row(column, stray[0])}. "
+            "Correct it, or read the file with na_values=, decimal= or thousands=."
         )
     padded = any(re.match(r"0\d", text) for text in texts)
     codes = all(text.isdigit() for text in texts) and (padded or len(texts) <= MOST_CODES)
     if not stray and not codes:
-        raise FitError(
-            f"Column {name} holds numbers as text, such as {quoted(texts[:2])}. Use pandas.to_numeric. {factor}"
-        )
-    if len(texts) > MOST_CODES and (
-        2 * len(texts) > counts.sum() or all(re.search(r"\d[-/. ]\w+[-/. ]\d", t) for t in texts)
-    ):
-        raise FitError(
-            f"Column {name} holds {len(texts)} different texts, such as {quoted(texts[:2])}. "
-            f"Convert it if these are numbers or dates. {factor}"
-        )
+        return f"holds numbers as text, such as {examples}. Use pandas.to_numeric."
+    if len(texts) > max(MOST_CODES, counts.sum() / 2):
+        return f"holds another text in most rows, such as {examples}. Convert it if these are numbers or dates."
+    return None
+
+
+def one_class_level(column: pd.Series, labels: np.ndarray) -> str | None:
+    """A sentence on the rarest level whose rows all have one label, if there is such a level."""
+    levels = pd.Series(labels).groupby(column.to_numpy(), sort=False).agg(["nunique", "size"])
+    sizes = levels["size"][levels["nunique"] == 1]
+    if sizes.empty:
+        return None
+    level = sizes.idxmin()
+    rows = listing(dict.fromkeys(column.index[column == level]))
+    return f"In column {column.name}, the level {quoted([level])} occurs with one label only, in rows {rows}."

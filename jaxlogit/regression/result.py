@@ -9,6 +9,7 @@ from scipy.special import expit, log_expit, ndtr, ndtri, xlogy
 
 from ..api.cells import floats, listing
 from ..api.distributions import Sample
+from ..api.explain import Separated
 from ..api.fitting import Fit, covariance, functional
 from ..api.influence import Diagnosis, diagnose
 from ..api.inputs import RowLabels
@@ -18,6 +19,7 @@ from ..estimators.base import Estimator
 from ..numerics.status import FitError
 from .encoding import Encoded, training_rows
 from .frames import as_pandas, column_of
+from .kinds import one_class_level
 from .libraries import pd
 from .probes import dependent_columns
 from .summary import Summary, describe, rejections
@@ -102,9 +104,19 @@ class Regression:
         self.sample = self.sample.replace(row_labels=RowLabels(self._labels))
         if variables is not None:
             self.sample = self.sample.replace(variables=variables.matrix, variable_names=tuple(variables.names))
-        self.fit: Fit = functional(estimator, self.sample)
+        try:
+            self.fit: Fit = functional(estimator, self.sample)
+        except Separated as error:
+            raise Separated(" ".join([*self._one_class_levels(rows.positions[copies]), str(error)])) from None
         self._fitted = slice(1 - intercept, None)
         self.params = pd.Series(np.array(self.fit.params[self._fitted]), names, name="estimate")
+
+    def _one_class_levels(self, positions: np.ndarray) -> list[str]:
+        """A stray spelling makes a level of its own, which is the usual cause of separation in a frame."""
+        present = np.asarray(self.sample.weights) > 0
+        frame = self._encoder.training.frame.iloc[positions].set_axis(self._labels)[present]
+        factors = [name for name, kind in self._encoder.reader.kinds.items() if kind.levels]
+        return [text for name in factors if (text := one_class_level(frame[name], np.asarray(self.sample.y)[present]))]
 
     def __repr__(self) -> str:
         return str(self.summary())
