@@ -39,11 +39,12 @@ def printed_rules(X: Array, y: Array, weights: Array) -> Rules:
     They equal `ml(leverage=leverage(centres="own"))` and `robust_lda()`. Distances within each
     class are what reproduces the table, although Section 2.2 pools the classes.
     """
-    counts, own = weights * jnp.stack([1 - y, y]), y.astype(int)
+    counts, own = jnp.stack([weights * (1 - y), weights * y]), y.astype(int)
     means, scatters, _ = jax.vmap(lambda w: jl.s_estimate(X, 0.25, weights=w))(counts)
     residuals = X - means[own]
     kept = jnp.einsum("ni,nij,nj->n", residuals, jnp.linalg.inv(scatters)[own], residuals) <= chdtri(3, 0.025)
-    classic, robust = jax.vmap(lambda w: jl.fit(X, y, jl.ml(), weights=w).params)(jnp.stack([weights, weights * kept]))
+    both = jnp.stack([weights, jnp.where(kept, weights, 0)])
+    classic, robust = jax.vmap(lambda w: jl.fit(X, y, jl.ml(), weights=w).params)(both)
     sizes = counts.sum(1)
     pooled = jnp.tensordot(sizes - 1, scatters, 1) / (sizes.sum() - 2)
     return {

@@ -44,6 +44,10 @@ if count == 1:
     answers["grid"] = run(lambda x: jl.influence(jl.ml(), MODEL, x, 1, of=MODEL.error_rate).second, X)
     batch = jax.vmap(lambda X, y: jl.fit(X, y, jl.ml()).params)
     answers["replications"] = run(batch, X.reshape(40, 200, 2), y.reshape(40, 200))
+    rows = PartitionSpec("rows")
+    each = jax.shard_map(lambda X, y: jl.fit(X, y).params, mesh=mesh, in_specs=rows, out_specs=rows)
+    answers["shard_map"] = run(each, X, y)
+    answers["mcd"] = run(lambda X: jl.scatter_estimate(X, jl.mcd(reweight=False)).scatter, X)
 else:
     answers["untraced"] = jl.fit(shard(X), shard(y), jl.ml()).params.addressable_data(0).tolist(), 0
 print(json.dumps(answers))

@@ -55,9 +55,7 @@ def test_a_masked_failure_leaves_a_shared_gradient_right():
     Xs[2, 0, 0] = np.nan
 
     def total(scale, mask):
-        fits = jax.vmap(
-            lambda X, y: jl.fit(X * jnp.array([1, 0]) + jnp.nan_to_num(X) * jnp.array([0, scale]), y, jl.ml())
-        )(Xs, ys)
+        fits = jax.vmap(lambda X, y: jl.fit(X.at[:, 1].multiply(scale), y, jl.ml()))(Xs, ys)
         return jnp.where(fits.ok | ~mask, fits.params[:, 2], 0).sum(), fits.status
 
     slope = jax.jit(jax.grad(total, has_aux=True))
@@ -159,3 +157,9 @@ def test_a_column_that_mostly_repeats_another_stays_out_of_the_distances():
     X, y = logistic_data(n=200)
     X[:170, 1] = X[:170, 0]
     assert jl.fit(X, y, jl.wml()).distance_columns.tolist() == [True, False]
+
+
+@pytest.mark.xdist_group("ml")
+def test_an_empty_batch():
+    fits = jax.vmap(lambda X: jl.fit(X, logistic_data()[1], jl.ml()))(jnp.zeros((0, 120, 2)))
+    assert fits.params.shape == (0, 3)

@@ -67,7 +67,7 @@ BAD = {
     "one value for each of the 120 rows": lambda: jl.fit(X, Y[1:]),
     r"weights must have one value": lambda: jl.fit(X, Y, weights=[1, 2]),
     r"shape \(rows, columns\)": lambda: jl.fit(X[None], Y),
-    "Column t must": lambda: jl.fit(pd.DataFrame({"a": X[:, 0], "t": "text"}), Y),
+    "Column t must .* row 0 holds 'text'": lambda: jl.fit(pd.DataFrame({"a": X[:, 0], "t": "text"}), Y),
     "real numbers": lambda: jl.fit(X + 1j, Y),
     "another type in rows 3": lambda: jl.fit(X, [None if i == 3 else "ab"[int(y)] for i, y in enumerate(Y)]),
     "labels are missing or non-finite in rows 0": lambda: jl.fit(X, np.append(np.nan, Y[1:]), jl.ml()),
@@ -96,6 +96,12 @@ BAD = {
     "alpha": lambda: jl.mcd(0.2),
     "width": lambda: jl.taper(3, 2),
     "centres": lambda: jl.leverage(centres="both"),
+    "breakdown has no effect": lambda: jl.wby(breakdown=0.4, scatter=jl.mcd()),
+    "cutoff has no effect": lambda: jl.leverage(jl.box(), cutoff=0.9),
+    "start has no effect": lambda: jl.by(leverage=jl.leverage(), start=jl.leverage()),
+    "nominal has no effect": lambda: jl.mcd(reweight=False, nominal=False),
+    "cannot be row counts": lambda: jl.fit(X, Y, jl.lda(), weights=np.full(120, 1 / 120)),
+    "Scale the weights": lambda: jl.covariance(jl.fit(X, Y, jl.ml(), weights=np.full(120, 1 / 120)), X, Y),
     "no closed form": lambda: jl.closed_form.params_if(jl.mallows(), MODEL, [0, 0], 1),
 }
 
@@ -104,6 +110,22 @@ BAD = {
 def test_bad_input_is_named(message):
     with pytest.raises(jl.FitError, match=message):
         BAD[message]()
+
+
+def test_a_named_column_that_the_distances_leave_out_is_reported():
+    with pytest.warns(UserWarning, match=r"distance_columns in X\[:, 1\]"):
+        jl.fit(np.column_stack([X[:, 0], X[:, 1] > 0]), Y, jl.wml(), distance_columns=[0, 1])
+
+
+def test_jax_labels_and_constants_do_not_round_numpy_data():
+    stamps, want = X * [100, 1] + [1.7e9, 0], newton_in_numpy(X, Y)[1:] / [100, 1]
+    ones = jax.numpy.ones(120)
+    for fit in (
+        jl.fit(stamps, jax.numpy.asarray(Y), jl.ml(), weights=ones),
+        jl.fit(stamps, Y, jl.ml(ridge=jax.numpy.float32(0))),
+    ):
+        assert fit.params.dtype == np.float64
+        close(fit.coef, want, 1e-7)
 
 
 def test_a_missing_extra_gives_the_command():

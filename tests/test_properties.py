@@ -1,5 +1,7 @@
 """One suite of seeded properties over every estimator."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,6 +50,15 @@ def test_label_swap_and_row_order(name):
         (X, y), order = data(seed), np.random.default_rng(seed).permutation(80)
         close(params(name, X, 1 - y), -params(name, X, y), 1e-8)
         close(params(name, X[order], y[order]), params(name, X, y), 1e-8)
+
+
+def test_signs_of_the_columns(name):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_t(3, (60, 2))
+        y = X[:, 0] + 2 * rng.logistic(size=60) > 0
+        with warnings.catch_warnings(action="ignore", category=jl.RejectionWarning):
+            close(params(name, X * [-1, 1], y) * [1, -1, 1], params(name, X, y), 1e-6)
 
 
 def test_weights_are_row_counts(name):

@@ -69,7 +69,8 @@ def test_wald_tests_of_terms_and_nested_models():
     large, small, null = (jl.regress(f"y ~ {terms}", FRAME, jl.ml()) for terms in ("x + g", "x", "1"))
     slopes, covariance = large.params.iloc[2:], large.covariance().iloc[2:, 2:]
     close(large.wald_test("g")[:2], [slopes @ np.linalg.solve(covariance, slopes), 2], 1e-9)
-    assert small.compare(large) == large.wald_test("g") and large.compare(null).df == 3
+    close(small.compare(large)[:3], large.wald_test("g")[:3], 1e-10)
+    assert small.compare(large).coefficients == ("g[T.b]", "g[T.c]") and large.compare(null).df == 3
     assert large.wald_table().df.to_dict() == {"x": 1, "g": 2}
     close(null.params, [np.log(Y.mean() / (1 - Y.mean()))], 1e-10)
     with pytest.raises(jl.FitError, match="not nested"):

@@ -43,6 +43,8 @@ def test_four_devices():
     close(found["rows"], jl.fit(X, Y).params, 1e-8)
     close(found["grid"], jl.closed_form.error_rate_if2(jl.ml(), MODEL, X[:30], 1), 1e-9)
     close(found["replications"][3:6], newton_in_numpy(X[200:400], Y[200:400]), 1e-9)
+    close(found["shard_map"], jl.fit(X[:2000], Y[:2000]).params, 1e-8)
+    close(found["mcd"], jl.scatter_estimate(X, jl.mcd(reweight=False)).scatter.ravel(), 1e-8)
 
 
 def test_two_processes():

@@ -30,6 +30,11 @@ def test_the_penalty_is_scikit_learns():
     close(ours.predict_proba(X)[:, 1], 1 / (1 + np.exp(-params[0] - X @ params[1:])), 1e-9)
 
 
+def test_two_penalties_are_refused():
+    with pytest.raises(jl.FitError, match="own ridge penalty.*C=None"):
+        RobustLogisticRegression(jl.ml(ridge=1.0)).fit(*logistic_data())
+
+
 def test_a_search_over_separated_folds_traces_once_and_pickles():
     X = pd.DataFrame(logistic_data(n=103)[0], columns=["a", "b"])
     y = np.where(X.a > 0, "yes", "no")

@@ -9,6 +9,8 @@ from jaxlogit.numerics.weighted import median, quantile
 
 
 @jax.jit
+@jax.numpy_rank_promotion("allow")  # As within any entry point.
+@jax.numpy_dtype_promotion("standard")
 def statistics(X, weights):
     return median(summer(lambda X: X.T, X, weights, X.shape[1]), weights.sum()), quantile(X.T, weights, 0.75)
 
