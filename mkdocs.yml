@@ -21,6 +21,7 @@ nav:
   - The default estimator: default.md
   - Choosing an estimator: estimators.md
   - Formulas and scikit-learn: interfaces.md
+  - Data frames: frames.md
   - Research tools: research.md
   - Tutorials:
       - Differentiate through a fit: tutorials/differentiate.md
