@@ -142,6 +142,11 @@ def test_row_wise_terms_and_lags_are_predicted():
     close(result.predict(D[:30]).probability[1:], result.predict().probability[:29], 1e-12)
 
 
+def test_one_row_is_matched_by_name():
+    fit = jl.fit(D[["x", "age"]], D.y, jl.ml())
+    close(fit.predict_proba(D.loc[0, ["age", "x"]]), probabilities(D.x, D.age)[0], 1e-8)
+
+
 def test_nesting_is_judged_by_the_span():
     want = regress("y ~ x + I(x**2)").tidy().z.iloc[2] ** 2
     close(regress("y ~ poly(x, 2)").compare(regress("y ~ scale(x)"))[:2], [want, 1], 1e-8)
@@ -194,6 +199,9 @@ AMBIGUOUS = {
     "w has another index than data": lambda: regress("y ~ x + w", SHUFFLED, context={"w": D.k}),
     "y has another index than X": lambda: jl.fit(SHUFFLED[["x"]], D.y),
     "sample_weight has another index": lambda: RobustLogisticRegression().fit(D[["x"]], D.y, SHUFFLED.k),
+    "An offset must hold real numbers": lambda: regress("y ~ x + offset(g)"),
+    "never saw the levels 'West'": lambda: regress("y ~ C(g, levels=['North', 'South'])"),
+    "w depends on the other rows": lambda: regress("y ~ x + w", context={"w": D.k}).predict(SHUFFLED),
     "keep their own offset": lambda: regress("y ~ x + k", offset="x").predict(offset=np.zeros(N)),
 }
 

@@ -44,8 +44,9 @@ def beside(data: Any, values: Any) -> Any:
 
 def frame_names(value: Any) -> list[Any] | None:
     """The column names of a pandas, Polars or Arrow frame; None for anything else."""
-    names = getattr(value, "column_names", None) or getattr(value, "columns", None)
-    return None if names is None else list(names)
+    if hasattr(type(value), "column_names"):  # In Arrow, `columns` holds the data.
+        return list(value.column_names)
+    return list(value.columns) if hasattr(value, "columns") and hasattr(value, "shape") else None
 
 
 def require_unique(names: Iterable[Any], wanted: Container[Any]) -> None:
@@ -101,6 +102,8 @@ def grid(x: Any, p: int, names: Names = None) -> Any:
         wanted = columns if names is None else [given[name] for name in names]
         require_unique(columns, wanted)
         x = _frame_values(x, wanted)
+    elif hasattr(x, "iloc") and names and len(x) == p and set(map(str, x.index)) == set(names):  # One row of a frame.
+        x = x.rename(str)[list(names)]
     x = numbers(x, "x")
     if p == 1 and x.shape[-1:] != (1,):
         x = x[..., None]
@@ -135,7 +138,8 @@ def _distinct(labels: np.ndarray) -> np.ndarray:
         return distinct
     odd = [row for row, label in enumerate(labels.flat) if is_missing(label)]
     odd = odd or [row for row, label in enumerate(labels.flat) if type(label) is not type(labels.flat[0])]
-    raise FitError(f"The labels are missing, non-finite or of another type in rows {listing(odd)}.")
+    example = quoted(labels.flat[odd[:1]])
+    raise FitError(f"The labels are missing, non-finite or of another type in rows {listing(odd)}, such as {example}.")
 
 
 class Coding(NamedTuple):

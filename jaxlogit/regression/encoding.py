@@ -18,6 +18,8 @@ from .frames import require_columns
 from .kinds import Kind, decide, is_blank, refuse_numbers_as_text
 from .libraries import formulaic, pd
 
+_UNSEEN = formulaic.errors.DataMismatchWarning
+
 
 class Typed(NamedTuple):
     """The columns that a formula uses, in their types and indexed by position."""
@@ -49,9 +51,18 @@ class Reader(NamedTuple):
         context = transforms.functions({name for name, kind in self.kinds.items() if kind.whole}) | self.context
         dropped = set(np.flatnonzero(typed.incomplete).tolist())
         try:
-            with np.errstate(invalid="ignore", divide="ignore"):
+            with (
+                warnings.catch_warnings(action="error", category=_UNSEEN),
+                np.errstate(invalid="ignore", divide="ignore"),
+            ):
                 return formulaic.model_matrix(spec, typed.frame, context=context, drop_rows=dropped)
-        except formulaic.errors.FormulaicError as error:
+        except _UNSEEN as warning:
+            levels = re.search(r"\{(.*)\}", str(warning))
+            factors = getattr(spec, "factor_contrasts", {})
+            known = "; ".join(f"{factor} has {listing(state.levels)}" for factor, state in factors.items())
+            remedy = f"In it, {known}." if known else "List them in levels= too."
+            raise FitError(f"The fit never saw the levels {levels[1] if levels else warning}. {remedy}") from None
+        except (formulaic.errors.FormulaicError, ValueError) as error:
             raise FitError(f"The formula does not fit the frame: {error}") from error
 
 
@@ -151,16 +162,7 @@ class Encoder(NamedTuple):
         return Encoded(matrix.index.to_numpy(), values if offset is None else values[names], offset)
 
     def encode(self, typed: Typed) -> Encoded:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-            try:
-                return self.split(self.reader.evaluate(self.spec, typed))
-            except formulaic.errors.DataMismatchWarning as warning:
-                levels = re.search(r"\{(.*)\}", str(warning))
-                known = "; ".join(f"{f} has {listing(state.levels)}" for f, state in self.spec.factor_contrasts.items())
-                raise FitError(
-                    f"The fit never saw the levels {levels[1] if levels else warning}. In it, {known}."
-                ) from None
+        return self.split(self.reader.evaluate(self.spec, typed))
 
 
 def _parsed(formula: str, frame: pd.DataFrame) -> Any:

@@ -11,7 +11,8 @@ _LENGTHS = 1, 4  # Alone, and among neighbours, which lag() needs and which have
 
 def dependent_columns(encoder: Encoder, fitted: Encoded) -> list[str]:
     """The columns that come out differently when a few training rows are encoded without the rest."""
-    computed = [term for term in encoder.spec.terms if any(f.eval_method.value == "python" for f in term.factors)]
+    plain = {"1", *encoder.reader.kinds}
+    computed = [term for term in encoder.spec.terms if not plain.issuperset(f.expr for f in term.factors)]
     if not computed:
         return []
     frame, incomplete = encoder.training

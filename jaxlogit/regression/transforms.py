@@ -31,7 +31,7 @@ def _identity(values: Any) -> Any:
 
 
 _FUNCTIONS = {
-    "offset": lambda values: values,
+    "offset": lambda values: floats(values, "An offset"),
     "cbind": lambda *columns: np.column_stack(columns),
     "sqrt": np.sqrt,
     "log1p": np.log1p,
