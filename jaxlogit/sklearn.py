@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .api.fitting import fit
-from .api.inputs import frame_names, matrix, require_same_index
+from .api.inputs import frame_names, matrix, require_same_index, require_same_times, time_columns
 from .estimators import named
 from .estimators.base import Estimator
 from .extras import needing
@@ -68,20 +68,22 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         if not frame_names(X):
             return validate_data(self, X, y, dtype=np.float64, reset=reset)
         validate_data(self, X, y, skip_check_array=True, reset=reset)
-        values = matrix(X)[0]
+        values, names = matrix(X)
+        if not reset:
+            require_same_times(X, names, self.fit_.times)
         return check_X_y(values, y, estimator=self) if reset else check_array(values, estimator=self)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the rule. `sample_weight` holds row counts."""
         require_same_index(X=X, y=y, sample_weight=sample_weight)
-        X, y = self._validated(X, y, reset=True)
+        (X, y), times = self._validated(X, y, reset=True), time_columns(X)
         check_classification_targets(y)
         if (kind := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
             raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
         weights = None if sample_weight is None else np.asarray(sample_weight, float)
         weights = np.full(len(y), weights) if weights is not None and weights.ndim == 0 else weights
         estimator = self._estimator(len(y) if weights is None else weights.sum())
-        self.fit_ = fit(X, y, estimator, weights=weights, intercept=self.fit_intercept)
+        self.fit_ = fit(X, y, estimator, weights=weights, intercept=self.fit_intercept).replace(times=times)
         self.classes_ = self.fit_.labels
         self.intercept_, self.coef_ = np.array(self.fit_.params[:1]), np.array(self.fit_.coef)[None]
         return self

@@ -93,6 +93,7 @@ def test_new_data_take_the_training_types():
     factor, want = regress("y ~ k", D.astype({"k": "category"})), probabilities(D.k == 2, D.k == 3)
     for dtype in int, float, str, "Int8":
         close(factor.predict(D.astype({"k": dtype})).probability, want, 1e-8)
+    close(regress("y ~ k", D.astype({"k": str})).predict(D.astype({"k": float})).probability, want, 1e-8)
     number = regress("y ~ x + k")
     close(number.predict(D.astype({"k": "category"})).probability, probabilities(D.x, D.k), 1e-8)
     with pytest.raises(jl.FitError, match="never saw the levels 7"):
@@ -129,7 +130,17 @@ def test_the_later_category_is_the_event(levels, library):
     close(fit.params, result.params, 1e-12)
 
 
-@pytest.mark.parametrize("term", ["I(x - x.mean())", "I(x > np.median(x))", "I(x.rank())", "I(x / x.max())"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(x - x.mean())",
+        "I(x > np.median(x))",
+        "I(x.rank())",
+        "I(x / x.max())",
+        "I(x * (x < 2 * x.std()))",
+        "I(x / len(x))",
+    ],
+)
 def test_a_term_that_depends_on_other_rows_is_not_predicted(term):
     result = regress(f"y ~ {term} + age")
     close(result.predict(D).probability, result.predict().probability, 1e-12)
@@ -140,6 +151,27 @@ def test_a_term_that_depends_on_other_rows_is_not_predicted(term):
 def test_row_wise_terms_and_lags_are_predicted():
     result = regress("y ~ lag(x) + f(age)", context={"f": np.cbrt})
     close(result.predict(D[:30]).probability[1:], result.predict().probability[:29], 1e-12)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_code_sees_dates_in_the_training_time_zone(library):
+    when = (DAY + pd.to_timedelta(D.age % 24, "h")).dt.tz_localize("Etc/GMT-9")
+    result = regress("y ~ x + I(when.dt.hour)", LIBRARIES[library](D.assign(when=when)))
+    elsewhere = LIBRARIES[library](D.assign(when=when.dt.tz_convert("UTC")))
+    close(result.predict(elsewhere).probability, probabilities(D.x, D.age % 24), 1e-8)
+
+
+def test_arrow_from_pandas_keeps_its_categories_and_hides_its_index():
+    y = pd.Categorical.from_codes(D.y, ["control", "case"])
+    result = regress("y ~ .", pa.Table.from_pandas(D[["x", "age"]].assign(y=y).sort_values("x")))
+    close(result.params, regress("y ~ x + age").params, 1e-10)
+    fit = jl.fit(D[["x", "age"]], pd.DataFrame({"y": y}), jl.ml())
+    close(jl.covariance(fit, D[["x", "age"]], np.asarray(y), kind="sandwich"), result.covariance("sandwich"), 1e-10)
+
+
+def test_an_array_in_the_context_is_widened():
+    result = regress("y ~ x + I(w**2)", context={"w": D.age.to_numpy("int8")})
+    close(result.predict().probability, probabilities(D.x, D.age**2), 1e-8)
 
 
 def test_one_row_is_matched_by_name():
@@ -202,6 +234,10 @@ AMBIGUOUS = {
     "An offset must hold real numbers": lambda: regress("y ~ x + offset(g)"),
     "never saw the levels 'West'": lambda: regress("y ~ C(g, levels=['North', 'South'])"),
     "w depends on the other rows": lambda: regress("y ~ x + w", context={"w": D.k}).predict(SHUFFLED),
+    r"a \+ b is a logical or": lambda: regress("y ~ I(a + b) + I(a & b)", D.assign(a=D.x > 0, b=D.k > 1)),
+    r"write I\(k\*\*2\)": lambda: regress("y ~ x + (k)^2"),
+    "never saw 'WEST'": lambda: regress("y ~ x + I(g == 'West')").predict(changed("g", "WEST")),
+    "x must hold dates": lambda: jl.fit(DAY.to_frame("x"), D.y, jl.ml()).predict(D),
     "keep their own offset": lambda: regress("y ~ x + k", offset="x").predict(offset=np.zeros(N)),
 }
 

@@ -55,6 +55,11 @@ def test_the_label_is_the_more_probable_one():
     assert (fit.predict(X) == (fit.decision_function(X) > np.log(3))).all()
 
 
+def test_a_loss_may_give_the_event_the_low_scores():
+    fit = jl.fit(X, Y, jl.m_estimator(lambda score, y: jnp.logaddexp(0, (2 * y - 1) * score), start=None))
+    close(fit.predict_proba(X), jl.fit(X, Y, jl.ml()).predict_proba(X), 1e-9)
+
+
 def test_simulated_efficiency_is_at_the_estimators_own_limit():
     close(jl.efficiency(PROBIT, MODEL, draws=100_000).relative, 0.997, 0.03)
     with pytest.raises(jl.FitError, match="does not reach the optimal"):

@@ -21,10 +21,14 @@ from ..numerics.status import FitError
 RADIAL_BREAKS = np.array([-8.0, -4.0, -1.5, 1.0, 4.0, 8.0])  # About the typical radius.
 
 
-def solve_canonical(estimator: Estimator, model: Normal) -> tuple[Solution, Reduction]:
-    """The solution at the canonical form of a valid `model`, and the map to that form."""
+def require_unpenalised(estimator: Estimator) -> None:
     if getattr(estimator, "ridge", None) is not None:
         raise FitError("A ridge penalty moves the rule off the optimum, so IF does not vanish. Use influence().")
+
+
+def solve_canonical(estimator: Estimator, model: Normal) -> tuple[Solution, Reduction]:
+    """The solution at the canonical form of a valid `model`, and the map to that form."""
+    require_unpenalised(estimator)
     reduction = Reduction.of(model)
     canonical = Normal.standard(len(model.sigma), reduction.delta, model.prior1)
     return solve(estimator, Population(canonical)), reduction

@@ -14,7 +14,7 @@ from ..numerics import newton
 from ..numerics.implicit import frozen, guarded, implicit
 from ..numerics.linalg import epsilon, gram
 from ..numerics.status import Status, all_finite, first_failure, poison, require, usable
-from .axial import class_rule, solve_canonical
+from .axial import class_rule, require_unpenalised, solve_canonical
 from .inference import sandwich
 from .influence import expand, over_grid, point_influence
 
@@ -31,7 +31,8 @@ class Efficiency(NamedTuple):
 
     def excess_error(self, n: float | Array) -> Array:
         """The expected error rate above the optimum after training on n rows: E[IF2]/(2n)."""
-        return self.mean_if2 / (2 * n)
+        with jax.numpy_dtype_promotion("standard"):
+            return self.mean_if2 / (2 * n)
 
 
 def _leading(params: Array) -> Array:
@@ -78,6 +79,7 @@ def _expected_if2(model: Normal, limit: Array, covariance: Array) -> Array:
 
 def mean_if2(estimator: Estimator, model: Normal, *, draws: int | None = None) -> Efficiency:
     """The efficiency of an estimator against itself."""
+    require_unpenalised(estimator)
     model, valid = model.checked()
     params, covariance, status = _exact(estimator, model) if draws is None else _simulated(estimator, model, draws)
     best = model.error_rate(model.optimal_params())

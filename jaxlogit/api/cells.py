@@ -36,6 +36,13 @@ def is_time(cell: Any) -> bool:
     return isinstance(cell, _TIMES)
 
 
+def holds_times(column: Any) -> bool:
+    cells = np.asarray(column)
+    if cells.dtype.kind != "O":
+        return cells.dtype.kind in "Mm"
+    return is_time(next((cell for cell in cells if not is_missing(cell)), None))
+
+
 def is_number(cell: Any) -> bool:
     return isinstance(cell, Number | np.bool_) and not isinstance(cell, complex)
 
@@ -80,12 +87,16 @@ def floats(column: Any, name: str) -> np.ndarray:
     )
 
 
-def declared_levels(column: Any) -> list[Any] | None:
-    """The levels in their order, for a pandas categorical, a Polars Enum or an ordered Arrow dictionary."""
+def declared_levels(column: Any, *, from_pandas: bool = False) -> list[Any] | None:
+    """The levels in their order, for a pandas categorical, a Polars Enum or an ordered Arrow dictionary.
+
+    Another Arrow dictionary lists its values as the rows brought them, unless it comes `from_pandas`.
+    """
     dtype = getattr(column, "dtype", None)
     if type(dtype).__name__ in ("CategoricalDtype", "Enum"):
         return dtype.categories.to_list()  # type: ignore[union-attr]
-    if getattr(getattr(column, "type", None), "ordered", False):
+    ordered = getattr(getattr(column, "type", None), "ordered", None)
+    if ordered or (from_pandas and ordered is not None):
         return (column.combine_chunks() if hasattr(column, "chunks") else column).dictionary.to_pylist()
     return None
 

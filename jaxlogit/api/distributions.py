@@ -17,7 +17,19 @@ from ..numerics.pytree import Node, static
 from ..numerics.status import FitError, poison
 from .boundary import padded, padded_length, run, tracing
 from .cells import listing
-from .inputs import Coding, Names, RowLabels, beside, column_names, grid, matrix, numbers, per_row, require_same_index
+from .inputs import (
+    Coding,
+    Names,
+    RowLabels,
+    beside,
+    column_names,
+    grid,
+    matrix,
+    numbers,
+    per_row,
+    require_same_index,
+    time_columns,
+)
 
 
 class Sample(Node):
@@ -43,6 +55,7 @@ class Sample(Node):
     intercept: bool = static()
     names: Names = static()
     variable_names: Names = static()
+    times: tuple[str, ...] = static()
     coding: Coding = static()
     row_labels: RowLabels = static()
 
@@ -57,7 +70,7 @@ class Sample(Node):
         distance_columns: Sequence[int | str] | None = None,
     ) -> None:
         require_same_index(X=X, y=y, weights=weights, offset=offset)
-        (X, names), (coding, y) = matrix(X), Coding.of(y)
+        (X, names), (coding, y), times = matrix(X), Coding.of(y), time_columns(X)
         y = beside(X, y)
         weights, offset = (
             None if value is None else per_row(beside(X, numbers(value, name)), len(X), name)
@@ -66,7 +79,7 @@ class Sample(Node):
         candidates = None if distance_columns is None else _mask(distance_columns, X.shape[1], names)
         vars(self).update(X=X, y=per_row(y, len(X), "y"), weights=weights, offset=offset, candidates=candidates)
         vars(self).update(intercept=bool(intercept), names=names, coding=coding, row_labels=RowLabels())
-        vars(self).update(variables=None, variable_names=None)
+        vars(self).update(variables=None, variable_names=None, times=times)
 
     def empirical(self, *, pad: bool = True) -> Empirical:
         """The form that compiled code takes, padded with absent rows."""

@@ -22,7 +22,7 @@ from .boundary import run, tracing
 from .calls import expect, on_grid, raise_failure, search
 from .cells import listing
 from .distributions import Distribution, Sample
-from .inputs import Coding, Names, beside, column_names, grid, matrix, numbers, require_same_index
+from .inputs import Coding, Names, beside, column_names, grid, matrix, numbers, require_same_index, require_same_times
 
 WARN_ABOVE = 0.15
 _DEFAULT = named.robust()
@@ -77,6 +77,7 @@ class Fit(Node):
     names: Names = static(default=None)
     coding: Coding = static(default=Coding())
     variable_names: Names = static(default=None)
+    times: tuple[str, ...] = static(default=())
 
     def __repr__(self) -> str:
         return f"Fit(params={self.params}, status={self.status!r}, rejected={self.rejected})"
@@ -127,6 +128,7 @@ class Fit(Node):
             raise FitError("The fit has an offset, so its predictions need one. Pass offset=0 for none.")
         require_same_index(X=X, offset=offset)
         points = grid(X, len(self.coef), self.names)
+        require_same_times(X, self.names, self.times)
         offset = None if offset is None else beside(points, numbers(offset, "offset"))
         if offset is not None and offset.shape not in ((), points.shape[:-1]):
             raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
@@ -175,7 +177,7 @@ def functional(estimator: Estimator, distribution: Distribution) -> Fit:
             leverage_weights=fitted.leverage_weights[:n], kept=fitted.kept[:n], reasons=fitted.reasons[:n]
         )
     fit = Fit(*fitted, estimator, sample.weights, sample.offset, sample.intercept, sample.names, sample.coding)
-    fit = fit.replace(variable_names=sample.variable_names)
+    fit = fit.replace(variable_names=sample.variable_names, times=sample.times)
     if not traced:
         _warn_if_many_rejected(fit, n)
     return fit
@@ -265,6 +267,9 @@ def covariance(fit: Fit, X: Any, y: Any, *, kind: str | None = None, weights: An
         )
     weights, offset = fit.weights if weights is None else weights, fit.offset if offset is None else offset
     sample = Sample(X, y, weights=weights, offset=offset, intercept=fit.has_intercept)
+    if fit.coding.categories is not None and (sample.coding.categories is not None or fit.coding.dtype.kind in "biuf"):
+        # The fit's own order of the labels holds, whatever container they now come in.
+        sample = sample.replace(y=fit.coding.encode(sample.coding.decode(sample.y)), coding=fit.coding)
     result, status = run(
         inference.covariance, fit.estimator, sample.empirical(), fit.state, kind=kind, differentiable=tracing()
     )

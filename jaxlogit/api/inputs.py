@@ -10,7 +10,7 @@ import numpy as np
 
 from ..numerics.status import FitError
 from .boundary import tracing
-from .cells import declared_levels, floats, is_missing, is_number, listing, quoted, respellings
+from .cells import declared_levels, floats, holds_times, is_missing, is_number, listing, quoted, respellings
 
 Names = tuple[str, ...] | None
 
@@ -45,8 +45,19 @@ def beside(data: Any, values: Any) -> Any:
 def frame_names(value: Any) -> list[Any] | None:
     """The column names of a pandas, Polars or Arrow frame; None for anything else."""
     if hasattr(type(value), "column_names"):  # In Arrow, `columns` holds the data.
-        return list(value.column_names)
-    return list(value.columns) if hasattr(value, "columns") and hasattr(value, "shape") else None
+        return [name for name in value.column_names if not name.startswith("__index_level_")]  # pandas' row labels
+    return list(value.columns) if hasattr(value, "shape") and hasattr(value, "columns") else None
+
+
+def time_columns(X: Any) -> tuple[str, ...]:
+    """The names of a frame's columns that hold dates or durations."""
+    return tuple(str(name) for name in frame_names(X) or () if holds_times(X[name]))
+
+
+def require_same_times(X: Any, names: Names, times: tuple[str, ...]) -> None:
+    """A number where the fit had a date is in unknown units, and so is the reverse."""
+    if frame_names(X) and (changed := set(times).symmetric_difference(time_columns(X)).intersection(names or ())):
+        raise FitError(f"The columns {listing(sorted(changed))} must hold dates if, and only if, they did in the fit.")
 
 
 def require_unique(names: Iterable[Any], wanted: Container[Any]) -> None:
@@ -153,6 +164,8 @@ class Coding(NamedTuple):
         """The coding of some labels, and their codes. A categorical's own order comes before the sorted one."""
         if isinstance(y, jax.Array):
             return cls(y.dtype), numbers(y, "y")
+        if len(columns := frame_names(y) or []) == 1:
+            y = y[columns[0]]
         order, y = declared_levels(y), np.asarray(y)
         if y.dtype.kind == "O" and all(is_number(label) or is_missing(label) for label in y.flat):
             y = np.array([np.nan if is_missing(label) else label for label in y.flat]).reshape(y.shape)

@@ -45,9 +45,15 @@ def efficiency(
     return run(classification.relative, _mean_if2(estimator, model, draws), _mean_if2(against, model, draws))
 
 
+def _expect_count(value: Any, name: str) -> None:
+    if value is not None and not (isinstance(value, int | np.integer) and value > 0):
+        raise FitError(f"{name} must be a positive integer, not {value!r}.")
+
+
 def _mean_if2(estimator: Estimator, model: NormalModel, draws: int | None = None) -> Efficiency:
     expect_estimator(estimator)
     expect_model(model)
+    _expect_count(draws, "draws")
     result = run(classification.mean_if2, estimator, model.normal, draws=draws)
     raise_failure(result.status)
     return result
@@ -99,8 +105,7 @@ def worst_case(
     low, high = (bound + np.zeros(compiled.width, bound.dtype) for bound in bounds)
     if not tracing() and not (np.isfinite(high - low) & (low <= high)).all():
         raise FitError("The box must be finite, with low at most high.")
-    if starts is not None and not (isinstance(starts, int | np.integer) and starts > 0):
-        raise FitError(f"starts must be a positive integer, not {starts!r}.")
+    _expect_count(starts, "starts")
     share, starts = None if eps is None else check_share(eps), starts or (512 if eps is None else 16)
     result = run(ascent.worst_case, estimator, compiled, fitted.state, low, high, share, as_pytree(of), starts=starts)
     raise_failure(result.status)

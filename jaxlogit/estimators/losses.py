@@ -174,12 +174,13 @@ class CustomLoss(Loss):
 
     def log_odds(self, s: Array) -> Array:
         # At the optimum, (1 − P)·φ′(s, 0) + P·φ′(s, 1) = 0.
-        tiny = jnp.finfo(s.dtype).tiny
-        up, down = self.slope(s, jnp.zeros_like(s)), -self.slope(s, jnp.ones_like(s))
+        tiny, zero = jnp.finfo(s.dtype).tiny, jnp.zeros_like(s)
+        sign = jnp.sign(self.slope(zero, zero) - self.slope(zero, zero + 1))  # −1 if events get the low scores.
+        up, down = sign * self.slope(s, zero), -sign * self.slope(s, zero + 1)
         # Far out, both slopes can vanish or overflow. The class is certain there.
         known = jnp.isfinite(up + down) & (jnp.maximum(up, down) > tiny)
         up, down = (jnp.where(known & (slope > tiny), slope, tiny) for slope in (up, down))
-        return jnp.where(known, jnp.log(up) - jnp.log(down), -jnp.log(tiny) * jnp.sign(s))
+        return jnp.where(known, jnp.log(up) - jnp.log(down), -jnp.log(tiny) * sign * jnp.sign(s))
 
     def is_finite(self, dtype: Any) -> Array:
         """Whether the loss and its derivatives are finite for both labels, at all the scores that fits meet."""

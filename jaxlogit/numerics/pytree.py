@@ -65,6 +65,8 @@ class Node:
             if number.dtype.kind not in "iuf" or not _within(number, low, high, ends).all():
                 interval = f"{ends[0]}{low:g}, {high:g}{ends[1]}"
                 raise FitError(f"{field.name} must be a number in {interval}, not {value!r}.")
+            if isinstance(value, np.ndarray):
+                vars(self)[field.name] = value.copy()  # The caller may reuse the array.
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

@@ -10,6 +10,9 @@ from ..api.cells import quoted
 from ..numerics.status import FitError
 from .libraries import formulaic
 
+_TESTS = {"isin", "between", "isna", "notna", "isnull", "notnull", "contains", "startswith", "endswith", "eq", "ne"}
+_SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "rank", "cumsum"}
+
 
 class _Quotes(ast.NodeTransformer):
     """Turns placeholders and `Q("name")` into names in backticks, which `ast.unparse` prints as they are."""
@@ -70,15 +73,17 @@ class Usage(NamedTuple):
     arithmetic: set[str]  # Bare, or next to an arithmetic sign.
     levelled: set[str]  # Bare, compared, or in C() without levels=. There a spelling decides a level.
     only_in_c: set[str]
-    logical: set[str]  # In a factor that has &, | or ~.
+    logical: set[str]  # In a factor that has &, |, ^ or ~.
     own_row: set[str]  # Outside lag() and shift(), so that a missing value makes its row incomplete.
 
 
+def _trees(side: Any) -> list[ast.AST]:
+    return [tree(factor) for term in side for factor in term.factors]
+
+
 def usage(side: Any) -> Usage:
-    trees = [tree(factor) for term in side for factor in term.factors]
+    trees = _trees(side)
     nodes = [node for root in trees for node in ast.walk(root)]
-    for node in nodes:
-        _refuse_ambiguous(node)
 
     def among(roots: Iterable[ast.AST], *skipping: str) -> set[str]:
         return {name for root in roots for name in names_in(root, skipping=skipping)}
@@ -89,7 +94,7 @@ def usage(side: Any) -> Usage:
     factors = [node for node in nodes if isinstance(node, ast.Call) and _called(node) == "C"]
     unlisted = [call for call in factors if all(option.arg != "levels" for option in call.keywords)]
     in_c = [argument for call in factors for argument in call.args[:1]]
-    logic = ast.BitAnd, ast.BitOr, ast.Invert
+    logic = ast.BitAnd, ast.BitOr, ast.BitXor, ast.Invert
     bare = _direct(trees)
     return Usage(
         names=among(trees),
@@ -102,16 +107,33 @@ def usage(side: Any) -> Usage:
     )
 
 
-def _refuse_ambiguous(node: ast.AST) -> None:
-    if not isinstance(node, ast.BinOp):
-        return
-    comparisons = isinstance(node.left, ast.Compare) and isinstance(node.right, ast.Compare)
-    if isinstance(node.op, ast.BitXor) and not comparisons:
-        raise FitError(f"In Python, {ast.unparse(node)} is an exclusive or. For a power, write ** in place of ^.")
-    if isinstance(node.op, ast.Add) and comparisons:
-        raise FitError(
-            f"In Python, {ast.unparse(node)} is a logical or. For that write |, and for a sum 1 * (...) + ..."
-        )
+def refuse_ambiguous_operators(side: Any, flags: set[str]) -> None:
+    """Python's ^ on numbers and + on truth values are not R's. `flags` are the columns of truth values."""
+
+    def is_logical(node: ast.AST) -> bool:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor | ast.Mult):
+            return is_logical(node.left) and is_logical(node.right)
+        if isinstance(node, ast.UnaryOp):
+            return is_logical(node.operand)
+        return isinstance(node, ast.Compare) or _called(node) in _TESTS or bool(_direct([node]) & flags)
+
+    for node in (node for root in _trees(side) for node in ast.walk(root) if isinstance(node, ast.BinOp)):
+        logical = is_logical(node.left) and is_logical(node.right)
+        if isinstance(node.op, ast.BitXor) and not logical:
+            raise FitError(f"In Python, {ast.unparse(node)} is an exclusive or. For a power, write ** in place of ^.")
+        if isinstance(node.op, ast.Add) and logical:
+            raise FitError(
+                f"In Python, {ast.unparse(node)} is a logical or. Write | for that, or 1 * (a) + (b) to add."
+            )
+
+
+def summarises(term: Any, columns: set[str]) -> bool:
+    """Whether a term calls a method such as mean() on a whole column."""
+    calls = [node for root in _trees([term]) for node in ast.walk(root) if isinstance(node, ast.Call)]
+    methods = [call for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr in _SUMMARIES]
+    whole = [call for call in methods if all(option.arg != "axis" for option in call.keywords)]
+    # A rolling window looks back over its neighbours only, as a lag does.
+    return any(names_in(call, skipping=("rolling",)) & columns for call in whole)
 
 
 def name_tokens(formula: str) -> set[str]:
@@ -122,15 +144,17 @@ def name_tokens(formula: str) -> set[str]:
 
 def refuse_term_powers(formula: str) -> None:
     """Outside I(), a power expands interactions, and so does nothing to a single term."""
-    tokens = formulaic.parser.algos.tokenize(formula)
-    for base, operator in itertools.pairwise(tokens):
+    tokens = list(formulaic.parser.algos.tokenize(formula))
+    for index, operator in enumerate(tokens[1:], 1):
+        bracketed = index >= 3 and (tokens[index - 3].token, tokens[index - 1].token) == ("(", ")")
+        base = tokens[index - 1 - bracketed]
         if operator.token in ("^", "**") and base.kind.value in ("name", "python") and base.token != ".":
             raise FitError(f"In a formula, {base}{operator}2 is just {base}. For a power, write I({base}**2).")
 
 
 def refuse_shared_state(side: Any, stateful: set[str]) -> None:
     """formulaic keeps a transform's state under its code with the punctuation blanked, so such names must differ."""
-    nodes = (node for term in side for factor in term.factors for node in ast.walk(tree(factor)))
+    nodes = (node for root in _trees(side) for node in ast.walk(root))
     names = {name for node in nodes if _called(node) in stateful for name in names_in(node)}
     for first, second in itertools.combinations(sorted(names), 2):
         if re.sub(r"\W", "_", first) == re.sub(r"\W", "_", second):

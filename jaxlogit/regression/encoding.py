@@ -72,14 +72,22 @@ def _reader(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Reade
     elsewhere = {*transforms.BUILT_IN, *transforms.functions(()), *vars(builtins)} - used.arithmetic | set(context)
     names = [name for name in sorted(used.names) if name in frame or name not in elsewhere]
     require_columns(frame, names)
-    own = dict(context)
-    for name in used.names.difference(names).intersection(context):
-        require_same_index(data=frame, **{name: context[name]})
-        if hasattr(context[name], "iloc") and len(context[name]) == len(frame):
-            own[name] = context[name].reset_index(drop=True)
-        if hasattr(context[name], "shape"):
-            own[name] = copy.deepcopy(own[name])
-    return Reader({name: decide(frame[name], used) for name in names}, used.own_row, own)
+    kinds = {name: decide(frame[name], used) for name in names}
+    code.refuse_ambiguous_operators(side, {name for name, kind in kinds.items() if kind.name == "flag"})
+    own = {name: _own(context[name], frame, name) for name in used.names.difference(names).intersection(context)}
+    return Reader(kinds, used.own_row, {**context, **own})
+
+
+def _own(value: Any, frame: pd.DataFrame, name: str) -> Any:
+    """A copy of an array from the context. One that has a value for each row is widened, as a column is."""
+    if not hasattr(value, "shape"):
+        return value
+    require_same_index(data=frame, **{name: value})
+    if value.shape[:1] != (len(frame),):
+        return copy.deepcopy(value)
+    value = value.reset_index(drop=True) if hasattr(value, "iloc") else value
+    narrow = getattr(getattr(value, "dtype", None), "kind", "O") in "iuf"
+    return value.astype(float) if narrow else copy.deepcopy(value)
 
 
 def _train(side: Any, reader: Reader, frame: pd.DataFrame, absent: np.ndarray) -> tuple[Reader, Typed, Any]:
@@ -196,7 +204,7 @@ def _response(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> pd.
         return labels
     matrix = _train(side, _reader(side, frame, context), frame, np.zeros(len(frame), bool))[2]
     if matrix.shape[1] > 1 and not factor.expr.startswith("cbind("):
-        raise FitError(f"The response {side[0]} must give one column of labels, or be cbind(successes, failures).")
+        raise FitError(f"The response {side[0]} must be a name, one column of numbers, or cbind(successes, failures).")
     return matrix.iloc[:, 0] if matrix.shape[1] == 1 else matrix
 
 

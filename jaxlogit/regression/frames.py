@@ -22,14 +22,18 @@ def as_pandas(data: Any) -> pd.DataFrame:
     if not isinstance(frame, narwhals.DataFrame):
         raise FitError(f"data must be a pandas, Polars or Arrow frame, not {type(data).__name__}.")
 
+    from_pandas = getattr(getattr(data, "schema", None), "pandas_metadata", None) is not None
+
     def column(series: Any) -> Any:
-        if (levels := declared_levels(series.to_native())) is not None:
+        if (levels := declared_levels(series.to_native(), from_pandas=from_pandas)) is not None:
             return pd.Categorical(series.to_list(), levels)
+        if zone := getattr(series.dtype, "time_zone", None):
+            return pd.to_datetime(series.dt.timestamp("us").to_numpy(), unit="us", utc=True).tz_convert(zone)
         if series.dtype.is_nested() or (series.null_count() and not series.dtype.is_float()):
             return pd.array(series.to_list(), "Int64" if series.dtype.is_integer() else object)
         return series.to_numpy()
 
-    return pd.DataFrame({series.name: column(series) for series in frame.iter_columns()})
+    return pd.DataFrame({name: column(frame[name]) for name in names})
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
@@ -60,4 +64,5 @@ def column_of(value: Any, data: Any, frame: pd.DataFrame, name: str) -> np.ndarr
         value, name = frame[value], f"Column {value}"
     else:
         require_same_index(data=data, **{name: value})
-    return per_row(np.array(numbers(value, name), float), len(frame), name)
+    values = np.array(numbers(value, name), float)
+    return per_row(np.full(len(frame), values) if values.ndim == 0 else values, len(frame), name)

@@ -9,6 +9,7 @@ import numpy as np
 from ..api.cells import (
     declared_levels,
     floats,
+    holds_times,
     is_number,
     is_time,
     listing,
@@ -16,6 +17,7 @@ from ..api.cells import (
     reads_as_number,
     respellings,
     row_label,
+    spelling,
 )
 from ..numerics.status import FitError
 from .code import Usage
@@ -32,29 +34,40 @@ class Kind(NamedTuple):
     name: Literal["number", "flag", "seconds", "time", "levels", "categorical"]
     levels: tuple[Any, ...] = ()
     ordered: bool = False
+    exact: bool = False  # A level's spelling matters to the formula.
     whole: bool = False  # A number that was given as integers.
+    zone: Any = None  # The time zone in which the code sees a date.
 
     def conform(self, column: pd.Series) -> Any:
         """The column's values in this type, with the missing ones marked."""
         if self.name in ("levels", "categorical"):
             return self._as_levels(column)
-        if column.notna().any() and _holds_times(column) != (self.name in ("seconds", "time")):
+        if column.notna().any() and holds_times(column) != (self.name in ("seconds", "time")):
             wanted = "dates" if self.name in ("seconds", "time") else "numbers"
             cell = quoted(column.dropna().iloc[:1])
             raise FitError(f"Column {column.name} held {wanted} in the fit, but now holds {cell}. Convert it.")
         if self.name == "time":
-            dates = column.dtype == object and not any(isinstance(cell, datetime.timedelta) for cell in column)
-            return (pd.to_datetime(column) if dates else column.infer_objects()).array
+            times = _as_times(column)
+            if (_zone(times) is None) != (self.zone is None):
+                raise FitError(f"Column {column.name} must have a time zone if, and only if, it had one in the fit.")
+            return (times if self.zone is None else times.dt.tz_convert(self.zone)).array
         return floats(column, f"Column {column.name}")
 
     def _as_levels(self, column: pd.Series) -> Any:
-        known = {str(level): level for level in self.levels} | {level: level for level in self.levels}
+        known = {_text(level): level for level in self.levels} | {level: level for level in self.levels}
         codes, distinct = pd.factorize(column)
-        levels = [None if is_blank(cell) else known.get(cell, known.get(str(cell), cell)) for cell in distinct]
+        levels = [None if is_blank(cell) else known.get(cell, known.get(_text(cell), cell)) for cell in distinct]
         values = pd.Series([*levels, None], dtype=object).iloc[codes].reset_index(drop=True)
+        unseen = [level for level in levels if level is not None and level not in known]
+        spelled = {spelling(level): level for level in self.levels if isinstance(level, str)} if self.exact else {}
+        for level in unseen:
+            if isinstance(level, str) and spelling(level) in spelled:
+                raise FitError(
+                    f"In column {column.name}, the fit never saw {quoted([level])}, which differs from its level "
+                    f"{quoted([spelled[spelling(level)]])} only in letter case or spaces."
+                )
         if self.name == "levels":
             return values
-        unseen = [level for level in levels if level is not None and level not in known]
         return pd.Categorical(values, [*self.levels, *unseen], self.ordered)
 
 
@@ -62,8 +75,18 @@ def is_blank(cell: Any) -> bool:
     return isinstance(cell, str) and not cell.strip()
 
 
-def _holds_times(column: pd.Series) -> bool:
-    return column.dtype.kind in "Mm" or (column.dtype.kind == "O" and any(map(is_time, column.dropna().iloc[:1])))
+def _text(cell: Any) -> str:
+    """A level as it would be written: 2 and 2.0 are the same."""
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def _as_times(column: pd.Series) -> pd.Series:
+    dates = column.dtype == object and not any(isinstance(cell, datetime.timedelta) for cell in column)
+    return pd.to_datetime(column) if dates else column.infer_objects()
+
+
+def _zone(times: pd.Series) -> Any:
+    return times.dt.tz if times.dtype.kind == "M" else None
 
 
 def decide(column: pd.Series, used: Usage) -> Kind:
@@ -75,8 +98,8 @@ def decide(column: pd.Series, used: Usage) -> Kind:
         kind = Kind("categorical", tuple(order), bool(column.dtype.ordered))
     elif name in used.only_in_c and not _holds_text(column):
         kind = Kind("levels", tuple(column.dropna().unique()))
-    elif _holds_times(column):
-        return Kind("seconds" if name in used.bare else "time")
+    elif holds_times(column):
+        return Kind("seconds") if name in used.bare else Kind("time", zone=_zone(_as_times(column)))
     elif not _holds_text(column):
         flag = name in used.logical and pd.api.types.infer_dtype(column) == "boolean"
         return Kind("flag" if flag else "number", whole=column.dtype.kind in "iu")
@@ -86,7 +109,7 @@ def decide(column: pd.Series, used: Usage) -> Kind:
         kind = Kind("levels", tuple(column.dropna().astype(str).unique()))
     if name in used.levelled:
         _refuse_respellings(column)
-    return kind
+    return kind._replace(exact=name in used.levelled)
 
 
 def _holds_text(column: pd.Series) -> bool:

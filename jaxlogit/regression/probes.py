@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..numerics.status import FitError
+from .code import summarises
 from .encoding import Encoded, Encoder, Typed
 
 _PLACES = 6  # A term such as x > x.median() agrees by luck with a chance of one half at each.
@@ -15,6 +16,9 @@ def dependent_columns(encoder: Encoder, fitted: Encoded) -> list[str]:
     computed = [term for term in encoder.spec.terms if not plain.issuperset(f.expr for f in term.factors)]
     if not computed:
         return []
+    # A rule for outliers, such as x > x.mean() + 3 * x.std(), changes too few rows for a sample to show it.
+    if summarising := [str(term) for term in computed if summarises(term, set(encoder.reader.kinds))]:
+        return summarising
     frame, incomplete = encoder.training
     differs = np.zeros(fitted.X.shape[1] + 1, bool)
     for start in fitted.positions[np.linspace(0, len(fitted.positions) - 1, _PLACES, dtype=int)]:

@@ -126,7 +126,8 @@ class Regression:
 
     def covariance(self, kind: str | None = None) -> pd.DataFrame:
         """The covariance of `params`; see `jaxlogit.covariance` for `kind`."""
-        matrix = covariance(self.fit, self.sample.X, self.sample.y, kind=kind)[self._fitted, self._fitted]
+        labels = self.sample.coding.decode(self.sample.y)
+        matrix = covariance(self.fit, self.sample.X, labels, kind=kind)[self._fitted, self._fitted]
         return pd.DataFrame(np.array(matrix), self.params.index, self.params.index)
 
     @functools.cached_property
@@ -224,7 +225,8 @@ class Regression:
         X, scores = rows.X.to_numpy(), self._scores(rows)
         error = np.sqrt(((X @ self._covariance.to_numpy()) * X).sum(1))
         half = _critical(level) * error
-        lower, middle, upper = (self.fit.log_odds(scores + shift) for shift in (-half, 0, half))
+        lower, middle, upper = np.asarray(self.fit.log_odds(np.stack([scores - half, scores, scores + half])))
+        lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
         if not self.fit.estimator.logistic:  # By the secant over the interval.
             error = (upper - lower) / (2 * _critical(level))
         table = pd.DataFrame(
