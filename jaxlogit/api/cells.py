@@ -59,9 +59,9 @@ def _number(cell: Any) -> float:
         return (cell if cell.tzinfo else cell.replace(tzinfo=datetime.UTC)).timestamp()
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
-    return float(
-        seconds(np.asarray(np.datetime64(cell) if isinstance(cell, datetime.date) else cell)) if is_time(cell) else cell
-    )
+    if isinstance(cell, datetime.date):
+        cell = np.datetime64(cell)
+    return float(seconds(np.asarray(cell)) if is_time(cell) else cell)
 
 
 def reads_as_number(text: Any) -> bool:

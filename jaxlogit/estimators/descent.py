@@ -18,7 +18,7 @@ from .design import Design
 from .losses import Loss
 
 MAX_COLUMNS = 10_000
-QUADRATURE_ERROR = 1e-4  # At worst, when heavy contamination draws an ellipsoid out long and thin.
+QUADRATURE_ERROR = 1e-4  # Ten times that in an ellipsoid which heavy contamination draws out long and thin.
 
 
 class Block(NamedTuple):

@@ -17,7 +17,7 @@ from .columns import Columns
 
 # Each class starts from this share of its rows, those nearest the medians, so outliers cannot carry a rare class off.
 SEED = 0.25
-# The first steps shed the outliers. Further ones only trade rows at the edge, and changed no score.
+# The first steps shed the outliers. Further ones only trade rows at the edge.
 STEPS = 3
 # The least variance in any direction, in squared spreads. The core can lie flat in a spline basis, and the rows that
 # leave that plane must still have distances in proportion.

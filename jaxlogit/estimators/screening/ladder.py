@@ -12,6 +12,7 @@ from ...numerics import loops
 from ...numerics.linalg import epsilon, factor
 from ..descent import Descent, loss_objective
 from ..losses import Deviance
+from .selection import no_bound
 
 # In units of the core's squared radius. Outliers do their harm from about twice the radius, and heavy tails reach four.
 MULTIPLES = 16, 4, 2, 1
@@ -24,6 +25,13 @@ PRICE = 0.5
 GROSS = 2
 
 EVERY_ROW, ATTACHED_ROWS = 0, 1  # The first two rungs.
+
+
+def rungs(distance2: Array, attached: Array, core2: Array) -> tuple[Array, Array]:
+    """A reach for each row and a limit for each rung: every row, the attached ones, then the cut-offs."""
+    everything = no_bound(core2)
+    limits = jnp.stack([everything, everything / 2, *(multiple * core2 for multiple in MULTIPLES)])
+    return jnp.where(attached, distance2, everything), limits
 
 
 def chance_level(df: int) -> float:

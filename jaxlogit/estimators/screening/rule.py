@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from ...distributions.ellipsoids import FAR, Ellipsoids
@@ -22,7 +21,7 @@ from . import ladder
 from .columns import Columns, describe_columns
 from .core import concentrate
 from .gaps import far_edge
-from .selection import Reason, Selection, Verdict, nearest_distances, no_bound, reasons_for, stray_columns
+from .selection import Reason, Selection, Verdict, nearest_distances, reasons_for, stray_columns
 
 # In squared distance. The farthest row of a normal sample is almost never this factor beyond the others.
 GAP = 3
@@ -68,12 +67,7 @@ class Screening(Node):
         outward2 = jnp.maximum(distance2, map_blocks(lambda X: _farthest_cells(X, columns.centre, unit), rows.X, p))
         core2 = _holding(CLASS_SHARE, outward2, rows.replace(weights=rows.weights * attached), radius2)
 
-        # Detached rows are beyond every limit but the first, and attached ones are within the second.
-        everything = no_bound(edge2)
-        reach = jnp.where(attached, outward2, everything)
-        limits = jnp.append(
-            everything * np.array([1, 0.5], core2.dtype), core2 * np.array(ladder.MULTIPLES, core2.dtype)
-        )
+        reach, limits = ladder.rungs(outward2, attached, core2)
         status = first_failure(status, located)
         choice = ladder.choose(descent, sample.probabilities(), sample.evidence, reach, limits, status)
 
