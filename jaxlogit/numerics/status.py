@@ -125,7 +125,8 @@ def first_failure(*statuses: ArrayLike) -> Array:
 
 def all_finite(tree: Any) -> Array:
     """`Status.OK` if every number in a result is finite."""
-    return require(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all(), Status.OVERFLOW)
+    # A sum carries any NaN or infinity along, and is much faster than a test of each number.
+    return require(jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(tree))), Status.OVERFLOW)
 
 
 def poison(ok: ArrayLike, tree: T) -> T:
