@@ -15,7 +15,7 @@ from ..api.inputs import require_same_index
 from ..numerics.status import FitError
 from . import code, transforms
 from .frames import require_columns
-from .kinds import Kind, decide, is_blank, refuse_numbers_as_text
+from .kinds import Kind, decide, is_blank, refuse_numbers_as_text, require_values
 from .libraries import formulaic, pd
 
 _UNSEEN = formulaic.errors.DataMismatchWarning
@@ -199,8 +199,7 @@ def _response(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> pd.
         require_columns(frame, [factor.expr])
         labels = frame[factor.expr].reset_index(drop=True).dropna()
         labels = labels[~labels.isin([label for label in labels.unique() if is_blank(label)])]
-        if labels.empty:
-            raise FitError(f"Column {factor.expr} is empty: it has no value in any of the {len(frame)} rows.")
+        require_values(labels, len(frame))
         return labels
     matrix = _train(side, _reader(side, frame, context), frame, np.zeros(len(frame), bool))[2]
     if matrix.shape[1] > 1 and not factor.expr.startswith("cbind("):

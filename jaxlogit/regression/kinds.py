@@ -89,11 +89,16 @@ def _zone(times: pd.Series) -> Any:
     return times.dt.tz if times.dtype.kind == "M" else None
 
 
+def require_values(present: pd.Series, rows: int) -> None:
+    """Raise if no cell is `present` in a column of so many `rows`."""
+    if present.empty:
+        raise FitError(f"Column {present.name} is empty: it has no value in any of the {rows} rows.")
+
+
 def decide(column: pd.Series, used: Usage) -> Kind:
     """The type of a training column. It raises where the column could be read in two ways."""
     name = column.name
-    if column.isna().all():
-        raise FitError(f"Column {name} is empty: it has no value in any of the {len(column)} rows.")
+    require_values(column.dropna(), len(column))
     if (order := declared_levels(column)) is not None:
         kind = Kind("categorical", tuple(order), bool(column.dtype.ordered))
     elif name in used.only_in_c and not _holds_text(column):
