@@ -24,9 +24,9 @@ STEPS = 3
 FLOOR = 0.01
 
 
-def at_most(distance2: Array, bound: Array) -> Array:
-    """`distance2 <= bound`, where a row that is tied with the bound is inside, however its distance was rounded."""
-    return distance2 <= bound * (1 + epsilon(distance2) ** 0.5)
+def with_margin(bound: Array) -> Array:
+    """A bound on squared distances that holds the rows tied with it, however their distances are rounded."""
+    return bound * (1 + epsilon(bound) ** 0.5)
 
 
 def concentrate(
@@ -57,10 +57,10 @@ def concentrate(
         edge = quantile(distance2, rows.weights, jnp.where(concentrating, 1 - breakdown, 0.5))
         # Where most rows are tied, the median distance is 0. Scaling to it would undo the floor.
         factor = jnp.maximum(edge / median2, 0.25)
-        return at_most(distance2, jnp.where(concentrating, edge, factor * radius2)), ellipsoids, factor
+        return distance2 <= with_margin(jnp.where(concentrating, edge, factor * radius2)), ellipsoids, factor
 
     from_medians = own_distances(frame)
     others, events = quantile(from_medians, rows.weights * jnp.stack([1 - rows.y, rows.y]), SEED)
-    seed = at_most(from_medians, jnp.where(rows.y == 1, events, others))
+    seed = from_medians <= with_margin(jnp.where(rows.y == 1, events, others))
     _, last, factor = loops.repeat(STEPS + 2, step, (seed, frame, jnp.ones_like(median2)))
     return last.replace(centres=last.centres * lax.rsqrt(factor), whitener=last.whitener * lax.rsqrt(factor))

@@ -9,7 +9,6 @@ from jax import Array
 from ...distributions.ellipsoids import FAR, Ellipsoids
 from ...distributions.rows import Empirical, Rows
 from ...numerics.blocks import map_blocks
-from ...numerics.linalg import epsilon
 from ...numerics.pytree import Node, tuning
 from ...numerics.special import ChiSquare
 from ...numerics.status import Status, first_failure, require, tame
@@ -19,7 +18,7 @@ from ..scatter.grouped import Grouped, require_narrow
 from ..scatter.search import continuous_columns
 from . import ladder
 from .columns import Columns, describe_columns
-from .core import concentrate
+from .core import concentrate, with_margin
 from .gaps import far_edge
 from .selection import Reason, Selection, Verdict, nearest_distances, reasons_for, stray_columns
 
@@ -110,8 +109,7 @@ def _farthest_cells(X: Array, centre: Array, unit: Array) -> Array:
 def _holding(share: float, distance2: Array, rows: Rows, radius2: Array) -> Array:
     """`radius2`, widened until it holds that share of each class."""
     widest = quantile(distance2, rows.weights * jnp.stack([1 - rows.y, rows.y]), share).max()
-    # The margin keeps the row on the quantile inside, however its distance is rounded later.
-    return jnp.maximum(radius2, widest * (1 + epsilon(distance2) ** 0.5))
+    return jnp.maximum(radius2, with_margin(widest))
 
 
 def _edge(distance2: Array, rows: Rows, radius2: Array) -> Array:
