@@ -56,6 +56,13 @@ def newton_in_numpy(X, y, weights=1.0, offset=0.0, ridge=0.0, intercept=True):
 
 
 @contextlib.contextmanager
+def inside_a_kernel():
+    """The settings that internal code can count on, with float64."""
+    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@contextlib.contextmanager
 def traces():
     """Collect an entry for each function that JAX traces."""
     events = []

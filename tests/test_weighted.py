@@ -3,14 +3,13 @@
 import jax
 import numpy as np
 import pytest
+from support import inside_a_kernel
 
 from jaxlogit.numerics.blocks import summer
 from jaxlogit.numerics.weighted import median, quantile
 
 
 @jax.jit
-@jax.numpy_rank_promotion("allow")  # As within any entry point.
-@jax.numpy_dtype_promotion("standard")
 def statistics(X, weights):
     return median(summer(lambda X: X.T, X, weights, X.shape[1]), weights.sum()), quantile(X.T, weights, 0.75)
 
@@ -21,7 +20,7 @@ def test_medians_and_quantiles_are_exact(n):
         rng = np.random.default_rng(seed)
         z, counts = rng.normal(size=n), rng.integers(0, 3, n)
         X = np.column_stack([z, np.exp(9 * z), z > 0, np.minimum(z, 0), z.round(), np.where(z > 1.5, 1e150, z)])
-        with jax.enable_x64(True):
+        with inside_a_kernel():
             middle, upper = jax.device_get(statistics(X, 1.0 * counts))
         assert (middle == np.median(X.repeat(counts, 0), 0)).all()
         assert (upper == np.quantile(X.repeat(counts, 0), 0.75, 0, method="inverted_cdf")).all()
