@@ -47,6 +47,7 @@ if count == 1:
     rows = PartitionSpec("rows")
     each = jax.shard_map(lambda X, y: jl.fit(X, y).params, mesh=mesh, in_specs=rows, out_specs=rows)
     answers["shard_map"] = run(each, X, y)
+    answers["control"] = run(lambda y: jax.sharding.reshard(y, NamedSharding(mesh, PartitionSpec())), y)
     answers["mcd"] = run(lambda X: jl.scatter_estimate(X, jl.mcd(reweight=False)).scatter, X)
 else:
     answers["untraced"] = jl.fit(shard(X), shard(y), jl.ml()).params.addressable_data(0).tolist(), 0

@@ -48,6 +48,12 @@ def test_a_nearby_n_and_other_constants_trace_nothing(name):
     assert not events
 
 
+def test_the_count_of_traces_sees_a_new_function():
+    with traces() as events:
+        jax.jit(lambda x: x + 1)(1.0)
+    assert events
+
+
 @pytest.mark.xdist_group("ml")
 def test_a_masked_failure_leaves_a_shared_gradient_right():
     X, y = logistic_data()

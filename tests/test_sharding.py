@@ -22,7 +22,8 @@ def answers(count):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, str(Path(__file__).with_name("sharded_worker.py")), str(port)]
-    environment = os.environ | {"PYTHONPATH": str(Path(jl.__file__).parents[1])}
+    # Without the suite's XLA flags, the workers also test fully optimised code.
+    environment = os.environ | {"PYTHONPATH": str(Path(jl.__file__).parents[1]), "XLA_FLAGS": ""}
     workers = [
         subprocess.Popen([*command, str(rank), str(count)], stdout=subprocess.PIPE, env=environment)
         for rank in range(count)
@@ -34,6 +35,8 @@ def answers(count):
             worker.kill()
     assert [worker.returncode for worker in workers] == [0] * count
     found = json.loads(outputs[0].splitlines()[-1])
+    if count == 1:  # The control gathers on purpose, which shows that the search for gathers works.
+        assert found.pop("control")[1] == len(Y)
     assert all(gathered < 1000 for _, gathered in found.values())
     return {name: values for name, (values, _) in found.items()}
 
