@@ -24,19 +24,12 @@ def load(kind):
     return table.filter(regex="^x"), table["y"], table.get("weight")
 
 
-def affordable(kind, name):
-    """The robust estimators run on the shapes that many cases share."""
-    X = load(kind)[0]
-    return name == "ml" or (len(X) <= 256 and X.shape[1] in ((2, 3) if name == "wby" else (2,)))
-
-
 @pytest.mark.parametrize(
     ("kind", "name"),
     [
         pytest.param(kind, name, marks=pytest.mark.xdist_group(name))
         for kind, case in CASES.items()
         for name in case["expected"]
-        if affordable(kind, name)
     ],
 )
 def test_outcome(kind, name):
@@ -53,11 +46,7 @@ def test_outcome(kind, name):
 @pytest.mark.xdist_group("robust")
 @pytest.mark.parametrize(
     "kind",
-    [
-        k
-        for k, case in CASES.items()
-        if case["outliers"] and "coef" in case["expected"].get("wby", {}) and affordable(k, "robust")
-    ],
+    [k for k, case in CASES.items() if case["outliers"] and "coef" in case["expected"].get("wby", {})],
 )
 def test_the_default_rejects_the_outliers_and_little_else(kind):
     X, y, weights = load(kind)

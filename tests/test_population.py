@@ -29,19 +29,20 @@ def check_against_reference(key, name):
 
 @on_one_worker
 @pytest.mark.parametrize(
-    ("key", "name"), [("p1", "wml"), *(("p2", name) for name in ("ml", "by", "wml", "wby", "lda"))]
+    ("key", "name"),
+    [("p1", "wml"), *((key, name) for key in ("p2", "p3") for name in ("ml", "by", "wml", "wby", "lda"))],
 )
 def test_influence(key, name):
     check_against_reference(key, name)
 
 
 @on_one_worker
-@pytest.mark.parametrize("case", [case for case in REFERENCE["contaminated"] if case["model"] == "p2"])
+@pytest.mark.parametrize("case", REFERENCE["contaminated"])
 def test_finite_contamination_and_the_moving_cutoff(case):
-    estimator = getattr(jl, case["estimator"])()
+    estimator, model = getattr(jl, case["estimator"])(), jl.NormalModel(*REFERENCE[case["model"]]["model"])
     for eps, want in case["exact"]:
-        close(jl.functional(estimator, jl.contaminate(MODEL, case["x"], case["y"], eps)).params, want, 1e-7)
-    close(jl.influence(estimator, MODEL, case["x"], case["y"]).second, case["d2gamma"], 1e-6)
+        close(jl.functional(estimator, jl.contaminate(model, case["x"], case["y"], eps)).params, want, 1e-7)
+    close(jl.influence(estimator, model, case["x"], case["y"]).second, case["d2gamma"], 1e-6)
 
 
 def random_model(p, seed):
