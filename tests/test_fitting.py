@@ -169,3 +169,8 @@ def test_a_column_that_mostly_repeats_another_stays_out_of_the_distances():
 def test_an_empty_batch():
     fits = jax.vmap(lambda X: jl.fit(X, logistic_data()[1], jl.ml()))(jnp.zeros((0, 120, 2)))
     assert fits.params.shape == (0, 3)
+
+
+def test_the_leaves_of_a_record_have_names():
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(jl.NormalModel.canonical())]
+    assert paths == [".mu0", ".mu1", ".sigma", ".prior1"]

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from support import inside_a_kernel
 
-from jaxlogit.numerics.blocks import summer
+from jaxlogit.numerics.blocks import sum_in_blocks
 from jaxlogit.numerics.weighted import median, quantile
 
 
 @jax.jit
 def statistics(X, weights):
-    return median(summer(lambda X: X.T, X, weights, X.shape[1]), weights.sum()), quantile(X.T, weights, 0.75)
+    return median(sum_in_blocks(lambda X: X.T, X, weights, X.shape[1]), weights.sum()), quantile(X.T, weights, 0.75)
 
 
 @pytest.mark.parametrize("n", [20, 60_000])

@@ -12,8 +12,8 @@ from ..estimators.base import Estimator, State, solve
 from ..numerics import loops
 from ..numerics.blocks import map_blocks
 from ..numerics.linalg import matmul
-from ..numerics.pytree import Node
-from ..numerics.status import Status, first_failure, poison, require
+from ..numerics.pytree import Record
+from ..numerics.status import Status, first_failure, nan_unless, require
 from .fitting import functional
 from .inference import sandwich
 from .influence import expand, over_grid, point_influence, work_per_point
@@ -51,7 +51,7 @@ def leave_one_out(
         linear, quadratic = t * first, t**2 * (second / 2 - first)
         return value + jnp.where(t == 0, 0, linear / (1 - h) + (quadratic - h * linear) / (1 - h) ** 2)
 
-    return poison(
+    return nan_unless(
         solution.ok, jax.tree.map(deleted, solution.params if of is None else of(solution.params), first, second)
     )
 
@@ -71,10 +71,10 @@ def refit_without_each(
         params = functional(estimator, _reweighted(sample, weights * (rows != row))).params
         return params if of is None else of(params)
 
-    return poison(state.status == 0, map_blocks(jax.vmap(refit), rows, sample.rows.X.size))
+    return nan_unless(state.status == 0, map_blocks(jax.vmap(refit), rows, sample.rows.X.size))
 
 
-class Fragility(Node):
+class Fragility(Record):
     """The rows whose removal overturns a conclusion, if `flipped`; else those that were tried."""
 
     count: Array
@@ -121,4 +121,4 @@ def fragility(
     valid = require((most > 0) & (most <= 1) & (critical > 0) & (critical < jnp.inf), Status.OUT_OF_RANGE)
     status = first_failure(jnp.where(rounds == 1, status, 0), valid)
     params = functional(given, _reweighted(sample, weights * kept)).params
-    return Fragility((kept == 0).sum(), kept == 0, flipped, poison(status == 0, params), status)
+    return Fragility((kept == 0).sum(), kept == 0, flipped, nan_unless(status == 0, params), status)

@@ -16,7 +16,7 @@ from ..estimators.scatter.methods import Scatter
 from ..estimators.scatter.search import continuous_columns
 from ..numerics.implicit import bisect
 from ..numerics.special import normal_pdf, sigmoid
-from ..numerics.status import Status, first_failure, poison, require, tame
+from ..numerics.status import Status, first_failure, nan_unless, require, zero_if_invalid
 from .axial import points, radial_density, solve_canonical
 from .influence import over_grid, point_influence
 
@@ -74,7 +74,7 @@ def diagnose(estimator: Estimator, scatter: Scatter, sample: Empirical, level: A
     canonical = Normal.standard(p, reduction.delta, model.prior1)
     along, across, weights = _class_grid(p, rows.X.dtype)
     grids = [points(along + mean, across, p).reshape(-1, p) for mean in canonical.means[:, 0]]
-    reduced = jax.vmap(lambda x: reduction.split(x)[0])(tame(rows.X))
+    reduced = jax.vmap(lambda x: reduction.split(x)[0])(zero_if_invalid(rows.X))
     x = jnp.concatenate([*grids, points(reduced[:, 0], reduced[:, min(p - 1, 1)], p)])
     y = jnp.append(jnp.repeat(jnp.arange(2, dtype=x.dtype), len(weights)), rows.y)
     values = over_grid(point_influence(solution, canonical.error_rate), x, y, None, 8 * p)[1]
@@ -82,4 +82,4 @@ def diagnose(estimator: Estimator, scatter: Scatter, sample: Empirical, level: A
     critical = jax.vmap(_quantile, (0, None, None))(surfaces, weights, level)
     status = first_failure(status, require((level > 0) & (level < 1), Status.OUT_OF_RANGE), solution.status)
     d = if2 / jnp.where(rows.y == 1, critical[1], critical[0])
-    return Diagnosed(*poison(status == 0, (d, if2, critical, model)), columns, status)
+    return Diagnosed(*nan_unless(status == 0, (d, if2, critical, model)), columns, status)

@@ -13,7 +13,7 @@ from ..estimators.base import Estimator, solve
 from ..numerics import newton
 from ..numerics.implicit import frozen, guarded, implicit
 from ..numerics.linalg import epsilon, gram
-from ..numerics.status import Status, all_finite, first_failure, poison, require, usable
+from ..numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or
 from .axial import class_rule, require_unpenalised, solve_canonical
 from .inference import sandwich
 from .influence import expand, over_grid, point_influence
@@ -87,13 +87,13 @@ def mean_if2(estimator: Estimator, model: Normal, *, draws: int | None = None) -
     status = first_failure(valid, status, require(optimal, Status.INCONSISTENT), all_finite(covariance))
     mean = _expected_if2(model, jnp.where(status == 0, params, model.optimal_params()), covariance)
     status = first_failure(status, require(mean > 0, Status.UNDERFLOW))
-    return Efficiency(*poison(status == 0, (jnp.ones_like(mean), mean, covariance)), status)
+    return Efficiency(*nan_unless(status == 0, (jnp.ones_like(mean), mean, covariance)), status)
 
 
 def relative(own: Efficiency, reference: Efficiency) -> Efficiency:
     status = first_failure(own.status, reference.status)
-    ratio = usable(status == 0, reference.mean_if2, 1.0) / usable(status == 0, own.mean_if2, 1.0)
-    return own._replace(relative=poison(status == 0, ratio), status=status)
+    ratio = valid_or(status == 0, reference.mean_if2, 1.0) / valid_or(status == 0, own.mean_if2, 1.0)
+    return own._replace(relative=nan_unless(status == 0, ratio), status=status)
 
 
 def tune(
@@ -108,4 +108,4 @@ def tune(
     root, status, _ = frozen(lambda start: newton.minimise(newton.least_squares(shortfall), start[None]), start)
     status = first_failure(reference.status, require(status == 0, Status.UNREACHABLE))
     root = implicit(guarded(shortfall, status == 0), jnp.where(status == 0, root, start))
-    return poison(status == 0, root[0]), status
+    return nan_unless(status == 0, root[0]), status

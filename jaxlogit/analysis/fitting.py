@@ -13,7 +13,7 @@ from ..estimators.scatter.methods import Scatter
 from ..estimators.screening.selection import Reason
 from ..numerics.implicit import frozen, guarded, implicit
 from ..numerics.pytree import in_range
-from ..numerics.status import Status, all_finite, first_failure, poison, require
+from ..numerics.status import Status, all_finite, first_failure, nan_unless, require
 
 
 class Fitted(NamedTuple):
@@ -31,7 +31,7 @@ class Fitted(NamedTuple):
 def functional(estimator: Estimator, distribution: Distribution, *, differentiable: bool = True) -> Fitted:
     solution = solve(estimator, distribution, differentiable=differentiable)
     solution = solution._replace(status=first_failure(solution.status, all_finite(solution.params)))
-    fitted = Fitted(poison(solution.ok, solution.params), solution.status, solution.state)
+    fitted = Fitted(nan_unless(solution.ok, solution.params), solution.status, solution.state)
     sample, state = solution.distribution, solution.state
     if not (isinstance(distribution, Empirical) and isinstance(sample, Empirical) and solution.weights is not None):
         return fitted
@@ -43,7 +43,7 @@ def functional(estimator: Estimator, distribution: Distribution, *, differentiab
         columns |= part.used
     beyond = jnp.where(kept, jnp.int8(Reason.KEPT), jnp.int8(Reason.BEYOND_CUTOFF))
     return fitted._replace(
-        leverage_weights=poison(solution.ok, weights),
+        leverage_weights=nan_unless(solution.ok, weights),
         kept=kept,
         rejected=jnp.stack([lost @ (1 - sample.rows.y), lost @ sample.rows.y]),
         distance_columns=columns,
@@ -72,4 +72,4 @@ def locate(method: Scatter, sample: Empirical, *, differentiable: bool = True) -
     if differentiable:
         theta = implicit(guarded(lambda at: equations.total(at, equations.nodes(at)), status == 0), theta)
     (ellipsoids,) = equations.ellipsoids(theta)
-    return Located(*poison(status == 0, (ellipsoids.locations[0], ellipsoids.scatter)), status)
+    return Located(*nan_unless(status == 0, (ellipsoids.locations[0], ellipsoids.scatter)), status)

@@ -7,11 +7,11 @@ from jax import Array
 from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Estimator, Solution, State, solve
 from ..estimators.discriminant import Discriminant
-from ..numerics.blocks import summer
+from ..numerics.blocks import sum_in_blocks
 from ..numerics.implicit import jacobian
 from ..numerics.linalg import gram
 from ..numerics.special import sigmoid
-from ..numerics.status import FitError, Status, all_finite, first_failure, poison, require, tame
+from ..numerics.status import FitError, Status, all_finite, first_failure, nan_unless, require, zero_if_invalid
 
 
 def linear_predictor(params: Array, X: Array, offset: Array | None) -> Array:
@@ -40,7 +40,7 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
         return score(own, Rows.single(row.X, row.y, row.offset))
 
     def relabelled(rows: Rows, label: int) -> Rows:
-        s = solution.estimator.log_odds(linear_predictor(solution.params, tame(rows.X), rows.offset))
+        s = solution.estimator.log_odds(linear_predictor(solution.params, zero_if_invalid(rows.X), rows.offset))
         return rows.replace(y=jnp.full_like(s, label), weights=rows.weights * sigmoid((2 * label - 1) * s))
 
     def observed(block: Rows, weights: Array) -> Array:
@@ -55,7 +55,9 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
     bread = jacobian(lambda at: solution.ok * sum(score(at, part) for part in parts) + ~solution.ok * at, own)
     readout = jax.jacrev(lambda at: equations.params(jnp.concatenate([known, at])))(own)
     spread = readout @ jnp.linalg.inv(bread)
-    matrix = summer(lambda block: block, rows, rows.weights, len(own))(observed if kind == "sandwich" else expected)
+    matrix = sum_in_blocks(lambda block: block, rows, rows.weights, len(own))(
+        observed if kind == "sandwich" else expected
+    )
     step = spread @ solution.mean(solution.theta)[len(known) :] * sample.size
     at_root = (step**2 <= 1e-3 * jnp.diag(matrix) + 1e-6 * solution.params**2).all()
     return (matrix + matrix.T) / 2, at_root
@@ -68,4 +70,4 @@ def covariance(
     matrix, at_root = sandwich(solution, kind)
     counts = sample.checked()[0].counts_status()
     status = first_failure(solution.status, counts, all_finite(matrix), require(at_root, Status.OTHER_DATA))
-    return poison(status == 0, matrix), status
+    return nan_unless(status == 0, matrix), status

@@ -23,7 +23,7 @@ from ..numerics.blocks import map_blocks
 from ..numerics.implicit import jacobian, taylor
 from ..numerics.lanes import vmap_lanes
 from ..numerics.linalg import matmul
-from ..numerics.status import all_finite, first_failure, largest_value, poison, tame
+from ..numerics.status import all_finite, first_failure, largest_value, nan_unless, zero_if_invalid
 
 Function = Callable[[Array], Any]
 PointFunction = Callable[[Array, Any, Any], Any]  # Of x (p,), y and the offset.
@@ -146,7 +146,7 @@ def checked_points(function: PointFunction, ok: Array, labels: Array) -> PointFu
         valid = jnp.where(jnp.abs(cells) <= largest_value(x.dtype), 0, jnp.ones_like(cells)).sum() == 0
         valid &= (y == labels[0]) | (y == labels[1])
         event = (y == labels[1]).astype(x.dtype)
-        return poison(ok & valid, function(x, event, None if offset is None else tame(offset)))
+        return nan_unless(ok & valid, function(x, event, None if offset is None else zero_if_invalid(offset)))
 
     return at
 

@@ -14,7 +14,7 @@ from ..estimators.design import Design
 from ..numerics import loops
 from ..numerics.blocks import map_blocks
 from ..numerics.implicit import frozen
-from ..numerics.status import Status, first_failure, poison, require
+from ..numerics.status import Status, first_failure, nan_unless, require
 from .fitting import functional
 from .influence import labels_of, point_influence, work_per_point
 
@@ -144,4 +144,4 @@ def worst_case(
         solution.status, require(valid, Status.OUT_OF_RANGE), require(jnp.isfinite(value), Status.NO_FINITE_FIT)
     )
     label = jnp.where(y == 1, labels[1], labels[0])
-    return WorstCase(*poison(status == 0, (lax.stop_gradient(jnp.clip(x, low, high)), label, value)), status)
+    return WorstCase(*nan_unless(status == 0, (lax.stop_gradient(jnp.clip(x, low, high)), label, value)), status)

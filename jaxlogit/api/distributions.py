@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 from ..distributions.normal import Normal, Population
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Empirical, Rows
-from ..numerics.pytree import Node, static
-from ..numerics.status import FitError, poison
+from ..numerics.pytree import Record, static
+from ..numerics.status import FitError, nan_unless
 from .boundary import padded, padded_length, run, tracing
 from .cells import listing
 from .inputs import (
@@ -32,7 +32,7 @@ from .inputs import (
 )
 
 
-class Sample(Node):
+class Sample(Record):
     """The empirical distribution of labelled rows.
 
     Args:
@@ -107,21 +107,21 @@ def _mask(columns: Sequence[int | str], p: int, names: Names) -> np.ndarray:
 
 def _error_rates(model: Normal, params: Array) -> Array:
     model, status = model.checked()
-    return poison(status == 0, jnp.vectorize(model.error_rate, signature="(k)->()")(params))
+    return nan_unless(status == 0, jnp.vectorize(model.error_rate, signature="(k)->()")(params))
 
 
 def _summary(model: Normal) -> tuple[Array, Array]:
     model, status = model.checked()
-    return poison(status == 0, (model.optimal_params(), Reduction.of(model).delta))
+    return nan_unless(status == 0, (model.optimal_params(), Reduction.of(model).delta))
 
 
 def _draw(model: Normal, key: Array, *, n: int) -> tuple[Array, Array]:
     model, status = model.checked()
     X, y = model.draw(key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.ndim else jax.random.key(key), n)
-    return poison(status == 0, X), y
+    return nan_unless(status == 0, X), y
 
 
-class NormalModel(Node):
+class NormalModel(Record):
     """Two normal classes with means `mu0` and `mu1` (p,), covariance `sigma` (p, p), and P(Y = 1)."""
 
     mu0: Array

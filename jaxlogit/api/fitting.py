@@ -15,7 +15,7 @@ from ..estimators import named
 from ..estimators.base import Estimator, State
 from ..estimators.scatter.methods import Scatter
 from ..estimators.screening.selection import Reason
-from ..numerics.pytree import Node, static
+from ..numerics.pytree import Record, static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status
 from .boundary import run, tracing
@@ -48,7 +48,7 @@ def _log_odds(estimator: Estimator, scores: Array) -> Array:
     return estimator.log_odds(scores)
 
 
-class Fit(Node):
+class Fit(Record):
     """A fitted rule. It is a pytree, so it passes through `jit`, `vmap` and `grad`.
 
     Attributes:

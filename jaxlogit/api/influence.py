@@ -16,7 +16,7 @@ from ..distributions.normal import Population
 from ..estimators import named
 from ..estimators.base import Estimator
 from ..estimators.scatter.methods import Scatter
-from ..numerics.pytree import Node
+from ..numerics.pytree import Record
 from ..numerics.status import FitError, Status
 from .boundary import run, tracing
 from .calls import expect_estimator, on_grid, optional_function, raise_failure, search
@@ -66,7 +66,7 @@ def influence(
     return result
 
 
-class Diagnosis(Node):
+class Diagnosis(Record):
     """The result of `diagnose`.
 
     Attributes:

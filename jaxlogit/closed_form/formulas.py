@@ -17,7 +17,7 @@ from ..estimators.robust import Robust
 from ..estimators.scatter.methods import BiweightS
 from ..numerics.pytree import in_range
 from ..numerics.special import normal_pdf
-from ..numerics.status import FitError, Status, first_failure, poison, require
+from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .constants import biweight_constant, biweight_moments, chi2_cdf, chi2_quantile, pooled_s, rule
 
 
@@ -142,5 +142,5 @@ def evaluate(estimator: Estimator, model: Normal, x: Array, y: Array, *, of_erro
     else:
         raise _no_formula()
     status = first_failure(status, require(valid, Status.OUT_OF_RANGE))
-    influence = poison(((status == 0) & ((y == 0) | (y == 1)))[..., None], influence)
+    influence = nan_unless(((status == 0) & ((y == 0) | (y == 1)))[..., None], influence)
     return (proposition1(model, influence) if of_error_rate else influence), status

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.linalg import identity, invert_lower, matmul
-from ..numerics.pytree import Node
+from ..numerics.pytree import Record
 from .rows import measure
 
 FAR = 1e8  # Whitened coordinates stop here, so that their fourth powers fit in float32.
 
 
-class Ellipsoids(Node):
+class Ellipsoids(Record):
     """The whitened residual of x from centre g is `whitener @ (x - origin) - centres[g]`."""
 
     origin: Array  # (p,)

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.linalg import factor, matmul, whiten
-from ..numerics.pytree import Node, static
+from ..numerics.pytree import Record, static
 from ..numerics.special import normal_cdf
-from ..numerics.status import Status, first_failure, require, tame, usable
+from ..numerics.status import Status, first_failure, require, valid_or, zero_if_invalid
 from .rows import Rows, finite_rows
 
 
-class Normal(Node):
+class Normal(Record):
     """X | Y = y is N(μ_y, Σ), and P(Y = 1) is `prior1`."""
 
     mu0: Array
@@ -49,7 +49,7 @@ class Normal(Node):
         ok &= (self.mu0 != self.mu1).any() & (self.prior1 > 0) & (self.prior1 < 1)
         one = jnp.ones((), sigma.dtype)
         given = self.replace(sigma=(self.sigma + self.sigma.T) / 2)
-        model = jax.tree.map(lambda a, b: usable(ok, a, b), given, Normal.standard(len(sigma), one, one / 2))
+        model = jax.tree.map(lambda a, b: valid_or(ok, a, b), given, Normal.standard(len(sigma), one, one / 2))
         return model, require(ok, Status.BAD_MODEL)
 
     def optimal_params(self) -> Array:
@@ -84,7 +84,7 @@ class Normal(Node):
         return Rows(X, jnp.repeat(jnp.arange(2, dtype=X.dtype), 2 * p), jnp.repeat(self.priors, 2 * p) / (2 * p))
 
 
-class Population(Node):
+class Population(Record):
     """The model with probability `share`, and `atoms` with the probabilities in their weights."""
 
     model: Normal
@@ -126,7 +126,7 @@ class Population(Node):
             require(((y == 0) | (y == 1)).all(), Status.BAD_LABELS),
             require(possible, Status.OUT_OF_RANGE),
         )
-        atoms = Rows(tame(X), (y == 1).astype(X.dtype), usable(possible, weights, 0.0))
+        atoms = Rows(zero_if_invalid(X), (y == 1).astype(X.dtype), valid_or(possible, weights, 0.0))
         return self.replace(model=model, atoms=atoms), status
 
     def contaminated(self, point: Rows, share: Array) -> Self:

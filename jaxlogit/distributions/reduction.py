@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.linalg import epsilon, matmul
-from ..numerics.pytree import Node
-from ..numerics.status import FitError, tame
+from ..numerics.pytree import Record
+from ..numerics.status import FitError, zero_if_invalid
 from .normal import Normal, Population
 
 
@@ -18,7 +18,7 @@ def no_exact_integral(what: str) -> FitError:
     )
 
 
-class Reduction(Node):
+class Reduction(Record):
     """Coordinates in which the model plus one point has at most three dimensions, at any p.
 
     After whitening, the first runs between the means and the second towards the point. The third is
@@ -39,7 +39,7 @@ class Reduction(Node):
 
     def split(self, x: Array) -> tuple[Array, Array]:
         """The reduced coordinates of `x`, and the unit vector of the second one."""
-        z = jnp.clip(matmul(self.whitener, tame(x) - self.middle), -1e15, 1e15)
+        z = jnp.clip(matmul(self.whitener, zero_if_invalid(x) - self.middle), -1e15, 1e15)
         along = matmul(self.axis, z)
         across = z - along * self.axis
         # The tiny term keeps derivatives right on the axis, where the direction is undefined.

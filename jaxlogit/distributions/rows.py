@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..numerics.pytree import Node, static
-from ..numerics.status import Status, first_failure, largest_value, require, tame, usable
+from ..numerics.pytree import Record, static
+from ..numerics.status import Status, first_failure, largest_value, require, valid_or, zero_if_invalid
 from ..numerics.weighted import thin
 
 
-class Rows(Node):
-    """Points with labels and counts. Cells of absent rows may hold anything: `tame` before use."""
+class Rows(Record):
+    """Points with labels and counts. Cells of absent rows may hold anything: `zero_if_invalid` before use."""
 
     X: Array  # (n, p)
     y: Array  # (n,); 0 or 1 once checked
@@ -45,10 +45,10 @@ def finite_rows(X: Array) -> Array:
 
 def measure(X: Array, variables: Array | None) -> Array:
     """The variables that underlie the columns of X; see `Empirical.variables`."""
-    return tame(X) if variables is None else tame(X) @ variables
+    return zero_if_invalid(X) if variables is None else zero_if_invalid(X) @ variables
 
 
-class Empirical(Node):
+class Empirical(Record):
     """Rows, with the facts about them that the linear predictor and the distances need."""
 
     rows: Rows
@@ -63,7 +63,7 @@ class Empirical(Node):
     @property
     def size(self) -> Array:
         total = self.rows.weights.sum()
-        return usable(total > 0, total, 1.0)
+        return valid_or(total > 0, total, 1.0)
 
     @property
     def evidence(self) -> Array:
@@ -109,8 +109,8 @@ class Empirical(Node):
         status = first_failure(status, require(~soft, Status.BAD_LABELS))
         clean = rows.replace(
             y=(rows.y == high).astype(rows.X.dtype),
-            weights=usable(faults == Status.ONE_CLASS, rows.weights, 0.0),
-            offset=None if rows.offset is None else tame(rows.offset),
+            weights=valid_or(faults == Status.ONE_CLASS, rows.weights, 0.0),
+            offset=None if rows.offset is None else zero_if_invalid(rows.offset),
         )
         return self.replace(rows=clean), status
 

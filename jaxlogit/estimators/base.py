@@ -10,7 +10,7 @@ from ..distributions.normal import Population
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Empirical, Rows
 from ..numerics.implicit import LinearSolver, dense, frozen, guarded, implicit
-from ..numerics.pytree import Node, in_range
+from ..numerics.pytree import Record, in_range
 from ..numerics.status import Status, first_failure, require
 from .screening.selection import Verdict
 
@@ -18,7 +18,7 @@ Distribution = Empirical | Population
 Total = Callable[[Array, Rows], Array]
 
 
-class State(Node):
+class State(Record):
     """What a search found. Only `root` ever gets derivatives."""
 
     root: Array  # The unknowns θ, with any nuisance parameters first.
@@ -55,7 +55,7 @@ class Equations(NamedTuple):
     solve: LinearSolver = dense
 
 
-class Estimator(Node):
+class Estimator(Record):
     """A functional of a distribution, defined by estimating equations."""
 
     @property

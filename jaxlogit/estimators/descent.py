@@ -9,7 +9,7 @@ from jax import Array, lax
 from ..distributions.normal import Population
 from ..distributions.rows import Rows
 from ..numerics import lbfgs, newton
-from ..numerics.blocks import Summer, summer
+from ..numerics.blocks import BlockSum, sum_in_blocks
 from ..numerics.implicit import jacobian
 from ..numerics.linalg import gram, matmul
 from ..numerics.newton import Local, Objective
@@ -63,7 +63,7 @@ class Block(NamedTuple):
         return jnp.block([[edge[None]], [edge[1:, None], inner]])
 
 
-def sums_over(design: Design, rows: Rows, distance2: Array | None = None) -> Summer:
+def sums_over(design: Design, rows: Rows, distance2: Array | None = None) -> BlockSum:
     """Sums over the rows, taken a `Block` at a time."""
     narrow = len(design.centre) <= 4 or len(rows.y) == 1
 
@@ -71,7 +71,7 @@ def sums_over(design: Design, rows: Rows, distance2: Array | None = None) -> Sum
         table = design.standardised(data[0].X)
         return Block(table.T if narrow else table, narrow, design.intercept, data[0].y, data[0].offset, data[1])
 
-    return summer(prepare, (rows, distance2), rows.weights, 1 if design.stored else design.size)
+    return sum_in_blocks(prepare, (rows, distance2), rows.weights, 1 if design.stored else design.size)
 
 
 def loss_objective(

@@ -7,8 +7,8 @@ from jax import Array
 
 from ..distributions.normal import Population
 from ..distributions.rows import Empirical, Rows
-from ..numerics.pytree import Node, static
-from ..numerics.status import tame
+from ..numerics.pytree import Record, static
+from ..numerics.status import zero_if_invalid
 from ..numerics.weighted import small_median, thin
 
 
@@ -18,7 +18,7 @@ def median_and_spread(X: Array, weights: Array, size: int) -> tuple[Array, Array
         if len(weights) > (16 * rows if rows > size else rows):
             index, weights = thin(weights, rows)
             X = X[index]
-    columns = tame(X).T
+    columns = zero_if_invalid(X).T
     weights = jnp.broadcast_to(weights, columns.shape)
     centre = small_median(columns, weights)
     deviations = jnp.abs(columns - centre[:, None])
@@ -26,7 +26,7 @@ def median_and_spread(X: Array, weights: Array, size: int) -> tuple[Array, Array
     return centre, jnp.where(spread > 0, spread, 1)
 
 
-class Design(Node):
+class Design(Record):
     """z = (1, (x − centre)/scale). Newton's steps do not depend on it; their rounding does."""
 
     centre: Array
@@ -57,7 +57,7 @@ class Design(Node):
         return len(self.centre) + self.intercept
 
     def standardised(self, X: Array) -> Array:
-        return (tame(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
+        return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
 
     def columns(self, X: Array) -> Array:
         """The design, with one column for each row of `X`."""

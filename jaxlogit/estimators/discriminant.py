@@ -7,7 +7,7 @@ from ..distributions.normal import Population
 from ..distributions.rows import Empirical, Rows
 from ..numerics.implicit import jacobian
 from ..numerics.linalg import factor, gram, matmul
-from ..numerics.status import FitError, Status, first_failure, require, usable
+from ..numerics.status import FitError, Status, first_failure, require, valid_or
 from .base import Distribution, Equations, Estimator, Seams, State
 from .descent import require_dense
 from .design import Design
@@ -125,11 +125,11 @@ class _System:
         one = 1 / self.distribution.size
         scale = jnp.ones((2, 1), theta.dtype)
         if self.scatter:
-            pooling = usable(priors > one, priors - one, 1.0)[:, None]
+            pooling = valid_or(priors > one, priors - one, 1.0)[:, None]
             scale = jnp.sqrt(pooling / jnp.where(jnp.stack(self.used), divisor[:, None], mass[:, None]))
         residuals = self.centred(theta, rows) * jnp.where(rows.y == 1, scale[1][:, None], scale[0][:, None])
         u = self.weights(theta, rows)[1]
-        return residuals, rows.weights * (u[0] + u[1]) / usable(one < 0.5, 1 - 2 * one, 1.0)
+        return residuals, rows.weights * (u[0] + u[1]) / valid_or(one < 0.5, 1 - 2 * one, 1.0)
 
     def total(self, theta: Array, rows: Rows) -> Array:
         masses, means, slopes = self._split(theta)

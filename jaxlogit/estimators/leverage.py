@@ -11,7 +11,7 @@ from ..distributions.rows import Rows
 from ..numerics.blocks import map_blocks
 from ..numerics.implicit import inverse_square_root
 from ..numerics.linalg import matmul
-from ..numerics.pytree import Node, static, tuning
+from ..numerics.pytree import Record, static, tuning
 from ..numerics.special import ChiSquare
 from ..numerics.status import FitError
 from .losses import clip_bound
@@ -20,7 +20,7 @@ from .scatter.grouped import Grouped
 Weigher = Callable[[Array], Array]  # From whitened residuals (p, n) to weights (n,).
 
 
-class Weighting(Node):
+class Weighting(Record):
     """How the weight falls away from the centre."""
 
     @property
@@ -81,7 +81,7 @@ def rotation(ellipsoids: Ellipsoids) -> Array:
     return inverse_square_root(root @ root.T) @ root
 
 
-class Box(Node):
+class Box(Record):
     """The indicator of [−half_width, half_width]ᵖ."""
 
     half_width: Array | float = tuning(0)
@@ -90,7 +90,7 @@ class Box(Node):
         return (jnp.abs(z) <= self.half_width).all(-1)
 
 
-class Taper(Node):
+class Taper(Record):
     """∏ t²(3 − 2t), where t falls from 1 to 0 as |zⱼ| goes from `start` to `start + width`."""
 
     start: Array | float = tuning(0, ends="[)")
@@ -123,7 +123,7 @@ class Region(Weighting):
         return weigh
 
 
-class Leverage(Node):
+class Leverage(Record):
     """A weighting of the distances from a grouped scatter estimate."""
 
     weighting: Weighting

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..numerics.pytree import Node, tuning
+from ..numerics.pytree import Record, tuning
 from ..numerics.quadrature import find_kinks
 from ..numerics.special import sigmoid, sigmoids, softplus, softpluses
 
 
-class Loss(Node):
+class Loss(Record):
     """Elementwise methods. `distance2` is the squared robust distance, if the estimator has one."""
 
     convex: ClassVar[bool] = False

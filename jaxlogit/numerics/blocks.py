@@ -104,14 +104,14 @@ def batched_in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
-Summer = Callable[..., Any]
+BlockSum = Callable[..., Any]
 
 
 def _add(first: Any, second: Any) -> Any:
     return jax.tree.map(jnp.add, first, second)
 
 
-def summer(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int) -> Summer:
+def sum_in_blocks(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int) -> BlockSum:
     """Return `over`, where `over(f)` is `f(prepare(rows), weights)` for a sum `f` over rows.
 
     `f` must ignore rows of weight zero. Rows that fit one block are prepared only once.

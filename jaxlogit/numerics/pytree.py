@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .status import FitError, usable
+from .status import FitError, valid_or
 
-N = TypeVar("N", bound="Node")
+R = TypeVar("R", bound="Record")
 
 
 def static(**options: Any) -> Any:
@@ -31,7 +31,7 @@ def _within(value: Any, low: float, high: float, ends: str) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, tuning))
-class Node:
+class Record:
     """Base of frozen dataclasses that are pytrees. JAX rebuilds them without validation."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -44,16 +44,21 @@ class Node:
         fixed = [f.name for f in fields if "static" in f.metadata]
         leaves = [f.name for f in fields if "static" not in f.metadata]
 
-        def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
-            values = vars(node)
+        def flatten(record: Record) -> tuple[list[Any], tuple[Any, ...]]:
+            values = vars(record)
             return [values[name] for name in leaves], tuple(values[name] for name in fixed)
 
-        def unflatten(aux: tuple[Any, ...], children: Any) -> Node:
-            node = object.__new__(cls)
-            vars(node).update(zip(leaves + fixed, (*children, *aux), strict=True))
-            return node
+        def flatten_with_keys(record: Record) -> tuple[list[Any], tuple[Any, ...]]:
+            children, aux = flatten(record)
+            return list(zip(map(jax.tree_util.GetAttrKey, leaves), children, strict=True)), aux
 
-        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+        def unflatten(aux: tuple[Any, ...], children: Any) -> Record:
+            record = object.__new__(cls)
+            vars(record).update(zip(leaves + fixed, (*children, *aux), strict=True))
+            return record
+
+        # Unlike `register_dataclass`, this rebuilds a record without `__init__`, which validates a user's input.
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     def __post_init__(self) -> None:
         for field in self._tuned:
@@ -70,17 +75,17 @@ class Node:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        node = object.__new__(type(self))
-        vars(node).update(vars(self), **changes)
-        return node
+        record = object.__new__(type(self))
+        vars(record).update(vars(self), **changes)
+        return record
 
 
-def in_range(node: N) -> tuple[N, Array]:
-    """Check traced tuning constants: the node with harmless stand-ins, and whether all were valid."""
+def in_range(record: R) -> tuple[R, Array]:
+    """Check traced tuning constants: the record with harmless stand-ins, and whether all were valid."""
     ok, changes = jnp.array(True), dict[str, Any]()
-    for field in node.__dataclass_fields__.values():
-        value = getattr(node, field.name)
-        if isinstance(value, Node):
+    for field in record.__dataclass_fields__.values():
+        value = getattr(record, field.name)
+        if isinstance(value, Record):
             changes[field.name], valid = in_range(value)
             ok &= valid
         elif "range" in field.metadata and value is not None:
@@ -88,12 +93,12 @@ def in_range(node: N) -> tuple[N, Array]:
                 raise FitError(f"{field.name} must be a scalar; use jax.vmap for several values.")
             low, high, ends = field.metadata["range"]
             valid = _within(value, low, high, ends)
-            changes[field.name] = usable(valid, value, (low + min(high, low + 2)) / 2)
+            changes[field.name] = valid_or(valid, value, (low + min(high, low + 2)) / 2)
             ok &= valid
-    return node.replace(**changes), ok
+    return record.replace(**changes), ok
 
 
-class _Function(Node):
+class _Function(Record):
     function: Callable[..., Any] = static()
     bound: tuple[Any, ...]
 
@@ -102,12 +107,12 @@ class _Function(Node):
 
 
 def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a callable for `jit`. The owner of a `Node`'s method is traced, not compiled in."""
-    if isinstance(function, Node | jax.tree_util.Partial):
+    """Wrap a callable for `jit`. The owner of a `Record`'s method is traced, not compiled in."""
+    if isinstance(function, Record | jax.tree_util.Partial):
         return function
     if not callable(function):
         raise FitError(f"Expected a function, not {function!r}.")
     owner = getattr(function, "__self__", None)
-    if isinstance(owner, Node):
+    if isinstance(owner, Record):
         return _Function(function.__func__, (owner,))  # type: ignore[attr-defined]
     return _Function(function, ())

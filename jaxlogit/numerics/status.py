@@ -129,18 +129,18 @@ def all_finite(tree: Any) -> Array:
     return require(jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(tree))), Status.OVERFLOW)
 
 
-def poison(ok: ArrayLike, tree: T) -> T:
+def nan_unless(ok: ArrayLike, tree: T) -> T:
     """Make the values and the derivatives of a result NaN unless `ok`."""
-    return jax.tree.map(lambda value: _poison(ok, value), tree)
+    return jax.tree.map(lambda value: _nan_unless(ok, value), tree)
 
 
 @jax.custom_jvp
-def _poison(ok: Array, value: Array) -> Array:
+def _nan_unless(ok: Array, value: Array) -> Array:
     return jnp.where(ok, value, jnp.nan)
 
 
-@_poison.defjvp
-def _poison_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+@_nan_unless.defjvp
+def _nan_unless_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # A failed member that the caller masks out receives a zero cotangent, which must stay zero or
     # it spoils the parameters shared with the sound members. That transpose is not linear, and
     # `custom_linear_solve` is the public way to give a linear map a transpose of one's own.
@@ -151,18 +151,18 @@ def _poison_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
         solve=lambda _, t: jnp.where(ok, t, jnp.nan),
         transpose_solve=lambda _, t: jnp.where(ok | (t == 0), t, jnp.nan),
     )
-    return _poison(ok, value), tangent
+    return _nan_unless(ok, value), tangent
 
 
 @jax.custom_jvp
-def usable(ok: ArrayLike, value: ArrayLike, fallback: ArrayLike) -> Array:
+def valid_or(ok: ArrayLike, value: ArrayLike, fallback: ArrayLike) -> Array:
     """Replace bad input by a harmless value; unlike `where`, let a NaN cotangent through."""
     return jnp.where(ok, value, fallback)
 
 
-@usable.defjvp
-def _usable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    result = usable(*primals)
+@valid_or.defjvp
+def _valid_or_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    result = valid_or(*primals)
     return result, jnp.broadcast_to(tangents[1] * jnp.asarray(primals[0], result.dtype), result.shape)
 
 
@@ -171,6 +171,6 @@ def largest_value(dtype: Any) -> float:
     return float(jnp.finfo(dtype).max) ** 0.65
 
 
-def tame(values: Array) -> Array:
+def zero_if_invalid(values: Array) -> Array:
     """Zero the cells that are non-finite or too large, so that absent rows spread no NaN."""
     return jnp.where(jnp.abs(values) <= largest_value(values.dtype), values, 0)

@@ -9,18 +9,18 @@ import numpy as np
 from jax import Array, lax
 
 from . import loops
-from .blocks import Summer, device_shares
+from .blocks import BlockSum, device_shares
 from .linalg import epsilon
 
 _HALVINGS = 7  # Between two snaps of a bracket to the data, each of which costs about four halvings.
 
 
-def total_weight(over: Summer, chosen: Callable[[Array], Array]) -> Array:
+def total_weight(over: BlockSum, chosen: Callable[[Array], Array]) -> Array:
     """The weight of the `chosen` values. `over` gives blocks of values and weights, rows along the last axis."""
     return over(lambda values, weights: jnp.where(chosen(values), weights, 0).sum(-1))
 
 
-def extent(over: Summer, floor: Array, ceiling: Array) -> tuple[Array, Array]:
+def extent(over: BlockSum, floor: Array, ceiling: Array) -> tuple[Array, Array]:
     """The least value that is present above `floor`, and the greatest at or below `ceiling`."""
 
     def block(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -40,7 +40,7 @@ class _Bracket(NamedTuple):
     open: Array  # Whether any member of the batch still has more than one value to choose from.
 
 
-def select(over: Summer, count: Array) -> Array:
+def select(over: BlockSum, count: Array) -> Array:
     """The smallest value that has at least `count` weight at or below it; 0 if none is present.
 
     Bisection that snaps its bounds to the data, so outliers cost one round and the end is exact.
@@ -69,7 +69,7 @@ def select(over: Summer, count: Array) -> Array:
     return jnp.where(jnp.isfinite(found), found, 0)
 
 
-def whole(values: Array, weights: Array) -> Summer:
+def whole(values: Array, weights: Array) -> BlockSum:
     """An `over` with one block."""
     return lambda function, merge=None: function(values, weights)
 
@@ -89,7 +89,7 @@ def quantile(values: Array, weights: Array, level: Array | float) -> Array:
     return order_statistic(values, weights, share_of(weights.sum(-1), level))
 
 
-def median(over: Summer, total: Array) -> Array:
+def median(over: BlockSum, total: Array) -> Array:
     """The mean of the lower and the upper median, which changes sign with the values."""
     lower = select(over, share_of(total, 0.5))
     following = extent(over, lower, lower)[0]

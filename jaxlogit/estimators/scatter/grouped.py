@@ -12,7 +12,7 @@ from ...distributions.normal import Population
 from ...distributions.reduction import no_exact_integral
 from ...distributions.rows import Empirical, Rows
 from ...numerics.linalg import epsilon, gram, matmul, pack_lower, unpack_lower
-from ...numerics.pytree import Node, static
+from ...numerics.pytree import Record, static
 from ...numerics.special import ChiSquare
 from ...numerics.status import FitError, Status, require
 from .iteration import Estimate, indicators
@@ -31,7 +31,7 @@ def require_narrow(p: int) -> None:
         )
 
 
-class Grouped(Node):
+class Grouped(Record):
     """One estimate of all rows ("pooled"), one with two centres ("either"), or one per class ("own")."""
 
     method: Scatter

@@ -9,9 +9,9 @@ from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids, squared_norms
 from ...numerics import loops
-from ...numerics.blocks import Summer
+from ...numerics.blocks import BlockSum
 from ...numerics.linalg import bordered_gram, epsilon, identity, whiten
-from ...numerics.pytree import Node
+from ...numerics.pytree import Record
 from .methods import Scatter
 
 MAX_STEPS = 2000
@@ -20,12 +20,12 @@ MAX_STEPS = 2000
 class Cloud(NamedTuple):
     """Points to iterate on. A block of them is `(columns, y)`; see `Ellipsoids.columns`."""
 
-    over: Callable[[Ellipsoids], Summer]  # A quadrature rule depends on the ellipsoid.
+    over: Callable[[Ellipsoids], BlockSum]  # A quadrature rule depends on the ellipsoid.
     distances: Callable[[Ellipsoids], tuple[Array, Array]] | None
     spread: Array  # A robust scale of each column.
 
 
-class Estimate(Node):
+class Estimate(Record):
     ellipsoids: Ellipsoids
     reference: Ellipsoids  # Gives the distances that choose subsets.
     anchor: tuple[Array, ...]

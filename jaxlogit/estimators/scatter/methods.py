@@ -12,16 +12,16 @@ from jax import Array, lax
 from ...distributions.ellipsoids import Ellipsoids
 from ...numerics.implicit import bisect
 from ...numerics.linalg import epsilon, factor
-from ...numerics.pytree import Node, static, tuning
+from ...numerics.pytree import Record, static, tuning
 from ...numerics.quadrature import panels
 from ...numerics.special import ChiSquare
-from ...numerics.status import FitError, usable
+from ...numerics.status import FitError, valid_or
 from ...numerics.weighted import order_statistic
 
 Distances = Callable[[], tuple[Array, Array]]  # The squared distances and the weights of all rows.
 
 
-class Scatter(Node):
+class Scatter(Record):
     """A scatter estimator, for the `scatter` argument of an estimator or a leverage rule."""
 
     reweights: ClassVar[bool] = False  # It makes one step, with weights from the initial estimate.
@@ -218,5 +218,5 @@ class FixedScatter(Scatter):
         dims, eye = embed.sum(0), jnp.eye(p, dtype=self.scatter.dtype)
         scatter = embed.T @ (self.scatter + self.scatter.T) @ embed / 2 + eye * (1 - dims)
         ok = factor(lax.stop_gradient(scatter), jitter=False).regular & jnp.isfinite(self.location).all()
-        whitener = factor(usable(ok, scatter, eye), jitter=False).whitener * dims
-        return Ellipsoids(usable(ok, self.location, 0.0) @ embed, 0 * dims[None], whitener, dims), ok
+        whitener = factor(valid_or(ok, scatter, eye), jitter=False).whitener * dims
+        return Ellipsoids(valid_or(ok, self.location, 0.0) @ embed, 0 * dims[None], whitener, dims), ok

@@ -12,10 +12,10 @@ from ...distributions.integrals import ellipsoid_rule
 from ...distributions.normal import Population
 from ...distributions.rows import Rows
 from ...numerics import loops
-from ...numerics.blocks import map_blocks, summer
+from ...numerics.blocks import map_blocks, sum_in_blocks
 from ...numerics.linalg import epsilon
 from ...numerics.special import ChiSquare
-from ...numerics.status import tame
+from ...numerics.status import zero_if_invalid
 from ...numerics.weighted import majority, median, order_statistic, vote, whole
 from .iteration import Cloud, Estimate, anchor_at, best_of, collapsed, converge, moments, refit, step
 from .methods import Scatter
@@ -25,7 +25,7 @@ STARTS, STEPS = 24, 6
 
 def continuous_columns(rows: Rows) -> Array:
     """Not those with two values, nor those with one value that holds more than half the weight."""
-    over = summer(lambda X: X, rows.X, rows.weights, rows.X.shape[1])
+    over = sum_in_blocks(lambda X: X, rows.X, rows.weights, rows.X.shape[1])
 
     def landmarks(X: Array, weights: Array) -> Any:
         present = (weights > 0)[:, None]
@@ -44,7 +44,7 @@ def continuous_columns(rows: Rows) -> Array:
 
 def _cloud(rows: Rows, frame: Ellipsoids, spread: Array) -> Cloud:
     width = rows.X.shape[1]
-    over = summer(lambda block: (frame.columns(block[0]), block[1]), (rows.X, rows.y), rows.weights, width)
+    over = sum_in_blocks(lambda block: (frame.columns(block[0]), block[1]), (rows.X, rows.y), rows.weights, width)
 
     def distances(ellipsoids: Ellipsoids) -> tuple[Array, Array]:
         def block_distances(block: Rows) -> Array:
@@ -86,7 +86,7 @@ def search_rows(method: Scatter, rows: Rows, columns: Array, groups: int, tolera
     """The estimate on the given columns. With `drop`, leave out any on which it collapses."""
     p, size = rows.X.shape[1], rows.weights.sum()
     few = rows.thinned(max(512, 24 * p))
-    values = tame(few.X).T
+    values = zero_if_invalid(few.X).T
     members = few.weights * (jnp.ones((1, 1), size.dtype) if groups == 1 else jnp.stack([1 - few.y, few.y]))
     medians = median(
         whole(jnp.broadcast_to(values, (groups, *values.shape)), members[:, None]), members.sum(1)[:, None]

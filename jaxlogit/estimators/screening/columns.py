@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...distributions.rows import Rows
-from ...numerics.blocks import Summer, summer
+from ...numerics.blocks import BlockSum, sum_in_blocks
 from ...numerics.weighted import extent, median, select, share_of, total_weight
 from .gaps import far_edge
 
@@ -33,7 +33,7 @@ class Columns(NamedTuple):
     high: Array
 
 
-def _weight_moved(deviations: Summer, largest: Array, total: Array) -> Array:
+def _weight_moved(deviations: BlockSum, largest: Array, total: Array) -> Array:
     """The weight of the cells that differ from the median by more than a rounding error."""
     common = total_weight(deviations, lambda size: size > LARGE * largest[:, None]) > LARGE_SHARE * total
     low, high = (jnp.where(common, share * largest, 0)[:, None] for share in ROUNDING)
@@ -42,10 +42,10 @@ def _weight_moved(deviations: Summer, largest: Array, total: Array) -> Array:
 
 def describe_columns(rows: Rows) -> Columns:
     total, p = rows.weights.sum(), rows.X.shape[1]
-    values = summer(lambda X: X.T, rows.X, rows.weights, p)
+    values = sum_in_blocks(lambda X: X.T, rows.X, rows.weights, p)
     centre = median(values, total)
 
-    deviations = summer(lambda X: jnp.abs(X - centre).T, rows.X, rows.weights, p)
+    deviations = sum_in_blocks(lambda X: jnp.abs(X - centre).T, rows.X, rows.weights, p)
     step, largest = extent(deviations, jnp.zeros_like(centre), jnp.full_like(centre, jnp.inf))
     moved = _weight_moved(deviations, largest, total)
     # The weight beyond the spread: a quarter of the cells that moved, or in a sparse column up to three quarters.

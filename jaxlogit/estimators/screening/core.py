@@ -9,7 +9,7 @@ from jax import Array, lax
 from ...distributions.ellipsoids import Ellipsoids, squared_norms
 from ...distributions.rows import Rows
 from ...numerics import loops
-from ...numerics.blocks import map_blocks, summer
+from ...numerics.blocks import map_blocks, sum_in_blocks
 from ...numerics.linalg import epsilon
 from ...numerics.weighted import quantile
 from ..scatter.iteration import moments, refit
@@ -47,7 +47,7 @@ def concentrate(
 
     def fit(chosen: Array) -> Ellipsoids:
         weights = rows.weights * chosen
-        over = summer(lambda block: (frame.residuals(frame.columns(block.X), 0), block.y), rows, weights, p)
+        over = sum_in_blocks(lambda block: (frame.residuals(frame.columns(block.X), 0), block.y), rows, weights, p)
         sums = over(lambda block, weights: moments(frame, block[0], block[1], weights))
         return refit(frame, sums + weights.sum() * floor)[0]
 

@@ -9,9 +9,9 @@ from jax import Array
 from ...distributions.ellipsoids import FAR, Ellipsoids
 from ...distributions.rows import Empirical, Rows
 from ...numerics.blocks import map_blocks
-from ...numerics.pytree import Node, tuning
+from ...numerics.pytree import Record, tuning
 from ...numerics.special import ChiSquare
-from ...numerics.status import Status, first_failure, require, tame
+from ...numerics.status import Status, first_failure, require, zero_if_invalid
 from ...numerics.weighted import quantile, total_weight, whole
 from ..descent import Descent
 from ..scatter.grouped import Grouped, require_narrow
@@ -41,7 +41,7 @@ class Screened(NamedTuple):
     status: Array  # Also a failure if that fit exists only through detached rows that ruin it.
 
 
-class Screening(Node):
+class Screening(Record):
     """The rows that `robust()` keeps. The core is those within the χ² quantile at `cutoff`."""
 
     cutoff: Array | float = tuning(0, 1, default=0.975)
@@ -103,7 +103,7 @@ class Screening(Node):
 
 def _farthest_cells(X: Array, centre: Array, unit: Array) -> Array:
     """For each row, the largest squared deviation of a cell from the `centre`, in its column's `unit`."""
-    return (jnp.minimum(jnp.abs(tame(X) - centre) / unit, FAR) ** 2).max(1)
+    return (jnp.minimum(jnp.abs(zero_if_invalid(X) - centre) / unit, FAR) ** 2).max(1)
 
 
 def _holding(share: float, distance2: Array, rows: Rows, radius2: Array) -> Array:

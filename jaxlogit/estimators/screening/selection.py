@@ -8,7 +8,7 @@ from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids, squared_norms
 from ...numerics.blocks import map_blocks
-from ...numerics.pytree import Node
+from ...numerics.pytree import Record
 
 
 class Reason(enum.IntEnum):
@@ -52,7 +52,7 @@ def reasons_for(detached_cell: Array, detached_row: Array, beyond_cutoff: Array)
     return jnp.where(detached_cell, jnp.int8(Reason.DETACHED_CELL), reasons)
 
 
-class Selection(Node):
+class Selection(Record):
     """A region of x: a box, and within it the points near either of two centres."""
 
     low: Array  # (p,)
@@ -77,7 +77,7 @@ class Selection(Node):
         )
 
 
-class Verdict(Node):
+class Verdict(Record):
     """What the default estimator decided."""
 
     selection: Selection
