@@ -12,10 +12,13 @@ from .linalg import epsilon
 from .newton import Objective, relative_change, tolerance
 from .status import Status, first_failure, require
 
-_MAX_STEPS = 2000
+_MAX_STEPS = 2000  # Problems that need more are too badly conditioned to certify.
+_POLISHING_STEPS = 6  # Newton's method needs one or two. More than a few mean that there is no minimum.
+# Shares of the available digits: a derivative needs nearly all, and a Newton step that another follows needs half.
+_FOR_DERIVATIVES, _FOR_A_STEP = 0.8, 0.4
 
 
-def conjugate_gradients(matvec: Callable[[Array], Array], target: Array, digits: float = 0.8) -> Array:
+def conjugate_gradients(matvec: Callable[[Array], Array], target: Array, digits: float = _FOR_DERIVATIVES) -> Array:
     """Solve a positive definite system, differentiably, to that share of the available `digits`."""
 
     def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
@@ -27,9 +30,28 @@ def conjugate_gradients(matvec: Callable[[Array], Array], target: Array, digits:
 
 def minimise(objective: Objective, start: Array, status: Array) -> tuple[Array, Array]:
     """optax's L-BFGS, then conjugate-gradient Newton steps that polish and certify its answer."""
+    tol = tolerance(start) ** 1.3  # Tighter than Newton's, since no further step follows the test.
+
+    def gradient(point: Array) -> Array:
+        return objective.evaluate(point, jnp.zeros_like(point)).gradient
+
+    def polish(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        point, _, count = carry
+        slope, hessian = jax.linearize(gradient, point)
+        step = -conjugate_gradients(hessian, slope, _FOR_A_STEP)
+        return point + step, objective.evaluate(point + step, step).change, count + 1
+
+    rough = _descend(objective, start, status, tol), jnp.where(status == 0, jnp.inf, 0).astype(start.dtype), 0
+    point, change, _ = loops.while_loop(lambda carry: (carry[1] > tol) & (carry[2] < _POLISHING_STEPS), polish, rough)
+    regular = _is_regular(jax.linearize(gradient, point)[1], point)
+    status = first_failure(status, require(change <= tol, Status.NO_FINITE_FIT), require(regular, Status.SINGULAR))
+    return jnp.where(status == 0, point, 0), status
+
+
+def _descend(objective: Objective, start: Array, status: Array, tol: float) -> Array:
     import optax  # Deferred: it would double the import time of the package.
 
-    solver, tol, still = optax.lbfgs(), tolerance(start) ** 1.3, jnp.zeros_like(start)
+    solver, still = optax.lbfgs(), jnp.zeros_like(start)
 
     @jax.custom_jvp
     def value(point: Array) -> Array:
@@ -40,31 +62,20 @@ def minimise(objective: Objective, start: Array, status: Array) -> tuple[Array, 
         local = objective.evaluate(primals[0], still)
         return local.value, local.gradient @ tangents[0]
 
-    def gradient(point: Array) -> Array:
-        return objective.evaluate(point, still).gradient
-
-    def descend(carry: Any) -> Any:
+    def advance(carry: Any) -> Any:
         point, state, count, _ = carry
         loss, slope = optax.value_and_grad_from_state(value)(point, state=state)
         step, state = solver.update(slope, state, point, value=loss, grad=slope, value_fn=value)
         return point + step, state, count + 1, relative_change(step, point + step) > tol
 
-    first = (start, solver.init(start), 0, status == 0)
-    point = loops.while_loop(lambda carry: carry[3] & (carry[2] < _MAX_STEPS), descend, first)[0]
+    first = start, solver.init(start), 0, status == 0
+    return loops.while_loop(lambda carry: carry[3] & (carry[2] < _MAX_STEPS), advance, first)[0]
 
-    def polish(carry: Any) -> Any:
-        point, count, _ = carry
-        slope, hessian = jax.linearize(gradient, point)
-        step = -conjugate_gradients(hessian, slope, 0.4)
-        return point + step, count + 1, objective.evaluate(point + step, step).change
 
-    rough = (point, 0, jnp.where(status == 0, jnp.inf, 0).astype(start.dtype))
-    point, _, change = loops.while_loop(lambda carry: (carry[2] > tol) & (carry[1] < 6), polish, rough)
-
-    # Only a regular Hessian has an arbitrary vector in its range, with a preimage of moderate size.
-    hessian, probe = jax.linearize(gradient, point)[1], jnp.sin(1 + jnp.arange(len(start), dtype=start.dtype) ** 2)
-    image = conjugate_gradients(hessian, probe, 0.4)
-    condition = (image @ probe) * (hessian(probe) @ probe) / (probe @ probe) ** 2
-    regular = (jnp.abs(hessian(image) - probe).max() < 0.1) & (condition > 0) & (condition < epsilon(start) ** -0.4)
-    status = first_failure(status, require(change <= tol, Status.NO_FINITE_FIT), require(regular, Status.SINGULAR))
-    return jnp.where(status == 0, point, 0), status
+def _is_regular(hessian: Callable[[Array], Array], like: Array) -> Array:
+    """Only a regular Hessian has an arbitrary vector in its range, with a preimage of moderate size."""
+    probe = jnp.sin(1 + jnp.arange(len(like), dtype=like.dtype) ** 2)
+    preimage = conjugate_gradients(hessian, probe, _FOR_A_STEP)
+    in_range = jnp.abs(hessian(preimage) - probe).max() < 0.1  # The probe's entries are of order one.
+    condition = (preimage @ probe) * (hessian(probe) @ probe) / (probe @ probe) ** 2
+    return in_range & (condition > 0) & (condition < epsilon(like) ** -_FOR_A_STEP)

@@ -12,7 +12,19 @@ from . import loops
 from .linalg import epsilon, factor, identity
 from .status import Status
 
+# Several times what a hard fit takes. Without a minimum the steps never shrink, and this ends the descent.
 MAX_EVALUATIONS = 128
+# A step must gain this share of the decrease that its slope promises. The usual 1e-4 would let a bounded loss leap
+# into another basin.
+DECREASE = 0.2
+# A rejected step is cut at least in half, and at once to this `change`: scores that move by more are saturated.
+LONGEST_CHANGE = 4
+# Secant updates go on while each step is below this share of the one before. Slower than that, a Hessian pays.
+FAST_RATE = 0.3
+# Secant steps converge only superlinearly. They stop when the predicted error holds this share of the digits, which
+# is 4e-10 in float64: a margin for the prediction below the 1e-8 to which fits are tested.
+SECANT_DIGITS = 0.58
+
 _RUNNING = -1
 
 
@@ -37,18 +49,23 @@ class Minimum(NamedTuple):
     inverse: Array  # The last inverse Hessian.
 
 
+class _Metric(NamedTuple):
+    """What turns the gradient into a step."""
+
+    inverse: Array
+    definite: Array  # If not, no step is taken, and the convex stand-in is evaluated next.
+    regular: Array
+    exact: Array  # It is the inverse of the Hessian at the current point.
+    reusable: Array  # It stems from a regular Hessian, so secant updates may follow.
+
+
 class _State(NamedTuple):
     point: Array
-    value: Array
-    gradient: Array
-    inverse: Array
-    length: Array  # The next step is -length * inverse @ gradient.
-    change: Array
-    exact: Array  # `inverse` is that of the Hessian at `point`.
-    reusable: Array  # `inverse` stems from a regular Hessian.
-    cautious: Array  # The Hessian at `point` is indefinite: evaluate the stand-in next.
-    singular: Array  # The curvature at the start was singular.
+    local: Local  # Its `change` is infinite unless a step led here.
+    metric: _Metric
+    length: Array  # The next step is −length · inverse · gradient.
     turns: Array
+    singular: Array  # The curvature at the start was singular.
     status: Array
 
 
@@ -75,79 +92,99 @@ def minimise(
     `reuse` is for Hessians that cost many gradients: it gives an approximate inverse Hessian and
     whether that is usable. The solver then makes secant updates while the steps shrink quickly.
     """
-    eps, tol = epsilon(start), tolerance(start)
 
     def turn(old: _State) -> _State:
-        step = -old.length * (old.inverse @ old.gradient)
+        step = -old.length * (old.metric.inverse @ old.local.gradient)
         point = old.point + step
         new = objective.evaluate(point, step)
-        # The strict decrease test keeps a bounded loss from leaping into another basin.
-        promised = old.value + 0.2 * (old.gradient @ step) + 32 * eps * jnp.abs(old.value)
-        accepted = (new.value <= promised) | ((new.change <= tol) & jnp.isfinite(new.value))
-        if objective.noise:  # Where values cannot show the decrease, the slopes at both ends of the step can.
-            level = new.value <= old.value + objective.noise * jnp.abs(old.value)
-            accepted |= level & (new.gradient @ step <= -0.6 * (old.gradient @ step))
-        full, rate = old.length == 1, new.change / old.change
-
-        def refresh() -> tuple[Array, Array, Array]:
-            root = factor(objective.curvature(point, old.cautious))
-            return root.inverse, root.definite, root.regular
-
-        def update() -> tuple[Array, Array, Array]:
-            inverse = _secant(old.inverse, step, new.gradient - old.gradient)
-            return loops.varying_like((inverse, jnp.array(True), jnp.array(True)))
-
-        stale = jnp.array(False)
+        accepted = _acceptable(old.local, new, step, objective.noise)
         if reuse is None:
-            inverse, definite, regular = refresh()
+            metric = _factored(objective, point, old)
         else:
-            stale = old.reusable & ((old.turns == 0) | (full & (rate < 0.3) & (new.change < 1)))
-            inverse, definite, regular = lax.cond(stale | ~accepted, update, refresh)
-
-        remaining = jnp.where(old.exact, 0, jnp.where(stale, new.change * rate**2, jnp.inf))
-        settled = full & definite & (new.change <= tol) & (remaining <= eps**0.58 / 2)
-        stuck = (old.cautious & ~definite) | (~regular & (old.length > 0) & (new.change <= tol))
-        singular = jnp.where(old.turns == 0, ~regular, old.singular)
-        failed = jnp.where(accepted, new.hopeless | stuck, old.length == 0)
-        failed |= old.turns + 1 >= MAX_EVALUATIONS
-        failure = jnp.where(singular, jnp.int32(Status.SINGULAR), jnp.int32(Status.NO_FINITE_FIT))
-        status = jnp.where(failed, failure, jnp.where(accepted & settled, 0, _RUNNING))
+            metric = _factored_or_updated(objective, old, new, step, accepted)
 
         moved = old._replace(
             point=point,
-            value=new.value,
-            gradient=new.gradient,
-            inverse=inverse,
-            length=definite.astype(point.dtype),
-            change=jnp.where(old.length > 0, new.change, jnp.inf),
-            exact=~old.cautious & ~stale,
-            reusable=regular & ~old.cautious,
-            cautious=~definite,
+            local=Local(new.value, new.gradient, jnp.where(old.length > 0, new.change, jnp.inf)),
+            metric=metric,
+            length=metric.definite.astype(point.dtype),
         )
-        shrink = jnp.where(new.change < jnp.inf, jnp.minimum(0.5, 4 / new.change), 1e-3)
-        shortened = old._replace(length=old.length * shrink)
+        shortened = old._replace(length=old.length * _shortening(new.change))
         state = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), moved, shortened)
-        return state._replace(singular=singular, turns=old.turns + 1, status=status)
 
-    zero, no = jnp.zeros((), start.dtype), jnp.array(False)
+        singular = jnp.where(old.turns == 0, ~metric.regular, old.singular)
+        failure = jnp.where(singular, jnp.int32(Status.SINGULAR), jnp.int32(Status.NO_FINITE_FIT))
+        status = jnp.where(accepted & _converged(old, new, metric), 0, _RUNNING)
+        status = jnp.where(_failed(old, new, metric, accepted), failure, status)
+        return state._replace(turns=old.turns + 1, singular=singular, status=status)
+
+    last = loops.while_loop(lambda state: state.status == _RUNNING, turn, _before_the_start(start, status, reuse))
+    point = last.point - last.metric.inverse @ last.local.gradient
+    return Minimum(jnp.where(last.status == 0, point, 0), last.status, last.metric.inverse)
+
+
+def _before_the_start(start: Array, status: ArrayLike, reuse: tuple[Array, Array] | None) -> _State:
+    """A state whose step has length zero, so that the first turn evaluates `start`."""
+    zero, yes, no = jnp.zeros((), start.dtype), jnp.array(True), jnp.array(False)
     inverse, reusable = reuse or (identity(start), no)
-    first = _State(
+    return _State(
         point=start,
-        value=zero + jnp.inf,
-        gradient=0 * start,
-        inverse=inverse,
+        local=Local(value=zero + jnp.inf, gradient=0 * start, change=zero + jnp.inf),
+        metric=_Metric(inverse, definite=yes, regular=yes, exact=no, reusable=reusable),
         length=zero,
-        change=zero + jnp.inf,
-        exact=no,
-        reusable=reusable,
-        cautious=no,
-        singular=no,
         turns=jnp.int32(0),
+        singular=no,
         status=jnp.where(status == 0, _RUNNING, jnp.int32(status)),
     )
-    last = loops.while_loop(lambda state: state.status == _RUNNING, turn, first)
-    point = jnp.where(last.status == 0, last.point - last.inverse @ last.gradient, 0)
-    return Minimum(point, last.status, last.inverse)
+
+
+def _acceptable(old: Local, new: Local, step: Array, noise: float) -> Array:
+    """The line search: enough decrease, or a step too small for the values to judge."""
+    rounding = 32 * epsilon(step) * jnp.abs(old.value)  # Of a sum over many rows.
+    decreased = new.value <= old.value + DECREASE * (old.gradient @ step) + rounding
+    if noise:  # Where values cannot show the decrease, the slopes at both ends of the step can.
+        level = new.value <= old.value + noise * jnp.abs(old.value)
+        decreased |= level & (new.gradient @ step <= -0.6 * (old.gradient @ step))
+    return decreased | ((new.change <= tolerance(step)) & jnp.isfinite(new.value))
+
+
+def _shortening(change: Array) -> Array:
+    """The factor for the length of a rejected step. One that overflowed gives no hint, so it is cut hard."""
+    return jnp.where(change < jnp.inf, jnp.minimum(0.5, LONGEST_CHANGE / change), 1e-3)
+
+
+def _factored(objective: Objective, point: Array, old: _State) -> _Metric:
+    """The Hessian's inverse, or the stand-in's if the Hessian here has just proved indefinite."""
+    exact = old.metric.definite
+    root = factor(objective.curvature(point, ~exact))
+    return _Metric(root.inverse, root.definite, root.regular, exact, reusable=root.regular & exact)
+
+
+def _factored_or_updated(objective: Objective, old: _State, new: Local, step: Array, accepted: Array) -> _Metric:
+    def updated() -> _Metric:
+        inverse = _secant(old.metric.inverse, step, new.gradient - old.local.gradient)
+        yes = jnp.array(True)
+        return loops.varying_like(_Metric(inverse, definite=yes, regular=yes, exact=~yes, reusable=yes))
+
+    fast = (old.length == 1) & (new.change / old.local.change < FAST_RATE) & (new.change < 1)
+    cheap = (old.metric.reusable & (fast | (old.turns == 0))) | ~accepted  # A rejected point's metric is not kept.
+    return lax.cond(cheap, updated, lambda: _factored(objective, old.point + step, old))
+
+
+def _converged(old: _State, new: Local, metric: _Metric) -> Array:
+    """Whether the full step just taken was so small that one more reaches the minimum."""
+    small = (old.length == 1) & (new.change <= tolerance(old.point)) & metric.definite
+    updated = metric.reusable & ~metric.exact
+    predicted_error = new.change * (new.change / old.local.change) ** 2
+    return small & (old.metric.exact | (updated & (predicted_error <= epsilon(old.point) ** SECANT_DIGITS / 2)))
+
+
+def _failed(old: _State, new: Local, metric: _Metric, accepted: Array) -> Array:
+    no_direction = ~old.metric.definite & ~metric.definite
+    stalled_in_a_flat = ~metric.regular & (old.length > 0) & (new.change <= tolerance(old.point))
+    not_finite_at_the_start = old.length == 0
+    failed = jnp.where(accepted, new.hopeless | no_direction | stalled_in_a_flat, not_finite_at_the_start)
+    return failed | (old.turns + 1 >= MAX_EVALUATIONS)
 
 
 def _secant(inverse: Array, step: Array, difference: Array) -> Array:
