@@ -21,7 +21,6 @@ from ..distributions.rows import Empirical, Rows
 from ..estimators.base import Distribution, Estimator, Solution, State, solve
 from ..numerics.blocks import map_blocks
 from ..numerics.implicit import jacobian, taylor
-from ..numerics.lanes import vmap_lanes
 from ..numerics.linalg import matmul
 from ..numerics.status import all_finite, first_failure, largest_value, nan_unless, zero_if_invalid
 
@@ -124,11 +123,7 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
         return function(x, *(a if b is None else b for a, b in zip(shared, own, strict=True)))
 
     points = x.reshape(-1, x.shape[-1]), *columns
-    manual = jax.sharding.get_abstract_mesh().manual_axes  # Lanes do not track what varies under `shard_map`.
-    if width <= 48 and x.size // x.shape[-1] >= 2**13 and not manual:
-        results = map_blocks(lambda block: vmap_lanes(one, *block), points, 8)
-    else:
-        results = map_blocks(lambda block: jax.vmap(one)(*block), points, width)
+    results = map_blocks(lambda block: jax.vmap(one)(*block), points, width)
     return jax.tree.map(lambda result: result.reshape(*grid, *result.shape[1:]), results)
 
 
