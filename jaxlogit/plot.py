@@ -8,9 +8,9 @@ import numpy as np
 from .api.distributions import Distribution, NormalModel, Sample
 from .api.fitting import Fit
 from .api.influence import Diagnosis, influence
-from .api.inputs import matrix
 from .estimators.base import Estimator
 from .extras import needing
+from .host.inputs import matrix
 from .numerics.status import FitError
 
 with needing("plot", "matplotlib"):

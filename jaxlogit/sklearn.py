@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 
 from .api.fitting import fit
-from .api.inputs import frame_names, matrix, require_same_index, require_same_times, time_columns
 from .estimators import named
 from .estimators.base import Estimator
 from .extras import needing
+from .host.inputs import frame_names, matrix, require_same_index, require_same_times, time_columns
 from .numerics.status import FitError
 
 with needing("sklearn", "scikit-learn"):

@@ -8,7 +8,7 @@ import pytest
 
 CODE = """
 import jaxlogit as jl
-from jaxlogit.api import boundary
+from jaxlogit.host import boundary
 def mappings():
     return open("/proc/self/maps").read().count("\\n")
 model = jl.NormalModel.canonical()

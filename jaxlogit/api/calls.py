@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from ..analysis import fitting
 from ..estimators.base import Estimator
+from ..host.boundary import run, tracing
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError, Status
-from .boundary import padded, padded_length, run, tracing
 from .distributions import NormalModel, Sample, compiled_form
 from .explain import explain
 
@@ -51,15 +50,3 @@ def search(estimator: Estimator, distribution: Any, *, differentiable: bool) -> 
         fitted.status, distribution, fitted.kept, penalised=not tracing() and bool(getattr(estimator, "ridge", 0))
     )
     return compiled, fitted
-
-
-def on_grid(call: Callable[..., Any], x: Any, *per_point: Any) -> Any:
-    """`call(x, *per_point)` on a flattened, padded NumPy grid, with the results shaped back."""
-    if isinstance(x, jax.Array) or tracing():
-        return call(x, *per_point)
-    shape, flat = x.shape[:-1], x.reshape(-1, x.shape[-1])
-    length = padded_length(flat)
-    # Repeating a real point and label keeps the padding free of NaN.
-    extras = (padded(a.ravel(), length, a.ravel()[0] if a.size else 0) if np.ndim(a) else a for a in per_point)
-    results = call(padded(flat, length, flat[0] if len(flat) else 0), *extras)
-    return jax.tree.map(lambda r: r[: len(flat)].reshape((*shape, *r.shape[1:]))[()] if r.ndim else r, results)

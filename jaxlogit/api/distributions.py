@@ -13,23 +13,13 @@ from jax.typing import ArrayLike
 from ..distributions.normal import Normal, Population
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Empirical, Rows
+from ..host.boundary import run, tracing
+from ..host.cells import listing
+from ..host.inputs import Names, beside, column_names, grid, matrix, numbers, per_row, require_same_index, time_columns
+from ..host.labels import Coding, RowLabels
+from ..host.padding import padded, padded_length
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, nan_unless
-from .boundary import padded, padded_length, run, tracing
-from .cells import listing
-from .inputs import (
-    Coding,
-    Names,
-    RowLabels,
-    beside,
-    column_names,
-    grid,
-    matrix,
-    numbers,
-    per_row,
-    require_same_index,
-    time_columns,
-)
 
 
 class Sample(Record):

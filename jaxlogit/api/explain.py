@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..host.cells import listing, quoted, respellings
 from ..numerics.status import FitError, Status, largest_value
-from .cells import listing, quoted, respellings
 from .distributions import Sample
 
 _SEPARATED = "The classes are separated"

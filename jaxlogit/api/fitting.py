@@ -15,14 +15,16 @@ from ..estimators import named
 from ..estimators.base import Estimator, State
 from ..estimators.scatter.methods import Scatter
 from ..estimators.screening.selection import Reason
+from ..host.boundary import run, tracing
+from ..host.cells import listing
+from ..host.inputs import Names, beside, column_names, grid, matrix, numbers, require_same_index, require_same_times
+from ..host.labels import Coding
+from ..host.padding import on_grid
 from ..numerics.pytree import Record, static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status
-from .boundary import run, tracing
-from .calls import expect, on_grid, raise_failure, search
-from .cells import listing
+from .calls import expect, raise_failure, search
 from .distributions import Distribution, Sample
-from .inputs import Coding, Names, beside, column_names, grid, matrix, numbers, require_same_index, require_same_times
 
 WARN_ABOVE = 0.15
 _DEFAULT = named.robust()

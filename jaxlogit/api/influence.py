@@ -16,11 +16,12 @@ from ..distributions.normal import Population
 from ..estimators import named
 from ..estimators.base import Estimator
 from ..estimators.scatter.methods import Scatter
+from ..host.boundary import run, tracing
+from ..host.cells import listing
+from ..host.padding import on_grid
 from ..numerics.pytree import Record
 from ..numerics.status import FitError, Status
-from .boundary import run, tracing
-from .calls import expect_estimator, on_grid, optional_function, raise_failure, search
-from .cells import listing
+from .calls import expect_estimator, optional_function, raise_failure, search
 from .distributions import Distribution, NormalModel, Sample, query
 
 _ML, _S50 = named.ml(), named.biweight_s(0.5)

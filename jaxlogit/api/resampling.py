@@ -6,8 +6,9 @@ import numpy as np
 
 from ..analysis import deletion
 from ..estimators.base import Estimator
+from ..host.boundary import run, tracing
+from ..host.padding import padded
 from ..numerics.status import FitError
-from .boundary import padded, run, tracing
 from .calls import expect, search
 from .distributions import Sample
 

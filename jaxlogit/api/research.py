@@ -17,13 +17,13 @@ from ..analysis.efficiency import Efficiency
 from ..analysis.worst_case import WorstCase
 from ..estimators import named
 from ..estimators.base import Estimator
+from ..host.boundary import run, tracing
+from ..host.cells import listing
+from ..host.inputs import numbers
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError
-from .boundary import run, tracing
 from .calls import expect, expect_estimator, expect_model, optional_function, raise_failure, search
-from .cells import listing
 from .distributions import Distribution, NormalModel, Sample, check_share
-from .inputs import numbers
 
 _ML = named.ml()
 

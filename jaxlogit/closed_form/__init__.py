@@ -9,11 +9,12 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..api.boundary import run
-from ..api.calls import expect_estimator, expect_model, on_grid, raise_failure
+from ..api.calls import expect_estimator, expect_model, raise_failure
 from ..api.distributions import NormalModel, query
-from ..api.inputs import grid
 from ..estimators.base import Estimator
+from ..host.boundary import run
+from ..host.inputs import grid
+from ..host.padding import on_grid
 from . import formulas
 
 __all__ = ["error_rate_if2", "params_if", "proposition1"]

@@ -10,7 +10,7 @@ from ..distributions.normal import Population
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Empirical, Rows
 from ..numerics.implicit import LinearSolver, dense, frozen, guarded, implicit
-from ..numerics.pytree import Record, in_range
+from ..numerics.pytree import Record, Setting, in_range
 from ..numerics.status import Status, first_failure, require
 from .screening.selection import Verdict
 
@@ -55,7 +55,7 @@ class Equations(NamedTuple):
     solve: LinearSolver = dense
 
 
-class Estimator(Record):
+class Estimator(Setting):
     """A functional of a distribution, defined by estimating equations."""
 
     @property

@@ -80,6 +80,10 @@ class Record:
         return record
 
 
+class Setting(Record):
+    """A record that holds constants and not data, so its arrays do not choose the precision of a call."""
+
+
 def in_range(record: R) -> tuple[R, Array]:
     """Check traced tuning constants: the record with harmless stand-ins, and whether all were valid."""
     ok, changes = jnp.array(True), dict[str, Any]()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..api.cells import quoted
+from ..host.cells import quoted
 from ..numerics.status import FitError
 from .libraries import formulaic
 

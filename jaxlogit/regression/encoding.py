@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..api.cells import listing
-from ..api.inputs import require_same_index
+from ..host.cells import listing
+from ..host.inputs import require_same_index
 from ..numerics.status import FitError
 from . import code, transforms
 from .frames import require_columns

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..api.cells import declared_levels, quoted, spelling
-from ..api.inputs import frame_names, numbers, per_row, require_same_index, require_unique
+from ..host.cells import declared_levels, quoted, spelling
+from ..host.inputs import frame_names, numbers, per_row, require_same_index, require_unique
 from ..numerics.status import FitError
 from .libraries import narwhals, pd
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..api.cells import (
+from ..host.cells import (
     declared_levels,
     floats,
     holds_times,

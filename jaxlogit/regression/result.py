@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit, ndtr, ndtri, xlogy
 
-from ..api.cells import floats, listing
 from ..api.distributions import Sample
 from ..api.explain import Separated
 from ..api.fitting import Fit, covariance, functional
 from ..api.influence import Diagnosis, diagnose
-from ..api.inputs import RowLabels
 from ..api.resampling import bootstrap
 from ..api.research import leave_one_out
 from ..estimators.base import Estimator
+from ..host.cells import floats, listing
+from ..host.labels import RowLabels
 from ..numerics.status import FitError
 from .encoding import Encoded, training_rows
 from .frames import as_pandas, column_of

@@ -3,10 +3,10 @@
 import html
 from typing import Any, NamedTuple
 
-from ..api.cells import listing
 from ..api.fitting import Fit
 from ..estimators.m_estimator import MEstimator
 from ..estimators.robust import Robust
+from ..host.cells import listing
 
 
 def describe(fit: Fit) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..api.cells import floats
+from ..host.cells import floats
 from .libraries import formulaic, pd
 
 BUILT_IN = formulaic.transforms.TRANSFORMS

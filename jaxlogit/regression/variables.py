@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..api.cells import floats
+from ..host.cells import floats
 from ..numerics.status import FitError
 from .code import names_in
 from .encoding import Encoded, Encoder

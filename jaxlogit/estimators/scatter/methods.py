@@ -12,7 +12,7 @@ from jax import Array, lax
 from ...distributions.ellipsoids import Ellipsoids
 from ...numerics.implicit import bisect
 from ...numerics.linalg import epsilon, factor
-from ...numerics.pytree import Record, static, tuning
+from ...numerics.pytree import Setting, static, tuning
 from ...numerics.quadrature import panels
 from ...numerics.special import ChiSquare
 from ...numerics.status import FitError, valid_or
@@ -21,7 +21,7 @@ from ...numerics.weighted import order_statistic
 Distances = Callable[[], tuple[Array, Array]]  # The squared distances and the weights of all rows.
 
 
-class Scatter(Record):
+class Scatter(Setting):
     """A scatter estimator, for the `scatter` argument of an estimator or a leverage rule."""
 
     reweights: ClassVar[bool] = False  # It makes one step, with weights from the initial estimate.

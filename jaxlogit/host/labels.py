@@ -1,0 +1,81 @@
+"""Labels of classes, rows and columns, which compiled code never sees."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..numerics.status import FitError
+from .cells import declared_levels, is_missing, is_number, listing, quoted, respellings
+from .inputs import frame_names, numbers
+
+
+class RowLabels:
+    """What messages call the rows. All are equal, so that other labels compile nothing new."""
+
+    def __init__(self, labels: Any = None) -> None:
+        self.labels = labels
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RowLabels)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def listing(self, rows: np.ndarray) -> str:
+        return listing(rows if self.labels is None else dict.fromkeys(self.labels[rows]))
+
+
+def _distinct(labels: np.ndarray) -> np.ndarray:
+    """The sorted labels."""
+    try:
+        distinct = np.unique(labels)
+    except TypeError:  # Text cannot be compared with a missing value or a number.
+        distinct = None
+    if distinct is not None and not any(map(is_missing, distinct)):
+        return distinct
+    odd = [row for row, label in enumerate(labels.flat) if is_missing(label)]
+    odd = odd or [row for row, label in enumerate(labels.flat) if type(label) is not type(labels.flat[0])]
+    example = quoted(labels.flat[odd[:1]])
+    raise FitError(f"The labels are missing, non-finite or of another type in rows {listing(odd)}, such as {example}.")
+
+
+class Coding(NamedTuple):
+    """How labels become numbers: text by its rank among `categories`, numbers as themselves."""
+
+    dtype: Any = np.dtype(int)
+    categories: tuple[Any, ...] | None = None
+
+    @classmethod
+    def of(cls, y: Any) -> tuple["Coding", Any]:
+        """The coding of some labels, and their codes. A categorical's own order comes before the sorted one."""
+        if isinstance(y, jax.Array):
+            return cls(y.dtype), numbers(y, "y")
+        if len(columns := frame_names(y) or []) == 1:
+            y = y[columns[0]]
+        order, y = declared_levels(y), np.asarray(y)
+        if y.dtype.kind == "O" and all(is_number(label) or is_missing(label) for label in y.flat):
+            y = np.array([np.nan if is_missing(label) else label for label in y.flat]).reshape(y.shape)
+            y = y.astype(float) if y.dtype.kind == "O" else y
+        if y.dtype.kind in "biuf" and (order is None or order == sorted(order)):
+            return cls(y.dtype), numbers(y, "y")
+        categories = _distinct(y)
+        if len(categories) == 2 and (spellings := respellings(categories)):
+            raise FitError(f"The labels {quoted(spellings)} differ only in letter case or spaces: there is one class.")
+        coding = cls(y.dtype, tuple(categories if order is None else sorted(categories, key=order.index)))
+        return coding, coding.encode(y)
+
+    def encode(self, y: Any) -> Any:
+        """The codes of further labels; NaN for an unknown one."""
+        if self.categories is None:
+            return numbers(y, "y")
+        y, codes = np.asarray(y), {label: code for code, label in enumerate(self.categories)}
+        distinct, inverse = np.unique(y, return_inverse=True)
+        return np.array([codes.get(label, np.nan) for label in distinct], float)[inverse].reshape(y.shape)
+
+    def decode(self, codes: Any) -> Any:
+        if self.categories is None:
+            return codes.astype(
+                jax.dtypes.canonicalize_dtype(self.dtype) if isinstance(codes, jax.Array) else self.dtype
+            )
+        return np.array(self.categories, self.dtype)[np.asarray(codes).astype(int)]

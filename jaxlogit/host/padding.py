@@ -1,0 +1,53 @@
+"""Padding rows to a few lengths, so that nearby sizes share a compilation."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .boundary import tracing
+
+_SHORTEST = 256  # Below this, a call's fixed cost hides the rows'.
+_ALIGNMENT = 64  # Bytes. JAX copies a buffer that is not aligned, which makes "ML, 1000000 x 50" 2.5 times slower.
+
+
+def bucket(n: int) -> int:
+    """The padded length for n rows. The more rows cost, the more lengths there are in each doubling."""
+    lengths = 1 if n <= 2048 else 4 if n <= 2**16 else 16
+    unit = max(2 ** (n - 1).bit_length() // (2 * lengths), 1)
+    return max(math.ceil(n / unit) * unit, _SHORTEST)
+
+
+def padded(array: Any, length: int, fill: Any = 0) -> Any:
+    """`array` with rows of `fill` appended."""
+    if isinstance(array, jax.Array):
+        return jnp.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), constant_values=fill)
+    shape = (length, *array.shape[1:])
+    buffer = np.empty(math.prod(shape) + _ALIGNMENT, array.dtype)
+    large = buffer.size > 2**14  # Reading the address costs more than copying a small array.
+    skip = -buffer.ctypes.data % _ALIGNMENT // array.itemsize if large else 0
+    result = buffer[skip : skip + math.prod(shape)].reshape(shape)
+    result[: len(array)], result[len(array) :] = array, fill
+    return result
+
+
+def padded_length(array: Any) -> int:
+    """Traced, sharded and large device arrays keep their length: there a copy costs too much."""
+    if tracing() or (isinstance(array, jax.Array) and (array.size > 2**20 or len(array.sharding.device_set) > 1)):
+        return len(array)
+    return bucket(len(array))
+
+
+def on_grid(call: Callable[..., Any], x: Any, *per_point: Any) -> Any:
+    """`call(x, *per_point)` on a flattened, padded NumPy grid, with the results shaped back."""
+    if isinstance(x, jax.Array) or tracing():
+        return call(x, *per_point)
+    shape, flat = x.shape[:-1], x.reshape(-1, x.shape[-1])
+    length = padded_length(flat)
+    # Repeating a real point and label keeps the padding free of NaN.
+    extras = (padded(a.ravel(), length, a.ravel()[0] if a.size else 0) if np.ndim(a) else a for a in per_point)
+    results = call(padded(flat, length, flat[0] if len(flat) else 0), *extras)
+    return jax.tree.map(lambda r: r[: len(flat)].reshape((*shape, *r.shape[1:]))[()] if r.ndim else r, results)

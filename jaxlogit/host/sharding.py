@@ -1,0 +1,31 @@
+"""Letting the compiler place the work when a mesh has explicit axes."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+
+
+def automatically_sharded(function: Callable[..., T], *leaves: jax.Array) -> T:
+    """`function(*leaves)`, in which per-row results follow the rows."""
+    meshes = [mesh for leaf in leaves if (mesh := jax.typeof(leaf).sharding.mesh).explicit_axes]
+    if not meshes:
+        return function(*leaves)
+    largest = max(leaves, key=lambda leaf: (any(jax.typeof(leaf).sharding.spec), leaf.size))
+    spec = jax.typeof(largest).sharding.spec
+
+    def placed(result: Any) -> NamedSharding:
+        shared = itertools.takewhile(
+            lambda axis: axis[0] == axis[1], zip(result.shape, largest.shape, spec, strict=False)
+        )
+        return NamedSharding(meshes[0], PartitionSpec(*(axis[2] for axis in shared)))
+
+    with jax.sharding.use_abstract_mesh(meshes[0]):
+        replicated = jax.sharding.auto_axes(function, out_sharding=NamedSharding(meshes[0], PartitionSpec()))
+        return jax.sharding.auto_axes(function, out_sharding=jax.tree.map(placed, jax.eval_shape(replicated, *leaves)))(
+            *leaves
+        )
