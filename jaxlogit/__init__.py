@@ -1,16 +1,22 @@
 """Robust logistic discrimination in JAX: differentiable fits and influence functions."""
 
 from . import closed_form, datasets
-from .analysis.deletion import Fragility
-from .analysis.efficiency import Efficiency
-from .analysis.influence import Influence
-from .analysis.worst_case import WorstCase
-from .api.distributions import NormalModel, Sample, contaminate
-from .api.fitting import Fit, RejectionWarning, covariance, fit, functional, s_estimate, scatter_estimate
-from .api.influence import Diagnosis, diagnose, influence
-from .api.resampling import Bootstrap, bootstrap
-from .api.research import efficiency, fragility, leave_one_out, tune, worst_case
-from .estimators.base import Estimator
+from .analysis.bootstrap import Bootstrap, bootstrap
+from .analysis.covariance import covariance
+from .analysis.deletion import leave_one_out
+from .analysis.diagnostics import Diagnosis, diagnose
+from .analysis.efficiency import Efficiency, efficiency, tune
+from .analysis.fitting import RejectionWarning, fit, functional
+from .analysis.fragility import Fragility, fragility
+from .analysis.influence import Influence, influence
+from .analysis.points import contaminate
+from .analysis.result import Fit
+from .analysis.scatter import s_estimate, scatter_estimate
+from .analysis.worst_case import WorstCase, worst_case
+from .distributions.contaminated import Contaminated
+from .distributions.normal import NormalModel
+from .distributions.sample import Sample
+from .estimators.chain import Estimator
 from .estimators.named import (
     bednarski,
     bednarski_score,
@@ -34,12 +40,13 @@ from .estimators.named import (
     wby,
     wml,
 )
-from .estimators.screening.selection import Reason
+from .estimators.stage import Reason
 from .numerics.status import FitError, Status
 from .regression import regress
 
 __all__ = [
     "Bootstrap",
+    "Contaminated",
     "Diagnosis",
     "Efficiency",
     "Estimator",

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .api.distributions import Distribution, NormalModel, Sample
-from .api.fitting import Fit
-from .api.influence import Diagnosis, influence
-from .estimators.base import Estimator
+from .analysis.diagnostics import Diagnosis
+from .analysis.influence import influence
+from .analysis.result import Fit
+from .distributions.base import Distribution
+from .distributions.normal import NormalModel
+from .distributions.sample import Sample
+from .estimators.chain import Estimator
 from .extras import needing
 from .host.inputs import matrix
 from .numerics.status import FitError
@@ -49,7 +52,9 @@ def influence_curve(
 ) -> Axes:
     """IF2 against the values `x` of the only covariate, for each label; by default of the error rate."""
     ax, x = _axes(ax), np.asarray(x, float)
-    labels = distribution.coding.decode(np.unique(distribution.y)) if isinstance(distribution, Sample) else (0, 1)
+    labels = (
+        distribution.legend.coding.decode(np.unique(distribution.y)) if isinstance(distribution, Sample) else (0, 1)
+    )
     for label, style in zip(labels[::-1], _LINES, strict=False):
         ax.plot(x, _if2(estimator, distribution, x[:, None], label, of), style, label=_plain(f"y = {label}"))
     ax.set(xlabel="x", ylabel="IF2")
@@ -79,7 +84,7 @@ def influence_surface(
     else:
         image = ax.pcolormesh(*grid, values, cmap="magma_r", rasterized=True)
         ax.figure.colorbar(image, ax=ax, label="IF2")
-    names = (distribution.names if isinstance(distribution, Sample) else None) or ("x₁", "x₂")
+    names = (distribution.legend.names if isinstance(distribution, Sample) else None) or ("x₁", "x₂")
     ax.set(xlabel=_plain(names[0]), ylabel=_plain(names[1]))
     return ax
 

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .api.fitting import fit
+from .analysis.fitting import fit
 from .estimators import named
-from .estimators.base import Estimator
+from .estimators.chain import Estimator
 from .extras import needing
 from .host.inputs import frame_names, matrix, require_same_index, require_same_times, time_columns
 from .numerics.status import FitError
@@ -57,11 +57,9 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             return estimator
         if not self.C > 0:
             raise FitError(f"C must be positive or None, not {self.C!r}.")
-        if not hasattr(estimator, "ridge"):
-            raise FitError("This method takes no ridge penalty: pass C=None.")
         if estimator.ridge is not None:
             raise FitError(f"The method has its own ridge penalty, which C={self.C:g} would replace. Pass C=None.")
-        return estimator.replace(ridge=1 / (self.C * size) if size > 0 else 0.0)
+        return estimator.with_ridge(1 / (self.C * size) if size > 0 else 0.0)
 
     def _validated(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
         """scikit-learn's checks, on a frame's columns as `jaxlogit.fit` reads them."""
@@ -70,7 +68,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         validate_data(self, X, y, skip_check_array=True, reset=reset)
         values, names = matrix(X)
         if not reset:
-            require_same_times(X, names, self.fit_.times)
+            require_same_times(X, names, self.fit_.legend.times)
         return check_X_y(values, y, estimator=self) if reset else check_array(values, estimator=self)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -83,7 +81,8 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight, float)
         weights = np.full(len(y), weights) if weights is not None and weights.ndim == 0 else weights
         estimator = self._estimator(len(y) if weights is None else weights.sum())
-        self.fit_ = fit(X, y, estimator, weights=weights, intercept=self.fit_intercept).replace(times=times)
+        fitted = fit(X, y, estimator, weights=weights, intercept=self.fit_intercept)
+        self.fit_ = fitted.replace(legend=fitted.legend._replace(times=times))
         self.classes_ = self.fit_.labels
         self.intercept_, self.coef_ = np.array(self.fit_.params[:1]), np.array(self.fit_.coef)[None]
         return self

@@ -65,10 +65,10 @@ def test_a_failure_has_its_status_and_a_finite_point(function, given, want):
     assert np.isfinite(found.point).all()
 
 
-def test_least_squares_finds_a_root_or_fails():
+def test_equations_get_their_root_or_fail():
     def root_of(residual):
         with inside_a_kernel():
-            return jax.device_get(newton.minimise(newton.least_squares(residual), jnp.array([2.0, 0.5])))
+            return jax.device_get(newton.minimise(newton.equations(residual), jnp.array([2.0, 0.5])))
 
     close(root_of(lambda x: jnp.stack([x @ x - 25, x[0] - x[1] - 1])).point, [4, 3], 1e-12)
     assert root_of(lambda x: jnp.stack([x @ x + 1, x[0] - x[1]])).status != Status.OK

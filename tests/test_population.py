@@ -135,9 +135,7 @@ def test_new_models_and_constants_trace_nothing():
     assert not events
 
 
-@pytest.mark.parametrize(
-    "estimator", [jl.bednarski(), jl.mallows(), jl.wml(scatter=jl.mcd()), jl.wml(ridge=0.1), jl.bednarski_score()]
-)
+@pytest.mark.parametrize("estimator", [jl.bednarski(), jl.mallows(), jl.wml(scatter=jl.mcd()), jl.bednarski_score()])
 def test_no_exact_integral_points_to_the_sampler(estimator):
     with pytest.raises(jl.FitError, match=r"no exact integral.*model\.sample"):
         jl.functional(estimator, MODEL)

@@ -1,1 +1,1 @@
-"""What follows from an estimator: fits, standard errors, influence, and the tools built on them."""
+"""The public functions. Each checks its arguments on the host, and runs a compiled kernel from the same file."""

@@ -9,32 +9,23 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.stats import norm
 
-from ..distributions.integrals import merged_breaks, score_breaks
-from ..distributions.normal import Normal, Population
-from ..distributions.reduction import Reduction
-from ..estimators.base import Estimator, Seams, Solution, solve
+from ..distributions.base import Breakpoints
+from ..distributions.integrals.line import merged_breaks, score_breaks
+from ..estimators.chain import Estimator
 from ..numerics.quadrature import panels
-from ..numerics.special import normal_pdf
 from ..numerics.status import FitError
 
 RADIAL_BREAKS = np.array([-8.0, -4.0, -1.5, 1.0, 4.0, 8.0])  # About the typical radius.
 
 
 def require_unpenalised(estimator: Estimator) -> None:
-    if getattr(estimator, "ridge", None) is not None:
+    if estimator.ridge is not None:
         raise FitError("A ridge penalty moves the rule off the optimum, so IF does not vanish. Use influence().")
 
 
-def solve_canonical(estimator: Estimator, model: Normal) -> tuple[Solution, Reduction]:
-    """The solution at the canonical form of a valid `model`, and the map to that form."""
-    require_unpenalised(estimator)
-    reduction = Reduction.of(model)
-    canonical = Normal.standard(len(model.sigma), reduction.delta, model.prior1)
-    return solve(estimator, Population(canonical)), reduction
-
-
-def points(along: Array, across: Array, p: int) -> Array:
+def _points(along: Array, across: Array, p: int) -> Array:
     """Canonical points (..., p) from their two coordinates."""
     plane = jnp.stack(jnp.broadcast_arrays(along, across), -1)[..., :p]
     return jnp.pad(plane, [(0, 0)] * (plane.ndim - 1) + [(0, max(p - 2, 0))])
@@ -46,22 +37,23 @@ def radial_density(radius: Array, p: int) -> Array:
     return jnp.exp((p - 2) * jnp.log(jnp.maximum(radius, 1e-8)) - radius**2 / 2 - constant)
 
 
-def class_rule(seams: Seams, params: Array, mean: Array, label: int, p: int) -> tuple[Array, Array]:
-    """Points and weights for one class, with breakpoints at the estimator's seams."""
-    cuts = (score_breaks(seams.kinks) - params[0]) / params[1]
-    if seams.radius2 is not None:
-        part = seams.ellipsoids[label * (len(seams.ellipsoids) - 1)]
-        centres, reach = part.locations[:, 0], jnp.sqrt(seams.radius2) / part.whitener[0, 0]
+def class_rule(breakpoints: Breakpoints, params: Array, mean: Array, label: int, p: int) -> tuple[Array, Array]:
+    """Points and weights for one class, with breakpoints at the estimator's own."""
+    cuts = (score_breaks(breakpoints.located_kinks(params.dtype)) - params[0]) / params[1]
+    ellipsoid = next(iter(breakpoints.edges), None)
+    if ellipsoid is not None:
+        part = ellipsoid.parts[label * (len(ellipsoid.parts) - 1)]
+        centres, reach = part.locations[:, 0], jnp.sqrt(ellipsoid.radius2) / part.whitener[0, 0]
         cuts = jnp.concatenate([cuts, centres - reach, centres + reach, centres.mean(keepdims=True)])
     t, weights = panels(merged_breaks(cuts - mean), 24, cluster=True)
-    along, weights = (mean + t)[:, None], (weights * normal_pdf(t))[:, None]
+    along, weights = (mean + t)[:, None], (weights * norm.pdf(t))[:, None]
     if p == 1:
         return along, weights[:, 0]
     fixed = np.maximum(math.sqrt(p - 1) + RADIAL_BREAKS, 0)
     breaks = jnp.broadcast_to(jnp.asarray(np.unique(fixed), t.dtype), (len(t), len(np.unique(fixed))))
-    if seams.radius2 is not None:
+    if ellipsoid is not None:
         room = (1 - ((along - centres) / reach) ** 2).max(1, keepdims=True)
-        edge = jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1) * seams.radius2), 0) / part.whitener[1, 1]
+        edge = jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1) * ellipsoid.radius2), 0) / part.whitener[1, 1]
         breaks = jnp.sort(jnp.concatenate([breaks, edge], 1), 1)
     across, outward = panels(breaks, 12)
-    return points(along, across, p).reshape(-1, p), (weights * outward * radial_density(across, p)).ravel()
+    return _points(along, across, p).reshape(-1, p), (weights * outward * radial_density(across, p)).ravel()

@@ -1,64 +1,99 @@
 """Equation (14): each row's IF2 at a robustly fitted normal model, over its class's critical value."""
 
 import math
-from typing import NamedTuple
+import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.scipy.stats import norm
+from jax.typing import ArrayLike
 
-from ..distributions.normal import Normal
-from ..distributions.rows import Empirical
-from ..estimators.base import Estimator, solve
-from ..estimators.discriminant import Discriminant
-from ..estimators.scatter.grouped import Grouped
+from ..distributions.normal import NormalModel
+from ..distributions.sample import Sample
+from ..estimators import named
+from ..estimators.chain import Estimator
 from ..estimators.scatter.methods import Scatter
 from ..estimators.scatter.search import continuous_columns
+from ..estimators.solve import solve
+from ..host.boundary import run, tracing
+from ..host.cells import listing
 from ..numerics.implicit import bisect
-from ..numerics.special import normal_pdf, sigmoid
-from ..numerics.status import Status, first_failure, nan_unless, require, zero_if_invalid
-from .axial import points, radial_density, solve_canonical
-from .influence import over_grid, point_influence
+from ..numerics.pytree import Record
+from ..numerics.special import sigmoid
+from ..numerics.status import FitError, Status, first_failure, nan_unless, require
+from .axial import radial_density, require_unpenalised
+from .calls import expect_estimator, raise_failure
+from .expansion import over_grid, point_influence
+
+_ML, _S50 = named.ml(), named.biweight_s(0.5)
 
 
-class Diagnosed(NamedTuple):
+class Diagnosis(Record):
+    """The result of `diagnose`.
+
+    Attributes:
+        d: Each row's IF2 over the critical value of its class, shape (n,).
+        if2: Each row's IF2 of the error rate.
+        critical: The two critical values, the event's second.
+        model: The robustly fitted normal model of the columns used.
+        columns: Which columns of X those are, shape (p,).
+    """
+
     d: Array
     if2: Array
     critical: Array
-    model: Normal
-    columns: Array  # The columns that the scatter estimates of both classes could use.
+    model: NormalModel
+    columns: Array
     status: Array
 
-
-def describable(sample: Empirical) -> Array:
-    """The columns that are continuous within both classes."""
-    rows = sample.checked()[0].rows
-    first, second = (continuous_columns(rows.replace(weights=rows.weights * share)) for share in (rows.y, 1 - rows.y))
-    return first & second & (True if sample.candidates is None else sample.candidates)
+    @property
+    def flagged(self) -> Array:
+        """Whether each row is significantly influential: D > 1."""
+        return self.d > 1
 
 
-def _plug_in(scatter: Scatter, sample: Empirical) -> tuple[Normal, Array, Array]:
+def _describable(sample: Sample) -> tuple[Array, Array]:
+    """The columns that are continuous within both classes, and the status of the input."""
+    sample, status = sample.checked()
+    first, second = (continuous_columns(sample.rows.scaled(members)) for members in sample.rows.classes)
+    return first & second, status
+
+
+def _plug_in(scatter: Scatter, sample: Sample) -> tuple[NormalModel, Array, Array]:
     """The model from a scatter estimate of each class, pooled with weights nⱼ − 1."""
-    solution = solve(Discriminant(Grouped(scatter, "own")), sample)
-    first, second = solution.equations.seams(solution.theta).ellipsoids
-    rows = sample.checked()[0].rows
-    others, events = rows.weights @ (1 - rows.y), rows.weights @ rows.y
+    solution = solve(named.robust_lda(scatter=scatter), sample)
+    first, second = solution.equations(solution.unknowns[:1])[0].result.parts
+    rows = solution.distribution.as_sample().rows
+    others, events = rows.classes @ rows.weights
     share = jnp.clip((events - 1) / jnp.maximum(events + others - 2, 1), 0, 1)
     sigma = (1 - share) * first.scatter + share * second.scatter
-    model, valid = Normal(first.locations[0], second.locations[0], sigma, events / sample.size).checked()
+    model, valid = NormalModel(first.locations[0], second.locations[0], sigma, events / sample.size).checked()
     columns = first.dims * second.dims > 0
     return model, columns, first_failure(solution.status, require(columns.all(), Status.NOT_CONTINUOUS), valid)
 
 
-def _class_grid(p: int, dtype: jnp.dtype) -> tuple[Array, Array, Array]:
-    """A fine regular grid about a class mean, with its probabilities."""
+def _class_grid(model: NormalModel) -> tuple[Array, Array]:
+    """A fine grid of deviations from a class mean, with its probabilities.
+
+    It is regular along the line between the means and in the distance from that line, and turns about it at random.
+    """
+    p, classes, dtype = model.width, model.classes, model.sigma.dtype
     along = jnp.linspace(-5.5, 5.5, 8000 if p == 1 else 300, dtype=dtype)[:, None]
-    across, weights = 0 * along[:1], normal_pdf(along)
+    axis = classes.whitener @ (model.mu1 - model.mu0)
+    axis /= jnp.linalg.norm(axis)
+    white, weights = along[..., None] * axis, norm.pdf(along)
     if p > 1:
-        low, high = max(math.sqrt(p - 1) - 4, 0), math.sqrt(p - 1) + 4.5
-        across = low + (high - low) * (jnp.arange(150, dtype=dtype) + 0.5) / 150
-        weights = weights * radial_density(across, p)
-    return along, across, weights.ravel() / weights.sum()
+        low, high = max(math.sqrt(p - 1) - 4, 0), math.sqrt(p - 1) + 4.5  # All but 1e-8 of the probability.
+        radii = low + (high - low) * (jnp.arange(150, dtype=dtype) + 0.5) / 150
+        turns = jax.random.normal(jax.random.key(0), (len(along), len(radii), p), dtype)
+        turns -= (turns @ axis)[..., None] * axis
+        white += turns * (radii / jnp.linalg.norm(turns, axis=-1))[..., None]
+        weights *= radial_density(radii, p)
+    return white.reshape(-1, p) @ classes.root.T, weights.ravel() / weights.sum()
 
 
 def _quantile(values: Array, weights: Array, level: Array) -> Array:
@@ -68,18 +103,62 @@ def _quantile(values: Array, weights: Array, level: Array) -> Array:
     return jnp.exp(bisect(lambda cut: weights @ sigmoid((cut - logs) / 0.008) - level, low, -low))
 
 
-def diagnose(estimator: Estimator, scatter: Scatter, sample: Empirical, level: Array) -> Diagnosed:
+def _diagnosis(estimator: Estimator, scatter: Scatter, sample: Sample, level: Array) -> Diagnosis:
+    require_unpenalised(estimator)
     model, columns, status = _plug_in(scatter, sample)
-    (solution, reduction), rows, p = solve_canonical(estimator, model), sample.checked()[0].rows, sample.width
-    canonical = Normal.standard(p, reduction.delta, model.prior1)
-    along, across, weights = _class_grid(p, rows.X.dtype)
-    grids = [points(along + mean, across, p).reshape(-1, p) for mean in canonical.means[:, 0]]
-    reduced = jax.vmap(lambda x: reduction.split(x)[0])(zero_if_invalid(rows.X))
-    x = jnp.concatenate([*grids, points(reduced[:, 0], reduced[:, min(p - 1, 1)], p)])
-    y = jnp.append(jnp.repeat(jnp.arange(2, dtype=x.dtype), len(weights)), rows.y)
-    values = over_grid(point_influence(solution, canonical.error_rate), x, y, None, 8 * p)[1]
+    solution, rows, (grid, weights) = solve(estimator, model), sample.checked()[0].rows, _class_grid(model)
+    x = jnp.concatenate([model.mu0 + grid, model.mu1 + grid, rows.X])
+    y = jnp.append(jnp.repeat(model.labels(), len(weights)), rows.y)
+    values = over_grid(point_influence(solution, model.error_rate), x, y, None, 8 * model.width).second
     surfaces, if2 = values[: 2 * len(weights)].reshape(2, -1), values[2 * len(weights) :]
     critical = jax.vmap(_quantile, (0, None, None))(surfaces, weights, level)
     status = first_failure(status, require((level > 0) & (level < 1), Status.OUT_OF_RANGE), solution.status)
     d = if2 / jnp.where(rows.y == 1, critical[1], critical[0])
-    return Diagnosed(*nan_unless(status == 0, (d, if2, critical, model)), columns, status)
+    return Diagnosis(*nan_unless(status == 0, (d, if2, critical, model)), columns, status)
+
+
+def diagnose(
+    X: Any,
+    y: Any,
+    estimator: Estimator = _ML,
+    *,
+    weights: Any = None,
+    scatter: Scatter = _S50,
+    level: ArrayLike = 0.95,
+    columns: Sequence[int | str] | None = None,
+) -> Diagnosis:
+    """Equation (14): how strongly each row influences the error rate of `estimator`.
+
+    The normal model is fitted with `scatter` in each class. D is a row's IF2 there, divided by the
+    `level` quantile of IF2 within its class.
+
+    That model cannot describe a column that, within a class, is two-valued, mostly one value or
+    collinear with others. Such columns are left out with a warning, so that D describes the rule
+    on the remaining ones; `columns` chooses them yourself. Under a transformation, where shapes
+    are fixed, such a column gives the status `NOT_CONTINUOUS` instead.
+    """
+    expect_estimator(estimator)
+    sample = Sample(X, y, weights=weights, distance_columns=columns)
+    chosen = np.ones(sample.X.shape[1], bool) if sample.candidates is None else np.asarray(sample.candidates)
+    used, names = chosen.copy(), np.array(sample.legend.columns(sample.width))
+    if not tracing():
+        continuous, status = run(_describable, sample.compiled())
+        raise_failure(status, sample)
+        used &= np.asarray(continuous)
+    while True:
+        if not used.any():
+            raise FitError(f"No column is continuous within both classes. {Status.NOT_CONTINUOUS.message}")
+        legend = sample.legend._replace(names=tuple(names[used].tolist()))
+        part = sample.replace(X=sample.X[:, used], candidates=None, legend=legend)
+        result = run(_diagnosis, estimator, scatter, part.compiled(), level)
+        if tracing() or result.status != Status.NOT_CONTINUOUS:
+            break
+        used[used] = result.columns
+    raise_failure(result.status, part)
+    if (left_out := names[chosen & ~used]).size:
+        warnings.warn(
+            f"The normal model cannot describe the columns {listing(left_out)}, so D is for the rule without them. "
+            "Pass columns= to choose them yourself.",
+            stacklevel=2,
+        )
+    return result.replace(d=result.d[: len(sample.X)], if2=result.if2[: len(sample.X)], columns=used)

@@ -1,75 +1,143 @@
 """The value of a functional, and what was dropped on the way."""
 
-import functools
-from typing import NamedTuple
+import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax.flatten_util import ravel_pytree
 
-from ..distributions.rows import Empirical
-from ..estimators.base import Distribution, Estimator, State, solve
-from ..estimators.scatter.grouped import Grouped, ScatterEquations
-from ..estimators.scatter.methods import Scatter
-from ..estimators.screening.selection import Reason
-from ..numerics.implicit import frozen, guarded, implicit
-from ..numerics.pytree import in_range
-from ..numerics.status import Status, all_finite, first_failure, nan_unless, require
+from ..distributions.base import Distribution
+from ..distributions.sample import Sample
+from ..estimators import named
+from ..estimators.chain import Estimator
+from ..estimators.solve import Solution, solve
+from ..estimators.stage import Verdict
+from ..host.boundary import run, tracing
+from ..host.cells import listing
+from ..numerics.status import Status, all_finite, first_failure, nan_unless
+from .calls import expect_distribution, expect_estimator, raise_failure
+from .result import Fit
 
-
-class Fitted(NamedTuple):
-    params: Array
-    status: Array
-    state: State
-    leverage_weights: Array | None = None
-    kept: Array | None = None
-    rejected: Array | None = None
-    distance_columns: Array | None = None
-    codes: Array | None = None
-    reasons: Array | None = None
+WARN_ABOVE = 0.15  # A χ² cut-off rejects up to a tenth of clean, skewed data.
+_DEFAULT = named.robust()
 
 
-def functional(estimator: Estimator, distribution: Distribution, *, differentiable: bool = True) -> Fitted:
+class RejectionWarning(UserWarning):
+    """A leverage rule rejected more than 15% of the rows."""
+
+
+def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: bool = True) -> Fit:
+    """The kernel of `functional`."""
     solution = solve(estimator, distribution, differentiable=differentiable)
-    solution = solution._replace(status=first_failure(solution.status, all_finite(solution.params)))
-    fitted = Fitted(nan_unless(solution.ok, solution.params), solution.status, solution.state)
-    sample, state = solution.distribution, solution.state
-    if not (isinstance(distribution, Empirical) and isinstance(sample, Empirical) and solution.weights is not None):
-        return fitted
-    kept, columns = solution.weights > 0, jnp.zeros(sample.width, bool)
-    weights, lost = solution.weights, sample.rows.weights * ~kept
-    if differentiable:
-        weights = solution.estimator.leverage_weights(state, solution.theta, sample, weights)
-    for part in state.ellipsoids:
+    theta, equations = solution.theta(), solution.equations(solution.unknowns)
+    params = ravel_pytree(estimator.params(theta))[0]
+    status = first_failure(solution.status, all_finite(params))
+    result = Fit(*nan_unless(status == 0, (params, theta)), status, solution.found, equations[-1].link)
+    return _with_rows(result, solution, distribution, differentiable) if distribution.discrete else result
+
+
+def _with_rows(result: Fit, solution: Solution, given: Distribution, differentiable: bool) -> Fit:
+    sample = solution.distribution.as_sample()
+    weights, reasons, stray = solution.verdict or Verdict.of(jnp.ones_like(sample.y))
+    lost = sample.rows.scaled(weights <= 0)
+    smooth = [equations.row_weights for equations in solution.equations(solution.unknowns) if equations.row_weights]
+    columns = jnp.zeros(sample.width, bool)
+    for part in result.ellipsoids:
         columns |= part.used
-    beyond = jnp.where(kept, jnp.int8(Reason.KEPT), jnp.int8(Reason.BEYOND_CUTOFF))
-    return fitted._replace(
-        leverage_weights=nan_unless(solution.ok, weights),
-        kept=kept,
-        rejected=jnp.stack([lost @ (1 - sample.rows.y), lost @ sample.rows.y]),
+    return result.replace(
+        leverage_weights=nan_unless(result.ok, smooth[-1](sample.rows) if smooth and differentiable else weights),
+        kept=weights > 0,
+        reasons=reasons,
+        stray=stray,
+        rejected=jnp.stack([lost.weights @ (1 - lost.y), lost.weights @ lost.y]),
         distance_columns=columns,
-        codes=distribution.labels(),
-        reasons=beyond if state.verdict is None else state.verdict.reasons,
+        codes=given.labels(),
     )
 
 
-class Located(NamedTuple):
-    location: Array
-    scatter: Array
-    status: Array
+def search(
+    estimator: Estimator, distribution: Distribution, *, differentiable: bool = False, more_points: bool = False
+) -> tuple[Any, Fit]:
+    """The distribution's compiled form and the fit there, raising outside transformations."""
+    expect_estimator(estimator)
+    expect_distribution(distribution)
+    compiled = distribution.compiled(more_points=more_points)
+    result = run(fit_at, estimator, compiled, differentiable=differentiable)
+    raise_failure(result.status, distribution, result.kept, estimator.ridge)
+    return compiled, result
 
 
-def locate(method: Scatter, sample: Empirical, *, differentiable: bool = True) -> Located:
-    """A scatter estimate of all the columns of unlabelled rows."""
-    grouped, valid = in_range(Grouped(method, "pooled"))
-    sample, status = sample.checked()
-    status = jnp.where(status == Status.ONE_CLASS, 0, status)
-    if method.counts_rows:
-        status = first_failure(status, sample.counts_status())
-    estimates, found = frozen(functools.partial(Grouped.search, every_column=True), grouped, sample)
-    status = first_failure(status, require(valid, Status.OUT_OF_RANGE), found)
-    equations = ScatterEquations(grouped, estimates, sample)
-    theta = jnp.zeros(equations.size, sample.rows.X.dtype)
-    if differentiable:
-        theta = implicit(guarded(lambda at: equations.total(at, equations.nodes(at)), status == 0), theta)
-    (ellipsoids,) = equations.ellipsoids(theta)
-    return Located(*nan_unless(status == 0, (ellipsoids.locations[0], ellipsoids.scatter)), status)
+def functional(estimator: Estimator, distribution: Distribution) -> Fit:
+    """The estimator's value at a `Sample`, a `NormalModel` or the result of `contaminate`.
+
+    Integrals at the normal model are exact. An estimator that has none raises `FitError`.
+    """
+    traced = tracing()
+    result = search(estimator, distribution, differentiable=traced)[1]
+    result = result.replace(estimator=estimator, status=result.status if traced else Status.OK)
+    if not isinstance(distribution, Sample):
+        return result
+    result = result.of_sample(distribution)
+    if not traced:
+        _warn_if_many_rejected(result)
+    return result
+
+
+def _warn_if_many_rejected(result: Fit) -> None:
+    rejected = np.asarray(result.rejected)
+    if not rejected.any():
+        return
+    share = rejected.sum() / (result.shape[0] if result.weights is None else result.weights.sum())
+    if share > WARN_ABOVE:
+        counts = " and ".join(f"{n:g} with label {label}" for n, label in zip(rejected, result.labels, strict=True))
+        advice = "A fixed cut-off also rejects the clean tail of a skewed column; robust() keeps it."
+        if result.stray is not None:
+            advice = "fit.set_aside() says why. If they are a group of their own, fit them apart."
+        message = f"The leverage rule rejected {share:.0%} of the rows: {counts}. {advice}"
+        warnings.warn(message, RejectionWarning, stacklevel=4)
+
+
+def fit(
+    X: Any,
+    y: Any,
+    estimator: Estimator = _DEFAULT,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    distance_columns: Sequence[int | str] | None = None,
+) -> Fit:
+    """Fit a logistic rule, by default with `robust()`. The arguments are those of `Sample`.
+
+    The result is differentiable in X, the weights, the offset and the estimator's constants.
+
+    Raises:
+        FitError: If no fit exists, naming the cause. Under `jit`, `vmap` or differentiation the
+            result has a `status` and NaN values and derivatives instead.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> jaxlogit.fit(X, y, jaxlogit.ml()).params.round(3)
+        array([-2.875,  5.179,  4.562])
+    """
+    sample = Sample(X, y, weights=weights, offset=offset, intercept=intercept, distance_columns=distance_columns)
+    result = functional(estimator, sample)
+    if sample.candidates is not None and not tracing():
+        _warn_if_other_columns(result, sample)
+    return result
+
+
+def _warn_if_other_columns(result: Fit, sample: Sample) -> None:
+    """Say so if the distances do not use the columns that the caller named."""
+    if vars(result.estimator.last).get("start") is not None:  # The columns served only to find a start.
+        return
+    names = np.array(sample.legend.columns(sample.width))
+    if (differing := names[np.asarray(result.distance_columns) != sample.candidates]).size:
+        warnings.warn(
+            f"The distances do not follow distance_columns in {listing(differing)}. They leave out a column that is "
+            "two-valued, mostly one value or collinear; a fixed scatter has its own columns; and some estimators "
+            "have no distances.",
+            stacklevel=3,
+        )

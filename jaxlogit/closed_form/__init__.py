@@ -9,9 +9,10 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..api.calls import expect_estimator, expect_model, raise_failure
-from ..api.distributions import NormalModel, query
-from ..estimators.base import Estimator
+from ..analysis.calls import expect_estimator, expect_model, raise_failure
+from ..analysis.points import query
+from ..distributions.normal import NormalModel
+from ..estimators.chain import Estimator
 from ..host.boundary import run
 from ..host.inputs import grid
 from ..host.padding import on_grid
@@ -25,7 +26,7 @@ def _evaluate(estimator: Estimator, model: NormalModel, x: Any, y: Any, *, of_er
     expect_model(model)
 
     def call(x: Array, y: Array) -> tuple[Array, Array]:
-        return run(formulas.evaluate, estimator, model.normal, x, y, of_error_rate=of_error_rate)
+        return run(formulas.evaluate, estimator, model, x, y, of_error_rate=of_error_rate)
 
     values, status = on_grid(call, *query(model, x, y, None)[:2])
     raise_failure(status)
@@ -48,4 +49,4 @@ def error_rate_if2(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> 
 def proposition1(model: NormalModel, influence: ArrayLike) -> Array:
     """Equation (13): IF2 of the error rate, from any consistent estimator's IF (..., p + 1)."""
     expect_model(model)
-    return run(formulas.proposition1, model.normal, grid(influence, len(model.mu0) + 1))
+    return run(formulas.proposition1, model, grid(influence, len(model.mu0) + 1))

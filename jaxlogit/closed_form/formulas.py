@@ -6,17 +6,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.stats import norm
 
-from ..distributions.normal import Normal
-from ..estimators.base import Estimator
+from ..distributions.normal import NormalModel
+from ..estimators.chain import Estimator
 from ..estimators.discriminant import Discriminant
-from ..estimators.leverage import Cutoff
+from ..estimators.leverage import Leverage
+from ..estimators.loss_stage import LossStage
 from ..estimators.losses import BiancoYohai, Deviance, Loss, QuasiDeviance
-from ..estimators.m_estimator import MEstimator
-from ..estimators.robust import Robust
 from ..estimators.scatter.methods import BiweightS
+from ..estimators.scatter.stage import ScatterStage
+from ..estimators.screening.rule import Screening
+from ..estimators.weightings import Cutoff
 from ..numerics.pytree import in_range
-from ..numerics.special import normal_pdf
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .constants import biweight_constant, biweight_moments, chi2_cdf, chi2_quantile, pooled_s, rule
 
@@ -30,19 +32,19 @@ class _Geometry(NamedTuple):
     theta: Array
 
     @classmethod
-    def of(cls, model: Normal) -> "_Geometry":
+    def of(cls, model: NormalModel) -> "_Geometry":
         gap, scale = model.mu1 - model.mu0, jnp.sqrt(jnp.diag(model.sigma))
         precision = jnp.linalg.inv(model.sigma / scale / scale[:, None]) / scale / scale[:, None]
         beta, theta = precision @ gap, jnp.log(model.prior1 / (1 - model.prior1))
         return cls(precision, beta, (model.mu0 + model.mu1) / 2, gap, jnp.sqrt(gap @ beta), theta)
 
 
-def proposition1(model: Normal, influence: Array) -> Array:
+def proposition1(model: NormalModel, influence: Array) -> Array:
     g, intercept, slopes = _Geometry.of(model), influence[..., 0], influence[..., 1:]
     along = slopes @ g.gap
     shift = intercept + slopes @ g.middle - g.theta / g.delta**2 * along
     turn = ((slopes @ model.sigma) * slopes).sum(-1) - (along / g.delta) ** 2
-    return model.prior1 * normal_pdf(g.theta / g.delta + g.delta / 2) / g.delta * (shift**2 + turn)
+    return model.prior1 * norm.pdf(g.theta / g.delta + g.delta / 2) / g.delta * (shift**2 + turn)
 
 
 def _damping(loss: Loss) -> tuple[Callable[[Array], Array], Array | float]:
@@ -69,9 +71,9 @@ def _no_formula() -> FitError:
     return FitError("This estimator has no closed form here. Write its IF, and pass that to proposition1.")
 
 
-def _logistic_if(estimator: MEstimator, model: Normal, x: Array, y: Array) -> Array:
+def _logistic_if(loss: Loss, leverage: Leverage | None, model: NormalModel, x: Array, y: Array) -> Array:
     """IF = w(x) (y − F) h M⁻¹(1, x), where M = E[w F(1 − F) h (1, x)(1, x)ᵀ]."""
-    g, p, (h, kink), leverage = _Geometry.of(model), x.shape[-1], _damping(estimator.loss), estimator.leverage
+    g, p, (h, kink) = _Geometry.of(model), x.shape[-1], _damping(loss)
     scores = jnp.array([-kink, kink, -40, -20, -10, -4, 4, 10, 20, 40], x.dtype)
     means = jnp.array([-0.5, 0.5], x.dtype) * g.delta
     breaks = jnp.append((scores - g.theta) / g.delta, means[:, None] + jnp.array([-10, -5, 0, 5, 10], x.dtype))
@@ -84,7 +86,7 @@ def _logistic_if(estimator: MEstimator, model: Normal, x: Array, y: Array) -> Ar
             raise _no_formula()
         q = chi2_quantile(leverage.weighting.cutoff, p, x.dtype)
         if grouping == "pooled":
-            centres, a, b = pooled_s(means, model.priors, p, method.breakdown)  # type: ignore[assignment]
+            centres, a, b = pooled_s(means, model.classes.priors, p, method.breakdown)  # type: ignore[assignment]
         ends = jnp.concatenate([centres - jnp.sqrt(a * q), centres + jnp.sqrt(a * q)])
         breaks = jnp.clip(jnp.concatenate([breaks, ends, centres.mean(keepdims=True)]), ends.min(), ends.max())
 
@@ -94,7 +96,7 @@ def _logistic_if(estimator: MEstimator, model: Normal, x: Array, y: Array) -> Ar
 
     t, weights = rule(jnp.sort(breaks), 64)
     s = g.theta + g.delta * t
-    weights *= (normal_pdf(t[:, None] - means) @ model.priors) * jax.nn.sigmoid(s) * jax.nn.sigmoid(-s) * h(s)
+    weights *= (norm.pdf(t[:, None] - means) @ model.classes.priors) * jax.nn.sigmoid(s) * jax.nn.sigmoid(-s) * h(s)
     plane, across = (weights if q is None else weights * chi2_cdf(room(t), df) for df in (p - 1, p + 1))
     m0, m1, m2 = plane.sum(), plane @ t, plane @ t**2
 
@@ -110,14 +112,14 @@ def _logistic_if(estimator: MEstimator, model: Normal, x: Array, y: Array) -> Ar
     return jnp.concatenate([(level - slopes @ g.middle)[..., None], slopes], -1)
 
 
-def _discriminant_if(estimator: Discriminant, model: Normal, x: Array, y: Array) -> Array:
+def _discriminant_if(scatter: ScatterStage | None, model: NormalModel, x: Array, y: Array) -> Array:
     """From IF(μ_y) = u·r/π_y and IF(Σ) = v·r rᵀ − w·Σ, where r = x − μ_y."""
     g, p, event = _Geometry.of(model), x.shape[-1], y == 1
     r = x - jnp.where(event[..., None], model.mu1, model.mu0)
     pulled, prior, sign = r @ g.precision, jnp.where(event, model.prior1, 1 - model.prior1), 2 * y - 1
     u = v = w = jnp.ones_like(r[..., 0])
-    if estimator.scatter is not None:
-        if not isinstance(method := estimator.scatter.method, BiweightS):
+    if scatter is not None:
+        if not isinstance(method := scatter.method, BiweightS):
             raise _no_formula()
         # Lopuhaä's influence function of the S-estimator.
         c2, d2 = biweight_constant(method.breakdown, p, x.dtype), (pulled * r).sum(-1)
@@ -131,14 +133,16 @@ def _discriminant_if(estimator: Discriminant, model: Normal, x: Array, y: Array)
     return jnp.concatenate([intercept[..., None], slopes], -1)
 
 
-def evaluate(estimator: Estimator, model: Normal, x: Array, y: Array, *, of_error_rate: bool) -> tuple[Array, Array]:
+def evaluate(
+    estimator: Estimator, model: NormalModel, x: Array, y: Array, *, of_error_rate: bool
+) -> tuple[Array, Array]:
     (estimator, valid), (model, status) = in_range(estimator), model.checked()
-    if isinstance(estimator, Robust):  # At the model it keeps every row.
-        estimator = MEstimator(estimator.loss, ridge=estimator.ridge)
-    if isinstance(estimator, Discriminant):
-        influence = _discriminant_if(estimator, model, x, y)
-    elif isinstance(estimator, MEstimator) and estimator.ridge is None:
-        influence = _logistic_if(estimator, model, x, y)
+    *earlier, last = (stage for stage in estimator.stages if not isinstance(stage, Screening))  # It keeps every row.
+    first = earlier.pop() if earlier else None
+    if isinstance(last, Discriminant) and isinstance(first, ScatterStage | None):
+        influence = _discriminant_if(first if last.robust else None, model, x, y)
+    elif isinstance(last, LossStage) and isinstance(first, Leverage | None) and last.ridge is None:
+        influence = _logistic_if(last.loss, first, model, x, y)
     else:
         raise _no_formula()
     status = first_failure(status, require(valid, Status.OUT_OF_RANGE))

@@ -1,1 +1,1 @@
-"""What an estimator is a functional of: weighted rows, the normal model, and their mixtures."""
+"""What an estimator is a functional of. Only this package knows how to integrate."""

@@ -1,13 +1,16 @@
 """One or two centres under one scatter matrix, and the distances that they define."""
 
+import functools
 from collections.abc import Sequence
+from typing import Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from ..numerics.linalg import identity, invert_lower, matmul
-from ..numerics.pytree import Record
-from .rows import measure
+from ..numerics.linalg import identity, invert_lower, matmul, squared_norms
+from ..numerics.pytree import Record, static
+from ..numerics.special import ChiSquare
+from .rows import Rows, measure
 
 FAR = 1e8  # Whitened coordinates stop here, so that their fourth powers fit in float32.
 
@@ -20,10 +23,20 @@ class Ellipsoids(Record):
     whitener: Array  # (p, p), lower triangular, and zero in the rows and columns left out
     dims: Array  # (p,), the dimensions that each coordinate stands for: 0 if it is left out
     variables: Array | None = None  # x is a row of the design times this matrix, if it is given
+    radial: int = static(default=0)  # See `Distribution`. A radius has no centre and no correlations.
 
     @property
     def df(self) -> Array:
         return self.dims.sum()
+
+    @property
+    def width(self) -> int:
+        return len(self.dims) - (self.radial > 0)
+
+    @property
+    def chi_square(self) -> ChiSquare:
+        """The law of the squared distances at the normal distribution."""
+        return ChiSquare(jnp.maximum(self.df, 1), self.width + self.radial)
 
     @property
     def used(self) -> Array:
@@ -44,6 +57,16 @@ class Ellipsoids(Record):
             centre = jnp.where(group == 1, self.centres[1][:, None], centre)
         return jnp.clip(matmul(self.whitener, columns) - centre, -FAR, FAR)
 
+    def distances2(self, X: Array) -> Array:
+        """The squared distances of rows (n, p) from the nearer centre."""
+        columns = self.columns(X)
+        each = (squared_norms(self.residuals(columns, group)) for group in range(len(self.centres)))
+        return functools.reduce(jnp.minimum, each)
+
+    def scaled(self, factor: Array) -> Self:
+        """The ellipsoids whose scatter is `factor` times this one's."""
+        return self.replace(centres=self.centres * lax.rsqrt(factor), whitener=self.whitener * lax.rsqrt(factor))
+
     def root(self) -> Array:
         """The Cholesky factor of the scatter, with the identity in the columns left out."""
         return invert_lower(self.whitener + identity(self.whitener) * (self.dims == 0))
@@ -58,11 +81,16 @@ class Ellipsoids(Record):
         return root @ root.T
 
 
-def squared_norms(z: Array) -> Array:
-    return (z * z).sum(0) if len(z) > 10 else sum((row * row for row in z[1:]), z[0] * z[0])
-
-
 def by_class(parts: Sequence[Ellipsoids]) -> tuple[Array, Array]:
     """The location (2, p) and the whitener (2, p, p) that belong to each class."""
     first, last = parts[0], parts[-1]
     return jnp.stack([first.locations[0], last.locations[-1]]), jnp.stack([first.whitener, last.whitener])
+
+
+def own_class(each: Sequence[Array], y: Array) -> Array:
+    """From a value of each row under each of one or two parts, the one under the part of the row's own class."""
+    return each[0] if len(each) == 1 else jnp.where(y == 1, each[1], each[0])
+
+
+def distances2(parts: Sequence[Ellipsoids], rows: Rows) -> Array:
+    return own_class([part.distances2(rows.X) for part in parts], rows.y)

@@ -1,95 +1,109 @@
 """Firth's bias-reduced fit, which is finite on separated data."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..distributions.ellipsoids import squared_norms
-from ..distributions.normal import Population
+from ..distributions.base import Distribution
 from ..distributions.rows import Rows
 from ..numerics import newton
-from ..numerics.implicit import jacobian
-from ..numerics.linalg import factor, gram, matmul, pack_lower, unpack_lower
+from ..numerics.derivatives import jacobian
+from ..numerics.linalg import factor, gram, identity, matmul, pack_lower, squared_norms, unpack_lower
 from ..numerics.special import sigmoids
-from .base import Distribution, Equations, Estimator, Seams, State
-from .descent import Block, loss_objective, null_fit, require_dense, sums_over
-from .design import Design
+from .descent import Descent, require_dense
+from .loss_stage import Descended, LossStage
 from .losses import Deviance, residual
-from .m_estimator import MEstimator
+from .scores import Block, sums_over
+from .stage import Equations, Results, Stage, Task
+
+_FAR = 1e15  # Whitened coordinates stop here, so that their squares fit in float32.
 
 
-class Firth(Estimator):
-    """Minimise the mean deviance minus log det I(γ)/(2n). At a population, that is ML.
+class Unknowns(NamedTuple):
+    """The information is an unknown too, which makes the equations a sum over rows."""
 
-    The information I is a nuisance parameter, which makes the equations a sum over rows.
-    """
+    coefficients: Array
+    information: Array  # The whitener is multiplied by I + T, where this packs the lower triangular T.
+
+
+class Penalised(Descended):
+    whitener: Array  # Of the information at the fit.
+    size: Array
 
     @property
-    def covariance_kind(self) -> str:
-        return "model"
+    def limit(self) -> Descended:
+        return Descended(self.unknowns.coefficients, self.status, self.design)
+
+
+def _whitened(whitener: Array, block: Block) -> Array:
+    return jnp.clip(matmul(whitener, block.columns()), -_FAR, _FAR)
+
+
+class Firth(Stage):
+    """Minimise the mean deviance minus log det I/(2n), where I is the information."""
+
+    def search(self, task: Task) -> Penalised:
+        require_dense(task.design)
+        descent, over, size, no = (
+            Descent(task.design),
+            sums_over(task.design, task.rows),
+            task.sample.size,
+            jnp.array(False),
+        )
+        likelihood, start = descent.objective(Deviance(), task.rows), descent.null_fit(task.rows)
+        frame = factor(likelihood.curvature(start, no)).whitener  # It keeps the determinant accurate near collinearity.
+
+        def penalty(point: Array) -> Array:
+            def information(block: Block, weights: Array) -> Array:
+                up, down = sigmoids(block.scores(point))
+                return gram(_whitened(frame, block), weights * up * down)
+
+            root = factor(over(information))
+            return jnp.where(root.definite, jnp.log(jnp.diagonal(root.whitener)).sum() / size, jnp.inf)
+
+        def evaluate(point: Array, step: Array) -> newton.Local:
+            local, (value, gradient) = likelihood.evaluate(point, step), jax.value_and_grad(penalty)(point)
+            return newton.Local(local.value + value, local.gradient + gradient, local.change)
+
+        def curvature(point: Array, cautious: Array) -> Array:
+            information = likelihood.curvature(point, no)
+            exact = ~cautious & factor(information).regular
+            return information + jnp.where(exact, jacobian(jax.grad(penalty), point), 0)
+
+        point, status, _ = newton.minimise(newton.Objective(evaluate, curvature), start, task.status)
+        whitener = factor(likelihood.curvature(point, no)).whitener
+        return Penalised(Unknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)
+
+    def equations(self, found: Penalised, unknowns: Unknowns, earlier: Results) -> Equations:
+        coefficients = unknowns.coefficients
+        whitener = found.whitener + matmul(unpack_lower(unknowns.information, len(coefficients)), found.whitener)
+
+        def sums(block: Block, weights: Array) -> Unknowns:
+            s, z = block.scores(coefficients), _whitened(whitener, block)
+            up, down = sigmoids(s)
+            adjustment = up * down * squared_norms(z) * (up - 0.5) / found.size
+            score = block.total(weights * (residual(s, block.y) + adjustment))
+            return Unknowns(score, pack_lower(gram(z, weights * up * down)))
+
+        def total(rows: Rows) -> Unknowns:
+            return sums_over(found.design, rows)(sums)
+
+        constant = Unknowns(0 * coefficients, -pack_lower(identity(whitener)))
+        return Equations(found.design.params(coefficients), total, constant=constant)
+
+    def with_derivatives(self, found: Penalised, distribution: Distribution) -> Penalised:
+        return found.replace(size=distribution.size)
 
     @property
     def counts_rows(self) -> bool:
         return True
 
-    def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
-        if isinstance(distribution, Population):
-            return MEstimator(Deviance()).search(distribution, status)
-        design, rows, size = Design.of(distribution), distribution.probabilities(), distribution.size
-        require_dense(design)
-        likelihood, no = loss_objective(Deviance(), design, rows, None), jnp.array(False)
+    @property
+    def limit(self) -> Stage:
+        return LossStage(Deviance())
 
-        start, over = null_fit(design, rows), sums_over(design, rows)
-        frame = factor(likelihood.curvature(start, no)).whitener
-
-        def penalty(gamma: Array) -> Array:
-            # In a whitened frame, the determinant is accurate even for nearly collinear columns.
-            def information(block: Block, weights: Array) -> Array:
-                up, down = sigmoids(block.scores(gamma))
-                return gram(jnp.clip(matmul(frame, block.design()), -1e15, 1e15), weights * up * down)
-
-            root = factor(over(information))
-            return jnp.where(root.definite, jnp.log(jnp.diagonal(root.whitener)).sum() / size, jnp.inf)
-
-        def evaluate(gamma: Array, step: Array) -> newton.Local:
-            local, (value, gradient) = likelihood.evaluate(gamma, step), jax.value_and_grad(penalty)(gamma)
-            return newton.Local(local.value + value, local.gradient + gradient, local.change)
-
-        def curvature(gamma: Array, cautious: Array) -> Array:
-            information = likelihood.curvature(gamma, no)
-            exact = ~cautious & factor(information).regular
-            return information + jnp.where(exact, jacobian(jax.grad(penalty), gamma), 0)
-
-        gamma, status, _ = newton.minimise(newton.Objective(evaluate, curvature), start, status)
-        whitener = factor(likelihood.curvature(gamma, no)).whitener
-        root = jnp.pad(gamma, (design.size * (design.size + 1) // 2, 0))
-        return State(root, status, (design, whitener)), jnp.ones_like(rows.y)
-
-    def equations(self, state: State, distribution: Distribution) -> Equations:
-        if isinstance(distribution, Population):
-            return MEstimator(Deviance()).equations(state, distribution)
-        design, whitener = state.frame
-        k, size = design.size, distribution.size
-
-        def total(theta: Array, rows: Rows) -> Array:
-            moved = whitener + matmul(unpack_lower(theta[:-k], k), whitener)
-
-            def sums(block: Block, weights: Array) -> Array:
-                s, z = block.scores(theta[-k:]), jnp.clip(matmul(moved, block.design()), -1e15, 1e15)
-                up, down = sigmoids(s)
-                variance = up * down
-                adjustment = variance * squared_norms(z) * (up - 0.5) / size
-                information = gram(z, weights * variance) - weights.sum() * jnp.eye(k, dtype=s.dtype)
-                return jnp.append(pack_lower(information), block.total(weights * (residual(s, block.y) + adjustment)))
-
-            return sums_over(design, rows)(sums)
-
-        plain = MEstimator(Deviance()).equations(state.replace(frame=design), distribution)
-        return Equations(
-            total,
-            lambda theta: total(theta, distribution.probabilities()),
-            lambda theta: design.params(theta[-k:]),
-            lambda theta: Seams(theta[:0]),
-            nuisance=len(state.root) - k,
-            score=lambda theta, rows: plain.total(theta[-k:], rows),
-        )
+    @property
+    def likelihood(self) -> bool:
+        return True

@@ -1,151 +1,126 @@
 """Leverage rules: the weight of a row, from where its x lies relative to a scatter estimate."""
 
-from collections.abc import Callable
+import functools
+from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..distributions.ellipsoids import Ellipsoids, squared_norms
+from ..distributions.base import Distribution, Edge, RowRule
+from ..distributions.ellipsoids import Ellipsoids, own_class
+from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
+from ..numerics import loops
 from ..numerics.blocks import map_blocks
-from ..numerics.implicit import inverse_square_root
-from ..numerics.linalg import matmul
-from ..numerics.pytree import Record, static, tuning
-from ..numerics.special import ChiSquare
-from ..numerics.status import FitError
-from .losses import clip_bound
-from .scatter.grouped import Grouped
-
-Weigher = Callable[[Array], Array]  # From whitened residuals (p, n) to weights (n,).
+from ..numerics.status import Status
+from .descent import Descent
+from .losses import Deviance
+from .scatter.stage import Located, Scattered, ScatterStage
+from .stage import Equations, Results, Stage, Task, Verdict
+from .weightings import Weighting
 
 
-class Weighting(Record):
-    """How the weight falls away from the centre."""
-
-    @property
-    def hard(self) -> bool:
-        """Whether it is 0 or 1, so that at a sample it has no derivative."""
-        return False
-
-    def at(self, ellipsoids: Ellipsoids) -> Weigher:
-        raise NotImplementedError
-
-
-class Cutoff(Weighting):
-    """1 within the χ² quantile at `level`, and 0 beyond."""
-
-    cutoff: Array | float = tuning(0, 1)
-
-    @property
-    def hard(self) -> bool:
-        return True
-
-    def radius2(self, df: Array, most: int) -> Array:
-        return ChiSquare(jnp.maximum(df, 1), most).quantile(jnp.asarray(self.cutoff))
-
-    def at(self, ellipsoids: Ellipsoids) -> Weigher:
-        return within(self.radius2(ellipsoids.df, len(ellipsoids.dims)))
-
-
-def within(radius2: Array) -> Weigher:
-    return lambda z: (squared_norms(z) <= radius2).astype(z.dtype)
-
-
-class Mallows(Weighting):
-    """(1 − D²/(c²p))₊³."""
-
-    c: Array | float = tuning(0)
-
-    def at(self, ellipsoids: Ellipsoids) -> Weigher:
-        return lambda z: jnp.maximum(1 - squared_norms(z) / (self.c**2 * jnp.maximum(ellipsoids.df, 1)), 0) ** 3
-
-
-class Huberised(Weighting):
-    """min(1, 2b/D): the part of `cubif`'s weight that does not depend on the score."""
-
-    bound: Array | float = tuning(0)
-
-    def at(self, ellipsoids: Ellipsoids) -> Weigher:
-        return lambda z: jnp.minimum(1, 2 * clip_bound(self.bound, squared_norms(z)))
-
-
-def rotation(ellipsoids: Ellipsoids) -> Array:
-    """From whitened to standardised coordinates: scale each column, then take the symmetric root.
-
-    Unlike a Cholesky root or the symmetric root of the scatter, this depends on neither the order
-    of the columns nor their units.
-    """
-    root = ellipsoids.root()
-    root /= jnp.linalg.norm(root, axis=1, keepdims=True)
-    return inverse_square_root(root @ root.T) @ root
-
-
-class Box(Record):
-    """The indicator of [−half_width, half_width]ᵖ."""
-
-    half_width: Array | float = tuning(0)
-
-    def __call__(self, z: Array) -> Array:
-        return (jnp.abs(z) <= self.half_width).all(-1)
-
-
-class Taper(Record):
-    """∏ t²(3 − 2t), where t falls from 1 to 0 as |zⱼ| goes from `start` to `start + width`."""
-
-    start: Array | float = tuning(0, ends="[)")
-    width: Array | float = tuning(0)
-
-    def __call__(self, z: Array) -> Array:
-        t = jnp.clip(1 - (jnp.abs(z) - self.start) / self.width, 0, 1)
-        return (t**2 * (3 - 2 * t)).prod(-1)
-
-
-class Region(Weighting):
-    """Any function of the standardised x, which is 0 in the columns that are not continuous."""
-
-    function: Callable[[Array], Array]
-    indicator: bool = static()
-
-    @property
-    def hard(self) -> bool:
-        return self.indicator
-
-    def at(self, ellipsoids: Ellipsoids) -> Weigher:
-        turn = rotation(ellipsoids)
-
-        def weigh(z: Array) -> Array:
-            weights = jax.vmap(self.function, 1)(matmul(turn, z))
-            if weights.shape != z.shape[1:]:
-                raise FitError(f"A region must give one weight for each point, not shape {weights.shape[1:]}.")
-            return weights.astype(z.dtype)
-
-        return weigh
-
-
-class Leverage(Record):
-    """A weighting of the distances from a grouped scatter estimate."""
+class LeverageWeights(Scattered, RowRule):
+    """A scatter estimate with a weighting of its distances. Of two centres, the one with the larger weight counts."""
 
     weighting: Weighting
-    scatter: Grouped
+    radii2: tuple[Array, ...]  # The weighting's, for each part.
 
-    def weigh(
-        self, parts: tuple[Ellipsoids, ...], weighers: list[Weigher] | None = None
-    ) -> Callable[[Rows], tuple[Array, Array]]:
-        """The function that gives rows their weights and squared distances."""
-        weighers = weighers or [self.weighting.at(part) for part in parts]
+    @property
+    def hard(self) -> bool:  # type: ignore[override]
+        return self.weighting.hard
 
-        def block(rows: Rows) -> tuple[Array, Array]:
-            results = []
-            for part, weigher in zip(parts, weighers, strict=True):
-                for group in range(len(part.centres)):
-                    z = part.residuals(part.columns(rows.X), group)
-                    results.append((weigher(z), squared_norms(z)))
-            (weight0, distance0), (weight1, distance1) = results[0], results[-1]
-            if len(results) == 1:
-                return results[0]
-            if self.scatter.centres == "own":
-                return jnp.where(rows.y == 1, weight1, weight0), jnp.where(rows.y == 1, distance1, distance0)
-            return jnp.maximum(weight0, weight1), jnp.minimum(distance0, distance1)
+    @property
+    def ignores_labels(self) -> bool:  # type: ignore[override]
+        return len(self.parts) == 1
 
-        return lambda rows: map_blocks(block, rows, rows.X.shape[1])
+    @property
+    def edge(self) -> Edge:
+        if not self.weighting.radial or not self.estimates[0].whole:
+            return Edge()
+        return Edge(self.parts, self.radii2[0][None], self.weighting.bounded)
+
+    def weights(self, rows: Rows) -> Array:
+        functions = [self.weighting.at(*pair) for pair in zip(self.parts, self.radii2, strict=True)]
+
+        def under_part(part: Ellipsoids, function: Any, block: Rows) -> Array:
+            columns = part.columns(block.X)
+            return functools.reduce(
+                jnp.maximum, (function(part.residuals(columns, g)) for g in range(len(part.centres)))
+            )
+
+        def weigh(block: Rows) -> Array:
+            return own_class([under_part(*pair, block) for pair in zip(self.parts, functions, strict=True)], block.y)
+
+        return map_blocks(weigh, rows, rows.X.shape[1])
+
+
+class Weighted(Located):
+    radii2: tuple[Array, ...]
+
+
+class Leverage(Stage):
+    """A scatter stage whose result weights the rows of the next stage."""
+
+    weighting: Weighting
+    scatter: ScatterStage
+
+    conditional: ClassVar[bool] = False
+    failure: ClassVar[Status] = Status.NO_SCATTER
+    has_ellipsoids: ClassVar[bool] = True
+
+    def search(self, task: Task) -> Weighted:
+        found = self._with_radii(self.scatter.locate(task.sample, precise=not self.hard))
+        weights = self.equations(found, found.unknowns, {}).result.weights(task.sample.rows)
+        return found.replace(verdict=Verdict.of(weights))
+
+    def _with_radii(self, found: Located) -> Weighted:
+        radii2 = tuple(self.weighting.radius2(part.chi_square) for part in found.ellipsoids)
+        return Weighted.from_fields(**vars(found) | {"radii2": radii2})
+
+    def equations(self, found: Weighted, unknowns: Any, earlier: Results) -> Equations:
+        equations = self.scatter.equations(found, unknowns, earlier)
+        rule = LeverageWeights(equations.result.estimates, self.weighting, found.radii2)
+        return equations._replace(result=rule, row_weights=None if self.hard else rule.weights)
+
+    def with_derivatives(self, found: Weighted, distribution: Distribution) -> Weighted:
+        return self._with_radii(self.scatter.with_derivatives(found, distribution))
+
+    def theta(self, result: Scattered) -> Any:
+        return self.scatter.theta(result)
+
+    def lift(self, theta: Any, reduction: Reduction) -> Any:
+        return self.scatter.lift(theta, reduction)
+
+    def first_fit(self, task: Task, descent: Descent) -> tuple[Array, Array, Array]:
+        """ML under this rule, or on all rows if that fit or the scatter estimate does not exist."""
+        found, ones = self.search(task), jnp.ones_like(task.rows.y)
+        assert found.verdict is not None
+        weights = jnp.stack([jnp.where(found.status == 0, found.verdict.weights, 1), ones])
+
+        def attempt(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+            return *descent.run(Deviance(), task.rows.scaled(weights[carry[2]]), task.status), carry[2] + 1
+
+        untried = descent.null_fit(task.rows), jnp.int32(Status.NO_FINITE_FIT), 0
+        coefficients, status, tries = loops.while_loop(lambda carry: (carry[1] != 0) & (carry[2] < 2), attempt, untried)
+        return coefficients, status, weights[tries - 1]
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.scatter.counts_rows
+
+    @property
+    def symmetric(self) -> bool:
+        return self.scatter.symmetric and self.weighting.radial and self.hard and self.weighting.bounded
+
+    @property
+    def hard(self) -> bool:
+        return self.weighting.hard
+
+    @property
+    def known(self) -> bool:
+        return True
+
+    @property
+    def likelihood(self) -> bool:
+        return self.hard and self.scatter.centres != "own"

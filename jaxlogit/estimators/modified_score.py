@@ -1,4 +1,4 @@
-"""Bednarski's general score, an estimator that is defined by its equations alone."""
+"""Bednarski's general score, a stage that is defined by its equations alone."""
 
 from collections.abc import Callable
 
@@ -6,117 +6,89 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..distributions.reduction import no_exact_integral
-from ..distributions.rows import Empirical, Rows
+from ..distributions.base import Breakpoints, Edge
+from ..distributions.design import Design
+from ..distributions.ellipsoids import Ellipsoids
+from ..distributions.rows import Rows
 from ..numerics import newton
-from ..numerics.implicit import jacobian
+from ..numerics.derivatives import jacobian
 from ..numerics.linalg import epsilon, factor, gram, matmul
 from ..numerics.pytree import static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, first_failure, require
-from .base import Distribution, Equations, Estimator, Seams, State
-from .design import Design
-from .leverage import rotation
+from .loss_stage import Descended
 from .losses import residual
-from .scatter.grouped import Grouped, ScatterEquations
+from .stage import Equations, Results, Stage, Task
+from .weightings import rotation
 
 
-class ModifiedScore(Estimator):
-    """Solve Σ h(w(z)) (y − F(w(z)·β)) = 0 on the robustly standardised z.
+class ModifiedScore(Stage):
+    """Solve Σ h(w(z)) (y − F(w(z)·β)) = 0, where z is x standardised by the scatter stage before this one.
 
     With `shift`, a 1 joins both h and w. Columns that are not continuous pass by h and w unchanged.
     """
 
     h: Callable[[Array], Array]
     w: Callable[[Array], Array]
-    scatter: Grouped
     shift: bool = static()
 
-    @property
-    def counts_rows(self) -> bool:
-        return self.scatter.method.counts_rows
+    def _sides(self, design: Design, ellipsoids: Ellipsoids, rows: Rows) -> tuple[Array, Array]:
+        """h(w(z)) and w(z), with a column for each row."""
+        z = matmul(rotation(ellipsoids), ellipsoids.residuals(ellipsoids.columns(rows.X), 0))
+        modified = jax.vmap(self.w, 1, -1)(z)
+        instruments = jax.vmap(self.h, -1, -1)(modified)
+        if not z.shape == modified.shape == instruments.shape:
+            raise FitError(f"h and w must each map a vector of length {len(z)} to another of that length.")
+        plain, used = design.columns(rows.X), ellipsoids.dims[:, None] > 0
 
-    def search(self, distribution: Distribution, status: Array) -> tuple[State, Array | None]:
-        if not isinstance(distribution, Empirical):
-            raise no_exact_integral("Bednarski's general score")
-        if not distribution.intercept:
+        def completed(side: Array) -> Array:
+            return jnp.concatenate([plain[: self.shift], jnp.where(used, side, plain[1:])])
+
+        return completed(instruments), completed(modified)
+
+    def _params(self, design: Design, ellipsoids: Ellipsoids, beta: Array) -> Array:
+        beta, used = jnp.pad(beta, (1 - self.shift, 0)), ellipsoids.dims > 0
+        white = (beta[1:] * used) @ rotation(ellipsoids)
+        slopes = white @ ellipsoids.whitener
+        standardised = jnp.append(-slopes @ ellipsoids.origin - white @ ellipsoids.centres[0], slopes)
+        return standardised + design.params(beta * jnp.append(True, ~used))
+
+    def search(self, task: Task) -> Descended:
+        if not task.distribution.intercept:
             raise FitError("Standardising brings in an intercept. For the zero-shift form, pass shift=False.")
-        estimates, found = self.scatter.search(distribution.replace(variables=None))  # z is the regressor.
-        design, rows = Design.of(distribution), distribution.probabilities()
-        system = _System(self, State(design.scale, status, design, estimates), distribution)
-        head = jnp.zeros(system.scatter.size, rows.X.dtype)
-        instruments, regressors = system.sides(head, rows)
+        rows, (ellipsoids,) = task.rows, task.earlier["scatter"].parts
+        instruments, regressors = self._sides(task.design, ellipsoids, rows)
+
+        def score(beta: Array) -> Array:
+            return _score(instruments, regressors, rows, beta)
 
         def whiteners(weights: Array) -> tuple[Array, Array, Array]:
             left, right = factor(gram(instruments, weights)), factor(gram(regressors, weights))
             return left.whitener, right.whitener, left.regular & right.regular
 
-        def score(beta: Array) -> Array:
-            return system.score(jnp.concatenate([head, beta]), rows)
-
-        left, right, regular = whiteners(rows.weights)
-        status = first_failure(status, found, require(regular, Status.SINGULAR))
-        objective = newton.least_squares(lambda white: left @ score(white @ right))
-        white, solved, _ = newton.minimise(objective, jnp.zeros(len(right), head.dtype), status)
-        beta = white @ right
+        status = first_failure(task.status, require(whiteners(rows.weights)[2], Status.SINGULAR))
+        beta, solved, _ = newton.minimise(newton.equations(score), jnp.zeros_like(regressors[:, 0]), status)
 
         # Whitened on both sides, the Jacobian's singular values are canonical correlations. That
         # absolute scale tells a Jacobian made of rounding errors from a regular one.
-        s = system.scores(beta, regressors, rows)
+        s = _scores(regressors, rows, beta)
         left, right, regular = whiteners(rows.weights * sigmoid(s) * sigmoid(-s))
         least = jnp.linalg.svd(left @ jacobian(score, beta) @ right.T, compute_uv=False)[-1]
         identified = (solved == 0) & regular & (least > 10 * epsilon(s) ** 0.5)
-        status = first_failure(status, require(identified, Status.UNIDENTIFIED))
-        return State(jnp.concatenate([head, beta]), status, design, estimates), jnp.ones_like(rows.y)
+        return Descended(beta, first_failure(status, require(identified, Status.UNIDENTIFIED)), task.design)
 
-    def equations(self, state: State, distribution: Distribution) -> Equations:
-        assert isinstance(distribution, Empirical)
-        system = _System(self, state, distribution)
+    def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
+        (ellipsoids,) = earlier["scatter"].parts
         return Equations(
-            system.total,
-            lambda theta: system.total(theta, distribution.probabilities()),
-            system.params,
-            lambda theta: Seams(theta[:0]),
-            nuisance=system.scatter.size,
+            result=self._params(found.design, ellipsoids, unknowns),
+            total=lambda rows: _score(*self._sides(found.design, ellipsoids, rows), rows, unknowns),
+            breakpoints=Breakpoints(edge=Edge()),  # h and w may jump anywhere.
         )
 
 
-class _System:
-    def __init__(self, estimator: ModifiedScore, state: State, sample: Empirical) -> None:
-        self.estimator, self.design = estimator, state.frame
-        self.scatter = ScatterEquations(estimator.scatter, state.scatter, sample)
+def _scores(regressors: Array, rows: Rows, beta: Array) -> Array:
+    return matmul(beta, regressors) + (0 if rows.offset is None else rows.offset)
 
-    def sides(self, theta: Array, rows: Rows) -> tuple[Array, Array]:
-        """h(w(z)) and w(z), with a column for each row."""
-        (ellipsoids,) = self.scatter.ellipsoids(theta)
-        z = matmul(rotation(ellipsoids), ellipsoids.residuals(ellipsoids.columns(rows.X), 0))
-        modified = jax.vmap(self.estimator.w, 1, -1)(z)
-        instruments = jax.vmap(self.estimator.h, -1, -1)(modified)
-        if not z.shape == modified.shape == instruments.shape:
-            raise FitError(f"h and w must each map a vector of length {len(z)} to another of that length.")
-        plain, used = self.design.columns(rows.X), ellipsoids.dims[:, None] > 0
-        left, right = (
-            jnp.concatenate([plain[: self.estimator.shift], jnp.where(used, side, plain[1:])])
-            for side in (instruments, modified)
-        )
-        return left, right
 
-    def scores(self, beta: Array, regressors: Array, rows: Rows) -> Array:
-        return matmul(beta, regressors) + (0 if rows.offset is None else rows.offset)
-
-    def score(self, theta: Array, rows: Rows) -> Array:
-        instruments, regressors = self.sides(theta, rows)
-        s = self.scores(theta[self.scatter.size :], regressors, rows)
-        return matmul(instruments, rows.weights * residual(s, rows.y))
-
-    def total(self, theta: Array, rows: Rows) -> Array:
-        return jnp.concatenate([self.scatter.total(theta, rows), self.score(theta, rows)])
-
-    def params(self, theta: Array) -> Array:
-        (ellipsoids,) = self.scatter.ellipsoids(theta)
-        beta = jnp.pad(theta[self.scatter.size :], (1 - self.estimator.shift, 0))
-        used = ellipsoids.dims > 0
-        white = (beta[1:] * used) @ rotation(ellipsoids)
-        slopes = white @ ellipsoids.whitener
-        standardised = jnp.append(-slopes @ ellipsoids.origin - white @ ellipsoids.centres[0], slopes)
-        return standardised + self.design.params(beta * jnp.append(True, ~used))
+def _score(instruments: Array, regressors: Array, rows: Rows, beta: Array) -> Array:
+    return matmul(instruments, rows.weights * residual(_scores(regressors, rows, beta), rows.y))

@@ -13,17 +13,22 @@ from jax import Array
 
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError
-from .base import Estimator
+from .chain import Estimator
+from .cubif import ClippedDeviance, CubifStage, Huberised
+from .descent import Solver
 from .discriminant import Discriminant
 from .firth import Firth
-from .leverage import Box, Cutoff, Huberised, Leverage, Mallows, Region, Taper
-from .losses import BiancoYohai, ClippedDeviance, CustomLoss, Deviance, QuasiDeviance
-from .m_estimator import MEstimator, Solver
+from .leverage import Leverage
+from .loss_stage import LossStage, Start
+from .losses import BiancoYohai, CustomLoss, Deviance, Loss, QuasiDeviance
 from .modified_score import ModifiedScore
-from .robust import Robust
-from .scatter.grouped import Centres, Grouped
-from .scatter.methods import BiweightS, FixedScatter, RawMCD, ReweightedMCD, Rocke, Scatter
+from .robust import RobustStage
+from .scatter.fixed import FixedScatter, FixedStage
+from .scatter.methods import BiweightS, Scatter
+from .scatter.stage import Centres, ScatterStage
+from .scatter.subsets import RawMCD, ReweightedMCD, Rocke
 from .screening.rule import Screening
+from .weightings import Box, Cutoff, Mallows, Region, Taper
 
 Number = float | Array
 Function = Callable[[Array], Array]
@@ -40,6 +45,19 @@ def _scatter(scatter: Scatter | None, breakdown: Number) -> Scatter:
         return biweight_s(breakdown)
     _refuse_ignored("breakdown", breakdown, 0.25, "together with scatter, which has its own")
     return scatter
+
+
+def scatter_stage(scatter: Scatter, centres: Centres = "pooled") -> ScatterStage:
+    """A scatter estimator as a stage for `chain`. See `leverage` for `centres`."""
+    if not isinstance(scatter, Scatter):
+        raise FitError(f"scatter must be a scatter estimator, such as jaxlogit.mcd(), not {scatter!r}.")
+    if centres not in ("pooled", "either", "own"):
+        raise FitError(f"centres must be 'pooled', 'either' or 'own', not {centres!r}.")
+    if not isinstance(scatter, FixedScatter):
+        return ScatterStage(scatter, centres)
+    if centres != "pooled":
+        raise FitError("A fixed scatter has one centre: use centres='pooled'.")
+    return FixedStage(scatter)
 
 
 def biweight_s(breakdown: Number = 0.25) -> Scatter:
@@ -105,23 +123,34 @@ def leverage(
     if region is not None:
         _refuse_ignored("cutoff", cutoff, 0.975, "together with a region")
     weighting = Cutoff(cutoff) if region is None else Region(as_pytree(region), isinstance(region, Box))
-    return Leverage(weighting, Grouped(_scatter(scatter, breakdown), centres))
+    return Leverage(weighting, scatter_stage(_scatter(scatter, breakdown), centres))
 
 
-_DEFAULT_START = Robust(BiancoYohai(0.5), Screening())
+_DEFAULT_START = Estimator.of(screening=Screening(), fit=RobustStage(BiancoYohai(0.5)))
 
 
-def _start(start: Any, leverage: Leverage | None) -> Leverage | Screening | None:
+def checked_rule(rule: Any) -> Leverage | None:
+    if not isinstance(rule, Leverage | None):
+        raise FitError(f"Expected a rule from jaxlogit.leverage(), or None, not {rule!r}.")
+    return rule
+
+
+def _start(start: Any, leverage: Leverage | None) -> Start | None:
     if leverage is None:
-        return start.screening if isinstance(start, Robust) else start
+        default = isinstance(start, Estimator) and isinstance(start.last, RobustStage)
+        return start.stages[0].replace(ridge=None) if default else checked_rule(start)
     if start is not None:
         _refuse_ignored("start", start, _DEFAULT_START, "together with a leverage rule, whose rows give the start")
     return None
 
 
+def _minimum(loss: Loss, leverage: Any, ridge: Any, start: Any = None, solver: Solver = "newton") -> Estimator:
+    return Estimator.of(scatter=checked_rule(leverage), fit=LossStage(loss, _start(start, leverage), ridge, solver))
+
+
 def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver: Solver = "newton") -> Estimator:
     """Maximum likelihood. Use `solver="lbfgs"` for thousands of columns."""
-    return MEstimator(Deviance(), leverage, None, ridge, solver)
+    return _minimum(Deviance(), leverage, ridge, solver=solver)
 
 
 def by(
@@ -138,7 +167,7 @@ def by(
     keeps, which is `robust()` or a `leverage` rule, or from plain ML where that fit does not exist. If the
     loss is flat there, so that the minimum is no estimate, the fit fails with `Status.FLAT_LOSS`.
     """
-    return MEstimator(BiancoYohai(c), leverage, _start(start, leverage), ridge, solver)
+    return _minimum(BiancoYohai(c), leverage, ridge, start, solver)
 
 
 def m_estimator(
@@ -155,7 +184,7 @@ def m_estimator(
     located and integrated exactly at the normal model. Pass a `jax.tree_util.Partial` to change
     its constants without compiling again.
     """
-    return MEstimator(CustomLoss(as_pytree(loss)), leverage, _start(start, leverage), ridge, solver)
+    return _minimum(CustomLoss(as_pytree(loss)), leverage, ridge, start, solver)
 
 
 def wml(
@@ -200,25 +229,25 @@ def robust(
         scatter: Another scatter estimator for the core.
         ridge: The penalty.
     """
-    screening = Screening(
-        cutoff, breakdown, None if scatter is None else Grouped(_scatter(scatter, breakdown), "either")
+    core = None if scatter is None else scatter_stage(_scatter(scatter, breakdown), "either")
+    return Estimator.of(
+        screening=Screening(cutoff, breakdown, core, ridge), fit=RobustStage(BiancoYohai(c), ridge=ridge)
     )
-    return Robust(BiancoYohai(c), screening, ridge)
 
 
 def lda() -> Estimator:
     """Fisher's linear rule, with the class shares as priors and divisor n − 2."""
-    return Discriminant()
+    return Estimator.of(fit=Discriminant())
 
 
 def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> Estimator:
     """Fisher's rule from a robust estimate of each class, the scatters pooled by size."""
-    return Discriminant(Grouped(_scatter(scatter, breakdown), "own"))
+    return Estimator.of(scatter=scatter_stage(_scatter(scatter, breakdown), "own"), fit=Discriminant(robust=True))
 
 
 def firth() -> Estimator:
     """Firth's penalised likelihood, which has a finite fit on separated data. It is not robust."""
-    return Firth()
+    return Estimator.of(fit=Firth())
 
 
 def bednarski(
@@ -244,12 +273,13 @@ def bednarski_score(
     `h` and `w` map (p,) to (p,). With `shift=False` the standardised model has no intercept, as in
     the paper. A `w` that bends z inside the link is biased, and an even `h` identifies nothing.
     """
-    return ModifiedScore(as_pytree(h), as_pytree(w), Grouped(scatter or rocke(), "pooled"), shift)
+    standardise = scatter_stage(scatter or rocke()).replace(fixed_in_errors=True)
+    return Estimator.of(scatter=standardise, fit=ModifiedScore(as_pytree(h), as_pytree(w), shift))
 
 
 def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
     """ML with weights (1 − D²/(c²p))₊³, where D comes by default from `mcd(nominal=False)`."""
-    return ml(leverage=Leverage(Mallows(c), Grouped(scatter or mcd(nominal=False), "pooled")), ridge=ridge)
+    return ml(leverage=Leverage(Mallows(c), scatter_stage(scatter or mcd(nominal=False))), ridge=ridge)
 
 
 def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
@@ -258,10 +288,10 @@ def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number 
     It solves Σ k (y − F) (1, x) = 0 with k = min(1, bound/(D·max(F, 1 − F))), where D comes by
     default from the raw MCD on 85% of the rows.
     """
-    rule = Leverage(Huberised(bound), Grouped(scatter or mcd(0.85, reweight=False), "pooled"))
-    return MEstimator(ClippedDeviance(bound), rule, None, ridge)
+    rule = Leverage(Huberised(bound), scatter_stage(scatter or mcd(0.85, reweight=False)))
+    return Estimator.of(scatter=rule, fit=CubifStage(ClippedDeviance(), ridge=ridge))
 
 
 def mqle(c: Number = 1.345, *, leverage: Leverage | None = None, ridge: Number | None = None) -> Estimator:
     """Cantoni and Ronchetti's robust quasi-likelihood, R's default, reached from the ML fit."""
-    return MEstimator(QuasiDeviance(c), leverage, None, ridge)
+    return _minimum(QuasiDeviance(c), leverage, ridge)

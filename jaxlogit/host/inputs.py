@@ -15,8 +15,9 @@ from .cells import declared_levels, floats, holds_times, listing
 Names = tuple[str, ...] | None
 
 
-def column_names(names: Names, p: int) -> list[str]:
-    return list(names or (f"X[:, {j}]" for j in range(p)))
+def require_count(value: Any, name: str, hint: str = "") -> None:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise FitError(f"{name} must be a positive integer, not {value!r}.{hint}")
 
 
 def numbers(value: Any, name: str) -> Any:
@@ -94,6 +95,13 @@ def matrix(X: Any) -> tuple[Any, Names]:
 
 def _frame_values(frame: Any, columns: list[Any]) -> np.ndarray:
     return np.array([numbers(frame[name], f"Column {name}") for name in columns]).T
+
+
+def column_mask(columns: Iterable[int | str], p: int, names: Names) -> np.ndarray:
+    index: dict[Any, int] = {j: j for j in range(-p, p)} | {name: j for j, name in enumerate(names or ())}
+    if unknown := [c for c in columns if c not in index or isinstance(c, bool | np.bool_)]:
+        raise FitError(f"distance_columns takes indices or names of columns of X, not {listing(unknown)}.")
+    return np.isin(np.arange(p), [index[column] % p for column in columns])
 
 
 def per_row(array: Any, n: int, name: str) -> Any:

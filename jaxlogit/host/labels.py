@@ -7,7 +7,7 @@ import numpy as np
 
 from ..numerics.status import FitError
 from .cells import declared_levels, is_missing, is_number, listing, quoted, respellings
-from .inputs import frame_names, numbers
+from .inputs import Names, frame_names, numbers
 
 
 class RowLabels:
@@ -79,3 +79,16 @@ class Coding(NamedTuple):
                 jax.dtypes.canonicalize_dtype(self.dtype) if isinstance(codes, jax.Array) else self.dtype
             )
         return np.array(self.categories, self.dtype)[np.asarray(codes).astype(int)]
+
+
+class Legend(NamedTuple):
+    """What a sample's rows, columns and classes are called."""
+
+    names: Names = None
+    times: tuple[str, ...] = ()  # The columns that hold dates or durations.
+    coding: Coding = Coding()
+    variable_names: Names = None  # Of `Sample.variables`.
+    rows: RowLabels = RowLabels()
+
+    def columns(self, p: int) -> list[str]:
+        return list(self.names or (f"X[:, {j}]" for j in range(p)))

@@ -9,7 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from . import loops
-from .linalg import epsilon, factor, identity
+from .derivatives import jacobian
+from .linalg import epsilon, factor, factor_unsymmetric, identity
 from .status import Status
 
 # Several times what a hard fit takes. Without a minimum the steps never shrink, and this ends the descent.
@@ -40,7 +41,7 @@ class Local(NamedTuple):
 class Objective(NamedTuple):
     evaluate: Callable[[Array, Array], Local]  # (point, the step that led to it)
     curvature: Callable[[Array, Array], Array]  # (point, cautious): Hessian, or a convex stand-in
-    noise: float = 0.0  # The relative error of the value, if it is more than rounding.
+    symmetric: bool = True  # If not, these are equations: the gradient is their residual, and the value is unused.
 
 
 class Minimum(NamedTuple):
@@ -97,7 +98,7 @@ def minimise(
         step = -old.length * (old.metric.inverse @ old.local.gradient)
         point = old.point + step
         new = objective.evaluate(point, step)
-        accepted = _acceptable(old.local, new, step, objective.noise)
+        accepted = _acceptable(objective, old, new, step)
         if reuse is None:
             metric = _factored(objective, point, old)
         else:
@@ -138,13 +139,14 @@ def _before_the_start(start: Array, status: ArrayLike, reuse: tuple[Array, Array
     )
 
 
-def _acceptable(old: Local, new: Local, step: Array, noise: float) -> Array:
+def _acceptable(objective: Objective, old: _State, new: Local, step: Array) -> Array:
     """The line search: enough decrease, or a step too small for the values to judge."""
-    rounding = 32 * epsilon(step) * jnp.abs(old.value)  # Of a sum over many rows.
-    decreased = new.value <= old.value + DECREASE * (old.gradient @ step) + rounding
-    if noise:  # Where values cannot show the decrease, the slopes at both ends of the step can.
-        level = new.value <= old.value + noise * jnp.abs(old.value)
-        decreased |= level & (new.gradient @ step <= -0.6 * (old.gradient @ step))
+    if objective.symmetric:
+        rounding = 32 * epsilon(step) * jnp.abs(old.local.value)  # Of a sum over many rows.
+        decreased = new.value <= old.local.value + DECREASE * (old.local.gradient @ step) + rounding
+    else:  # Deuflhard's test, which no scaling of the equations changes: the same Jacobian asks for a shorter step.
+        following = jnp.linalg.norm(old.metric.inverse @ new.gradient)
+        decreased = old.length * following <= (1 - DECREASE * old.length) * jnp.linalg.norm(step)
     return decreased | ((new.change <= tolerance(step)) & jnp.isfinite(new.value))
 
 
@@ -156,6 +158,8 @@ def _shortening(change: Array) -> Array:
 def _factored(objective: Objective, point: Array, old: _State) -> _Metric:
     """The Hessian's inverse, or the stand-in's if the Hessian here has just proved indefinite."""
     exact = old.metric.definite
+    if not objective.symmetric:
+        return _Metric(*factor_unsymmetric(objective.curvature(point, ~exact)), exact, reusable=jnp.array(False))
     root = factor(objective.curvature(point, ~exact))
     return _Metric(root.inverse, root.definite, root.regular, exact, reusable=root.regular & exact)
 
@@ -195,19 +199,14 @@ def _secant(inverse: Array, step: Array, difference: Array) -> Array:
     return inverse - cross - cross.T + (1 + weight * (difference @ image)) * jnp.outer(step * weight, step)
 
 
-def least_squares(residual: Callable[[Array], Array]) -> Objective:
+def equations(
+    residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change
+) -> Objective:
     """The objective on which `minimise` takes Newton's steps for `residual(point) = 0`."""
-
-    @jax.jit
-    def linearise(point: Array) -> tuple[Array, Array]:
-        return jax.jacfwd(lambda at: (residual(at),) * 2, has_aux=True)(point)
+    residual = jax.jit(residual)  # Traced once for both uses.
 
     def evaluate(point: Array, step: Array) -> Local:
-        jacobian, value = linearise(point)
-        return Local(value @ value / 2, value @ jacobian, relative_change(step, point))
+        values = residual(point)
+        return Local(values.sum(), values, change(step, point))
 
-    def curvature(point: Array, _: Array) -> Array:
-        jacobian = linearise(point)[0]
-        return jacobian.T @ jacobian
-
-    return Objective(evaluate, curvature)
+    return Objective(evaluate, lambda point, _: jacobian(residual, point), symmetric=False)

@@ -30,17 +30,19 @@ def _within(value: Any, low: float, high: float, ends: str) -> Any:
     return above & (value <= high if ends[1] == "]" else value < high)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static, tuning))
+@dataclass_transform(frozen_default=True, field_specifiers=(static, tuning, dataclasses.field))
 class Record:
     """Base of frozen dataclasses that are pytrees. JAX rebuilds them without validation."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _tuned: ClassVar[list[Any]]
+    _defaults: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
         fields = dataclasses.fields(cls)
         cls._tuned = [f for f in fields if "range" in f.metadata]
+        cls._defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
         fixed = [f.name for f in fields if "static" in f.metadata]
         leaves = [f.name for f in fields if "static" not in f.metadata]
 
@@ -73,6 +75,17 @@ class Record:
             if isinstance(value, np.ndarray):
                 vars(self)[field.name] = value.copy()  # The caller may reuse the array.
 
+    def set_fields(self, **values: Any) -> None:
+        """For a subclass's own `__init__`. The other fields get their defaults."""
+        vars(self).update(self._defaults, **values)
+
+    @classmethod
+    def from_fields(cls, **values: Any) -> Self:
+        """A record made without its `__init__`."""
+        record = object.__new__(cls)
+        record.set_fields(**values)
+        return record
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         record = object.__new__(type(self))
@@ -92,6 +105,9 @@ def in_range(record: R) -> tuple[R, Array]:
         if isinstance(value, Record):
             changes[field.name], valid = in_range(value)
             ok &= valid
+        elif isinstance(value, tuple) and value and isinstance(value[0], Record):
+            changes[field.name], each = zip(*map(in_range, value), strict=True)
+            ok &= jnp.stack(each).all()
         elif "range" in field.metadata and value is not None:
             if jnp.ndim(value):
                 raise FitError(f"{field.name} must be a scalar; use jax.vmap for several values.")
@@ -106,8 +122,17 @@ class _Function(Record):
     function: Callable[..., Any] = static()
     bound: tuple[Any, ...]
 
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*self.bound, *args)
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        return self.function(*self.bound, *args, **named)
+
+
+def holds_function(tree: Any) -> bool:
+    """Whether a user's function is in the tree. Such a function may close over anything, a tracer included."""
+
+    def is_function(part: Any) -> bool:
+        return isinstance(part, _Function | jax.tree_util.Partial)
+
+    return any(map(is_function, jax.tree.leaves(tree, is_leaf=is_function)))
 
 
 def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..estimators import named
-from ..estimators.base import Estimator
+from ..estimators.chain import Estimator
 
 if TYPE_CHECKING:
     from .result import Regression

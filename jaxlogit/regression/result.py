@@ -7,13 +7,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit, ndtr, ndtri, xlogy
 
-from ..api.distributions import Sample
-from ..api.explain import Separated
-from ..api.fitting import Fit, covariance, functional
-from ..api.influence import Diagnosis, diagnose
-from ..api.resampling import bootstrap
-from ..api.research import leave_one_out
-from ..estimators.base import Estimator
+from ..analysis.bootstrap import bootstrap
+from ..analysis.covariance import covariance
+from ..analysis.deletion import leave_one_out
+from ..analysis.diagnostics import Diagnosis, diagnose
+from ..analysis.explain import Separated
+from ..analysis.fitting import functional
+from ..analysis.result import Fit
+from ..distributions.sample import Sample
+from ..estimators.chain import Estimator
 from ..host.cells import floats, listing
 from ..host.labels import RowLabels
 from ..numerics.status import FitError
@@ -101,9 +103,10 @@ class Regression:
             distance_columns=[name for name in self._encoder.numeric_columns if name in names[intercept:]],
         )
         variables = underlying_variables(self._encoder, rows._replace(X=rows.X.iloc[:, int(intercept) :]))
-        self.sample = self.sample.replace(row_labels=RowLabels(self._labels))
-        if variables is not None:
-            self.sample = self.sample.replace(variables=variables.matrix, variable_names=tuple(variables.names))
+        legend = self.sample.legend._replace(
+            rows=RowLabels(self._labels), variable_names=variables and tuple(variables.names)
+        )
+        self.sample = self.sample.replace(variables=variables and variables.matrix, legend=legend)
         try:
             self.fit: Fit = functional(estimator, self.sample)
         except Separated as error:
@@ -126,7 +129,7 @@ class Regression:
 
     def covariance(self, kind: str | None = None) -> pd.DataFrame:
         """The covariance of `params`; see `jaxlogit.covariance` for `kind`."""
-        labels = self.sample.coding.decode(self.sample.y)
+        labels = self.sample.legend.coding.decode(self.sample.y)
         matrix = covariance(self.fit, self.sample.X, labels, kind=kind)[self._fitted, self._fitted]
         return pd.DataFrame(np.array(matrix), self.params.index, self.params.index)
 
@@ -150,8 +153,10 @@ class Regression:
         return pd.Series(list(reasons.values()), self._index[list(reasons)], dtype=object, name="reason")
 
     def _distance_names(self) -> list[str]:
-        parts = self.fit.state.ellipsoids
-        names = (parts and parts[0].variables is not None and self.sample.variable_names) or self.sample.column_names()
+        parts, legend = self.fit.ellipsoids, self.sample.legend
+        names = (parts and parts[0].variables is not None and legend.variable_names) or legend.columns(
+            self.sample.width
+        )
         return [name for j, name in enumerate(names) if any(part.dims[j] > 0 for part in parts)]
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
@@ -227,7 +232,7 @@ class Regression:
         half = _critical(level) * error
         lower, middle, upper = np.asarray(self.fit.log_odds(np.stack([scores - half, scores, scores + half])))
         lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
-        if not self.fit.estimator.logistic:  # By the secant over the interval.
+        if self.fit.link is not None:  # By the secant over the interval.
             error = (upper - lower) / (2 * _critical(level))
         table = pd.DataFrame(
             {"probability": expit(middle), "lower": expit(lower), "upper": expit(upper)}, rows.positions
@@ -303,7 +308,7 @@ class Regression:
 
     def _diagnosis(self, *args: Any, **options: Any) -> tuple[Diagnosis, np.ndarray]:
         sample, used = self.sample, np.asarray(self.sample.candidates)
-        frame = pd.DataFrame(sample.X, columns=sample.names)
+        frame = pd.DataFrame(sample.X, columns=sample.legend.names)
         if "columns" not in options and np.any(used & self.fit.distance_columns):
             used = used & np.asarray(self.fit.distance_columns)
         options = {"columns": list(frame.columns[used])} | options
@@ -312,7 +317,11 @@ class Regression:
     def diagnose(self, *args: Any, **options: Any) -> pd.DataFrame:
         """Equation (14) for each row and label, on the continuous columns; see `jaxlogit.diagnose`."""
         diagnosis, present = self._diagnosis(*args, **options)
-        columns = {"label": self.sample.coding.decode(self.sample.y), "d": diagnosis.d, "flagged": diagnosis.flagged}
+        columns = {
+            "label": self.sample.legend.coding.decode(self.sample.y),
+            "d": diagnosis.d,
+            "flagged": diagnosis.flagged,
+        }
         return pd.DataFrame(columns, self._labels)[present]
 
     def plot_diagnostics(self, *args: Any, ax: Any = None, **options: Any) -> Any:
@@ -327,8 +336,8 @@ class Regression:
         from ..plot import decision_boundary
 
         sample, present = self.sample, np.asarray(self.sample.weights) > 0
-        frame = pd.DataFrame(sample.X[present], columns=sample.names)
-        return decision_boundary(self.fit, frame, sample.coding.decode(sample.y[present]), ax=ax)
+        frame = pd.DataFrame(sample.X[present], columns=sample.legend.names)
+        return decision_boundary(self.fit, frame, sample.legend.coding.decode(sample.y[present]), ax=ax)
 
 
 def _with_offset(rows: Encoded, offset: np.ndarray | None) -> Encoded:

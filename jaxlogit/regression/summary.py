@@ -3,21 +3,22 @@
 import html
 from typing import Any, NamedTuple
 
-from ..api.fitting import Fit
-from ..estimators.m_estimator import MEstimator
-from ..estimators.robust import Robust
+from ..analysis.result import Fit
+from ..estimators.leverage import Leverage
+from ..estimators.loss_stage import LossStage
+from ..estimators.robust import RobustStage
 from ..host.cells import listing
 
 
 def describe(fit: Fit) -> str:
-    estimator = fit.estimator
-    if not isinstance(estimator, MEstimator | Robust):
+    estimator, first, last = fit.estimator, fit.estimator.stages[0], fit.estimator.last
+    if not isinstance(last, LossStage):
         return repr(estimator)
-    parts = [f"ML, since {estimator.loss} has no regular minimum" if fit.ml_stood_in else repr(estimator.loss)]
-    if isinstance(estimator, Robust):
+    parts = [f"ML, since {last.loss} has no regular minimum" if fit.ml_stood_in else repr(last.loss)]
+    if isinstance(last, RobustStage):
         parts.append("on the rows that robust() keeps")
-    elif (rule := estimator.leverage) is not None:
-        parts.append(f"{rule.weighting} of {rule.scatter.method} about {rule.scatter.centres} centre")
+    elif isinstance(first, Leverage):
+        parts.append(f"{first.weighting} of {first.scatter.method} about {first.scatter.centres} centre")
     if estimator.ridge is not None:
         parts.append(f"ridge {estimator.ridge:g}")
     return ", ".join(parts)

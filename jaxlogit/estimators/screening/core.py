@@ -4,15 +4,15 @@ Unlike a search for the least determinant, these do not move onto a tight cluste
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from ...distributions.ellipsoids import Ellipsoids, squared_norms
+from ...distributions.ellipsoids import Ellipsoids
 from ...distributions.rows import Rows
 from ...numerics import loops
 from ...numerics.blocks import map_blocks, sum_in_blocks
-from ...numerics.linalg import epsilon
+from ...numerics.linalg import epsilon, squared_norms
 from ...numerics.weighted import quantile
-from ..scatter.iteration import moments, refit
+from ..scatter.moments import moments, refit
 from .columns import Columns
 
 # Each class starts from this share of its rows, those nearest the medians, so outliers cannot carry a rare class off.
@@ -40,7 +40,7 @@ def concentrate(
     dims, p = used.astype(rows.X.dtype), len(used)
     frame = Ellipsoids(columns.centre, jnp.zeros((2, p), dims.dtype), jnp.diag(dims / columns.spread), dims)
     # A value of a discrete column stands for all within half a step, so the next value is never far off.
-    floor = jnp.diag(jnp.pad(dims * (FLOOR + (columns.step / columns.spread / 2) ** 2), (2, 0)))
+    floor = jnp.diag(dims * (FLOOR + (columns.step / columns.spread / 2) ** 2))
 
     def own_distances(ellipsoids: Ellipsoids) -> Array:
         return map_blocks(lambda block: squared_norms(ellipsoids.residuals(frame.columns(block.X), block.y)), rows, p)
@@ -49,7 +49,7 @@ def concentrate(
         weights = rows.weights * chosen
         over = sum_in_blocks(lambda block: (frame.residuals(frame.columns(block.X), 0), block.y), rows, weights, p)
         sums = over(lambda block, weights: moments(frame, block[0], block[1], weights))
-        return refit(frame, sums + weights.sum() * floor)[0]
+        return refit(frame, sums._replace(second=sums.second + weights.sum() * floor))[0]
 
     def step(index: Array, carry: tuple[Array, Ellipsoids, Array]) -> tuple[Array, Ellipsoids, Array]:
         ellipsoids, concentrating = fit(carry[0]), index < STEPS
@@ -60,7 +60,7 @@ def concentrate(
         return distance2 <= with_margin(jnp.where(concentrating, edge, factor * radius2)), ellipsoids, factor
 
     from_medians = own_distances(frame)
-    others, events = quantile(from_medians, rows.weights * jnp.stack([1 - rows.y, rows.y]), SEED)
+    others, events = quantile(from_medians, rows.weights * rows.classes, SEED)
     seed = from_medians <= with_margin(jnp.where(rows.y == 1, events, others))
     _, last, factor = loops.repeat(STEPS + 2, step, (seed, frame, jnp.ones_like(median2)))
-    return last.replace(centres=last.centres * lax.rsqrt(factor), whitener=last.whitener * lax.rsqrt(factor))
+    return last.scaled(factor)

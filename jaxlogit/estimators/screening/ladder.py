@@ -10,7 +10,7 @@ from jax import Array
 from ...distributions.rows import Rows
 from ...numerics import loops
 from ...numerics.linalg import epsilon, factor
-from ..descent import Descent, loss_objective
+from ..descent import Descent
 from ..losses import Deviance
 from .selection import no_bound
 
@@ -40,21 +40,21 @@ def chance_level(df: int) -> float:
     return df * (1 - variance + 1.645 * math.sqrt(variance)) ** 3
 
 
-def _misfit(descent: Descent, core: Rows, theta: Array) -> tuple[Array, Array]:
-    """The deviance of `theta` on the core, and the score statistic: about how far a refit there would lower it."""
-    objective = loss_objective(Deviance(), descent.design, core, descent.ridge)
-    local = objective.evaluate(theta, jnp.zeros_like(theta))
-    information = objective.curvature(theta, jnp.array(False))
+def _misfit(descent: Descent, core: Rows, coefficients: Array) -> tuple[Array, Array]:
+    """The deviance of a fit on the core, and the score statistic: about how far a refit there would lower it."""
+    objective = descent.objective(Deviance(), core)
+    local = objective.evaluate(coefficients, jnp.zeros_like(coefficients))
+    information = objective.curvature(coefficients, jnp.array(False))
     # The core need not identify every coefficient. Its score is zero in such a direction, which then adds nothing.
     diagonal = jnp.diagonal(information)
-    damping = jnp.where(diagonal > 0, epsilon(theta) ** 0.5 * diagonal, 1)
+    damping = jnp.where(diagonal > 0, epsilon(coefficients) ** 0.5 * diagonal, 1)
     whitened = factor(information + jnp.diag(damping)).whitener @ local.gradient
     return 2 * local.value, whitened @ whitened
 
 
 class Choice(NamedTuple):
     rung: Array
-    theta: Array  # The ML fit there.
+    coefficients: Array  # The ML fit there.
     status: Array
     cost: Array  # Its harm to the core, plus the price of the rows that it trims.
     gross: Array  # Whether that harm is beyond doubt.
@@ -82,13 +82,13 @@ def choose(descent: Descent, rows: Rows, size: Array, reach: Array, limits: Arra
     any_detached = (attached.weights < rows.weights).any()
 
     def attempt(old: _Climb) -> _Climb:
-        theta, found = descent.run(Deviance(), within(old.rung), status)
-        deviance, harm = _misfit(descent, core, theta)
-        allowed = jnp.maximum(chance_level(len(theta)) / size, HARM * deviance)
+        coefficients, found = descent.run(Deviance(), within(old.rung), status)
+        deviance, harm = _misfit(descent, core, coefficients)
+        allowed = jnp.maximum(chance_level(len(coefficients)) / size, HARM * deviance)
         first = old.rung <= ATTACHED_ROWS
         price = jnp.where(first, PRICE * deviance / core.weights.sum(), old.price)
 
-        new = Choice(old.rung, theta, found, harm + price * trimmed[old.rung], harm > GROSS * allowed)
+        new = Choice(old.rung, coefficients, found, harm + price * trimmed[old.rung], harm > GROSS * allowed)
         better = first | ((found == 0) & (new.cost < old.best.cost))
         best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old.best)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..distributions.sample import Sample
 from ..host.cells import listing, quoted, respellings
 from ..numerics.status import FitError, Status, largest_value
-from .distributions import Sample
 
 _SEPARATED = "The classes are separated"
 
@@ -41,7 +41,7 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
             elif not penalised:
                 message = _no_fit(sample, present & ~dropped, logistic)
             if message:
-                rows = sample.row_labels.listing(np.flatnonzero(dropped))
+                rows = sample.legend.rows.listing(np.flatnonzero(dropped))
                 message = (
                     f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows, "
                     f"which leaves no fit. {message} The rejected rows are {rows}."
@@ -53,22 +53,22 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
 def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
     present, limit = weights > 0, largest_value(sample.X.dtype)
     if (rows := np.flatnonzero(~np.isfinite(weights))).size:
-        return f"The weights are non-finite in rows {sample.row_labels.listing(rows)}."
+        return f"The weights are non-finite in rows {sample.legend.rows.listing(rows)}."
     cells = ~(np.abs(np.asarray(sample.X)) <= limit) & present[:, None]
     if cells.any():
-        columns, where = _named(sample, cells.any(0)), sample.row_labels.listing(np.flatnonzero(cells.any(1)))
+        columns, where = _named(sample, cells.any(0)), sample.legend.rows.listing(np.flatnonzero(cells.any(1)))
         return (
             f"X is non-finite, or beyond {limit:.0e}, in columns {columns} at rows {where}. "
             "Remove those rows, give them weight zero, or fill them in."
         )
     for name, values in (("labels are", sample.y), ("offset is", sample.offset)):
         if values is not None and (rows := np.flatnonzero(~(np.abs(np.asarray(values)) <= limit) & present)).size:
-            return f"The {name} missing or non-finite in rows {sample.row_labels.listing(rows)}. Remove them."
+            return f"The {name} missing or non-finite in rows {sample.legend.rows.listing(rows)}. Remove them."
     if (rows := np.flatnonzero(weights < 0)).size:
-        return f"The weights are negative in rows {sample.row_labels.listing(rows)}. Weights are row counts."
+        return f"The weights are negative in rows {sample.legend.rows.listing(rows)}. Weights are row counts."
     codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
-    labels = sample.coding.decode(codes)
-    if sample.coding.categories is None and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
+    labels = sample.legend.coding.decode(codes)
+    if sample.legend.coding.categories is None and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
         return (
             f"y holds proportions or soft targets, such as {codes[codes % 1 > 0][0]:g}, and not labels. For successes "
             "out of trials, use regress with trials= or cbind(successes, failures). Otherwise give each row twice, "
@@ -77,13 +77,13 @@ def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
     if len(codes) > 2:
         rows = np.flatnonzero(np.isin(sample.y, codes[np.argsort(-counts)[2:]]) & present)
         remedy = "Recode or remove them."
-        if sample.coding.categories is None and not (codes % 1).any() and codes.min() >= 0:
+        if sample.legend.coding.categories is None and not (codes % 1).any() and codes.min() >= 0:
             remedy += " If y counts successes, use regress with trials=."
         if spellings := respellings(labels):
             remedy = f"The labels {quoted(spellings)} differ only in letter case or spaces. Spell them alike."
         return (
             f"y must hold two labels, but holds {len(codes)}: {quoted(labels)}. "
-            f"The rarer ones are in rows {sample.row_labels.listing(rows)}. {remedy}"
+            f"The rarer ones are in rows {sample.legend.rows.listing(rows)}. {remedy}"
         )
     if len(codes) == 0:
         return "Every weight is zero, so there are no rows of either class."
@@ -91,7 +91,9 @@ def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
 
 
 def _named(sample: Sample, mask: Sequence[bool] | np.ndarray) -> str:
-    return listing([name for name, chosen in zip(sample.column_names(), mask, strict=True) if chosen], most=20)
+    return listing(
+        [name for name, chosen in zip(sample.legend.columns(sample.width), mask, strict=True) if chosen], most=20
+    )
 
 
 def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
@@ -155,6 +157,6 @@ def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
         return None
     return (
         f"Columns {_named(sample, cells.any(0))} hold values up to {size.max():.0e} typical deviations out, in rows "
-        f"{sample.row_labels.listing(np.flatnonzero(present)[cells.any(1)])}. "
+        f"{sample.legend.rows.listing(np.flatnonzero(present)[cells.any(1)])}. "
         "That is beyond the range of this estimator. Use robust(), which rejects such rows, or correct them."
     )

@@ -1,0 +1,201 @@
+"""The influence engine: both ε-derivatives of a functional at (1 − ε)H + εΔ(x, y), from one solve.
+
+With Ψ = E ψ and J = ∂Ψ/∂θ, the unknowns θ move at the rate v = −J⁻¹ψ(x, y). For an output T with
+adjoint λ = J⁻ᵀ∇T,
+
+    IF = ∇T·v,    IF2 = vᵀ ∇²(T − λ·Ψ) v − 2 λ·(∂ψ/∂θ) v + 2 IF.
+
+Every term comes from autodiff. Only ψ and its directional derivative depend on the point.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from ..distributions.rows import Rows
+from ..estimators.solve import Solution, Unknowns
+from ..estimators.stage import Found
+from ..numerics.blocks import map_blocks
+from ..numerics.derivatives import jacobian, taylor
+from ..numerics.linalg import matmul
+from ..numerics.pytree import Record, static
+
+Function = Callable[[Any], Any]
+PointFunction = Callable[[Array, Any, Any], Any]  # Of x (p,), y and the offset.
+
+# Up to so many unknowns, all second derivatives in forward mode compile to the smallest program.
+_FEW_UNKNOWNS = 12
+_FEW_ADJOINTS = 40  # Numbers in all the adjoints. Beyond, the outputs take turns, to bound memory.
+
+
+class Expansion(Record):
+    """The part of the derivatives that all points share."""
+
+    found: tuple[Found, ...]
+    inverse: Array  # J⁻¹
+    gradients: Array  # ∇T for each output
+    matrices: Array | None  # ∇²(T − λ·Ψ) for each output, if IF2 is wanted
+    stages: tuple[int, ...] = static()  # Those whose unknowns make up θ.
+    plain: bool = static()  # The outputs are the params themselves, in reduced coordinates if there are any.
+
+    @property
+    def adjoints(self) -> Array:
+        return self.gradients @ self.inverse
+
+
+class PointTerms(NamedTuple):
+    first: Any
+    second: Any
+    feedback: Any  # λ·(∂ψ/∂θ) v
+
+
+def _as_vector(solution: Solution, stages: tuple[int, ...]) -> tuple[Array, Callable[[Array], Unknowns]]:
+    """The unknowns of some stages as one vector, and the way back to those of all stages up to the last of them."""
+    vector, unravel = ravel_pytree([solution.unknowns[index] for index in stages])
+
+    def unknowns(vector: Array) -> Unknowns:
+        moved = dict(zip(stages, unravel(vector), strict=True))
+        return tuple(moved.get(index, own) for index, own in enumerate(solution.unknowns[: stages[-1] + 1]))
+
+    return vector, unknowns
+
+
+def _flat(function: Function) -> Function:
+    return lambda argument: ravel_pytree(function(argument))[0]
+
+
+def _mean_derivatives(solution: Solution, stages: tuple[int, ...], order: int) -> tuple[Array, Function]:
+    """For the last of the stages: ∂Ψ/∂θ, and the function from adjoints λ (m, k) to ∇²(λ·Ψ)."""
+    theta, unknowns = _as_vector(solution, stages)
+    mean = jax.jit(lambda at: solution.mean(unknowns(at)))
+    if order == 2 and len(theta) <= _FEW_UNKNOWNS and not solution.distribution.discrete:
+        matrix, tensor = taylor(mean, theta)
+        return matrix, lambda adjoints: jnp.tensordot(adjoints, tensor, 1)
+
+    def hessian(adjoint: Array) -> Array:
+        return jacobian(jax.grad(lambda at: adjoint @ mean(at)), theta)
+
+    def hessians(adjoints: Array) -> Array:
+        return jax.vmap(hessian)(adjoints) if adjoints.size <= _FEW_ADJOINTS else lax.map(hessian, adjoints)
+
+    return jacobian(mean, theta), hessians
+
+
+def _with_block_row(inverse: Array | None, row: Array) -> Array:
+    """The inverse of a block triangular matrix after `row` is appended, from its `inverse` before."""
+    own = jnp.linalg.inv(row[:, -len(row) :])
+    if inverse is None:
+        return own
+    coupling = -own @ row[:, : len(inverse)] @ inverse
+    return jnp.block([[inverse, jnp.zeros_like(coupling.T)], [coupling, own]])
+
+
+def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: tuple[int, ...] = ()) -> Expansion:
+    """The shared part for `of(params)`. Other stages than those given, or else than those that move, stay fixed."""
+    stages, plain = stages or solution.moving(), of is None or solution.reduction is not None
+    theta, unknowns = _as_vector(solution, stages)
+    unreduced = solution._replace(reduction=None)
+
+    @_flat
+    def outputs(at: Array) -> Any:
+        params = unreduced.params(unknowns(at))
+        return params if plain or of is None else of(params)
+
+    inverse, curvatures = None, list[tuple[Function, int, int]]()
+    for count in range(1, len(stages) + 1):
+        row, hessians = _mean_derivatives(solution, stages[:count], order)
+        inverse = _with_block_row(inverse, row)
+        curvatures.append((hessians, len(row), row.shape[1]))
+    assert inverse is not None
+    expansion = Expansion(solution.found, inverse, jax.jacrev(outputs)(theta), None, stages, plain)
+    if order == 1:
+        return expansion
+    matrices = jacobian(jax.jacrev(outputs), theta)
+    for hessians, own, end in curvatures:
+        matrices = matrices.at[:, :end, :end].subtract(hessians(expansion.adjoints[:, end - own : end]))
+    return expansion.replace(matrices=matrices)
+
+
+def _composed(expansion: Expansion, slopes: Array, curvatures: Array) -> Expansion:
+    """The chain rule, for a function of the outputs with these first and second derivatives."""
+    inner = expansion.gradients
+    matrices = jnp.tensordot(slopes, expansion.matrices, 1) + inner.T @ curvatures @ inner  # type: ignore[arg-type]
+    return expansion.replace(gradients=slopes @ inner, matrices=matrices)
+
+
+def _quadratic(matrices: Array, v: Array) -> Array:
+    return matmul(matmul(matrices, v), v)
+
+
+def _flat_terms(solution: Solution, expansion: Expansion) -> PointFunction:
+    (theta, unknowns), adjoints = _as_vector(solution, expansion.stages), expansion.adjoints
+
+    def at(x: Array, y: Array, offset: Any) -> PointTerms:
+        @_flat
+        def psi(theta: Array) -> Any:
+            each = solution.psi(unknowns(theta), Rows.single(x, y, offset))
+            return [each[index] for index in expansion.stages]
+
+        value = psi(theta)
+        first = -matmul(adjoints, value)
+        if expansion.matrices is None:
+            return PointTerms(first, first, first)
+        v = -matmul(expansion.inverse, value)
+        feedback = matmul(adjoints, jax.jvp(psi, (theta,), (v,))[1])
+        return PointTerms(first, _quadratic(expansion.matrices, v) + 2 * (first - feedback), feedback)
+
+    return at
+
+
+def point_influence(solution: Solution, of: Function | None, expansion: Expansion | None = None) -> PointFunction:
+    """The function from a point, with label 0 or 1, to the `PointTerms` of `of(params)`."""
+    expansion = expansion or expand(solution, of)
+    solution, reduction = solution._replace(found=expansion.found), solution.reduction
+    params = solution.params()
+    vector, as_params = ravel_pytree(params)
+    unravel = as_params if of is None else ravel_pytree(of(params))[1]
+    outer = None
+    if of is not None and expansion.plain:
+        flat = _flat(lambda at: of(as_params(at)))
+        outer = jax.jacrev(flat)(vector), jax.hessian(flat)(vector)
+
+    if reduction is None:
+        terms = _flat_terms(solution, expansion if outer is None else _composed(expansion, *outer))
+        return lambda *point: PointTerms(*map(unravel, terms(*point)))
+
+    # Each point has its own reduced coordinates, but all share the one reduced problem.
+    terms = _flat_terms(solution, expansion)
+    reduced, as_reduced = ravel_pytree(solution._replace(reduction=None).params())
+
+    def lifted(x: Array, y: Array, offset: Any) -> PointTerms:
+        point, own = reduction.towards(x)
+        lift = _flat(lambda at: solution.estimator.last.lift(as_reduced(at), own))
+        first, second, feedback = (jax.jvp(lift, (reduced,), (term,))[1] for term in terms(point, y, offset))
+        if outer is not None:
+            second = _quadratic(outer[1], first) + matmul(outer[0], second)
+            first, feedback = matmul(outer[0], first), matmul(outer[0], feedback)
+        return PointTerms(*map(unravel, (first, second, feedback)))
+
+    return lifted
+
+
+def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None, width: int) -> Any:
+    """Map over points (..., p), a block at a time. A scalar `y` or `offset` serves all of them."""
+    grid, shared = x.shape[:-1], (y, offset)
+    columns = [None if a is None or a.ndim == 0 else a.ravel() for a in shared]
+
+    def one(x: Array, *own: Any) -> Any:
+        return function(x, *(a if b is None else b for a, b in zip(shared, own, strict=True)))
+
+    results = map_blocks(lambda block: jax.vmap(one)(*block), (x.reshape(-1, x.shape[-1]), *columns), width)
+    return jax.tree.map(lambda result: result.reshape(*grid, *result.shape[1:]), results)
+
+
+def work_per_point(solution: Solution, expansion: Expansion) -> int:
+    """About how many numbers the engine holds for each point."""
+    outputs, unknowns = expansion.gradients.shape
+    return max(unknowns, 0 if solution.reduction is None else len(solution.reduction.axis)) * max(outputs, 4)

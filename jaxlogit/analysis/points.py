@@ -1,0 +1,87 @@
+"""Points at which a distribution is contaminated."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..distributions.base import Distribution
+from ..distributions.rows import Rows
+from ..distributions.sample import Sample
+from ..host.boundary import run, tracing
+from ..host.inputs import beside, grid, numbers, require_same_index
+from ..numerics.status import FitError
+from .calls import expect_distribution
+
+
+def query(distribution: Distribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
+    """Checked points (..., p), with label codes and offsets that are scalars or have the grid's shape."""
+    expect_distribution(distribution)
+    require_same_index(x=x, y=y, offset=offset)
+    x = grid(x, distribution.width, distribution.legend.names)
+    codes = distribution.legend.coding.encode(y)
+    if (offset is None) != (distribution.offset is None):
+        raise FitError("Give the points an offset if, and only if, the distribution is a sample with one.")
+    extras = [beside(x, codes), None if offset is None else beside(x, numbers(offset, "offset"))]
+    try:
+        shape = np.broadcast_shapes(x.shape[:-1], *(a.shape for a in extras if a is not None))
+    except ValueError:
+        raise FitError(f"The labels and offsets must broadcast against the grid's shape {x.shape[:-1]}.") from None
+    x = _broadcast(x, (*shape, x.shape[-1]))
+    codes, offset = (a if a is None or a.ndim == 0 else _broadcast(a, shape) for a in extras)
+    if not tracing():
+        _check_points(distribution, x, codes, offset)
+    return x, _scalar(codes), _scalar(offset)
+
+
+def _arrays(array: Any) -> Any:
+    return jnp if isinstance(array, Array) else np
+
+
+def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
+    return array if array.shape == shape else _arrays(array).broadcast_to(array, shape)
+
+
+def _check_points(sample: Distribution, x: Any, codes: Any, offset: Any) -> None:
+    if not all(_arrays(a).isfinite(a).all() for a in (x, offset) if a is not None):
+        raise FitError("The points and their offsets must be finite.")
+    known = [0.0, 1.0]
+    if isinstance(sample, Sample):
+        present = (
+            sample.y if sample.weights is None else _arrays(sample.y).where(sample.weights > 0, sample.y, math.nan)
+        )
+        known = [float(end(present)) for end in (_arrays(present).nanmin, _arrays(present).nanmax)]
+    if known[0] < known[1] and not ((codes == known[0]) | (codes == known[1])).all():
+        labels = sample.legend.coding.decode(np.array(known))
+        raise FitError(f"The label of each point must be {labels[0]} or {labels[1]}.")
+
+
+def check_share(eps: Any) -> Any:
+    if np.ndim(eps) or not (tracing() or 0 <= eps < 1):
+        raise FitError(f"eps must be one number in [0, 1), not {eps!r}.")
+    return eps if isinstance(eps, Array) else float(eps)
+
+
+def _contaminated(base: Distribution, x: Array, y: Array, offset: Any, eps: Array) -> Any:
+    return base.contaminated(Rows.single(x, y, offset), eps)
+
+
+def contaminate(distribution: Distribution, x: Any, y: Any, eps: ArrayLike, *, offset: Any = None) -> Distribution:
+    """The mixture (1 − eps)·distribution + eps·Δ(x, y), for one point x (p,) with label y.
+
+    It is exact at finite `eps`, and differentiable in `eps` and `x`.
+    """
+    x, code, offset = query(distribution, x, y, offset)
+    if x.ndim != 1:
+        raise FitError(f"contaminate takes one point and one label, not shape {x.shape[:-1]}. Use jax.vmap for more.")
+    base = distribution.compiled(pad=False)
+    mixed = run(_contaminated, base, x, code, offset, check_share(eps))
+    return distribution.with_rows(mixed.rows) if isinstance(distribution, Sample) else mixed
+
+
+def _scalar(array: Any) -> Any:
+    """A NumPy scalar as a Python one, which does not widen the precision of JAX arrays."""
+    return float(array) if isinstance(array, np.ndarray | np.generic) and array.ndim == 0 else array

@@ -1,0 +1,166 @@
+"""A fit and its predictions."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from ..distributions.ellipsoids import Ellipsoids
+from ..distributions.sample import Sample
+from ..estimators.chain import Estimator
+from ..estimators.losses import Loss
+from ..estimators.stage import Found, Reason
+from ..host.boundary import run, tracing
+from ..host.cells import listing
+from ..host.inputs import beside, grid, numbers, require_same_index, require_same_times
+from ..host.labels import Legend
+from ..host.padding import on_grid
+from ..numerics.pytree import Record, static
+from ..numerics.special import sigmoid
+from ..numerics.status import FitError
+
+
+class Predictions(NamedTuple):
+    scores: Array
+    log_odds: Array
+    probabilities: Array
+
+
+def predictions(link: Loss | None, params: Array, X: Array, offset: Array | None) -> Predictions:
+    scores = params[0] + X @ params[1:] + (0 if offset is None else offset)
+    log_odds = scores if link is None else link.log_odds(scores)
+    return Predictions(scores, log_odds, sigmoid(log_odds))
+
+
+def _log_odds(link: Loss, scores: Array) -> Array:
+    return link.log_odds(scores)
+
+
+class Fit(Record):
+    """A fitted rule. It is a pytree, so it passes through `jit`, `vmap` and `grad`.
+
+    Attributes:
+        params: The intercept (0 if none was fitted) and the slopes, shape (p + 1,). NaN on failure.
+        theta: The last stage's result: your own pytree of unknowns, or else the params.
+        status: A `Status`, or its integer code under a transformation.
+        leverage_weights: Each row's weight under the leverage rule, shape (n,). NaN on failure.
+        kept: Whether that weight is positive. It is given after a failure too.
+        rejected: The count of rejected rows in each class, the event second.
+        distance_columns: Which columns the robust distances used, shape (p,).
+        reasons: A `Reason` for each row, shape (n,). `set_aside` gives them in words.
+    """
+
+    params: Array
+    theta: Any
+    status: Array
+    found: tuple[Found, ...]
+    link: Loss | None  # None for the logistic one.
+    leverage_weights: Array | None = None
+    kept: Array | None = None
+    reasons: Array | None = None
+    stray: Array | None = None
+    rejected: Array | None = None
+    distance_columns: Array | None = None
+    codes: Array | None = None
+    estimator: Estimator = None  # type: ignore[assignment]
+    weights: Array | None = None
+    offset: Array | None = None
+    has_intercept: bool = static(default=True)
+    legend: Legend = static(default=Legend())
+
+    def of_sample(self, sample: Sample) -> Self:
+        """The fit without its padding, and with what the sample says of its rows and columns."""
+        n, per_row = len(sample.X), ("leverage_weights", "kept", "reasons", "stray")
+        cut = {name: values[:n] for name in per_row if (values := getattr(self, name)) is not None and len(values) > n}
+        return self.replace(
+            **cut, weights=sample.weights, offset=sample.offset, has_intercept=sample.intercept, legend=sample.legend
+        )
+
+    def __repr__(self) -> str:
+        return f"Fit(params={self.params}, status={self.status!r}, rejected={self.rejected})"
+
+    @property
+    def ok(self) -> Array:
+        return self.status == 0
+
+    @property
+    def intercept(self) -> Array:
+        return self.params[..., 0][()]
+
+    @property
+    def coef(self) -> Array:
+        return self.params[..., 1:]
+
+    @property
+    def labels(self) -> Any:
+        """The two labels, the event second."""
+        return np.arange(2) if self.codes is None else self.legend.coding.decode(self.codes)
+
+    @property
+    def event(self) -> Any:
+        """The label whose probability the rule models."""
+        return self.labels[..., 1][()]
+
+    @property
+    def ml_stood_in(self) -> Array | bool:
+        """Whether `robust()` gave ML on its rows, because BY's loss has no regular minimum there."""
+        return self.ok & self.found[-1].ml_stood_in
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the fitted X."""
+        assert self.kept is not None and self.distance_columns is not None
+        return self.kept.shape[-1], self.distance_columns.shape[-1]
+
+    @property
+    def ellipsoids(self) -> tuple[Ellipsoids, ...]:
+        return tuple(part for found in self.found for part in found.ellipsoids)
+
+    def set_aside(self) -> dict[int, str]:
+        """Why each rejected row went, by its position."""
+        if self.reasons is None:
+            raise FitError("This is a functional of a model, which has no rows to set aside.")
+        if self.reasons.ndim != 1 or tracing():
+            raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
+        names = self.legend.variable_names or self.legend.columns(self.shape[1])
+        reasons = np.asarray(self.reasons)
+        stray = np.zeros(len(reasons), int) if self.stray is None else np.asarray(self.stray)
+        rows = np.flatnonzero(reasons if self.weights is None else reasons * (np.asarray(self.weights) > 0))
+        return {int(row): Reason(reasons[row]).describe(names[stray[row]]) for row in rows}
+
+    def _predict(self, X: Any, offset: Any) -> Predictions:
+        if self.params.ndim != 1:
+            raise FitError("This is a batch of fits. Predict under jax.vmap.")
+        if offset is None and self.offset is not None:
+            raise FitError("The fit has an offset, so its predictions need one. Pass offset=0 for none.")
+        require_same_index(X=X, offset=offset)
+        points = grid(X, len(self.coef), self.legend.names)
+        require_same_times(X, self.legend.names, self.legend.times)
+        offset = None if offset is None else beside(points, numbers(offset, "offset"))
+        if offset is not None and offset.shape not in ((), points.shape[:-1]):
+            raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
+        return on_grid(lambda x, offset: run(predictions, self.link, self.params, x, offset), points, offset)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+        """The score at points of shape (..., p): the log odds of the event, unless your loss implies another link."""
+        return self._predict(X, offset).scores
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """The probability of the event at points of shape (..., p)."""
+        return self._predict(X, offset).probabilities
+
+    def log_odds(self, scores: Any) -> Array:
+        """The link: the log odds of the event at the given scores. For the built-in estimators they are equal."""
+        values = numbers(scores, "scores")
+        if self.link is None:
+            return values
+        return on_grid(lambda column: run(_log_odds, self.link, column[..., 0]), values[..., None])
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """The more probable label. Under a transformation, a NaN score gives the first label."""
+        scores = self._predict(X, offset).log_odds
+        if not tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(scores)))).size:
+            raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
+        arrays = jax.numpy if isinstance(scores, Array) and self.legend.coding.categories is None else np
+        return arrays.where(scores > 0, *self.labels[::-1])[()]

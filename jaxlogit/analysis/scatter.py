@@ -1,0 +1,48 @@
+"""Scatter estimates of unlabelled rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..distributions.sample import Sample
+from ..estimators import named
+from ..estimators.chain import Estimator
+from ..estimators.scatter.methods import Scatter
+from ..estimators.solve import solve
+from ..host.boundary import run, tracing
+from ..host.inputs import matrix
+from ..numerics.status import nan_unless
+from .calls import expect, raise_failure
+
+
+class ScatterEstimate(NamedTuple):
+    location: Array
+    scatter: Array
+    status: Array
+
+
+def _estimate(estimator: Estimator, sample: Sample, *, differentiable: bool) -> ScatterEstimate:
+    solution = solve(estimator, sample, differentiable=differentiable)
+    location, scatter = nan_unless(solution.ok, solution.theta())
+    return ScatterEstimate(location, scatter, solution.status)
+
+
+def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> ScatterEstimate:
+    """A robust `.location` (p,) and `.scatter` (p, p) of all the columns of X, with a `.status`.
+
+    `scatter` is `biweight_s()`, `mcd()` or `rocke()`. The result is deterministic and differentiable.
+    """
+    expect(scatter, Scatter, "a scatter estimator such as jaxlogit.mcd()")
+    # A pooled estimate ignores the labels, except that its starts take half their rows from each.
+    sample = Sample(X, np.arange(len(matrix(X)[0])) % 2 == 0, weights=weights).replace(continuous=True)
+    estimator = Estimator.of(scatter=named.scatter_stage(scatter))
+    result = run(_estimate, estimator, sample.compiled(), differentiable=tracing())
+    raise_failure(result.status, sample)
+    return result
+
+
+def s_estimate(X: Any, breakdown: ArrayLike = 0.5, *, weights: Any = None) -> ScatterEstimate:
+    """The biweight S-estimate of location and scatter. See `scatter_estimate`."""
+    return scatter_estimate(X, named.biweight_s(breakdown), weights=weights)  # type: ignore[arg-type]

@@ -1,1 +1,0 @@
-"""The host boundary: validation, labels, precision, padding and raising, for every entry point."""

@@ -1,0 +1,129 @@
+"""What a distribution can do, and what it needs to know about an integrand."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..host.labels import Legend
+from ..numerics.status import Status
+from .design import Design
+from .ellipsoids import Ellipsoids
+from .rows import Rows
+
+if TYPE_CHECKING:
+    from .reduction import Reduction
+    from .sample import Sample
+
+
+class Edge(NamedTuple):
+    """Concentric surfaces on which an integrand jumps or bends. `Edge()` stands for any other surface."""
+
+    parts: tuple[Ellipsoids, ...] = ()  # One, or one for each class. Of two centres, the nearer one counts.
+    radii2: Array | None = None  # Squared distances, in rising order.
+    bounded: bool = False  # Beyond the last, the integrand is constant.
+
+    @property
+    def radius2(self) -> Array:
+        """The last one."""
+        assert self.radii2 is not None
+        return self.radii2[-1]
+
+
+class RowRule:
+    """A weight for each row, by which the next stage's integrand is multiplied."""
+
+    hard = False  # The weight is 0 or 1.
+    ignores_labels = True
+
+    def weights(self, rows: Rows) -> Array:
+        raise NotImplementedError
+
+    @property
+    def edge(self) -> Edge | None:
+        """Where the weight jumps or bends. None if it is 1 nearly everywhere, so that its edge need not be followed."""
+        return None
+
+
+def under(rule: RowRule | None, rows: Rows) -> Rows:
+    """The rows with their weights multiplied by the rule's."""
+    return rows if rule is None else rows.scaled(rule.weights(rows))
+
+
+class Breakpoints(NamedTuple):
+    """Where an integrand is not smooth, and how simple it is elsewhere. By default it is any smooth function."""
+
+    params: Array | None = None  # It varies mostly along the linear score with this intercept and these slopes,
+    kinks: Callable[[], Array] | None = None  # and bends at these scores. A sample never asks for them.
+    edge: Edge | None = None
+    degree: int | None = None  # It is a function of the score, or of the distance, times a polynomial in x.
+    rule: RowRule | None = None  # The solver fills this in.
+
+    def located_kinks(self, dtype: Any) -> Array:
+        return jnp.zeros(0, dtype) if self.kinks is None else self.kinks()
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [edge for edge in (self.edge, None if self.rule is None else self.rule.edge) if edge is not None]
+
+
+class Distribution:
+    """A law of x and its label. Each kind is a pytree, and the methods here are for compiled code."""
+
+    discrete: ClassVar[bool] = False  # A small move of an edge changes no integral.
+    intercept: bool = True  # Whether the linear score has one.
+    offset: Array | None = None
+    radial: int = 0  # If not 0, a last coordinate beyond `width` is a radius in so many dimensions.
+    legend: Legend = Legend()
+
+    @property
+    def width(self) -> int:
+        """The number of coordinates that can carry a slope."""
+        raise NotImplementedError
+
+    @property
+    def size(self) -> Array | float:
+        """The number of rows."""
+        return np.inf
+
+    @property
+    def true_params(self) -> Array | None:
+        """The intercept and slopes that give P(y = 1 | x) exactly, if they are known."""
+        return None
+
+    def nodes(self, breakpoints: Breakpoints) -> Rows:
+        """Rows on which the weighted sum of the integrand is its expectation, the row rule's weight included."""
+        raise NotImplementedError
+
+    def as_sample(self) -> "Sample":
+        """Rows that stand for the distribution closely enough to search on."""
+        raise NotImplementedError
+
+    def design(self) -> Design:
+        raise NotImplementedError
+
+    def checked(self) -> tuple[Self, Array]:
+        """The distribution with harmless values in place of bad ones and with labels 0 and 1, and its status."""
+        raise NotImplementedError
+
+    def counts_status(self) -> Array:
+        """A failure if the weights cannot be row counts."""
+        return jnp.int32(Status.OK)
+
+    def labels(self) -> Array:
+        """The codes of the two classes before `checked`, the event's second."""
+        raise NotImplementedError
+
+    def contaminated(self, point: Rows, share: Array) -> "Distribution":
+        """(1 − share)·self + share·point."""
+        raise NotImplementedError
+
+    def reduced(self) -> tuple["Distribution", "Reduction | None"]:
+        """The smallest problem that an affine equivariant estimator cannot tell from this one, and the way back."""
+        return self, None
+
+    def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
+        """On the host: the form to pass to compiled code. With `more_points`, their influence will be asked for."""
+        return self

@@ -1,0 +1,68 @@
+"""Well-scaled coordinates for the linear score."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..numerics.pytree import Record, static
+from ..numerics.status import zero_if_invalid
+from ..numerics.weighted import medians_and_spread, thin
+from .rows import Rows
+
+# A handful of rows scale the columns well enough. Both sizes are prime, so that no period in the rows meets them.
+_FEW, _MANY = 11, 1021
+
+
+class Design(Record):
+    """z = (1, (x − centre)/scale). Newton's steps do not depend on it; their rounding does."""
+
+    centre: Array
+    scale: Array
+    intercept: bool = static()
+    stored: bool = static(default=False)  # Keep all of z, for a solver that passes over it very often.
+
+    @classmethod
+    def of_rows(cls, rows: Rows, intercept: bool) -> Self:
+        X, weights = rows.X, rows.weights
+        for size, worthwhile_from in ((_MANY, 16 * _MANY), (_FEW, _FEW)):  # On tall data, two steps beat one.
+            if len(weights) > worthwhile_from:
+                index, weights = thin(weights, size)
+                X = X[index]
+        (centre,), scale = medians_and_spread(zero_if_invalid(X).T, weights[None])
+        return cls(centre, scale, True) if intercept else cls(0 * centre, scale + jnp.abs(centre), False)
+
+    def balanced(self, rows: Rows, ridge: Array | float | None) -> Self:
+        """The design that gives the Hessian a nearly constant diagonal, which matrix-free solvers need."""
+        z = jnp.clip(self.standardised(rows.X), -100, 100)  # One wild cell must not set its column's scale.
+        mean = rows.weights @ z * self.intercept
+        variance = rows.weights @ (z - mean) ** 2 * self.scale**2
+        if ridge is not None:
+            variance += 6 * ridge  # A row's curvature F(1 − F) is typically a sixth.
+        scale = jnp.where(variance > 0, jnp.sqrt(variance), self.scale)
+        return self.replace(centre=self.centre + mean * self.scale, scale=scale, stored=True)
+
+    @property
+    def size(self) -> int:
+        return len(self.centre) + self.intercept
+
+    def standardised(self, X: Array) -> Array:
+        return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
+
+    def columns(self, X: Array) -> Array:
+        """The design, with one column for each row of `X`."""
+        return jnp.pad(self.standardised(X).T, ((int(self.intercept), 0), (0, 0)), constant_values=1)
+
+    def params(self, coefficients: Array) -> Array:
+        """From the coefficients of z to the intercept, which is 0 if none is fitted, and the slopes of x."""
+        slopes = coefficients[self.intercept :] / self.scale
+        return jnp.append((coefficients[0] if self.intercept else 0) - slopes @ self.centre, slopes)
+
+    def coefficients(self, params: Array) -> Array:
+        """The inverse of `params`."""
+        slopes = params[1 : 1 + len(self.centre)]
+        return jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)[1 - self.intercept :]
+
+    def penalty(self, ridge: Array | float | None) -> Array:
+        """The diagonal Hessian of ridge·‖slopes‖²/2 in the coefficients."""
+        return jnp.pad((0 if ridge is None else ridge) / self.scale / self.scale, (int(self.intercept), 0))

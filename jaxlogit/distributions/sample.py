@@ -1,0 +1,161 @@
+"""The empirical distribution of weighted rows."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..host.inputs import beside, column_mask, matrix, numbers, per_row, require_same_index, time_columns
+from ..host.labels import Coding, Legend
+from ..host.padding import padded, padded_length
+from ..numerics.pytree import Record, static
+from ..numerics.status import Status, first_failure, require, valid_or, zero_if_invalid
+from .base import Breakpoints, Distribution, under
+from .design import Design
+from .rows import Rows, finite_rows, measure
+
+
+class Sample(Record, Distribution):
+    """The empirical distribution of labelled rows.
+
+    Args:
+        X: Shape (n, p): an array, a list, or a pandas or Polars frame. A vector is one column.
+            A float64 array is not copied, so do not change it while the sample is in use.
+        y: Any two labels. The one that sorts later, or is later in a categorical, is the event.
+        weights: Row counts. A row of weight zero is absent, whatever it holds.
+        offset: Added to each row's linear predictor.
+        intercept: Whether the linear predictor has one.
+        distance_columns: The indices or names of the columns that robust distances may use.
+            Columns that are not continuous are left out in any case.
+    """
+
+    X: Array
+    y: Array
+    weights: Array | None = None
+    offset: Array | None = None
+    candidates: Array | None = None  # (p,), the columns that distances may use
+    variables: Array | None = None  # (p, p); if given, leverage rules measure X @ variables in place of X
+    intercept: bool = static(default=True)
+    continuous: bool = static(default=False)  # It stands for a continuous law, whatever its labels.
+    radial: int = static(default=0)
+    legend: Legend = static(default=Legend())
+
+    discrete: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        intercept: bool = True,
+        distance_columns: Sequence[int | str] | None = None,
+    ) -> None:
+        require_same_index(X=X, y=y, weights=weights, offset=offset)
+        values, names = matrix(X)
+        coding, codes = Coding.of(y)
+
+        def column(given: Any, name: str) -> Any:
+            return None if given is None else per_row(beside(values, numbers(given, name)), len(values), name)
+
+        self.set_fields(
+            X=values,
+            y=column(codes, "y"),
+            weights=column(weights, "weights"),
+            offset=column(offset, "offset"),
+            candidates=None if distance_columns is None else column_mask(distance_columns, values.shape[1], names),
+            intercept=bool(intercept),
+            legend=Legend(names, time_columns(X), coding),
+        )
+
+    def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
+        """With weights, padded with absent rows, and without the legend, so that other names compile nothing."""
+        n, arrays = len(self.X), jnp if isinstance(self.X, Array) else np
+        y = arrays.asarray(self.y, self.X.dtype) if arrays is jnp else self.y
+        weights = arrays.ones(n, self.X.dtype) if self.weights is None else self.weights
+        columns = {"X": self.X, "y": y, "weights": weights, "offset": self.offset}
+        if pad and (length := padded_length(self.X)) > n:
+            columns = {name: padded(column, length) for name, column in columns.items() if column is not None}
+        return self.replace(**columns, legend=Legend())
+
+    @property
+    def rows(self) -> Rows:
+        assert self.weights is not None
+        return Rows(self.X, self.y, self.weights, self.offset)
+
+    def with_rows(self, rows: Rows) -> Self:
+        return self.replace(**vars(rows))
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[-1] - (self.radial > 0)
+
+    @property
+    def size(self) -> Array:
+        total = self.rows.weights.sum()
+        return valid_or(total > 0, total, 1.0)
+
+    def probabilities(self) -> Rows:
+        return self.rows.replace(weights=self.rows.weights / self.size)
+
+    @property
+    def evidence(self) -> Array:
+        """How many rows a test of significance may count on: `size`, or Kish's number if the weights are shares."""
+        shares = self.probabilities().weights
+        return jnp.maximum(self.size, 1 / jnp.maximum(shares @ shares, jnp.finfo(shares.dtype).tiny))
+
+    def counts_status(self) -> Array:
+        """A failure if the weights cannot be counts: enough rows for a fit, with too little weight for one."""
+        least = self.width + 2  # One more than the coefficients.
+        shares = (self.size < least) & ((self.rows.weights > 0).sum() >= least)
+        return require(~shares, Status.NOT_COUNTS)
+
+    def nodes(self, breakpoints: Breakpoints) -> Rows:
+        return under(breakpoints.rule, self.as_sample().probabilities())
+
+    def as_sample(self) -> Self:
+        return self
+
+    def design(self) -> Design:
+        return Design.of_rows(self.rows, self.intercept)
+
+    def measured(self) -> Self:
+        """The sample as a leverage rule sees it."""
+        if self.variables is None:
+            return self
+        return self.replace(X=measure(self.X, self.variables), candidates=None, variables=None)
+
+    def labels(self) -> Array:
+        """The smaller and the larger label among the rows that are present."""
+        present = self.rows.weights > 0
+        return jnp.stack([jnp.where(present, self.y, jnp.inf).min(), jnp.where(present, self.y, -jnp.inf).max()])
+
+    def checked(self) -> tuple[Self, Array]:
+        rows, (low, high) = self.rows, self.labels()
+        present, finite = rows.weights > 0, finite_rows(rows.X) & jnp.isfinite(rows.y)
+        if rows.offset is not None:
+            finite &= finite_rows(rows.offset[:, None])
+
+        # Each row gets its gravest fault, which has the lowest code. ONE_CLASS stands for none.
+        sound = jnp.int32(Status.ONE_CLASS)
+        faults = jnp.where(present & (rows.y != low) & (rows.y != high), jnp.int32(Status.BAD_LABELS), sound)
+        faults = jnp.where(rows.weights < 0, jnp.int32(Status.NEGATIVE_WEIGHT), faults)
+        faults = jnp.where(~jnp.isfinite(rows.weights) | (present & ~finite), jnp.int32(Status.NON_FINITE), faults)
+        fault = faults.min()
+        probabilities = (low >= 0) & (high <= 1) & ((low > 0) | (high < 1))
+        both = (low < high) | self.continuous
+        status = first_failure(require((fault == sound) & both, fault), require(~probabilities, Status.BAD_LABELS))
+
+        clean = self.replace(
+            y=(rows.y == high).astype(rows.X.dtype),
+            weights=valid_or(faults == sound, rows.weights, 0.0),
+            offset=None if rows.offset is None else zero_if_invalid(rows.offset),
+        )
+        return clean, status
+
+    def contaminated(self, point: Rows, share: Array) -> Self:
+        """The total count stays the same."""
+        return self.with_rows(self.rows.scaled(1 - share).join(point.scaled(share * self.rows.weights.sum())))

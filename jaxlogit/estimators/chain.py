@@ -1,0 +1,58 @@
+"""An estimator is a chain of stages."""
+
+from typing import Any, Self
+
+from jax import Array
+
+from ..numerics.pytree import Setting, static
+from ..numerics.status import FitError
+from .stage import Stage
+
+
+class Estimator(Setting):
+    """A functional of a distribution: named stages, each of which is solved given the results of those before it."""
+
+    stages: tuple[Stage, ...]
+    names: tuple[str, ...] = static()
+
+    @classmethod
+    def of(cls, **stages: Stage | None) -> Self:
+        present = {name: stage for name, stage in stages.items() if stage is not None}
+        return cls(tuple(present.values()), tuple(present))
+
+    def __repr__(self) -> str:
+        return f"chain({', '.join(f'{name}={stage}' for name, stage in zip(self.names, self.stages, strict=True))})"
+
+    @property
+    def last(self) -> Stage:
+        return self.stages[-1]
+
+    def params(self, theta: Any) -> Any:
+        """The map from the last stage's result to what `of` is a function of."""
+        return self.last.params(theta)
+
+    @property
+    def has_ellipsoids(self) -> bool:
+        return any(stage.has_ellipsoids for stage in self.stages)
+
+    @property
+    def limit(self) -> Self:
+        return self.replace(stages=tuple(stage.limit for stage in self.stages))
+
+    @property
+    def symmetric(self) -> bool:
+        return all(stage.symmetric for stage in self.stages)
+
+    @property
+    def covariance_kind(self) -> str:
+        return "model" if all(stage.likelihood for stage in self.stages) else "sandwich"
+
+    @property
+    def ridge(self) -> Array | float | None:
+        """The penalty on the slopes."""
+        return vars(self.last).get("ridge")
+
+    def with_ridge(self, ridge: Array | float) -> Self:
+        if "ridge" not in vars(self.last):
+            raise FitError("This method takes no ridge penalty: pass C=None.")
+        return self.replace(stages=tuple(s.replace(ridge=ridge) if "ridge" in vars(s) else s for s in self.stages))

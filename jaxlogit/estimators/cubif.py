@@ -1,0 +1,59 @@
+"""The conditionally unbiased bounded-influence estimator, whose loss depends on each row's distance."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..distributions.base import Breakpoints, Edge
+from ..distributions.ellipsoids import distances2
+from ..distributions.rows import Rows
+from ..numerics.linalg import epsilon
+from ..numerics.pytree import tuning
+from ..numerics.special import ChiSquare, sigmoid, softplus
+from .loss_stage import Descended, LossStage
+from .losses import LogisticLoss
+from .stage import Equations, Results
+from .weightings import Weighting
+
+
+class Huberised(Weighting):
+    """min(1, 2b/D). A bound b/D below ½ only scales the loss, so that part of it is a leverage weight."""
+
+    bound: Array | float = tuning(0)
+
+    def radius2(self, chi: ChiSquare) -> Array:
+        return jnp.asarray(4 * self.bound**2)
+
+    def weight(self, ratio: Array) -> Array:
+        return lax.rsqrt(jnp.maximum(ratio, 1))
+
+
+class ClippedDeviance(LogisticLoss):
+    """The antiderivative of (F − label)·min(1, a/max(F, 1 − F)), where y is a for an event and 1 − a otherwise."""
+
+    convex: ClassVar[bool] = True
+
+    def value(self, s: Array, y: Array) -> Array:
+        margin, a = jnp.sign(y - 0.5) * s, jnp.maximum(y, 1 - y)
+        kink = jnp.log(a / (1 - a))
+        tails = jnp.exp(-jnp.maximum(margin, kink)) + jnp.maximum(-margin - kink, 0)
+        return a * tails + softplus(-jnp.clip(margin, -kink, kink)) - softplus(-kink)
+
+    def slope(self, s: Array, y: Array) -> Array:
+        sign, a = -jnp.sign(y - 0.5), jnp.maximum(y, 1 - y)
+        return sign * sigmoid(sign * s) * jnp.minimum(1, a / sigmoid(jnp.where(s > 0, s, -s)))
+
+
+class CubifStage(LossStage):
+    """It follows a leverage rule that is `Huberised`."""
+
+    def _labelled(self, rows: Rows, earlier: Results) -> Rows:
+        rule, margin = earlier["scatter"], epsilon(rows.X)
+        bound = rule.weighting.bound * lax.rsqrt(jnp.maximum(distances2(rule.parts, rows), margin))
+        a = jnp.clip(bound, 0.5 + margin, 1 - margin)
+        return rows.replace(y=jnp.where(rows.y == 1, a, 1 - a))
+
+    def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
+        """Its kinks lie on curved surfaces."""
+        return super().equations(found, unknowns, earlier)._replace(breakpoints=Breakpoints(edge=Edge()))

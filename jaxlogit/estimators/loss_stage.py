@@ -1,0 +1,111 @@
+"""The minimum of a loss of the linear score. Most named estimators end in this stage."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..distributions.base import Breakpoints
+from ..distributions.design import Design
+from ..distributions.rows import Rows
+from ..numerics.lbfgs import conjugate_gradients
+from ..numerics.pytree import static, tuning
+from ..numerics.status import FitError, Status
+from .descent import Descent, Solver, loss_gradient
+from .flatness import is_flat
+from .losses import Deviance, Loss
+from .stage import Equations, Found, Results, Stage, Task
+
+
+class Start(Protocol):
+    def first_fit(self, task: Task, descent: Descent) -> tuple[Array, Array, Array]:
+        """The coefficients of an ML fit that outliers have not moved, its status, and the weight of each row in it."""
+
+
+class Descended(Found):
+    """The unknowns are the coefficients of `design`."""
+
+    design: Design
+
+
+class LossStage(Stage):
+    """Minimise E[w(x) φ(s, y)] + ridge·‖slopes‖²/2. The result is the params.
+
+    A loss that is not convex descends from maximum likelihood under the same weights. Without a
+    row rule, that first fit uses the rows that `start` keeps, if it exists there.
+    """
+
+    loss: Loss
+    start: Start | None = None
+    ridge: Array | float | None = tuning(0, ends="[)", default=None)
+    solver: Solver = static(default="newton")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.solver not in ("newton", "lbfgs"):
+            raise FitError(f"solver must be 'newton' or 'lbfgs', not {self.solver!r}.")
+
+    def search(self, task: Task) -> Descended:
+        truth = task.distribution.true_params
+        start = None if truth is None else task.design.coefficients(truth)
+        if start is not None and self._consistent(task):
+            return Descended(start, task.status, task.design, exact=True)
+        design = (
+            task.design.balanced(task.rows, self.ridge) if self.solver == "lbfgs" and start is None else task.design
+        )
+        descent = Descent(design, self.ridge, self.solver)
+        if self.loss.convex:
+            coefficients, status = descent.run(self.loss, self._labelled(task.rows, task.earlier), task.status, start)
+        else:
+            coefficients, status = self._from_first_fit(task, descent, start)
+        if not self.loss.monotone:  # A user's loss.
+            broken = (status == Status.NO_FINITE_FIT) & ~self.loss.is_finite(coefficients.dtype)
+            status = jnp.where(broken, jnp.int32(Status.BAD_LOSS), status)
+        return Descended(coefficients, status, design)
+
+    def _consistent(self, task: Task) -> bool:
+        """Whether the root is the true params, wherever they exist."""
+        return self.loss.logistic and self.ridge is None and (task.rule is None or task.rule.ignores_labels)
+
+    def _from_first_fit(self, task: Task, descent: Descent, start: Array | None) -> tuple[Array, Array]:
+        rows, first, kept = task.rows, task.status, jnp.ones_like(task.rows.y)
+        if start is None and self.start is not None and task.rule is None:
+            start, first, kept = self.start.first_fit(task, descent)
+        elif start is None:
+            start, first = descent.run(Deviance(), rows, task.status)
+        start = jnp.where(first == 0, start, descent.null_fit(rows))
+        # A monotone loss has no minimum where ML has none.
+        coefficients, status = descent.run(self.loss, rows, first if self.loss.monotone else task.status, start)
+        failed, failure = status != 0, Status.NO_FINITE_FIT
+        if self.loss.bounded:
+            failed |= is_flat(descent, rows.scaled(kept), task.sample.evidence, start, coefficients)
+            failure = Status.FLAT_LOSS
+        # If the first fit exists, the design is not to blame.
+        return coefficients, jnp.where(failed & (first == 0), jnp.int32(failure), status)
+
+    def _labelled(self, rows: Rows, earlier: Results) -> Rows:
+        """The rows with what the loss takes as y."""
+        return rows
+
+    def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
+        params = found.design.params(unknowns)
+        return Equations(
+            result=params,
+            total=lambda rows: loss_gradient(self.loss, found.design, self._labelled(rows, earlier), unknowns),
+            breakpoints=Breakpoints(params, lambda: self.loss.kinks(params.dtype), degree=1),
+            constant=None if self.ridge is None else found.design.penalty(self.ridge) * unknowns,
+            link=None if self.loss.logistic else self.loss,
+        )
+
+    @property
+    def linear_solver(self) -> Callable[..., Array] | None:
+        return conjugate_gradients if self.solver == "lbfgs" else None
+
+    @property
+    def symmetric(self) -> bool:
+        return self.ridge is None
+
+    @property
+    def likelihood(self) -> bool:
+        return isinstance(self.loss, Deviance)

@@ -1,0 +1,157 @@
+"""A scatter estimator as a stage: applied to two classes, with its estimating equations."""
+
+from typing import ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...distributions.base import Breakpoints, Distribution, Edge
+from ...distributions.ellipsoids import Ellipsoids, distances2
+from ...distributions.reduction import Reduction
+from ...distributions.rows import Rows
+from ...distributions.sample import Sample
+from ...numerics.linalg import epsilon
+from ...numerics.pytree import Record, static
+from ...numerics.status import FitError, Status, require
+from ..stage import Equations, Found, Results, Stage, Task
+from .estimate import Estimate, Motion
+from .methods import Scatter
+from .search import continuous_columns, search_rows
+
+Centres = Literal["pooled", "either", "own"]
+MAX_COLUMNS = 1000  # Each step of each start costs p³.
+
+
+def require_narrow(p: int) -> None:
+    if p > MAX_COLUMNS:
+        raise FitError(
+            f"A scatter estimate is limited to {MAX_COLUMNS} columns, and X has {p}. "
+            "Use ml(), or by(start=None), with a ridge penalty."
+        )
+
+
+class LocationScatter(NamedTuple):
+    """Shapes (p,) and (p, p), after an axis of length 2 where each class has its own."""
+
+    location: Array
+    scatter: Array
+
+
+class Scattered(Record):
+    """A scatter stage's result. A column that is not continuous is left out, and has no scatter."""
+
+    estimates: tuple[Estimate, ...]  # One, or one for each class.
+
+    @property
+    def parts(self) -> tuple[Ellipsoids, ...]:
+        return tuple(estimate.ellipsoids for estimate in self.estimates)
+
+    @property
+    def location(self) -> Array:
+        locations = jnp.concatenate([part.locations for part in self.parts])
+        return locations[0] if len(locations) == 1 else locations
+
+    @property
+    def scatter(self) -> Array:
+        scatters = [part.scatter * (part.dims > 0) for part in self.parts]
+        return scatters[0] if len(scatters) == 1 else jnp.stack(scatters)
+
+    def distance2(self, x: Array, y: Array | None = None) -> Array:
+        """The squared distance of a point (p,) from the nearer centre. Estimates of each class need its label."""
+        if y is None and len(self.parts) == 2:
+            raise FitError("Each class has its own scatter estimate here, so a distance needs the label too.")
+        return distances2(self.parts, Rows.single(x, jnp.asarray(0 if y is None else y)))[0]
+
+    @property
+    def scatter_edge(self) -> Edge:
+        """Where the estimator's own weights bend."""
+        method, constants = self.estimates[0].method, self.estimates[0].constants
+        return Edge(self.parts, method.radii2(constants), method.bounded)
+
+
+class Located(Found):
+    """The unknowns are a `Motion` of each estimate."""
+
+    estimates: tuple[Estimate, ...]
+
+    @property
+    def ellipsoids(self) -> tuple[Ellipsoids, ...]:
+        return Scattered(self.estimates).parts
+
+
+class ScatterStage(Stage):
+    """One estimate of all rows ("pooled"), one with two centres ("either"), or one per class ("own")."""
+
+    method: Scatter
+    centres: Centres = static(default="pooled")
+    fixed_in_errors: bool = static(default=False)
+
+    conditional: ClassVar[bool] = False
+    failure: ClassVar[Status] = Status.NO_SCATTER
+    has_ellipsoids: ClassVar[bool] = True
+
+    def search(self, task: Task) -> Located:
+        """Later stages use the scatter itself, so it is of the columns and not of the variables behind them."""
+        return self.locate(task.sample.replace(variables=None), precise=True)
+
+    def locate(self, sample: Sample, *, precise: bool) -> Located:
+        """Only derivatives need the estimate `precise`. A choice of rows is settled at half the digits."""
+        require_narrow(sample.width)
+        measured, tolerance = sample.measured(), epsilon(sample.X) ** (0.7 if precise else 0.5)
+
+        def one(rows: Rows) -> Estimate:
+            columns = jnp.ones(rows.X.shape[1], bool) if sample.continuous else continuous_columns(rows)
+            columns = columns if measured.candidates is None else columns & measured.candidates
+            groups = 1 + (self.centres == "either")
+            estimate = search_rows(self.method, measured.with_rows(rows), columns, groups, tolerance)
+            return estimate.replace(ellipsoids=estimate.ellipsoids.replace(variables=sample.variables))
+
+        estimates: tuple[Estimate, ...]
+        if self.centres == "own":
+            both = lax.map(lambda members: one(measured.rows.scaled(members)), measured.rows.classes)
+            estimates = jax.tree.map(lambda leaf: leaf[0], both), jax.tree.map(lambda leaf: leaf[1], both)
+        else:
+            estimates = (one(measured.rows),)
+        status = require(estimates[0].settled & estimates[-1].settled, Status.NO_SCATTER)
+        return Located(tuple(estimate.still() for estimate in estimates), status, estimates)
+
+    def _own_rows(self, rows: Rows) -> list[Rows]:
+        return [rows.scaled(1 - rows.y), rows.scaled(rows.y)] if self.centres == "own" else [rows]
+
+    def equations(self, found: Located, unknowns: tuple[Motion, ...], earlier: Results) -> Equations:
+        result = Scattered(tuple(map(Estimate.moved, found.estimates, unknowns)))
+
+        def total(rows: Rows) -> tuple[Motion, ...]:
+            return tuple(map(Estimate.total, result.estimates, self._own_rows(rows)))
+
+        breakpoints = Breakpoints(edge=result.scatter_edge, degree=6 if self.method.polynomial else None)
+        return Equations(result, total, breakpoints, tuple(map(Estimate.pinned, found.estimates, unknowns)))
+
+    def with_derivatives(self, found: Located, distribution: Distribution) -> Located:
+        def again(estimate: Estimate, rows: Rows) -> Estimate:
+            size = rows.weights.sum()
+            constants = self.method.constants(estimate.ellipsoids.chi_square, jnp.where(size > 0, size, 1))
+            return estimate.replace(method=self.method, constants=constants)
+
+        return found.replace(
+            estimates=tuple(map(again, found.estimates, self._own_rows(distribution.as_sample().rows)))
+        )
+
+    def theta(self, result: Scattered) -> LocationScatter:
+        return LocationScatter(result.location, result.scatter)
+
+    def lift(self, theta: LocationScatter, reduction: Reduction) -> LocationScatter:
+        return LocationScatter(reduction.location(theta.location), reduction.scatter(theta.scatter))
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.method.counts_rows
+
+    @property
+    def symmetric(self) -> bool:
+        return self.method.polynomial
+
+    @property
+    def known(self) -> bool:
+        return self.fixed_in_errors

@@ -1,0 +1,159 @@
+"""The scatter estimators that go by the order of the distances: the MCD, and Rocke's M."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ...numerics.implicit import bisect
+from ...numerics.linalg import epsilon
+from ...numerics.pytree import static, tuning
+from ...numerics.quadrature import panels
+from ...numerics.special import ChiSquare
+from ...numerics.weighted import order_statistic, share_of
+from .methods import Cut, Distances, Scatter
+
+
+class Ordered(Scatter):
+    counts_rows: ClassVar[bool] = True
+
+    def radii2(self, constants: Any) -> None:
+        return None
+
+
+def _half(chi: ChiSquare, size: Array) -> tuple[Array, Array]:
+    """The number of rows n, and ⌊(n + p + 1)/2⌋."""
+    n = jnp.maximum(jnp.round(size), chi.df + 2)
+    return n, jnp.floor((n + chi.df + 1) / 2)
+
+
+def _consistency(chi: ChiSquare, share: Array) -> tuple[Array, Array]:
+    """The χ² quantile, and the factor that makes the covariance within it consistent."""
+    quantile = chi.quantile(share)
+    return quantile, share / chi.cdf(quantile, 2)
+
+
+def _tied(values: Array, pivot: Array) -> Array:
+    """Equal to within the error of an iteration that stops at half the digits."""
+    return jnp.abs(values - pivot) <= epsilon(values) ** 0.6 * pivot
+
+
+class Subset(NamedTuple):
+    h: Array
+    share: Array
+    target: Array
+
+
+class RawMCD(Ordered):
+    """The mean and covariance of the h rows whose covariance has the least determinant."""
+
+    alpha: Array | float = tuning(0.5, 1, ends="[]")
+    has_share: ClassVar[bool] = True
+
+    def constants(self, chi: ChiSquare, size: Array) -> Subset:
+        n, half = _half(chi, size)
+        h = jnp.floor(2 * half - n + 2 * (n - half) * self.alpha + 1e-4)  # A whole number must not round down.
+        return Subset(h, h / size, chi.df * (h - (chi.df > 1)) / h / _consistency(chi, h / n)[1])
+
+    def cut(self, distances: Distances, weights: Array, constants: Subset) -> Cut:
+        """The h-th distance, and the share of the rows at that distance that completes the subset."""
+        d2 = distances()
+        edge = order_statistic(d2, weights, share_of(constants.h, 1))
+        tied = _tied(d2, edge)
+        missing = constants.h - weights @ ((d2 < edge) & ~tied)
+        return Cut(edge, jnp.clip(missing / jnp.maximum(weights @ tied, epsilon(d2)), 0, 1))
+
+    def terms(self, d2: Array, fixed: Array, cut: Cut, constants: Subset) -> tuple[Array, Array]:
+        inside = jnp.where(_tied(fixed, cut.edge), cut.share, fixed < cut.edge)
+        return inside, inside * constants.target
+
+    def mean_weight(self, cut: Cut, constants: Subset) -> Array:
+        return constants.share
+
+
+class Reweighting(NamedTuple):
+    cutoff: Array
+    factor: Array  # For the nominal share.
+    chi: ChiSquare
+    size: Array
+
+
+class ReweightedMCD(Ordered):
+    """The mean and covariance of the rows within χ²(0.975) of the raw MCD."""
+
+    raw: RawMCD
+    nominal: bool = static()  # The consistency factor is for a share of 0.975, not for the share kept.
+    reweights: ClassVar[bool] = True
+    has_share: ClassVar[bool] = True
+
+    @property
+    def initial(self) -> Scatter:
+        return self.raw
+
+    def constants(self, chi: ChiSquare, size: Array) -> Reweighting:
+        return Reweighting(*_consistency(chi, jnp.full_like(chi.df, 0.975)), chi, size)
+
+    def cut(self, distances: Distances, weights: Array, constants: Reweighting) -> Cut:
+        """The cut-off, and the share of the rows within it."""
+        return Cut(constants.cutoff, 1 - weights @ (distances() > constants.cutoff) / constants.size)
+
+    def terms(self, d2: Array, fixed: Array, cut: Cut, constants: Reweighting) -> tuple[Array, Array]:
+        _, factor, chi, size = constants
+        if not self.nominal:  # The quantiles of 0 and 1 are not finite.
+            factor = _consistency(chi, jnp.clip(cut.share, 0.01, 1 - 10 * epsilon(d2)))[1]
+        inside = (fixed <= cut.edge).astype(d2.dtype)
+        return inside, (inside - 1 / size) * chi.df / jnp.where(cut.share < 1, factor, 1)
+
+    def mean_weight(self, cut: Cut, constants: Reweighting) -> Array:
+        return cut.share
+
+
+class Translated(NamedTuple):
+    half: Array  # The rank of the median distance,
+    median: Array  # and its square at the normal distribution.
+    flat: Array  # The weight is 1 up to this distance,
+    end: Array  # and 0 from this one.
+
+
+class Rocke(Ordered):
+    """Rocke's constrained M: a translated biweight, scaled by the median distance."""
+
+    breakdown: Array | float = tuning(0, 0.5, ends="(]")
+    rejection: Array | float = tuning(0, 0.5)
+
+    @property
+    def initial(self) -> Scatter:
+        return RawMCD(0.5)
+
+    @staticmethod
+    def _weight(d: Array, flat: Array, end: Array) -> Array:
+        return (1 - jnp.clip((d - flat) / (end - flat), 0, 1) ** 2) ** 2
+
+    def constants(self, chi: ChiSquare, size: Array) -> Translated:
+        n, half = _half(chi, size)
+        median, end = chi.quantile(half / (n + 1)), jnp.sqrt(chi.quantile(1 - self.rejection))
+        breakdown = jnp.minimum(self.breakdown, (n - chi.df) / (2 * n))
+
+        def shortfall(flat: Array) -> Array:  # breakdown − E ρ / max ρ
+            d, weights = panels(jnp.stack([0 * flat, flat, end]), 24)
+            psi = weights * d * self._weight(d, flat, end)
+            return breakdown - psi @ (1 - chi.cdf(d**2)) / psi.sum()
+
+        low, high = end * 1e-4, end * (1 - 1e-6)  # From nearly a plain biweight to nearly a step.
+        met = (shortfall(low) < 0) & (shortfall(high) > 0)
+        return Translated(half, median, jnp.where(met, bisect(shortfall, low, high), high), end)
+
+    def patience(self, constants: Translated) -> Array | None:
+        """Where the weights are a step, a row on its edge can go in and out for ever."""
+        return jnp.where(constants.flat > 0.999 * constants.end, 60, 400)
+
+    def cut(self, distances: Distances, weights: Array, constants: Translated) -> Cut:
+        edge = order_statistic(distances(), weights, constants.half - 0.5)
+        return Cut(jnp.maximum(edge, epsilon(edge)), jnp.full_like(edge, 0.5))
+
+    def terms(self, d2: Array, fixed: Array, cut: Cut, constants: Translated) -> tuple[Array, Array]:
+        _, median, flat, end = constants
+        scaled = d2 * (median / cut.edge)
+        weight = self._weight(jnp.sqrt(jnp.maximum(scaled, flat**2 / 4)), flat, end)  # The root has no slope at 0.
+        # The last term is zero at every step. In derivatives, it pins the median row's distance.
+        return weight, weight * scaled + _tied(fixed, cut.edge) * (median - scaled)

@@ -1,0 +1,154 @@
+"""An estimator at a distribution: search outside differentiation, then the implicit rule, a stage at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from ..distributions.base import Distribution, RowRule, under
+from ..distributions.reduction import Reduction
+from ..distributions.rows import Rows
+from ..numerics import newton
+from ..numerics.implicit import guarded, implicit, without_derivatives
+from ..numerics.pytree import in_range
+from ..numerics.status import Status, first_failure, require
+from .chain import Estimator
+from .stage import Equations, Found, Task, Verdict
+
+Unknowns = tuple[Any, ...]  # Those of the first few stages. A method that takes them is about the last of these.
+
+
+class Solution(NamedTuple):
+    """The roots of an estimator's stages, and their equations."""
+
+    estimator: Estimator
+    distribution: Distribution
+    found: tuple[Found, ...]
+    status: Array
+    reduction: Reduction | None = None  # If given, `distribution` is the reduced one.
+    verdict: Verdict | None = None  # Of the last stage that judged the rows, if a search has just been run.
+
+    @property
+    def ok(self) -> Array:
+        return self.status == 0
+
+    @property
+    def unknowns(self) -> Unknowns:
+        return tuple(found.unknowns for found in self.found)
+
+    def equations(self, unknowns: Unknowns) -> list[Equations]:
+        """Those of each stage, with the row rule before it among its breakpoints."""
+        chain, earlier, rule = [], dict[str, Any](), None
+        for name, stage, found, own in zip(self.estimator.names, self.estimator.stages, self.found, unknowns):  # noqa: B905
+            equations = stage.equations(found, own, earlier)
+            chain.append(equations._replace(breakpoints=equations.breakpoints._replace(rule=rule)))
+            earlier = earlier | {name: equations.result}
+            rule = equations.result if isinstance(equations.result, RowRule) else None
+        return chain
+
+    def mean(self, unknowns: Unknowns) -> Array:
+        """E ψ as a vector. After a failure it is the stage's own unknowns, whose Jacobian is safe to invert."""
+        equations = self.equations(unknowns)[-1]
+        total = _plus(equations.total(self.distribution.nodes(equations.breakpoints)), equations.constant)
+        return guarded(self.ok, ravel_pytree(total)[0], ravel_pytree(unknowns[-1])[0])
+
+    def psi(self, unknowns: Unknowns, point: Rows) -> list[Any]:
+        """Each stage's ψ at rows whose weights sum to one, as a pytree like its unknowns."""
+        chain = self.equations(unknowns)
+        return [_plus(own.total(under(own.breakpoints.rule, point)), own.constant) for own in chain]
+
+    def theta(self, unknowns: Unknowns = ()) -> Any:
+        """The last stage's result as users see it, by default at the root."""
+        last = self.estimator.last
+        theta = last.theta(self.equations((*unknowns, *self.unknowns[len(unknowns) :]))[-1].result)
+        return theta if self.reduction is None else last.lift(theta, self.reduction)
+
+    def params(self, unknowns: Unknowns = ()) -> Any:
+        return self.estimator.params(self.theta(unknowns))
+
+    def moving(self) -> tuple[int, ...]:
+        """The stages whose unknowns a small change of the distribution passes on to the last result."""
+        constant = [stage.hard and self.distribution.discrete for stage in self.estimator.stages[:-1]] + [False]
+        return tuple(i for i, own in enumerate(self.unknowns) if jax.tree.leaves(own) and not constant[i])
+
+    def problem(self, index: int) -> tuple[Callable[[Array], Array], Array, Callable[[Array], Any]]:
+        """One stage's mean as a function of a vector of its unknowns, that vector, and the way back to a pytree."""
+        root, unravel = ravel_pytree(self.found[index].unknowns)
+        return lambda vector: self.mean((*self.unknowns[:index], unravel(vector))), root, unravel
+
+    def with_found(self, index: int, found: Found) -> "Solution":
+        return self._replace(found=(*self.found[:index], found, *self.found[index + 1 :]))
+
+
+def _plus(total: Any, constant: Any) -> Any:
+    return total if constant is None else jax.tree.map(jnp.add, total, constant)
+
+
+def solve(
+    estimator: Estimator,
+    distribution: Distribution,
+    found: tuple[Found, ...] | None = None,
+    *,
+    differentiable: bool = True,
+) -> Solution:
+    """Check the input, search unless the roots are `found` already, and attach their derivatives."""
+    estimator, valid = in_range(estimator if distribution.discrete else estimator.limit)
+    distribution, status = distribution.checked()
+    status = first_failure(status, require(valid, Status.OUT_OF_RANGE))
+    if any(stage.counts_rows for stage in estimator.stages):
+        status = first_failure(status, distribution.counts_status())
+    reduction = verdict = None
+    if estimator.symmetric and estimator.has_ellipsoids:
+        distribution, reduction = distribution.reduced()
+    if found is None:
+        found, verdict = without_derivatives(_search, estimator, distribution, status)
+    solution = Solution(estimator, distribution, found, first_failure(status, found[-1].status), reduction, verdict)
+    return _with_derivatives(solution) if differentiable else solution
+
+
+def _search(
+    estimator: Estimator, distribution: Distribution, status: Array
+) -> tuple[tuple[Found, ...], Verdict | None]:
+    solution, design = Solution(estimator, distribution, (), status), distribution.design()
+    verdicts: list[Verdict | None] = []
+    for index, stage in enumerate(estimator.stages):
+        results = [equations.result for equations in solution.equations(solution.unknowns)]
+        task = Task(distribution, design, dict(zip(estimator.names, results, strict=False)), solution.status)
+        if results and isinstance(results[-1], RowRule):
+            task.rule, task.verdict = results[-1], verdicts[-1]
+        found = stage.search(task)
+        verdicts.append(found.verdict)
+        status = first_failure(solution.status, found.status)
+        solution = solution._replace(status=status).with_found(index, found.replace(verdict=None, status=status))
+        if not (distribution.discrete or found.exact):
+            solution = _refined(solution, index)
+    return solution.found, next(filter(None, reversed(verdicts)), None) if distribution.discrete else None
+
+
+def _refined(solution: Solution, index: int) -> Solution:
+    """From the root on a population's sample to that of its exact integrals."""
+    mean, root, unravel = solution.problem(index)
+    failure = solution.estimator.stages[index].failure
+    if len(root):
+        root, status, _ = newton.minimise(newton.equations(mean), root, solution.status)
+        solution = solution._replace(status=status)
+    # A population is neither collinear nor separated, whatever a search made of its failure.
+    misread = (solution.status == Status.SINGULAR) | (solution.status == Status.NO_FINITE_FIT)
+    status = jnp.where(misread, jnp.int32(failure), solution.status)
+    found = solution.found[index].replace(unknowns=unravel(root), status=status)
+    return solution._replace(status=status).with_found(index, found)
+
+
+def _with_derivatives(solution: Solution) -> Solution:
+    for index, stage in enumerate(solution.estimator.stages):
+        found = stage.with_derivatives(solution.found[index], solution.distribution)
+        solution = solution.with_found(index, found)
+        if index in solution.moving():
+            mean, root, unravel = solution.problem(index)
+            solution = solution.with_found(
+                index, found.replace(unknowns=unravel(implicit(mean, root, stage.linear_solver)))
+            )
+    return solution

@@ -1,0 +1,176 @@
+"""What a stage of an estimator provides: a search for its unknowns, and the equations that they solve."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from ..distributions.base import Breakpoints, Distribution, RowRule, under
+from ..distributions.design import Design
+from ..distributions.ellipsoids import Ellipsoids
+from ..distributions.reduction import Reduction
+from ..distributions.rows import Rows
+from ..distributions.sample import Sample
+from ..numerics.pytree import Record, Setting, static
+from ..numerics.status import Status
+from .losses import Loss
+
+Results = Mapping[str, Any]  # Those of the earlier stages, by name.
+
+
+class Reason(enum.IntEnum):
+    """Why a row was set aside. `Fit.reasons` holds these codes."""
+
+    KEPT = 0
+    DETACHED_CELL = 1
+    DETACHED_ROW = 2
+    BEYOND_CUTOFF = 3
+
+    def describe(self, column: str) -> str:
+        return {
+            Reason.KEPT: "kept",
+            Reason.DETACHED_CELL: f"{column} is detached from its other values",
+            Reason.DETACHED_ROW: "detached from the other rows in distance",
+            Reason.BEYOND_CUTOFF: "beyond the cut-off",
+        }[self]
+
+
+class Verdict(NamedTuple):
+    """What a search made of each row of its sample."""
+
+    weights: Array
+    reasons: Array
+    stray: Array | None = None  # The column of a detached cell.
+
+    @classmethod
+    def of(cls, weights: Array) -> Self:
+        return cls(weights, jnp.where(weights > 0, jnp.int8(Reason.KEPT), jnp.int8(Reason.BEYOND_CUTOFF)))
+
+
+@dataclasses.dataclass
+class Task:
+    """What a search is given."""
+
+    distribution: Distribution
+    design: Design  # Well-scaled coordinates for a linear score.
+    earlier: Results
+    status: Array  # If it is a failure already, loops should not run.
+    rule: RowRule | None = None  # The last result, if it weights this stage's rows.
+    verdict: Verdict | None = None  # That rule's, on `sample`.
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        """The data, or nodes that stand for a population."""
+        return self.distribution.as_sample()
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        """The sample's rows, weighted by their probabilities times their leverage weights."""
+        rows = self.sample.probabilities()
+        return under(self.rule, rows) if self.verdict is None else rows.scaled(self.verdict.weights)
+
+
+class Found(Record):
+    """What a search found. A stage's subclass adds the fixed coordinates in which its unknowns are expressed."""
+
+    unknowns: Any  # A pytree.
+    status: Array
+    verdict: Verdict | None = dataclasses.field(default=None, kw_only=True)
+    exact: bool = static(default=False, kw_only=True)  # The root at the distribution, not only at its sample.
+
+    @property
+    def ellipsoids(self) -> tuple[Ellipsoids, ...]:
+        """Those that gave robust distances."""
+        return ()
+
+    @property
+    def ml_stood_in(self) -> Array | bool:
+        return False
+
+    @property
+    def limit(self) -> "Found":
+        """The same root, as one of the stage's `limit`."""
+        return self
+
+
+class Equations(NamedTuple):
+    """A stage at given unknowns. At its root, E[w(x)·ψ(x, y)] + `constant` = 0, where w is the row rule's weight."""
+
+    result: Any  # What the later stages get. If it is a `RowRule`, the next stage is weighted by it.
+    total: Callable[[Rows], Any]  # Σ weightᵢ·ψ(row i), a pytree like the unknowns.
+    breakpoints: Breakpoints = Breakpoints()
+    constant: Any = None  # A pytree like the unknowns, such as the gradient of a penalty.
+    link: Loss | None = None  # The loss whose link gives probabilities, unless that is the logistic.
+    row_weights: Callable[[Rows], Array] | None = None  # The verdict's weights, if they have derivatives.
+
+
+class Stage(Setting):
+    """One step of an estimator. A subclass is a frozen dataclass and a pytree, and defines the first two methods."""
+
+    conditional: ClassVar[bool] = True  # It models y given x, so weights in x and model-based errors make sense.
+    has_ellipsoids: ClassVar[bool] = False  # Its integrals at the normal model are not along one line.
+    failure: ClassVar[Status] = Status.NO_MINIMUM  # If its equations have no root at a population.
+
+    def search(self, task: Task) -> Found:
+        """Find the unknowns on `task.sample`. This is never differentiated, and may loop."""
+        raise NotImplementedError
+
+    def equations(self, found: Any, unknowns: Any, earlier: Results) -> Equations:
+        """The stage at any `unknowns` near those `found`. Every derivative comes from this."""
+        raise NotImplementedError
+
+    def with_derivatives(self, found: Any, distribution: Distribution) -> Found:
+        """`found`, with whatever it holds that depends on the tuning constants or the row count computed again."""
+        return found
+
+    def theta(self, result: Any) -> Any:
+        """The result as users see it."""
+        return result
+
+    def lift(self, theta: Any, reduction: Reduction) -> Any:
+        """From reduced coordinates to the original ones. Only a `symmetric` stage needs it."""
+        return reduction.params(theta)
+
+    def params(self, theta: Any) -> Array:
+        """The intercept and the slopes, if this is the last stage."""
+        return ravel_pytree(theta)[0]
+
+    @property
+    def linear_solver(self) -> Callable[..., Array] | None:
+        """What solves a system in the Jacobian of the equations, if forming that matrix costs too much."""
+        return None
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the result depends on the total weight, and not only on each row's share of it."""
+        return False
+
+    @property
+    def limit(self) -> "Stage":
+        """What the stage becomes with infinitely many rows. Populations and standard errors use that."""
+        return self
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether it is affine equivariant at the normal model, and has rules in reduced coordinates there."""
+        return False
+
+    @property
+    def hard(self) -> bool:
+        """Whether later stages get only a choice of rows from it, which at a sample is locally constant."""
+        return False
+
+    @property
+    def known(self) -> bool:
+        """Whether standard errors treat its result as known."""
+        return False
+
+    @property
+    def likelihood(self) -> bool:
+        """Whether it leaves the estimator a maximum likelihood fit, with the inverse information as covariance."""
+        return False
