@@ -20,8 +20,8 @@ from ..distributions.rows import Rows
 from ..estimators.solve import Solution, Unknowns
 from ..estimators.stage import Found
 from ..numerics.blocks import map_blocks
+from ..numerics.columns import Vectors
 from ..numerics.derivatives import jacobian, taylor
-from ..numerics.linalg import matmul
 from ..numerics.pytree import Record, static
 
 Function = Callable[[Any], Any]
@@ -29,6 +29,8 @@ PointFunction = Callable[[Array, Any, Any], Any]  # Of x (p,), y and the offset.
 
 # Up to so many unknowns, all second derivatives in forward mode compile to the smallest program.
 _FEW_UNKNOWNS = 12
+_FEW_PRODUCTS = 256  # For each point. Up to so many are written out, and the time to trace them stays small.
+_TEMPORARIES = 60  # About how many numbers a ψ and its derivative take.
 _FEW_ADJOINTS = 40  # Numbers in all the adjoints. Beyond, the outputs take turns, to bound memory.
 
 
@@ -49,19 +51,19 @@ class Expansion(Record):
 
 class PointTerms(NamedTuple):
     first: Any
-    second: Any
-    feedback: Any  # λ·(∂ψ/∂θ) v
+    second: Any = None
+    feedback: Any = None  # λ·(∂ψ/∂θ) v
+
+
+def _placed(solution: Solution, stages: tuple[int, ...], theta: list[Any]) -> Unknowns:
+    """The unknowns of all stages up to the last of `stages`, which have `theta` for theirs."""
+    moved = dict(zip(stages, theta, strict=True))
+    return tuple(moved.get(index, own) for index, own in enumerate(solution.unknowns[: stages[-1] + 1]))
 
 
 def _as_vector(solution: Solution, stages: tuple[int, ...]) -> tuple[Array, Callable[[Array], Unknowns]]:
-    """The unknowns of some stages as one vector, and the way back to those of all stages up to the last of them."""
     vector, unravel = ravel_pytree([solution.unknowns[index] for index in stages])
-
-    def unknowns(vector: Array) -> Unknowns:
-        moved = dict(zip(stages, unravel(vector), strict=True))
-        return tuple(moved.get(index, own) for index, own in enumerate(solution.unknowns[: stages[-1] + 1]))
-
-    return vector, unknowns
+    return vector, lambda at: _placed(solution, stages, unravel(at))
 
 
 def _flat(function: Function) -> Function:
@@ -120,33 +122,54 @@ def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: t
     return expansion.replace(matrices=matrices)
 
 
-def _composed(expansion: Expansion, slopes: Array, curvatures: Array) -> Expansion:
-    """The chain rule, for a function of the outputs with these first and second derivatives."""
-    inner = expansion.gradients
-    matrices = jnp.tensordot(slopes, expansion.matrices, 1) + inner.T @ curvatures @ inner  # type: ignore[arg-type]
-    return expansion.replace(gradients=slopes @ inner, matrices=matrices)
+class _Quadratic(NamedTuple):
+    """The first two derivatives of a function of the params, for the chain rule."""
+
+    slopes: Array
+    curvatures: Array
+    unravel: Function
+
+    @classmethod
+    def of(cls, function: Function, params: Any) -> "_Quadratic":
+        vector, as_params = ravel_pytree(params)
+        flat = _flat(lambda at: function(as_params(at)))
+        return cls(jax.jacrev(flat)(vector), jax.hessian(flat)(vector), ravel_pytree(function(params))[1])
+
+    def composed(self, expansion: Expansion) -> Expansion:
+        inner = expansion.gradients
+        assert expansion.matrices is not None
+        matrices = jnp.tensordot(self.slopes, expansion.matrices, 1) + inner.T @ self.curvatures @ inner
+        return expansion.replace(gradients=self.slopes @ inner, matrices=matrices)
+
+    def applied(self, terms: PointTerms) -> PointTerms:
+        first, second, feedback = (ravel_pytree(term)[0] for term in terms)
+        if terms.second is None:
+            return PointTerms(self.unravel(self.slopes @ first))
+        second = self.curvatures @ first @ first + self.slopes @ second
+        return PointTerms(*map(self.unravel, (self.slopes @ first, second, self.slopes @ feedback)))
 
 
-def _quadratic(matrices: Array, v: Array) -> Array:
-    return matmul(matmul(matrices, v), v)
-
-
-def _flat_terms(solution: Solution, expansion: Expansion) -> PointFunction:
-    (theta, unknowns), adjoints = _as_vector(solution, expansion.stages), expansion.adjoints
+def _terms(solution: Solution, expansion: Expansion, output: Any) -> PointFunction:
+    """The function from a point to its terms, each a pytree like `output`."""
+    stages = expansion.stages
+    vectors = Vectors(short=expansion.gradients.size * len(expansion.inverse) <= _FEW_PRODUCTS)
+    adjoints, theta = vectors.matrix(expansion.adjoints), [solution.unknowns[index] for index in stages]
+    if expansion.matrices is not None:
+        inverse, matrices = vectors.matrix(expansion.inverse), vectors.matrix(expansion.matrices)
 
     def at(x: Array, y: Array, offset: Any) -> PointTerms:
-        @_flat
-        def psi(theta: Array) -> Any:
-            each = solution.psi(unknowns(theta), Rows.single(x, y, offset))
-            return [each[index] for index in expansion.stages]
+        def psi(theta: list[Any]) -> list[Any]:
+            each = solution.psi(_placed(solution, stages, theta), Rows.single(x, y, offset))
+            return [each[index] for index in stages]
 
-        value = psi(theta)
-        first = -matmul(adjoints, value)
         if expansion.matrices is None:
-            return PointTerms(first, first, first)
-        v = -matmul(expansion.inverse, value)
-        feedback = matmul(adjoints, jax.jvp(psi, (theta,), (v,))[1])
-        return PointTerms(first, _quadratic(expansion.matrices, v) + 2 * (first - feedback), feedback)
+            return PointTerms(vectors.tree(-(adjoints @ vectors.vector(psi(theta))), output))
+        value, derivative = jax.linearize(psi, theta)
+        value = vectors.vector(value)
+        first, v = -(adjoints @ value), -(inverse @ value)
+        feedback = adjoints @ vectors.vector(derivative(vectors.tree(v, theta)))
+        second = matrices @ v @ v + 2 * (first - feedback)
+        return PointTerms(*(vectors.tree(term, output) for term in (first, second, feedback)))
 
     return at
 
@@ -156,29 +179,20 @@ def point_influence(solution: Solution, of: Function | None, expansion: Expansio
     expansion = expansion or expand(solution, of)
     solution, reduction = solution._replace(found=expansion.found), solution.reduction
     params = solution.params()
-    vector, as_params = ravel_pytree(params)
-    unravel = as_params if of is None else ravel_pytree(of(params))[1]
-    outer = None
-    if of is not None and expansion.plain:
-        flat = _flat(lambda at: of(as_params(at)))
-        outer = jax.jacrev(flat)(vector), jax.hessian(flat)(vector)
-
     if reduction is None:
-        terms = _flat_terms(solution, expansion if outer is None else _composed(expansion, *outer))
-        return lambda *point: PointTerms(*map(unravel, terms(*point)))
+        if of is not None and expansion.plain:
+            expansion = _Quadratic.of(of, params).composed(expansion)
+        return _terms(solution, expansion, params if of is None else of(params))
 
     # Each point has its own reduced coordinates, but all share the one reduced problem.
-    terms = _flat_terms(solution, expansion)
-    reduced, as_reduced = ravel_pytree(solution._replace(reduction=None).params())
+    reduced = solution._replace(reduction=None).params()
+    terms, outer = _terms(solution, expansion, reduced), None if of is None else _Quadratic.of(of, params)
 
     def lifted(x: Array, y: Array, offset: Any) -> PointTerms:
         point, own = reduction.towards(x)
-        lift = _flat(lambda at: solution.estimator.last.lift(as_reduced(at), own))
-        first, second, feedback = (jax.jvp(lift, (reduced,), (term,))[1] for term in terms(point, y, offset))
-        if outer is not None:
-            second = _quadratic(outer[1], first) + matmul(outer[0], second)
-            first, feedback = matmul(outer[0], first), matmul(outer[0], feedback)
-        return PointTerms(*map(unravel, (first, second, feedback)))
+        lift = jax.linearize(lambda theta: solution.estimator.last.lift(theta, own), reduced)[1]
+        plain = PointTerms(*(None if term is None else lift(term) for term in terms(point, y, offset)))
+        return plain if outer is None else outer.applied(plain)
 
     return lifted
 
@@ -198,4 +212,5 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
 def work_per_point(solution: Solution, expansion: Expansion) -> int:
     """About how many numbers the engine holds for each point."""
     outputs, unknowns = expansion.gradients.shape
-    return max(unknowns, 0 if solution.reduction is None else len(solution.reduction.axis)) * max(outputs, 4)
+    columns = unknowns if solution.reduction is None else max(unknowns, len(solution.reduction.axis))
+    return _TEMPORARIES + columns * outputs

@@ -4,16 +4,16 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from ..distributions.base import Distribution
+from ..distributions.rows import finite_rows
 from ..estimators.chain import Estimator
 from ..estimators.solve import solve
 from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.padding import on_grid
-from ..numerics.status import all_finite, first_failure, largest_value, nan_unless, zero_if_invalid
+from ..numerics.status import all_finite, first_failure, nan_unless, zero_if_invalid
 from .calls import optional_function, raise_failure
 from .expansion import Expansion, Function, expand, over_grid, point_influence, work_per_point
 from .fitting import search
@@ -48,8 +48,7 @@ def _surface(
 
     def at(x: Array, y: Array, offset: Any) -> Any:
         """Take a label in the distribution's coding, and give NaN at a bad point or after a failure."""
-        cells = x if offset is None else jnp.append(x, offset)
-        valid = jnp.where(jnp.abs(cells) <= largest_value(x.dtype), 0, jnp.ones_like(cells)).sum() == 0
+        valid = finite_rows(x) & (True if offset is None else finite_rows(offset[None]))
         valid &= (y == labels[0]) | (y == labels[1])
         event = (y == labels[1]).astype(x.dtype)
         return nan_unless(

@@ -87,7 +87,7 @@ class BiweightS(Scatter):
         return jnp.exp(bisect(excess, jnp.log(p), jnp.log(4 * p / self.breakdown)))
 
     def weights(self, d2: Array, constants: Array) -> tuple[Array, Array]:
-        slack = jnp.maximum(1 - d2 / constants, 0)
+        slack = jnp.maximum(1 - d2 * (1 / constants), 0)
         # This target linearises the constraint, which makes each step one of majorise-minimise.
         return slack**2, slack**2 * d2 + (self.breakdown - 1 + slack**3) * constants / 3
 
