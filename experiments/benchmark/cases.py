@@ -117,6 +117,11 @@ def surface(name: str) -> Timers:
     return ours, peers if name == "ml" else {}
 
 
+def params_surface() -> Timers:
+    grid = np.stack(np.meshgrid(*[np.linspace(-6, 6, 1000)] * 2), -1)
+    return alone(lambda: jl.influence(jl.wby(), MODEL, grid, 1).second)
+
+
 def sample_surface() -> Timers:
     """The peer does the first 256 of the million points, and its time is scaled up."""
     sample, estimator = jl.Sample(*MODEL.sample(1000)), jl.ml()
@@ -242,6 +247,7 @@ CASES = [
     Case("200 WBY fits of 200 x 3", "", partial(batch, jl.wby(), 200, peer=False)),
     Case("ML surface, 1000 x 1000", "3", partial(surface, "ml")),
     Case("WBY surface, 1000 x 1000", "", partial(surface, "wby")),
+    Case("IF2 of WBY's params, 1000 x 1000", "", params_surface),
     Case("IF2 at a 1000-row sample, 1000000 points", "10000", sample_surface),
     Case("Table 1, compilation included", "8", table, _unchecked),
     *(

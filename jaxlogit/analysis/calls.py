@@ -40,6 +40,10 @@ def optional_function(function: Callable[..., Any] | None) -> Any:
     return None if function is None else as_pytree(function)
 
 
+def is_own_error_rate(function: Any, distribution: Any) -> bool:
+    return isinstance(distribution, NormalModel) and function == distribution.error_rate
+
+
 def raise_failure(status: Any, distribution: Any = None, kept: Any = None, ridge: Any = None) -> None:
     """Outside transformations, raise for a failed `status`. The cause is sought in a `Sample`."""
     if tracing() or status == 0:

@@ -27,7 +27,7 @@ from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .axial import radial_density, require_unpenalised
 from .calls import expect_estimator, raise_failure
-from .expansion import over_grid, point_influence
+from .expansion import expand_for, over_grid, point_influence, work_per_point
 
 _ML, _S50 = named.ml(), named.biweight_s(0.5)
 
@@ -109,7 +109,9 @@ def _diagnosis(estimator: Estimator, scatter: Scatter, sample: Sample, level: Ar
     solution, rows, (grid, weights) = solve(estimator, model), sample.checked()[0].rows, _class_grid(model)
     x = jnp.concatenate([model.mu0 + grid, model.mu1 + grid, rows.X])
     y = jnp.append(jnp.repeat(model.labels(), len(weights)), rows.y)
-    values = over_grid(point_influence(solution, model.error_rate), x, y, None, 8 * model.width).second
+    expansion = expand_for(solution, model.error_rate, own_error_rate=True)
+    at = point_influence(solution, model.error_rate, expansion)
+    values = over_grid(lambda *point: at(*point).second, x, y, None, work_per_point(solution, expansion))
     surfaces, if2 = values[: 2 * len(weights)].reshape(2, -1), values[2 * len(weights) :]
     critical = jax.vmap(_quantile, (0, None, None))(surfaces, weights, level)
     status = first_failure(status, require((level > 0) & (level < 1), Status.OUT_OF_RANGE), solution.status)

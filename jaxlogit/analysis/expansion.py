@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
 from ..estimators.solve import Solution, Unknowns
 from ..estimators.stage import Found
@@ -122,31 +123,51 @@ def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: t
     return expansion.replace(matrices=matrices)
 
 
+def expand_for(solution: Solution, of: Function | None, own_error_rate: bool) -> Expansion:
+    """`expand`, with less work if the output is the error rate of the distribution itself.
+
+    If the fit is the true params, that has no slope, and the earlier stages have no first-order effect. Then the IF
+    of the last stage is all that it takes.
+    """
+    if own_error_rate and solution.found[-1].true:
+        return expand(solution, None, order=1, stages=solution.moving()[-1:])
+    return expand(solution, of)
+
+
 class _Quadratic(NamedTuple):
     """The first two derivatives of a function of the params, for the chain rule."""
 
     slopes: Array
     curvatures: Array
-    unravel: Function
+    value: Any
 
     @classmethod
     def of(cls, function: Function, params: Any) -> "_Quadratic":
         vector, as_params = ravel_pytree(params)
         flat = _flat(lambda at: function(as_params(at)))
-        return cls(jax.jacrev(flat)(vector), jax.hessian(flat)(vector), ravel_pytree(function(params))[1])
+        return cls(jax.jacrev(flat)(vector), jax.hessian(flat)(vector), function(params))
 
-    def composed(self, expansion: Expansion) -> Expansion:
+    def after_all(self, expansion: Expansion) -> Expansion:
+        """The expansion of the function, from that of the params."""
         inner = expansion.gradients
         assert expansion.matrices is not None
         matrices = jnp.tensordot(self.slopes, expansion.matrices, 1) + inner.T @ self.curvatures @ inner
         return expansion.replace(gradients=self.slopes @ inner, matrices=matrices)
 
-    def applied(self, terms: PointTerms) -> PointTerms:
-        first, second, feedback = (ravel_pytree(term)[0] for term in terms)
-        if terms.second is None:
-            return PointTerms(self.unravel(self.slopes @ first))
-        second = self.curvatures @ first @ first + self.slopes @ second
-        return PointTerms(*map(self.unravel, (self.slopes @ first, second, self.slopes @ feedback)))
+    def after_each(self, terms: PointFunction) -> PointFunction:
+        """The function's terms, from the params'. If those lack IF2, this IF2 is right where the slopes vanish."""
+        vectors = Vectors(short=self.curvatures.size <= _FEW_PRODUCTS)
+        slopes, curvatures = vectors.matrix(self.slopes), vectors.matrix(self.curvatures)
+
+        def at(*point: Any) -> PointTerms:
+            inner = terms(*point)
+            first = vectors.vector(inner.first)
+            second = curvatures @ first @ first
+            if inner.second is not None:
+                second = second + slopes @ vectors.vector(inner.second)
+            return PointTerms(vectors.tree(slopes @ first, self.value), vectors.tree(second, self.value))
+
+        return at
 
 
 def _terms(solution: Solution, expansion: Expansion, output: Any) -> PointFunction:
@@ -174,27 +195,31 @@ def _terms(solution: Solution, expansion: Expansion, output: Any) -> PointFuncti
     return at
 
 
-def point_influence(solution: Solution, of: Function | None, expansion: Expansion | None = None) -> PointFunction:
-    """The function from a point, with label 0 or 1, to the `PointTerms` of `of(params)`."""
-    expansion = expansion or expand(solution, of)
-    solution, reduction = solution._replace(found=expansion.found), solution.reduction
-    params = solution.params()
-    if reduction is None:
-        if of is not None and expansion.plain:
-            expansion = _Quadratic.of(of, params).composed(expansion)
-        return _terms(solution, expansion, params if of is None else of(params))
-
-    # Each point has its own reduced coordinates, but all share the one reduced problem.
+def _lifted_terms(solution: Solution, expansion: Expansion, reduction: Reduction) -> PointFunction:
+    """Each point has its own reduced coordinates, but all share the one reduced problem."""
     reduced = solution._replace(reduction=None).params()
-    terms, outer = _terms(solution, expansion, reduced), None if of is None else _Quadratic.of(of, params)
+    terms = _terms(solution, expansion, reduced)
 
-    def lifted(x: Array, y: Array, offset: Any) -> PointTerms:
+    def at(x: Array, y: Array, offset: Any) -> PointTerms:
         point, own = reduction.towards(x)
         lift = jax.linearize(lambda theta: solution.estimator.last.lift(theta, own), reduced)[1]
-        plain = PointTerms(*(None if term is None else lift(term) for term in terms(point, y, offset)))
-        return plain if outer is None else outer.applied(plain)
+        return PointTerms(*(None if term is None else lift(term) for term in terms(point, y, offset)))
 
-    return lifted
+    return at
+
+
+def point_influence(solution: Solution, of: Function | None, expansion: Expansion) -> PointFunction:
+    """The function from a point, with label 0 or 1, to the `PointTerms` of `of(params)`."""
+    solution, reduction = solution._replace(found=expansion.found), solution.reduction
+    params = solution.params()
+    outer = _Quadratic.of(of, params) if of is not None and expansion.plain else None
+    if reduction is not None:
+        terms = _lifted_terms(solution, expansion, reduction)
+    elif outer is not None and expansion.matrices is not None:  # This leaves each point fewer outputs.
+        return _terms(solution, outer.after_all(expansion), outer.value)
+    else:
+        terms = _terms(solution, expansion, params if expansion.plain or of is None else of(params))
+    return terms if outer is None else outer.after_each(terms)
 
 
 def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None, width: int) -> Any:

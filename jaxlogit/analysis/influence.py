@@ -14,8 +14,8 @@ from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.padding import on_grid
 from ..numerics.status import all_finite, first_failure, nan_unless, zero_if_invalid
-from .calls import optional_function, raise_failure
-from .expansion import Expansion, Function, expand, over_grid, point_influence, work_per_point
+from .calls import is_own_error_rate, optional_function, raise_failure
+from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
 from .fitting import search
 from .points import query
 
@@ -29,9 +29,15 @@ class Influence(NamedTuple):
 
 
 def _expansion(
-    estimator: Estimator, distribution: Distribution, found: tuple[Found, ...], of: Function | None, *, traced: bool
+    estimator: Estimator,
+    distribution: Distribution,
+    found: tuple[Found, ...],
+    of: Function | None,
+    *,
+    traced: bool,
+    own: bool,
 ) -> Expansion:
-    return expand(solve(estimator, distribution, found, differentiable=traced), of)
+    return expand_for(solve(estimator, distribution, found, differentiable=traced), of, own)
 
 
 def _surface(
@@ -92,7 +98,8 @@ def influence(
     compiled, fitted = search(estimator, distribution, more_points=True)
     # Compiled in three parts, a new grid compiles only the last. Where the second is costly, so does a new function.
     costly = estimator.has_ellipsoids and not distribution.discrete
-    expansion = run(_expansion, estimator, compiled, fitted.found, None if costly else function, traced=tracing())
+    inner, own = None if costly else function, is_own_error_rate(of, distribution)
+    expansion = run(_expansion, estimator, compiled, fitted.found, inner, traced=tracing(), own=own)
     result = on_grid(functools.partial(run, _surface, estimator, compiled, expansion, function), *points)
     raise_failure(result.status)
     return result

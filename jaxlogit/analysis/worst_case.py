@@ -23,8 +23,8 @@ from ..numerics.ascent import ascend
 from ..numerics.implicit import without_derivatives
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
-from .calls import expect, raise_failure
-from .expansion import expand, point_influence, work_per_point
+from .calls import expect, is_own_error_rate, raise_failure
+from .expansion import expand_for, point_influence, work_per_point
 from .fitting import fit_at, search
 from .points import check_share
 
@@ -73,11 +73,12 @@ def _worst_case(
     of: Callable[[Array], Array],
     *,
     starts: int,
+    own: bool,
 ) -> WorstCase:
     solution, labels = solve(estimator, distribution, found), distribution.labels()
     offset = None if distribution.offset is None else jnp.zeros_like(low[0])
     if eps is None:
-        expansion = expand(solution, of)
+        expansion = expand_for(solution, of, own)
         at, width = point_influence(solution, of, expansion), work_per_point(solution, expansion)
 
         def harm(x: Array, y: Array) -> Array:
@@ -144,6 +145,9 @@ def worst_case(
         (512 if eps is None else 16) if starts is None else starts,
     )
     require_count(starts, "starts")
-    result = run(_worst_case, estimator, compiled, fitted.found, low, high, share, as_pytree(of), starts=starts)
+    own = is_own_error_rate(of, distribution)
+    result = run(
+        _worst_case, estimator, compiled, fitted.found, low, high, share, as_pytree(of), starts=starts, own=own
+    )
     raise_failure(result.status)
     return result._replace(y=distribution.legend.coding.decode(result.y)) if distribution.discrete else result

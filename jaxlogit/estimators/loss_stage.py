@@ -50,7 +50,7 @@ class LossStage(Stage):
         truth = task.distribution.true_params
         start = None if truth is None else task.design.coefficients(truth)
         if start is not None and self._consistent(task):
-            return Descended(start, task.status, task.design, exact=True)
+            return Descended(start, task.status, task.design, exact=True, true=True)
         design = (
             task.design.balanced(task.rows, self.ridge) if self.solver == "lbfgs" and start is None else task.design
         )

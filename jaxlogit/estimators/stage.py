@@ -82,6 +82,7 @@ class Found(Record):
     status: Array
     verdict: Verdict | None = dataclasses.field(default=None, kw_only=True)
     exact: bool = static(default=False, kw_only=True)  # The root at the distribution, not only at its sample.
+    true: bool = static(default=False, kw_only=True)  # The result is `true_params`, whatever the earlier ones are.
 
     @property
     def ellipsoids(self) -> tuple[Ellipsoids, ...]:
