@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from . import loops
-
 # Up to this length, a product written out fuses with its neighbours, and a library product does not. That makes
-# "ML, 200 x 3" and "200 WBY fits" 1.5 times faster in `matmul`, and the latter 1.7 times in `cross`.
+# "ML, 200 x 3" and "200 WBY fits" 1.5 times faster in `matmul`, and the latter 1.7 times in `gram`.
 _SHORT = 4
 
 
@@ -41,16 +39,12 @@ def squared_norms(columns: Array) -> Array:
     return functools.reduce(operator.add, jnp.unstack(squares)) if len(columns) <= _SHORT else squares.sum(0)
 
 
-def cross(left: Array, right: Array) -> Array:
-    """Σ aᵢ bᵢᵀ over the columns of a (j, n) and a (k, n) array."""
-    if max(len(left), len(right)) <= _SHORT or left.shape[1] == 1:
-        return (left[:, None] * right).sum(-1)
-    return left @ right.T
-
-
 def gram(columns: Array, weights: Array) -> Array:
     """Σ wᵢ zᵢ zᵢᵀ over the columns zᵢ of a (k, n) array."""
-    return cross(columns * weights, columns)
+    weighted = columns * weights
+    if len(columns) <= _SHORT + 1 or columns.shape[1] == 1:
+        return (weighted[:, None] * columns).sum(-1)
+    return weighted @ columns.T
 
 
 class Factor(NamedTuple):
@@ -71,21 +65,7 @@ def invert_lower(lower: Array) -> Array:
 
 def whiten(matrix: Array) -> Array:
     """The inverse Cholesky factor. It is not finite unless the matrix is positive definite."""
-    size = len(matrix)
-    eye, index = identity(matrix), np.arange(size)
-    if size > 16:
-        return invert_lower(lax.linalg.cholesky(matrix, symmetrize_input=False))
-
-    # Elimination compiles to fewer kernels than a library call, and batches better.
-    def eliminate(j: Array, table: Array) -> Array:
-        row = lax.dynamic_index_in_dim(table, j, keepdims=False, allow_negative_indices=False)
-        column = lax.dynamic_index_in_dim(table, j, 1, allow_negative_indices=False)
-        pivot = lax.dynamic_index_in_dim(row, j, allow_negative_indices=False)
-        return jnp.where(
-            index[:, None] == j, row * lax.rsqrt(pivot), table - (index[:, None] > j) * column / pivot * row
-        )
-
-    return loops.repeat(size, eliminate, jnp.concatenate([matrix, eye], 1))[:, size:]
+    return invert_lower(lax.linalg.cholesky(matrix, symmetrize_input=False))
 
 
 def inflation_limit(like: Array) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids
-from ...numerics.linalg import cross, epsilon, gram, identity, whiten
+from ...numerics.linalg import epsilon, gram, identity, whiten
 
 
 class Moments(NamedTuple):
@@ -17,12 +17,13 @@ class Moments(NamedTuple):
 
 
 def moments(ellipsoids: Ellipsoids, z: Array, y: Array, weights: Array) -> Moments:
-    members = weights[None] if len(ellipsoids.centres) == 1 else jnp.stack([weights * (1 - y), weights * y])
-    first, second = cross(members, z), gram(z, weights)
+    members = jnp.ones_like(y)[None] if len(ellipsoids.centres) == 1 else jnp.stack([1 - y, y])
+    sums, g = gram(jnp.concatenate([members, z]), weights), len(members)
+    first, second = sums[:g, g:], sums[g:, g:]
     if ellipsoids.radial:  # By symmetry, the moments that are odd in the radius vanish.
         ordinary = np.arange(len(z)) < ellipsoids.width
         first, second = first * ordinary, second * (ordinary == ordinary[:, None])
-    return Moments(members.sum(1), first, second)
+    return Moments(jnp.diagonal(sums)[:g], first, second)
 
 
 def refit(old: Ellipsoids, sums: Moments, target: Array | None = None) -> tuple[Ellipsoids, Array]:
