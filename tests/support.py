@@ -47,7 +47,7 @@ def lattice():
 def newton_in_numpy(X, y, weights=1.0, offset=0.0, ridge=0.0, intercept=True):
     Z = np.column_stack([np.ones(len(y))] * intercept + [X])
     weights = np.broadcast_to(weights, y.shape) / np.sum(np.broadcast_to(weights, y.shape))
-    params, penalty = np.zeros(Z.shape[1]), ridge * (np.arange(Z.shape[1]) >= intercept)
+    params, penalty = np.zeros(Z.shape[1]), np.append([0] * intercept, ridge + np.zeros(Z.shape[1] - intercept))
     for _ in range(30):
         mu = 1 / (1 + np.exp(-(Z @ params + offset)))
         hessian = (Z.T * weights * mu * (1 - mu)) @ Z + np.diag(penalty)

@@ -51,4 +51,4 @@ def raise_failure(status: Any, distribution: Any = None, kept: Any = None, ridge
     if not isinstance(distribution, Sample):
         raise FitError(Status(int(status)).message)
     kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
-    raise explain(Status(int(status)), distribution, kept, penalised=bool(ridge))
+    raise explain(Status(int(status)), distribution, kept, ridge)

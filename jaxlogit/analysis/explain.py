@@ -19,7 +19,7 @@ class Separated(FitError):
     """The classes are separated, to which a caller that knows the columns' meaning can add the cause."""
 
 
-def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool = False) -> FitError:
+def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None) -> FitError:
     """`kept` marks the rows that a leverage rule left in."""
     weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights)
     message = None
@@ -33,13 +33,14 @@ def explain(status: Status, sample: Sample, kept: Any = None, *, penalised: bool
         Status.SMALL_CLASS,
         Status.BAD_LOSS,
     ):
+        free = _unpenalised(sample, ridge)
         present, logistic = weights > 0, status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
-        message = None if penalised else _no_fit(sample, present, logistic)
+        message = _no_fit(free, present, logistic)
         if message is None and logistic and kept is not None and (dropped := present & ~np.asarray(kept)).any():
             if len(np.unique(np.asarray(sample.y)[present & ~dropped])) < 2:
                 message = "One class is gone. robust() keeps a small class that lies far from the other."
-            elif not penalised:
-                message = _no_fit(sample, present & ~dropped, logistic)
+            else:
+                message = _no_fit(free, present & ~dropped, logistic)
             if message:
                 rows = sample.legend.rows.listing(np.flatnonzero(dropped))
                 message = (
@@ -96,6 +97,13 @@ def _named(sample: Sample, mask: Sequence[bool] | np.ndarray) -> str:
     )
 
 
+def _unpenalised(sample: Sample, ridge: Any) -> Sample:
+    """Only the columns without a penalty can be collinear or separate the classes."""
+    free = np.broadcast_to(0 if ridge is None else ridge, sample.width) == 0
+    names = tuple(np.array(sample.legend.columns(sample.width))[free].tolist())
+    return sample.replace(X=np.asarray(sample.X)[:, free], legend=sample.legend._replace(names=names))
+
+
 def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
     X = X - np.median(X, 0) * centre
     return X / [np.median(column[column > 0]) if column.any() else 1 for column in np.abs(X).T]
@@ -105,6 +113,8 @@ def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
     """Why the given rows have no unique finite fit, if that can be shown."""
     X, y, intercept = np.asarray(sample.X, float)[rows], np.asarray(sample.y)[rows], sample.intercept
     n, k = len(X), X.shape[1] + intercept
+    if not X.shape[1]:
+        return None
     if n <= k:
         return f"There are too few rows: {n} for {k} coefficients. Drop columns or add a ridge penalty."
     if (constant := X.max(0) == X.min(0) if intercept else ~X.any(0)).any():

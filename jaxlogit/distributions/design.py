@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.pytree import Record, static
-from ..numerics.status import zero_if_invalid
+from ..numerics.status import FitError, zero_if_invalid
 from ..numerics.weighted import medians_and_spread, thin
 from .rows import Rows
 
@@ -37,8 +37,8 @@ class Design(Record):
         z = jnp.clip(self.standardised(rows.X), -100, 100)  # One wild cell must not set its column's scale.
         mean = rows.weights @ z * self.intercept
         variance = rows.weights @ (z - mean) ** 2 * self.scale**2
-        if ridge is not None:
-            variance += 6 * ridge  # A row's curvature F(1 − F) is typically a sixth.
+        # A row's curvature F(1 − F) is typically a sixth.
+        variance += 6 * self.penalty(ridge)[self.intercept :] * self.scale**2
         scale = jnp.where(variance > 0, jnp.sqrt(variance), self.scale)
         return self.replace(centre=self.centre + mean * self.scale, scale=scale, stored=True)
 
@@ -64,5 +64,9 @@ class Design(Record):
         return jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)[1 - self.intercept :]
 
     def penalty(self, ridge: Array | float | None) -> Array:
-        """The diagonal Hessian of ridge·‖slopes‖²/2 in the coefficients."""
+        """The diagonal Hessian of Σ ridge·slope²/2 in the coefficients."""
+        if jnp.shape(0 if ridge is None else ridge) not in ((), self.scale.shape):
+            raise FitError(
+                f"ridge must be one number, or one for each of the {len(self.scale)} slopes. The intercept has none."
+            )
         return jnp.pad((0 if ridge is None else ridge) / self.scale / self.scale, (int(self.intercept), 0))

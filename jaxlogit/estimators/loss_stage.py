@@ -38,7 +38,7 @@ class LossStage(Stage):
 
     loss: Loss
     start: Start | None = None
-    ridge: Array | float | None = tuning(0, ends="[)", default=None)
+    ridge: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
     solver: Solver = static(default="newton")
 
     def __post_init__(self) -> None:

@@ -1,7 +1,8 @@
 """The named estimators and their parts. Each is a short composition.
 
 Tuning constants are pytree leaves: they can be traced, differentiated and batched, and a new value
-compiles nothing. `ridge` adds ridge·‖slopes‖²/2 to the mean loss, in the units of X.
+compiles nothing. `ridge` is one number or one for each slope, and adds Σ ridge·slope²/2 to the mean loss, in the
+units of X.
 """
 
 from collections.abc import Callable, Sequence

@@ -20,9 +20,9 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-def tuning(low: float, high: float = math.inf, *, ends: str = "()", **options: Any) -> Any:
-    """A scalar leaf that must lie between `low` and `high`; `ends` is in interval notation."""
-    return dataclasses.field(metadata={"range": (low, high, ends)}, **options)
+def tuning(low: float, high: float = math.inf, *, ends: str = "()", vector: bool = False, **options: Any) -> Any:
+    """A scalar leaf, or with `vector` one or many, that must lie between `low` and `high`; `ends` are brackets."""
+    return dataclasses.field(metadata={"range": (low, high, ends), "vector": vector}, **options)
 
 
 def _within(value: Any, low: float, high: float, ends: str) -> Any:
@@ -72,8 +72,8 @@ class Record:
             if number.dtype.kind not in "iuf" or not _within(number, low, high, ends).all():
                 interval = f"{ends[0]}{low:g}, {high:g}{ends[1]}"
                 raise FitError(f"{field.name} must be a number in {interval}, not {value!r}.")
-            if isinstance(value, np.ndarray):
-                vars(self)[field.name] = value.copy()  # The caller may reuse the array.
+            if isinstance(value, np.ndarray | list | tuple):
+                vars(self)[field.name] = np.array(value, float)  # The caller may reuse the array.
 
     def set_fields(self, **values: Any) -> None:
         """For a subclass's own `__init__`. The other fields get their defaults."""
@@ -109,10 +109,10 @@ def in_range(record: R) -> tuple[R, Array]:
             changes[field.name], each = zip(*map(in_range, value), strict=True)
             ok &= jnp.stack(each).all()
         elif "range" in field.metadata and value is not None:
-            if jnp.ndim(value):
-                raise FitError(f"{field.name} must be a scalar; use jax.vmap for several values.")
+            if jnp.ndim(value) > field.metadata["vector"]:
+                raise FitError(f"{field.name} has too many axes. Use jax.vmap for several values.")
             low, high, ends = field.metadata["range"]
-            valid = _within(value, low, high, ends)
+            valid = jnp.all(_within(value, low, high, ends))
             changes[field.name] = valid_or(valid, value, (low + min(high, low + 2)) / 2)
             ok &= valid
     return record.replace(**changes), ok

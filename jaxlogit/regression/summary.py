@@ -3,6 +3,8 @@
 import html
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..analysis.result import Fit
 from ..estimators.leverage import Leverage
 from ..estimators.loss_stage import LossStage
@@ -20,7 +22,7 @@ def describe(fit: Fit) -> str:
     elif isinstance(first, Leverage):
         parts.append(f"{first.weighting} of {first.scatter.method} about {first.scatter.centres} centre")
     if estimator.ridge is not None:
-        parts.append(f"ridge {estimator.ridge:g}")
+        parts.append(f"ridge {listing(f'{value:g}' for value in np.atleast_1d(estimator.ridge))}")
     return ", ".join(parts)
 
 

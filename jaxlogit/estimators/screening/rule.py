@@ -52,7 +52,7 @@ class Screening(Stage):
     cutoff: Array | float = tuning(0, 1, default=0.975)
     breakdown: Array | float = tuning(0, 0.5, ends="(]", default=0.25)
     scatter: ScatterStage | None = None
-    ridge: Array | float | None = tuning(0, ends="[)", default=None)
+    ridge: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
 
     conditional: ClassVar[bool] = False
 
