@@ -32,6 +32,7 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
         Status.UNIDENTIFIED,
         Status.SMALL_CLASS,
         Status.BAD_LOSS,
+        Status.NO_ROOT,
     ):
         free = _unpenalised(sample, ridge)
         present, logistic = weights > 0, status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
@@ -48,6 +49,8 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
                     f"which leaves no fit. {message} The rejected rows are {rows}."
                 )
         message = message or _extreme_values(sample, present)
+        if message and status == Status.NO_ROOT:
+            message = f"{status.message} The data may be the cause. {message}"
     return Separated(message) if _SEPARATED in (message or "") else FitError(message or status.message)
 
 

@@ -69,11 +69,13 @@ def search(
     return compiled, result
 
 
-def functional(estimator: Estimator, distribution: Distribution) -> Fit:
+def functional(estimator: Estimator, distribution: Distribution, *, init: Any = None) -> Fit:
     """The estimator's value at a `Sample`, a `NormalModel` or the result of `contaminate`.
 
-    Integrals at the normal model are exact. An estimator that has none raises `FitError`.
+    Integrals at the normal model are exact. An estimator that has none raises `FitError`. For `init`, see `fit`.
     """
+    expect_estimator(estimator)
+    estimator = estimator if init is None else estimator.starting_at(init)
     traced = tracing()
     result = search(estimator, distribution, differentiable=traced)[1]
     result = result.replace(estimator=estimator, status=result.status if traced else Status.OK)
@@ -108,10 +110,14 @@ def fit(
     offset: Any = None,
     intercept: bool = True,
     distance_columns: Sequence[int | str] | None = None,
+    init: Any = None,
 ) -> Fit:
-    """Fit a logistic rule, by default with `robust()`. The arguments are those of `Sample`.
+    """Fit a logistic rule, by default with `robust()`. The other arguments are those of `Sample`.
 
     The result is differentiable in X, the weights, the offset and the estimator's constants.
+
+    `init` is a warm start: an earlier `Fit`, or params. Where the loss has several minima, as BY's does, it chooses
+    the one that is reached. The result's `estimator` keeps that start, for `influence` and the other tools.
 
     Raises:
         FitError: If no fit exists, naming the cause. Under `jit`, `vmap` or differentiation the
@@ -123,7 +129,7 @@ def fit(
         array([-2.875,  5.179,  4.562])
     """
     sample = Sample(X, y, weights=weights, offset=offset, intercept=intercept, distance_columns=distance_columns)
-    result = functional(estimator, sample)
+    result = functional(estimator, sample, init=init)
     if sample.candidates is not None and not tracing():
         _warn_if_other_columns(result, sample)
     return result

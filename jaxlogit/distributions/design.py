@@ -58,9 +58,14 @@ class Design(Record):
         slopes = coefficients[self.intercept :] / self.scale
         return jnp.append((coefficients[0] if self.intercept else 0) - slopes @ self.centre, slopes)
 
+    def checked(self, params: Array) -> Array:
+        if params.shape != (len(self.centre) + 1,):
+            raise FitError(f"init must hold an intercept and {len(self.centre)} slopes, but has shape {params.shape}.")
+        return params
+
     def coefficients(self, params: Array) -> Array:
         """The inverse of `params`."""
-        slopes = params[1 : 1 + len(self.centre)]
+        slopes = self.checked(params)[1:]
         return jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)[1 - self.intercept :]
 
     def penalty(self, ridge: Array | float | None) -> Array:

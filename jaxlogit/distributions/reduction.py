@@ -48,6 +48,11 @@ class Reduction(Record):
         slopes = matmul(self.whitener.T, reduced[1] * self.axis + reduced[2] * self.across)
         return jnp.append(reduced[0] - matmul(self.middle, slopes), slopes)
 
+    def reduced_params(self, params: Array) -> Array:
+        """The nearest thing to an inverse of `params`."""
+        white = params[1:] @ self.root
+        return jnp.stack([params[0] + params[1:] @ self.middle, white @ self.axis, white @ self.across])
+
     def location(self, reduced: Array) -> Array:
         """Reduced points (..., 3) in the original coordinates."""
         return self.middle + reduced[..., :2] @ jnp.stack([self.axis, self.across]) @ self.root.T

@@ -2,8 +2,12 @@
 
 from typing import Any, Self
 
+import jax
+import numpy as np
 from jax import Array
 
+from ..host.boundary import tracing
+from ..host.inputs import numbers
 from ..numerics.pytree import Setting, static
 from ..numerics.status import FitError
 from .stage import Stage
@@ -46,6 +50,21 @@ class Estimator(Setting):
     @property
     def covariance_kind(self) -> str:
         return "model" if all(stage.likelihood for stage in self.stages) else "sandwich"
+
+    def starting_at(self, init: Any) -> Self:
+        """The estimator whose last stage starts from `init`: a `Fit`, the params, or a pytree like its `theta`.
+
+        This saves steps, and for a loss with several minima it chooses the one that is reached.
+        """
+        if hasattr(init, "theta") and hasattr(init, "params"):
+            params, theta = init.params, init.theta
+        elif hasattr(init, "shape") or (type(init) in (list, tuple) and all(map(np.isscalar, init))):
+            params = theta = numbers(init, "init").copy()
+        else:
+            params, theta = None, init
+        if not tracing() and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(theta)):
+            raise FitError("init is not finite. A fit that failed is no start.")
+        return self.replace(stages=(*self.stages[:-1], self.last.starting_at(params, theta)))
 
     @property
     def ridge(self) -> Array | float | None:

@@ -7,7 +7,7 @@ from jax import Array
 
 from ..distributions.design import Design
 from ..distributions.rows import Rows
-from ..numerics import lbfgs, newton
+from ..numerics import lbfgs, loops, newton
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
 from .losses import Loss
@@ -114,3 +114,9 @@ class Descent(NamedTuple):
             reuse = rough.inverse, (rough.status == 0) & (few >= _ROWS_FOR_A_HESSIAN * k)
             point = jnp.where(rough.status == 0, rough.point, point)
         return newton.minimise(objective, point, status, reuse=reuse)[:2]
+
+    def run_warm(self, loss: Loss, rows: Rows, status: Array, start: Array, cold: Array) -> tuple[Array, Array]:
+        """`run` from `start`, and if that is too far off to lead anywhere, from `cold`."""
+        starts = jnp.stack([start, cold])
+        point, status, _ = loops.first_success(lambda index: self.run(loss, rows, status, starts[index]), 2, cold)
+        return point, status

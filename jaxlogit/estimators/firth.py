@@ -12,6 +12,7 @@ from ..numerics import newton
 from ..numerics.derivatives import jacobian
 from ..numerics.linalg import factor, gram, identity, matmul, pack_lower, squared_norms, unpack_lower
 from ..numerics.special import sigmoids
+from ..numerics.status import Status, require
 from .descent import Descent, require_dense
 from .loss_stage import Descended, LossStage
 from .losses import Deviance, residual
@@ -72,7 +73,9 @@ class Firth(Stage):
             exact = ~cautious & factor(information).regular
             return information + jnp.where(exact, jacobian(jax.grad(penalty), point), 0)
 
+        start = start if self.init is None else task.design.coefficients(self.init)
         point, status, _ = newton.minimise(newton.Objective(evaluate, curvature), start, task.status)
+        status = status if self.init is None else require(status == 0, Status.NO_ROOT)
         whitener = factor(likelihood.curvature(point, no)).whitener
         return Penalised(Unknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)
 

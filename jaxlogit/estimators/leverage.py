@@ -98,12 +98,11 @@ class Leverage(Stage):
         assert found.verdict is not None
         weights = jnp.stack([jnp.where(found.status == 0, found.verdict.weights, 1), ones])
 
-        def attempt(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-            return *descent.run(Deviance(), task.rows.scaled(weights[carry[2]]), task.status), carry[2] + 1
+        def attempt(index: Array) -> tuple[Array, Array]:
+            return descent.run(Deviance(), task.rows.scaled(weights[index]), task.status)
 
-        untried = descent.null_fit(task.rows), jnp.int32(Status.NO_FINITE_FIT), 0
-        coefficients, status, tries = loops.while_loop(lambda carry: (carry[1] != 0) & (carry[2] < 2), attempt, untried)
-        return coefficients, status, weights[tries - 1]
+        coefficients, status, index = loops.first_success(attempt, 2, descent.null_fit(task.rows))
+        return coefficients, status, weights[index]
 
     @property
     def counts_rows(self) -> bool:

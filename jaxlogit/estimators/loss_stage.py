@@ -32,8 +32,8 @@ class Descended(Found):
 class LossStage(Stage):
     """Minimise E[w(x) φ(s, y)] + ridge·‖slopes‖²/2. The result is the params.
 
-    A loss that is not convex descends from maximum likelihood under the same weights. Without a
-    row rule, that first fit uses the rows that `start` keeps, if it exists there.
+    A loss that is not convex descends from `init`, or else from maximum likelihood under the same weights.
+    Without a row rule, that first fit uses the rows that `start` keeps, if it exists there.
     """
 
     loss: Loss
@@ -47,18 +47,19 @@ class LossStage(Stage):
             raise FitError(f"solver must be 'newton' or 'lbfgs', not {self.solver!r}.")
 
     def search(self, task: Task) -> Descended:
-        truth = task.distribution.true_params
-        start = None if truth is None else task.design.coefficients(truth)
-        if start is not None and self._consistent(task):
-            return Descended(start, task.status, task.design, exact=True, true=True)
-        design = (
-            task.design.balanced(task.rows, self.ridge) if self.solver == "lbfgs" and start is None else task.design
-        )
-        descent = Descent(design, self.ridge, self.solver)
-        if self.loss.convex:
-            coefficients, status = descent.run(self.loss, self._labelled(task.rows, task.earlier), task.status, start)
-        else:
+        design, truth = task.design, task.distribution.true_params
+        if truth is not None and self._consistent(task):
+            return Descended(design.coefficients(truth), task.status, design, exact=True, true=True)
+        if self.solver == "lbfgs":
+            design = design.balanced(task.rows, self.ridge)
+        descent, guess = Descent(design, self.ridge, self.solver), self.init if truth is None else truth
+        start, rows = None if guess is None else design.coefficients(guess), self._labelled(task.rows, task.earlier)
+        if not self.loss.convex:
             coefficients, status = self._from_first_fit(task, descent, start)
+        elif start is None:
+            coefficients, status = descent.run(self.loss, rows, task.status)
+        else:
+            coefficients, status = descent.run_warm(self.loss, rows, task.status, start, descent.null_fit(rows))
         if not self.loss.monotone:  # A user's loss.
             broken = (status == Status.NO_FINITE_FIT) & ~self.loss.is_finite(coefficients.dtype)
             status = jnp.where(broken, jnp.int32(Status.BAD_LOSS), status)
@@ -81,6 +82,8 @@ class LossStage(Stage):
         if self.loss.bounded:
             failed |= is_flat(descent, rows.scaled(kept), task.sample.evidence, start, coefficients)
             failure = Status.FLAT_LOSS
+        if self.init is not None:
+            failure = Status.NO_ROOT
         # If the first fit exists, the design is not to blame.
         return coefficients, jnp.where(failed & (first == 0), jnp.int32(failure), status)
 

@@ -1,6 +1,7 @@
 """Bednarski's general score, a stage that is defined by its equations alone."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from ..distributions.design import Design
 from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.rows import Rows
 from ..numerics import newton
-from ..numerics.derivatives import jacobian
+from ..numerics.derivatives import jacobian, preimage
 from ..numerics.linalg import epsilon, factor, gram, matmul
 from ..numerics.pytree import static
 from ..numerics.special import sigmoid
@@ -67,7 +68,10 @@ class ModifiedScore(Stage):
             return left.whitener, right.whitener, left.regular & right.regular
 
         status = first_failure(task.status, require(whiteners(rows.weights)[2], Status.SINGULAR))
-        beta, solved, _ = newton.minimise(newton.equations(score), jnp.zeros_like(regressors[:, 0]), status)
+        start = jnp.zeros_like(regressors[:, 0])
+        if self.init is not None:
+            start = preimage(partial(self._params, task.design, ellipsoids), task.design.checked(self.init), start)
+        beta, solved, _ = newton.minimise(newton.equations(score), start, status)
 
         # Whitened on both sides, the Jacobian's singular values are canonical correlations. That
         # absolute scale tells a Jacobian made of rounding errors from a regular one.

@@ -23,7 +23,11 @@ class RobustStage(LossStage):
         if task.rule is None:  # Nothing needed screening.
             return super().search(task)
         descent, ml = Descent(task.design, self.ridge), task.earlier["screening"].ml_fit
-        coefficients, status = descent.run(self.loss, task.rows, task.status, ml)
+        if self.init is None:
+            coefficients, status = descent.run(self.loss, task.rows, task.status, ml)
+        else:
+            start = task.design.coefficients(self.init)
+            coefficients, status = descent.run_warm(self.loss, task.rows, task.status, start, ml)
         flat = (status != 0) | is_flat(descent, task.rows, task.sample.evidence, ml, coefficients)
         return DescendedOrFlat(jnp.where(flat, ml, coefficients), task.status, task.design, flat)
 

@@ -102,7 +102,9 @@ def solve(
         status = first_failure(status, distribution.counts_status())
     reduction = verdict = None
     if estimator.symmetric and estimator.has_ellipsoids:
-        distribution, reduction = distribution.reduced()
+        design, (distribution, reduction) = distribution.design(), distribution.reduced()
+        if reduction is not None and estimator.last.init is not None:
+            estimator = estimator.starting_at(reduction.reduced_params(design.checked(estimator.last.init)))
     if found is None:
         found, verdict = without_derivatives(_search, estimator, distribution, status)
     solution = Solution(estimator, distribution, found, first_failure(status, found[-1].status), reduction, verdict)

@@ -17,7 +17,7 @@ from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
 from ..distributions.sample import Sample
 from ..numerics.pytree import Record, Setting, static
-from ..numerics.status import Status
+from ..numerics.status import FitError, Status
 from .losses import Loss
 
 Results = Mapping[str, Any]  # Those of the earlier stages, by name.
@@ -113,6 +113,8 @@ class Equations(NamedTuple):
 class Stage(Setting):
     """One step of an estimator. A subclass is a frozen dataclass and a pytree, and defines the first two methods."""
 
+    init: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)  # Params to start from.
+
     conditional: ClassVar[bool] = True  # It models y given x, so weights in x and model-based errors make sense.
     has_ellipsoids: ClassVar[bool] = False  # Its integrals at the normal model are not along one line.
     failure: ClassVar[Status] = Status.NO_MINIMUM  # If its equations have no root at a population.
@@ -128,6 +130,12 @@ class Stage(Setting):
     def with_derivatives(self, found: Any, distribution: Distribution) -> Found:
         """`found`, with whatever it holds that depends on the tuning constants or the row count computed again."""
         return found
+
+    def starting_at(self, params: Array | None, theta: Any) -> Self:
+        """The stage with a warm start, of which either part may be missing. A closed form ignores it."""
+        if params is None:
+            raise FitError("init must be a Fit, or the params as one array with the intercept first.")
+        return self.replace(init=params)
 
     def theta(self, result: Any) -> Any:
         """The result as users see it."""

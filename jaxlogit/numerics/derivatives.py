@@ -31,3 +31,8 @@ def taylor(function: Callable[[Array], Array], point: Array) -> tuple[Array, Arr
     first, second = jax.vmap(along, out_axes=-1)(jnp.asarray((eye[rows] + eye[columns]) / 2))
     own = second[:, np.diag(line)]
     return first[:, np.diag(line)], 2 * second[:, line] - (own[:, None] + own[..., None]) / 2
+
+
+def preimage(function: Callable[[Array], Array], target: Array, point: Array) -> Array:
+    """The point nearest to `point` that a linear `function` takes to `target`. For another, one step towards it."""
+    return point + jnp.linalg.pinv(jacobian(function, point)) @ (target - function(point))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 T = TypeVar("T")
@@ -33,3 +34,13 @@ def while_loop(proceed: Callable[[T], Any], body: Callable[[T], T], first: T, li
 def repeat(count: Array | int, body: Callable[[Any, T], T], first: T, like: Any = None) -> T:
     """`lax.fori_loop` from zero. If nothing in `first` comes from the data, `like` must."""
     return lax.fori_loop(0, count, lambda index, old: varying_like(body(index, old), old), varying_like(first, like))
+
+
+def first_success(attempt: Callable[[Any], tuple[Array, Array]], count: int, blank: Array) -> tuple[Array, ...]:
+    """The result, status and index of the first `attempt(index)` with status 0, or else of the last."""
+
+    def advance(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        return *attempt(carry[2] + 1), carry[2] + 1
+
+    untried = blank, jnp.int32(-1), jnp.int32(-1)
+    return while_loop(lambda carry: (carry[1] != 0) & (carry[2] + 1 < count), advance, untried)

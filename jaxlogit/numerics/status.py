@@ -41,6 +41,7 @@ class Status(enum.IntEnum):
     NOT_COUNTS = 19
     OVERFLOW = 20
     UNDERFLOW = 21
+    NO_ROOT = 22
 
     @property
     def message(self) -> str:
@@ -106,6 +107,10 @@ _MESSAGES = {
     Status.UNDERFLOW: (
         "The effect on the error rate is too small and underflows to zero: the optimal rule puts nearly every "
         "point in one class, or makes nearly no errors."
+    ),
+    Status.NO_ROOT: (
+        "Newton's method reached no regular solution from init. The unknowns may run off to infinity, or not be "
+        "identified; or init is too far from a solution."
     ),
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
     Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
