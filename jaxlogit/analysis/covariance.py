@@ -36,7 +36,8 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
 
     The kind "model" replaces A and B by their expectations over y given x under the fit.
     """
-    kind, stages = kind or solution.estimator.covariance_kind, solution.estimator.stages
+    stages = solution.estimator.stages
+    kind = kind or ("sandwich" if solution.distribution.soft else solution.estimator.covariance_kind)
     unknown = tuple(i for i in solution.moving() if not stages[i].known or i == len(stages) - 1)
     if kind not in ("sandwich", "model"):
         raise FitError(f"kind must be 'sandwich' or 'model', not {kind!r}.")
@@ -93,7 +94,7 @@ def covariance(fit: Fit, X: Any, y: Any, *, kind: str | None = None, weights: An
         y: Its labels.
         kind: "sandwich" is the observed A⁻¹BA⁻¹. "model" takes the expectations of A and B under
             the fit, which for a likelihood is the inverse information. The default is "model" for
-            `ml`, `wml`, `bednarski` with a box and `firth`, and "sandwich" otherwise.
+            `ml`, `wml`, `bednarski` with a box and `firth`, and "sandwich" otherwise or with soft targets.
         weights: By default, those of the fit.
         offset: By default, that of the fit.
     """
@@ -103,7 +104,7 @@ def covariance(fit: Fit, X: Any, y: Any, *, kind: str | None = None, weights: An
     if np.shape(X)[:1] + matrix(X)[0].shape[1:] != fit.shape:
         raise FitError(f"X must have the shape of the fitted data, {fit.shape}, not {np.shape(X)}.")
     weights, offset = fit.weights if weights is None else weights, fit.offset if offset is None else offset
-    sample = Sample(X, y, weights=weights, offset=offset, intercept=fit.has_intercept)
+    sample = Sample(X, y, weights=weights, offset=offset, intercept=fit.has_intercept, soft=fit.soft)
     fitted, given = fit.legend.coding, sample.legend.coding
     if fitted.categories is not None and (given.categories is not None or fitted.dtype.kind in "biuf"):
         # The fit's own order of the labels holds, whatever container they now come in.

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..distributions.sample import Sample
 from ..host.cells import listing, quoted, respellings
+from ..host.labels import RowLabels
 from ..numerics.status import FitError, Status, largest_value
 
 _SEPARATED = "The classes are separated"
@@ -34,6 +35,8 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
         Status.BAD_LOSS,
         Status.NO_ROOT,
     ):
+        if sample.soft:
+            return explain(status, *_hardened(sample, weights, kept), ridge)
         free = _unpenalised(sample, ridge)
         present, logistic = weights > 0, status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
         message = _no_fit(free, present, logistic)
@@ -70,13 +73,14 @@ def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
             return f"The {name} missing or non-finite in rows {sample.legend.rows.listing(rows)}. Remove them."
     if (rows := np.flatnonzero(weights < 0)).size:
         return f"The weights are negative in rows {sample.legend.rows.listing(rows)}. Weights are row counts."
+    if sample.soft and (rows := np.flatnonzero((np.abs(np.asarray(sample.y) - 0.5) > 0.5) & present)).size:
+        return f"Soft targets must lie between 0 and 1, and do not in rows {sample.legend.rows.listing(rows)}."
     codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
     labels = sample.legend.coding.decode(codes)
     if sample.legend.coding.categories is None and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
         return (
             f"y holds proportions or soft targets, such as {codes[codes % 1 > 0][0]:g}, and not labels. For successes "
-            "out of trials, use regress with trials= or cbind(successes, failures). Otherwise give each row twice, "
-            "with labels 1 and 0 and weights y and 1 − y."
+            "out of trials, use regress with trials= or cbind(successes, failures). Otherwise pass soft=True to fit."
         )
     if len(codes) > 2:
         rows = np.flatnonzero(np.isin(sample.y, codes[np.argsort(-counts)[2:]]) & present)
@@ -98,6 +102,14 @@ def _named(sample: Sample, mask: Sequence[bool] | np.ndarray) -> str:
     return listing(
         [name for name, chosen in zip(sample.legend.columns(sample.width), mask, strict=True) if chosen], most=20
     )
+
+
+def _hardened(sample: Sample, weights: np.ndarray, kept: Any) -> tuple[Sample, Any]:
+    """Each soft row as one of each class, under its own name."""
+    rows, y = np.arange(len(weights)).repeat(2), np.tile([0.0, 1.0], len(weights))
+    shares = np.abs(1 - y - np.asarray(sample.y)[rows])
+    twice = sample.replace(X=np.asarray(sample.X)[rows], y=y, weights=weights[rows] * shares, soft=False)
+    return twice.replace(legend=sample.legend._replace(rows=RowLabels(rows))), None if kept is None else kept[rows]
 
 
 def _unpenalised(sample: Sample, ridge: Any) -> Sample:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
@@ -35,10 +36,10 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
     params = ravel_pytree(estimator.params(theta))[0]
     status = first_failure(solution.status, all_finite(params))
     result = Fit(*nan_unless(status == 0, (params, theta)), status, solution.found, equations[-1].link)
-    return _with_rows(result, solution, distribution, differentiable) if distribution.discrete else result
+    return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Sample) else result
 
 
-def _with_rows(result: Fit, solution: Solution, given: Distribution, differentiable: bool) -> Fit:
+def _with_rows(result: Fit, solution: Solution, given: Sample, differentiable: bool) -> Fit:
     sample = solution.distribution.as_sample()
     weights, reasons, stray = solution.verdict or Verdict.of(jnp.ones_like(sample.y))
     lost = sample.rows.scaled(weights <= 0)
@@ -46,9 +47,13 @@ def _with_rows(result: Fit, solution: Solution, given: Distribution, differentia
     columns = jnp.zeros(sample.width, bool)
     for part in result.ellipsoids:
         columns |= part.used
+    kept, weights = weights > 0, smooth[-1](sample.rows) if smooth and differentiable else weights
+    if given.soft:  # A row is described by the half with its likelier label.
+        index = 2 * jnp.arange(len(given.y)) + (given.y > 0.5)
+        weights, kept, reasons, stray = jax.tree.map(lambda each: each[index], (weights, kept, reasons, stray))
     return result.replace(
-        leverage_weights=nan_unless(result.ok, smooth[-1](sample.rows) if smooth and differentiable else weights),
-        kept=weights > 0,
+        leverage_weights=nan_unless(result.ok, weights),
+        kept=kept,
         reasons=reasons,
         stray=stray,
         rejected=jnp.stack([lost.weights @ (1 - lost.y), lost.weights @ lost.y]),
@@ -110,6 +115,7 @@ def fit(
     offset: Any = None,
     intercept: bool = True,
     distance_columns: Sequence[int | str] | None = None,
+    soft: bool = False,
     init: Any = None,
 ) -> Fit:
     """Fit a logistic rule, by default with `robust()`. The other arguments are those of `Sample`.
@@ -128,7 +134,9 @@ def fit(
         >>> jaxlogit.fit(X, y, jaxlogit.ml()).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    sample = Sample(X, y, weights=weights, offset=offset, intercept=intercept, distance_columns=distance_columns)
+    sample = Sample(
+        X, y, weights=weights, offset=offset, intercept=intercept, distance_columns=distance_columns, soft=soft
+    )
     result = functional(estimator, sample, init=init)
     if sample.candidates is not None and not tracing():
         _warn_if_other_columns(result, sample)

@@ -50,13 +50,12 @@ def _surface(
     offset: Array | None,
 ) -> Influence:
     solution = solve(estimator, distribution, expansion.found, differentiable=False)
-    terms, labels, status = point_influence(solution, of, expansion), distribution.labels(), expansion.found[-1].status
+    terms, status = point_influence(solution, of, expansion), expansion.found[-1].status
 
     def at(x: Array, y: Array, offset: Any) -> Any:
         """Take a label in the distribution's coding, and give NaN at a bad point or after a failure."""
-        valid = finite_rows(x) & (True if offset is None else finite_rows(offset[None]))
-        valid &= (y == labels[0]) | (y == labels[1])
-        event = (y == labels[1]).astype(x.dtype)
+        event, valid = distribution.events(y)
+        valid &= finite_rows(x) & (True if offset is None else finite_rows(offset[None]))
         return nan_unless(
             (status == 0) & valid, terms(x, event, None if offset is None else zero_if_invalid(offset))[:2]
         )

@@ -48,6 +48,10 @@ def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
 def _check_points(sample: Distribution, x: Any, codes: Any, offset: Any) -> None:
     if not all(_arrays(a).isfinite(a).all() for a in (x, offset) if a is not None):
         raise FitError("The points and their offsets must be finite.")
+    if sample.soft:
+        if not ((codes >= 0) & (codes <= 1)).all():
+            raise FitError("The soft target of each point must lie between 0 and 1.")
+        return
     known = [0.0, 1.0]
     if isinstance(sample, Sample):
         present = (

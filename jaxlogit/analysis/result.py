@@ -67,15 +67,15 @@ class Fit(Record):
     weights: Array | None = None
     offset: Array | None = None
     has_intercept: bool = static(default=True)
+    soft: bool = static(default=False)
     legend: Legend = static(default=Legend())
 
     def of_sample(self, sample: Sample) -> Self:
         """The fit without its padding, and with what the sample says of its rows and columns."""
         n, per_row = len(sample.X), ("leverage_weights", "kept", "reasons", "stray")
         cut = {name: values[:n] for name in per_row if (values := getattr(self, name)) is not None and len(values) > n}
-        return self.replace(
-            **cut, weights=sample.weights, offset=sample.offset, has_intercept=sample.intercept, legend=sample.legend
-        )
+        given = {name: getattr(sample, name) for name in ("weights", "offset", "soft", "legend")}
+        return self.replace(**cut, **given, has_intercept=sample.intercept)
 
     def __repr__(self) -> str:
         return f"Fit(params={self.params}, status={self.status!r}, rejected={self.rejected})"

@@ -75,6 +75,7 @@ class Distribution:
     discrete: ClassVar[bool] = False  # A small move of an edge changes no integral.
     intercept: bool = True  # Whether the linear score has one.
     offset: Array | None = None
+    soft: bool = False  # A label may be any probability of the event.
     radial: int = 0  # If not 0, a last coordinate beyond `width` is a radius in so many dimensions.
     legend: Legend = Legend()
 
@@ -115,6 +116,15 @@ class Distribution:
     def labels(self) -> Array:
         """The codes of the two classes before `checked`, the event's second."""
         raise NotImplementedError
+
+    def events(self, y: Array) -> tuple[Array, Array]:
+        """Labels in this distribution's coding as 0 and 1, and whether each is valid."""
+        other, event = self.labels()
+        return jnp.asarray(y == event, event.dtype), (y == other) | (y == event)
+
+    def hardened(self, rows: Rows) -> Rows:
+        """The same distribution of rows, with labels that are 0 or 1."""
+        return rows.with_both_labels(rows.classes) if self.soft else rows
 
     def contaminated(self, point: Rows, share: Array) -> "Distribution":
         """(1 − share)·self + share·point."""

@@ -29,6 +29,8 @@ class Sample(Record, Distribution):
         intercept: Whether the linear predictor has one.
         distance_columns: The indices or names of the columns that robust distances may use.
             Columns that are not continuous are left out in any case.
+        soft: Whether y holds probabilities of the event. A row then counts as an event with that share of its
+            weight, and as the other class with the rest. Results are differentiable in y.
     """
 
     X: Array
@@ -38,6 +40,7 @@ class Sample(Record, Distribution):
     candidates: Array | None = None  # (p,), the columns that distances may use
     variables: Array | None = None  # (p, p); if given, leverage rules measure X @ variables in place of X
     intercept: bool = static(default=True)
+    soft: bool = static(default=False)
     continuous: bool = static(default=False)  # It stands for a continuous law, whatever its labels.
     radial: int = static(default=0)
     legend: Legend = static(default=Legend())
@@ -53,10 +56,11 @@ class Sample(Record, Distribution):
         offset: Any = None,
         intercept: bool = True,
         distance_columns: Sequence[int | str] | None = None,
+        soft: bool = False,
     ) -> None:
         require_same_index(X=X, y=y, weights=weights, offset=offset)
         values, names = matrix(X)
-        coding, codes = Coding.of(y)
+        coding, codes = (Coding(), y) if soft else Coding.of(y)
 
         def column(given: Any, name: str) -> Any:
             return None if given is None else per_row(beside(values, numbers(given, name)), len(values), name)
@@ -68,6 +72,7 @@ class Sample(Record, Distribution):
             offset=column(offset, "offset"),
             candidates=None if distance_columns is None else column_mask(distance_columns, values.shape[1], names),
             intercept=bool(intercept),
+            soft=bool(soft),
             legend=Legend(names, time_columns(X), coding),
         )
 
@@ -117,7 +122,7 @@ class Sample(Record, Distribution):
         return under(breakpoints.rule, self.as_sample().probabilities())
 
     def as_sample(self) -> Self:
-        return self
+        return self.with_rows(self.hardened(self.rows)).replace(soft=False)
 
     def design(self) -> Design:
         return Design.of_rows(self.rows, self.intercept)
@@ -130,31 +135,38 @@ class Sample(Record, Distribution):
 
     def labels(self) -> Array:
         """The smaller and the larger label among the rows that are present."""
+        if self.soft:
+            return jnp.arange(2, dtype=self.X.dtype)
         present = self.rows.weights > 0
         return jnp.stack([jnp.where(present, self.y, jnp.inf).min(), jnp.where(present, self.y, -jnp.inf).max()])
 
+    def events(self, y: Array) -> tuple[Array, Array]:
+        if not self.soft:
+            return super().events(y)
+        valid = (y >= 0) & (y <= 1)
+        return valid_or(valid, y, 0.0), valid
+
     def checked(self) -> tuple[Self, Array]:
-        rows, (low, high) = self.rows, self.labels()
+        rows, (events, known), (low, high) = self.rows, self.events(self.y), self.labels()
         present, finite = rows.weights > 0, finite_rows(rows.X) & jnp.isfinite(rows.y)
         if rows.offset is not None:
             finite &= finite_rows(rows.offset[:, None])
 
         # Each row gets its gravest fault, which has the lowest code. ONE_CLASS stands for none.
         sound = jnp.int32(Status.ONE_CLASS)
-        faults = jnp.where(present & (rows.y != low) & (rows.y != high), jnp.int32(Status.BAD_LABELS), sound)
+        faults = jnp.where(present & ~known, jnp.int32(Status.BAD_LABELS), sound)
         faults = jnp.where(rows.weights < 0, jnp.int32(Status.NEGATIVE_WEIGHT), faults)
         faults = jnp.where(~jnp.isfinite(rows.weights) | (present & ~finite), jnp.int32(Status.NON_FINITE), faults)
         fault = faults.min()
-        probabilities = (low >= 0) & (high <= 1) & ((low > 0) | (high < 1))
-        both = (low < high) | self.continuous
-        status = first_failure(require((fault == sound) & both, fault), require(~probabilities, Status.BAD_LABELS))
+        both = (present & (events > 0)).any() & (present & (events < 1)).any() if self.soft else low < high
+        status = require((fault == sound) & (both | self.continuous), fault)
+        unasked = (low >= 0) & (high <= 1) & ((low > 0) | (high < 1))  # Two probabilities, without `soft`.
 
+        weights = valid_or(faults == sound, rows.weights, 0.0)
         clean = self.replace(
-            y=(rows.y == high).astype(rows.X.dtype),
-            weights=valid_or(faults == sound, rows.weights, 0.0),
-            offset=None if rows.offset is None else zero_if_invalid(rows.offset),
+            y=events, weights=weights, offset=None if rows.offset is None else zero_if_invalid(rows.offset)
         )
-        return clean, status
+        return clean, first_failure(status, require(~unasked | self.continuous, Status.BAD_LABELS))
 
     def contaminated(self, point: Rows, share: Array) -> Self:
         """The total count stays the same."""

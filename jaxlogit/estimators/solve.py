@@ -57,7 +57,7 @@ class Solution(NamedTuple):
 
     def psi(self, unknowns: Unknowns, point: Rows) -> list[Any]:
         """Each stage's ψ at rows whose weights sum to one, as a pytree like its unknowns."""
-        chain = self.equations(unknowns)
+        chain, point = self.equations(unknowns), self.distribution.hardened(point)
         return [_plus(own.total(under(own.breakpoints.rule, point)), own.constant) for own in chain]
 
     def theta(self, unknowns: Unknowns = ()) -> Any:
