@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import MODEL, close, lattice, reference, traces
+from scipy.special import expit
+from scipy.stats import norm
+from support import MODEL, close, lattice, logistic_data, reference, traces
 
 import jaxlogit as jl
 
@@ -80,6 +82,44 @@ def test_two_centre_estimators_match_a_fine_sample(estimator):
     """At finite ε the two ellipsoids tilt against the score. A lattice of weighted rows sees that too."""
     found = (jl.functional(estimator, jl.contaminate(d, [-1.5, 2.0], 1, 0.06)).params for d in (MODEL, lattice()))
     close(*found, 2e-3)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_smooth_weights_match_the_formula_for_a_consistent_estimator(p):
+    """IF = w (y − F) M⁻¹z with M = E[w F (1 − F) zzᵀ], here on a fine grid."""
+    model, centre, c = jl.NormalModel.canonical(p, 1.5, 0.4), np.array([0.3, -0.4])[:p], 1.8
+    scatter = np.array([[1.5, 0.4], [0.4, 0.8]])[:p, :p]
+
+    def parts(x):
+        z, r = np.column_stack([np.ones(len(x)), x]), x - centre
+        weight = np.maximum(1 - (r @ np.linalg.inv(scatter) * r).sum(1) / (c**2 * p), 0) ** 3
+        return z, weight, expit(z @ model.params)
+
+    grid = np.stack(np.meshgrid(*[np.linspace(-7, 7, 1401)] * p), -1).reshape(-1, p)
+    density = (1 - model.prior1) * norm.pdf(grid - model.mu0).prod(1) + model.prior1 * norm.pdf(grid - model.mu1).prod(
+        1
+    )
+    z, weight, F = parts(grid)
+    M, V = ((z.T * weight**k * F * (1 - F) * density / density.sum()) @ z for k in (1, 2))
+    estimator, x = jl.mallows(c, scatter=jl.fixed_scatter(centre, scatter)), logistic_data(n=9, p=p)[0]
+    z, weight, F = parts(x)
+    close(jl.influence(estimator, model, x, 1).first, (weight * (1 - F))[:, None] * z @ np.linalg.inv(M), 1e-7)
+    close(jl.efficiency(estimator, model).covariance, np.linalg.inv(M) @ V @ np.linalg.inv(M), 1e-6)
+
+
+def test_the_general_rule_agrees_with_the_reduced_one():
+    """A second point takes a model of three columns out of its reduced coordinates."""
+    case = next(case for case in REFERENCE["contaminated"] if case["model"] == "p3")
+    model, (eps, want) = jl.NormalModel(*REFERENCE["p3"]["model"]), case["exact"][-1]
+    twice = jl.contaminate(jl.contaminate(model, [1, 2, 3], 0, 0), case["x"], case["y"], eps)
+    close(jl.functional(jl.wml(), twice).params, want, 1e-7)
+
+
+@on_one_worker
+def test_influence_at_a_contaminated_model_is_the_derivative_of_a_second_point():
+    at, x = jl.contaminate(MODEL, [-1.5, 1.0], 1, 0.05), [0.5, -1.2]
+    none, once, twice = (jl.functional(jl.wml(), jl.contaminate(at, x, 0, eps)).params for eps in (0, 1e-5, 2e-5))
+    close(jl.influence(jl.wml(), at, x, 0).first, (4 * once - 3 * none - twice) / 2e-5, 1e-6)
 
 
 def huber_loss(c, score, y):

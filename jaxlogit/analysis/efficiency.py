@@ -10,10 +10,11 @@ from jax.typing import ArrayLike
 
 from ..distributions.normal import NormalModel
 from ..distributions.reduction import Reduction
+from ..distributions.rows import Rows
 from ..distributions.sample import Sample
 from ..estimators import named
 from ..estimators.chain import Estimator
-from ..estimators.solve import solve
+from ..estimators.solve import Solution, solve
 from ..host.boundary import run
 from ..host.inputs import require_count
 from ..numerics import newton
@@ -24,7 +25,7 @@ from ..numerics.status import Status, all_finite, first_failure, nan_unless, req
 from .axial import class_rule, require_unpenalised
 from .calls import expect_estimator, expect_model, raise_failure
 from .covariance import sandwich
-from .expansion import expand, over_grid, point_influence
+from .expansion import Expansion, Function, expand, over_grid, point_influence, work_per_point
 
 _ML = named.ml()
 _CHANCE = 25  # A sample's excess error is over this multiple of its expectation less than once in a million.
@@ -48,25 +49,37 @@ def _leading(params: Array) -> Array:
     return params[:3]
 
 
-def _exact(estimator: Estimator, model: NormalModel) -> tuple[Array, Array, Array]:
+def _anywhere(estimator: Estimator, model: NormalModel) -> tuple[Array, Array, Array]:
     """The limit of the coefficients, their asymptotic covariance, and the status."""
+    solution = solve(estimator, model)
+    breakpoints, expansion = solution.equations(solution.unknowns)[-1].breakpoints, expand(solution, None, order=1)
+    edge = next((edge._replace(bounded=False) for edge in breakpoints.edges), None)
+    nodes = model.nodes(breakpoints._replace(edge=edge, degree=None, rule=None))
+    return solution.params(), _second_moments(solution, None, expansion, nodes), solution.status
+
+
+def _second_moments(solution: Solution, of: Function | None, expansion: Expansion, nodes: Rows) -> Array:
+    at = point_influence(solution, of, expansion)
+    first = over_grid(lambda *point: at(*point).first, nodes.X, nodes.y, None, work_per_point(solution, expansion))
+    first = jnp.where(nodes.weights[:, None] > 1e-30, first, 0)  # A user's loss may overflow where nothing lies.
+    return gram(first.T, nodes.weights)
+
+
+def _by_symmetry(estimator: Estimator, model: NormalModel) -> tuple[Array, Array, Array]:
+    """`_anywhere` in two dimensions at any p."""
     reduction, p = Reduction.of(model.classes), model.width
     solution = solve(estimator, model.standard(p, reduction.delta))
     breakpoints, params = solution.equations(solution.unknowns)[-1].breakpoints, solution.params()
     rules = [class_rule(breakpoints, params, (label - 0.5) * reduction.delta, label, p) for label in (0, 1)]
-    x, weights = (jnp.concatenate(parts) for parts in zip(*rules, strict=True))
-    y = jnp.repeat(model.labels(), len(x) // 2)
-    at = point_influence(solution, _leading, expand(solution, _leading, order=1))
-    first = over_grid(lambda *point: at(*point).first, x, y, None, 4 * p)
-    first = jnp.where(weights[:, None] > 1e-30, first, 0)  # A user's loss may overflow where nothing lies.
-    moments = gram(first.T, weights * jnp.where(y == 1, model.prior1, 1 - model.prior1))
+    nodes = model.classes.rows(*map(jnp.stack, zip(*rules, strict=True)))
+    moments = _second_moments(solution, _leading, expand(solution, _leading, order=1), nodes)
 
     # Turning about the axis shares the variance of the second slope among the p − 1 directions.
-    eye = jnp.eye(3, dtype=x.dtype)
+    eye = jnp.eye(3, dtype=params.dtype)
     lift = jax.vmap(reduction.params)(eye[:2])
     covariance = lift.T @ moments[:2, :2] @ lift
     if p > 1:
-        across = jnp.eye(p, dtype=x.dtype) - jnp.outer(reduction.axis, reduction.axis)
+        across = jnp.eye(p, dtype=params.dtype) - jnp.outer(reduction.axis, reduction.axis)
         turned = jax.vmap(lambda direction: reduction.replace(across=direction).params(eye[2]))(across)
         covariance += turned.T @ turned * moments[2, 2] / (p - 1)
     return params[:2] @ lift, covariance, solution.status
@@ -92,7 +105,8 @@ def _mean_if2(estimator: Estimator, model: NormalModel, *, draws: int | None = N
     """The efficiency of an estimator against itself."""
     require_unpenalised(estimator)
     model, valid = model.checked()
-    params, covariance, status = _exact(estimator, model) if draws is None else _simulated(estimator, model, draws)
+    exact = _by_symmetry if estimator.symmetric else _anywhere
+    params, covariance, status = exact(estimator, model) if draws is None else _simulated(estimator, model, draws)
     best = model.error_rate(model.true_params)
     optimal = model.error_rate(params) <= best * (1 + 100 * epsilon(best) ** 0.8)
     status = first_failure(valid, status, require(optimal, Status.INCONSISTENT), all_finite(covariance))

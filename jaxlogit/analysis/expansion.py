@@ -83,7 +83,11 @@ def _mean_derivatives(solution: Solution, stages: tuple[int, ...], order: int) -
         return jacobian(jax.grad(lambda at: adjoint @ mean(at)), theta)
 
     def hessians(adjoints: Array) -> Array:
-        return jax.vmap(hessian)(adjoints) if adjoints.size <= _FEW_ADJOINTS else lax.map(hessian, adjoints)
+        return (
+            jax.vmap(hessian)(adjoints)
+            if adjoints.size <= _FEW_ADJOINTS and solution.distribution.discrete
+            else lax.map(hessian, adjoints)
+        )
 
     return jacobian(mean, theta), hessians
 

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 class Edge(NamedTuple):
     """Concentric surfaces on which an integrand jumps or bends. `Edge()` stands for any other surface."""
 
-    parts: tuple[Ellipsoids, ...] = ()  # One, or one for each class. Of two centres, the nearer one counts.
+    parts: tuple[Ellipsoids, ...] = ()  # One, or one for each class.
     radii2: Array | None = None  # Squared distances, in rising order.
     bounded: bool = False  # Beyond the last, the integrand is constant.
+    union: bool = False  # The nearer of two centres counts, and not that of the row's own class.
 
     @property
     def radius2(self) -> Array:

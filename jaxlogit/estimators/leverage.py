@@ -38,7 +38,7 @@ class LeverageWeights(Scattered, RowRule):
     def edge(self) -> Edge:
         if not self.weighting.radial or not self.estimates[0].whole:
             return Edge()
-        return Edge(self.parts, self.radii2[0][None], self.weighting.bounded)
+        return Edge(self.parts, self.radii2[0][None], self.weighting.bounded, len(self.parts[0].centres) == 2)
 
     def weights(self, rows: Rows) -> Array:
         functions = [self.weighting.at(*pair) for pair in zip(self.parts, self.radii2, strict=True)]

@@ -17,9 +17,9 @@ from ..rows import Rows
 from .classes import NormalClasses
 from .line import PANEL_ORDER, SCORE_BREAKS, merged_breaks, score_breaks
 
-_REACH = 7.6  # The normal density is negligible beyond.
+REACH = 7.6  # The normal density is negligible beyond.
 _CHORD_ORDER = 40  # For one panel that spans the whole density.
-_OUTSIDE = 1e4  # Standard deviations: a node here is outside any ellipsoid.
+OUTSIDE = 1e4  # Standard deviations: a node here is outside any ellipsoid.
 
 
 def _whitened(classes: NormalClasses, edge: Edge) -> tuple[Array, Array, Array]:
@@ -107,7 +107,7 @@ def trimmed_score_rule(classes: NormalClasses, params: Array, kinks: Array, edge
     def union(mean: Array) -> tuple[Array, Array]:
         return jax.vmap(piece, (None, 0, 0, 0), (1, 0))(mean, locations, whiteners, locations[::-1])
 
-    if len(edge.parts[0].centres) == 2:
+    if edge.union:
         return _rows(classes, *jax.vmap(union)(means))
     return _rows(classes, *jax.vmap(piece)(means, locations, whiteners))
 
@@ -128,7 +128,7 @@ def _bisector(own: Array, rival: Array, whitener: Array, frame: Array) -> _HalfP
 def _section(ellipse: _Ellipse, u: Array, cosine: Array, plane: _HalfPlane | None, radial: int) -> tuple[Array, Array]:
     """The integrals of 1 and of v over the ellipsoid's cross-section at each u, on this side of the plane."""
     middle, half = ellipse.middle(u), ellipse.width * cosine
-    low, high = (jnp.full_like(u, end) for end in (-_REACH, _REACH))
+    low, high = (jnp.full_like(u, end) for end in (-REACH, REACH))
     if plane is not None:
         cut = jnp.clip((plane.level - plane.normal[0] * u) / plane.normal[1], low, high)
         low, high = jnp.where(plane.normal[1] > 0, low, cut), jnp.where(plane.normal[1] > 0, cut, high)
@@ -137,7 +137,7 @@ def _section(ellipse: _Ellipse, u: Array, cosine: Array, plane: _HalfPlane | Non
         low, high = ends if plane is None else (jnp.clip(low, *ends), jnp.clip(high, *ends))
         return norm.cdf(high) - norm.cdf(low), norm.pdf(low) - norm.pdf(high)
     if plane is None:
-        v, weights, inner = whole_chord(middle, half, _REACH, radial)
+        v, weights, inner = whole_chord(middle, half, REACH, radial)
     else:
         v, weights, inner = chord(middle, half, jnp.stack([low, high], -1), _CHORD_ORDER, follow=True)
     weights *= norm.pdf(v) * chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
@@ -154,16 +154,16 @@ def ellipsoid_rule(classes: NormalClasses, edge: Edge) -> Rows:
 
     def one_class(mean: Array, location: Array, whitener: Array) -> tuple[Array, Array]:
         ellipse = _Ellipse.of(location - mean, whitener, edge.radius2, frame)
-        u, weights, cosine = whole_chord(ellipse.u, ellipse.reach, _REACH, q - 1 + radial)
+        u, weights, cosine = whole_chord(ellipse.u, ellipse.reach, REACH, q - 1 + radial)
         points, weights = [u], weights * norm.pdf(u)
         if q == 2:
-            v, across, inner = whole_chord(ellipse.middle(u), ellipse.width * cosine, _REACH, radial)
+            v, across, inner = whole_chord(ellipse.middle(u), ellipse.width * cosine, REACH, radial)
             points, weights = [u[:, None], v], weights[:, None] * across * norm.pdf(v)
         if radial:
             r, outward = _radial_rule(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
             points, weights = [*points, r], weights * outward
         columns = jnp.stack([jnp.broadcast_to(point, weights.shape).ravel() for point in points]) + mean[:, None]
-        return jnp.pad(columns, ((0, 0), (0, 1)), constant_values=_OUTSIDE), jnp.append(weights, 1 - weights.sum())
+        return jnp.pad(columns, ((0, 0), (0, 1)), constant_values=OUTSIDE), jnp.append(weights, 1 - weights.sum())
 
     return _rows(classes, *jax.vmap(one_class)(*_whitened(classes, edge)))
 

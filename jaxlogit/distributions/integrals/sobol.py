@@ -29,6 +29,17 @@ def _standard_nodes(p: int, radial: int) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([points, -points]), weights / weights.sum()
 
 
+@functools.cache
+def matched_normals(p: int) -> np.ndarray:
+    """Equally likely points whose moments up to the third are those of the standard normal."""
+    from scipy.stats import norm, qmc
+
+    digits = max(7, math.ceil(math.log2(p + 1)))  # More points than columns, before they are mirrored.
+    points = norm.ppf(qmc.Sobol(p, seed=0).random_base2(digits))
+    points = np.linalg.solve(np.linalg.cholesky(points.T @ points / len(points)), points.T).T
+    return np.concatenate([points, -points])
+
+
 def sobol_rows(classes: NormalClasses) -> Rows:
     """Nodes about both means, far into the tails. Each carries both labels in the model's proportions.
 
