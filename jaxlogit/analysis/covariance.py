@@ -27,7 +27,9 @@ from .result import Fit, predictions
 def _chances(solution: Solution, rows: Rows) -> Array:
     """The fitted probabilities (2, n) of the two labels."""
     link = solution.equations(solution.unknowns)[-1].link
-    log_odds = predictions(link, solution.params(), zero_if_invalid(rows.X), rows.offset).log_odds
+    log_odds = predictions(
+        link, solution.estimator.last.params(solution.theta()), zero_if_invalid(rows.X), rows.offset
+    ).log_odds
     return jnp.stack(sigmoids(log_odds)[::-1])
 
 
@@ -83,7 +85,16 @@ def _covariance(
     return nan_unless(status == 0, result), status
 
 
-def covariance(fit: Fit, X: Any, y: Any, *, kind: str | None = None, weights: Any = None, offset: Any = None) -> Array:
+def covariance(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    *,
+    kind: str | None = None,
+    weights: Any = None,
+    offset: Any = None,
+    stage: str | None = None,
+) -> Array:
     """The covariance (p + 1, p + 1) of `fit.params`, given the data that it was fitted to.
 
     Leverage weights count as fixed.
@@ -97,6 +108,7 @@ def covariance(fit: Fit, X: Any, y: Any, *, kind: str | None = None, weights: An
             `ml`, `wml`, `bednarski` with a box and `firth`, and "sandwich" otherwise or with soft targets.
         weights: By default, those of the fit.
         offset: By default, that of the fit.
+        stage: As in `influence`. The covariance is then that of the stage's result, flattened leaf by leaf.
     """
     expect(fit, Fit, "the result of jaxlogit.fit")
     if fit.kept is None:
@@ -109,6 +121,8 @@ def covariance(fit: Fit, X: Any, y: Any, *, kind: str | None = None, weights: An
     if fitted.categories is not None and (given.categories is not None or fitted.dtype.kind in "biuf"):
         # The fit's own order of the labels holds, whatever container they now come in.
         sample = sample.replace(y=fitted.encode(given.decode(sample.y)), legend=sample.legend._replace(coding=fitted))
-    result, status = run(_covariance, fit.estimator, sample.compiled(), fit.found, kind=kind, differentiable=tracing())
+    estimator = fit.estimator.up_to(stage)
+    found = fit.found[: len(estimator.stages)]
+    result, status = run(_covariance, estimator, sample.compiled(), found, kind=kind, differentiable=tracing())
     raise_failure(status, sample)
     return result

@@ -14,7 +14,7 @@ from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.padding import on_grid
 from ..numerics.status import all_finite, first_failure, nan_unless, zero_if_invalid
-from .calls import is_own_error_rate, optional_function, raise_failure
+from .calls import expect_estimator, is_own_error_rate, optional_function, raise_failure
 from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
 from .fitting import search
 from .points import query
@@ -72,6 +72,7 @@ def influence(
     *,
     of: Callable[[Array], Array] | None = None,
     offset: Any = None,
+    stage: str | None = None,
 ) -> Influence:
     """The first two ε-derivatives of the functional at (1 − ε)·distribution + ε·Δ(x, y), at ε = 0.
 
@@ -83,6 +84,8 @@ def influence(
         of: A JAX function of the params, such as `model.error_rate`; by default the params
             themselves. Each new function object compiles once.
         offset: The points' offsets, if the sample has them.
+        stage: The name of a stage, whose own result then takes the place of the params. "scatter" has a
+            `.location` and a `.scatter`, and "fit" is the `theta` of a fit.
 
     Returns:
         `.first` (IF) and `.second` (IF2), of the grid's shape followed by that of `of`'s value.
@@ -94,6 +97,8 @@ def influence(
         4.6434
     """
     points, function = query(distribution, x, y, offset), optional_function(of)
+    expect_estimator(estimator)
+    estimator = estimator.up_to(stage)
     compiled, fitted = search(estimator, distribution, more_points=True)
     # Compiled in three parts, a new grid compiles only the last. Where the second is costly, so does a new function.
     costly = estimator.has_ellipsoids and not distribution.discrete

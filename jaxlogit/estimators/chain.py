@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from ..host.boundary import tracing
+from ..host.cells import listing
 from ..host.inputs import numbers
 from ..numerics.pytree import Setting, static
 from ..numerics.status import FitError
@@ -18,6 +19,7 @@ class Estimator(Setting):
 
     stages: tuple[Stage, ...]
     names: tuple[str, ...] = static()
+    whole: bool = static(default=False)  # The output is the last stage's `theta`, in place of its params.
 
     @classmethod
     def of(cls, **stages: Stage | None) -> Self:
@@ -33,7 +35,16 @@ class Estimator(Setting):
 
     def params(self, theta: Any) -> Any:
         """The map from the last stage's result to what `of` is a function of."""
-        return self.last.params(theta)
+        return theta if self.whole else self.last.params(theta)
+
+    def up_to(self, name: str | None) -> Self:
+        """The estimator whose output is the `theta` of the last stage of that name. With None, this one."""
+        if name is None:
+            return self
+        if name not in self.names:
+            raise FitError(f"stage must be one of {listing(self.names)}, not {name!r}.")
+        count = len(self.names) - self.names[::-1].index(name)
+        return self.replace(stages=self.stages[:count], names=self.names[:count], whole=True)
 
     @property
     def has_ellipsoids(self) -> bool:
@@ -49,7 +60,7 @@ class Estimator(Setting):
 
     @property
     def covariance_kind(self) -> str:
-        return "model" if all(stage.likelihood for stage in self.stages) else "sandwich"
+        return "model" if self.last.conditional and all(stage.likelihood for stage in self.stages) else "sandwich"
 
     def starting_at(self, init: Any) -> Self:
         """The estimator whose last stage starts from `init`: a `Fit`, the params, or a pytree like its `theta`.

@@ -12,7 +12,7 @@ from ...distributions.sample import Sample
 from ...numerics.blocks import map_blocks
 from ...numerics.pytree import tuning
 from ...numerics.special import ChiSquare
-from ...numerics.status import Status, first_failure, require, zero_if_invalid
+from ...numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from ...numerics.weighted import quantile, total_weight, whole
 from ..descent import Descent
 from ..scatter.search import continuous_columns
@@ -64,6 +64,9 @@ class Screening(Stage):
 
     def equations(self, found: Screened, unknowns: Any, earlier: Results) -> Equations:
         return Equations(found.selection, lambda rows: ())
+
+    def theta(self, result: Any) -> Any:
+        raise FitError("The screening only chooses rows, so it has no influence function. See Fit.set_aside().")
 
     def first_fit(self, task: Task, descent: Descent) -> tuple[Array, Array, Array]:
         found, status = self._screen(task.sample, descent, task.status)
