@@ -17,6 +17,7 @@ from .distributions.contaminated import Contaminated
 from .distributions.normal import NormalModel
 from .distributions.sample import Sample
 from .estimators.chain import Estimator
+from .estimators.compose import chain, from_equations, from_objective
 from .estimators.named import (
     bednarski,
     bednarski_score,
@@ -66,6 +67,7 @@ __all__ = [
     "bootstrap",
     "box",
     "by",
+    "chain",
     "closed_form",
     "contaminate",
     "covariance",
@@ -77,6 +79,8 @@ __all__ = [
     "fit",
     "fixed_scatter",
     "fragility",
+    "from_equations",
+    "from_objective",
     "functional",
     "influence",
     "lda",

@@ -30,7 +30,7 @@ def test_page(page):
 
 
 @pytest.mark.xdist_group("research")
-@pytest.mark.parametrize("function", [jaxlogit.fit, jaxlogit.influence, jaxlogit.efficiency])
+@pytest.mark.parametrize("function", [jaxlogit.fit, jaxlogit.influence, jaxlogit.efficiency, jaxlogit.from_objective])
 def test_docstring(function):
     (example,) = doctest.DocTestFinder().find(function, globs={"jaxlogit": jaxlogit})
     result = doctest.DocTestRunner().run(example)

@@ -55,7 +55,8 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
     at = point_influence(limit, lambda params: ravel_pytree(params)[0], expansion)
 
     def influence(block: Rows, y: Array) -> Array:
-        return jax.vmap(at, out_axes=1)(block.X, y, block.offset).first
+        first = jax.vmap(at, out_axes=1)(block.X, y, block.offset).first
+        return jnp.where((block.weights > 0) | jnp.isfinite(first), first, 0)  # An absent row may hold anything.
 
     def observed(block: Rows, weights: Array) -> Array:
         return gram(influence(block, block.y), weights)
@@ -113,8 +114,8 @@ def covariance(
     expect(fit, Fit, "the result of jaxlogit.fit")
     if fit.kept is None:
         raise FitError("This is a functional of a model, not a fit to data. See efficiency().covariance.")
-    if np.shape(X)[:1] + matrix(X)[0].shape[1:] != fit.shape:
-        raise FitError(f"X must have the shape of the fitted data, {fit.shape}, not {np.shape(X)}.")
+    if np.shape(X)[:1] + matrix(X)[0].shape[1:] != (shape := (*fit.kept.shape, fit.width)):
+        raise FitError(f"X must have the shape of the fitted data, {shape}, not {np.shape(X)}.")
     weights, offset = fit.weights if weights is None else weights, fit.offset if offset is None else offset
     sample = Sample(X, y, weights=weights, offset=offset, intercept=fit.has_intercept, soft=fit.soft)
     fitted, given = fit.legend.coding, sample.legend.coding

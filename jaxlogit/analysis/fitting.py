@@ -35,7 +35,9 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
     theta, equations = solution.theta(), solution.equations(solution.unknowns)
     params = ravel_pytree(estimator.params(theta))[0]
     status = first_failure(solution.status, all_finite(params))
-    result = Fit(*nan_unless(status == 0, (params, theta)), status, solution.found, equations[-1].link)
+    result = Fit(
+        *nan_unless(status == 0, (params, theta)), status, solution.found, equations[-1].link, distribution.width
+    )
     return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Sample) else result
 
 
@@ -96,7 +98,7 @@ def _warn_if_many_rejected(result: Fit) -> None:
     rejected = np.asarray(result.rejected)
     if not rejected.any():
         return
-    share = rejected.sum() / (result.shape[0] if result.weights is None else result.weights.sum())
+    share = rejected.sum() / (len(np.asarray(result.kept)) if result.weights is None else result.weights.sum())
     if share > WARN_ABOVE:
         counts = " and ".join(f"{n:g} with label {label}" for n, label in zip(rejected, result.labels, strict=True))
         advice = "A fixed cut-off also rejects the clean tail of a skewed column; robust() keeps it."

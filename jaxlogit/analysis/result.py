@@ -28,6 +28,10 @@ class Predictions(NamedTuple):
 
 
 def predictions(link: Loss | None, params: Array, X: Array, offset: Array | None) -> Predictions:
+    if len(params) != X.shape[-1] + 1:
+        raise FitError(
+            f"{len(params)} params are no intercept and {X.shape[-1]} slopes. Give the estimator a params= map."
+        )
     scores = params[0] + X @ params[1:] + (0 if offset is None else offset)
     log_odds = scores if link is None else link.log_odds(scores)
     return Predictions(scores, log_odds, sigmoid(log_odds))
@@ -56,6 +60,7 @@ class Fit(Record):
     status: Array
     found: tuple[Found, ...]
     link: Loss | None  # None for the logistic one.
+    width: int = static()
     leverage_weights: Array | None = None
     kept: Array | None = None
     reasons: Array | None = None
@@ -108,12 +113,6 @@ class Fit(Record):
         return self.ok & self.found[-1].ml_stood_in
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Of the fitted X."""
-        assert self.kept is not None and self.distance_columns is not None
-        return self.kept.shape[-1], self.distance_columns.shape[-1]
-
-    @property
     def ellipsoids(self) -> tuple[Ellipsoids, ...]:
         return tuple(part for found in self.found for part in found.ellipsoids)
 
@@ -123,7 +122,7 @@ class Fit(Record):
             raise FitError("This is a functional of a model, which has no rows to set aside.")
         if self.reasons.ndim != 1 or tracing():
             raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
-        names = self.legend.variable_names or self.legend.columns(self.shape[1])
+        names = self.legend.variable_names or self.legend.columns(self.width)
         reasons = np.asarray(self.reasons)
         stray = np.zeros(len(reasons), int) if self.stray is None else np.asarray(self.stray)
         rows = np.flatnonzero(reasons if self.weights is None else reasons * (np.asarray(self.weights) > 0))
@@ -135,7 +134,7 @@ class Fit(Record):
         if offset is None and self.offset is not None:
             raise FitError("The fit has an offset, so its predictions need one. Pass offset=0 for none.")
         require_same_index(X=X, offset=offset)
-        points = grid(X, len(self.coef), self.legend.names)
+        points = grid(X, self.width, self.legend.names)
         require_same_times(X, self.legend.names, self.legend.times)
         offset = None if offset is None else beside(points, numbers(offset, "offset"))
         if offset is not None and offset.shape not in ((), points.shape[:-1]):

@@ -8,7 +8,7 @@ from jax import Array
 
 from ..host.boundary import tracing
 from ..host.cells import listing
-from ..host.inputs import numbers
+from ..host.inputs import as_floats, numbers
 from ..numerics.pytree import Setting, static
 from ..numerics.status import FitError
 from .stage import Stage
@@ -67,13 +67,13 @@ class Estimator(Setting):
 
         This saves steps, and for a loss with several minima it chooses the one that is reached.
         """
-        if hasattr(init, "theta") and hasattr(init, "params"):
-            params, theta = init.params, init.theta
+        if hasattr(init, "theta") and hasattr(init, "estimator"):
+            params, theta = init.params, init.theta if type(init.estimator.last) is type(self.last) else None
         elif hasattr(init, "shape") or (type(init) in (list, tuple) and all(map(np.isscalar, init))):
-            params = theta = numbers(init, "init").copy()
+            params, theta = numbers(init, "init").copy(), None
         else:
-            params, theta = None, init
-        if not tracing() and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(theta)):
+            params, theta = None, as_floats(init)
+        if not tracing() and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((params, theta))):
             raise FitError("init is not finite. A fit that failed is no start.")
         return self.replace(stages=(*self.stages[:-1], self.last.starting_at(params, theta)))
 

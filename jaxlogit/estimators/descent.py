@@ -16,7 +16,7 @@ from .scores import Block, score_change, sums_over
 Solver = Literal["newton", "lbfgs"]
 
 MAX_COLUMNS = 10_000  # The Hessian then takes 0.8 GB.
-_NEGLIGIBLE = 1e-30  # A row of less weight may have a score at which the loss overflows.
+NEGLIGIBLE = 1e-30  # A row of less weight may have a score at which the loss overflows.
 # Where a loss is concave, its stand-in has this curvature per unit of slope, so a score moves by at most 20.
 _LEAST_CURVATURE = 0.05
 # Up to so many coefficients, and cells that fit the cache, a Hessian costs little more than a gradient.
@@ -39,7 +39,7 @@ def loss_gradient(loss: Loss, design: Design, rows: Rows, coefficients: Array) -
     def sums(block: Block, weights: Array) -> Array:
         scores = block.scores(coefficients)
         if not loss.monotone:  # A user's loss. The clip keeps the derivative in a weight of zero right.
-            scores = jnp.where(jnp.abs(weights) > _NEGLIGIBLE, scores, jnp.clip(scores, -30, 30))
+            scores = jnp.where(jnp.abs(weights) > NEGLIGIBLE, scores, jnp.clip(scores, -30, 30))
         return block.total(weights * loss.slope(scores, block.y))
 
     return sums_over(design, rows)(sums)
@@ -57,7 +57,7 @@ class Descent(NamedTuple):
         over, penalty = sums_over(self.design, rows), self.design.penalty(self.ridge)
 
         def scores(block: Block, weights: Array, point: Array) -> Array:
-            return jnp.where(weights > _NEGLIGIBLE, block.scores(point), 0)
+            return jnp.where(weights > NEGLIGIBLE, block.scores(point), 0)
 
         def evaluate(point: Array, step: Array) -> Local:
             def sums(block: Block, weights: Array) -> tuple[Array, Array]:

@@ -134,7 +134,9 @@ class Stage(Setting):
     def starting_at(self, params: Array | None, theta: Any) -> Self:
         """The stage with a warm start, of which either part may be missing. A closed form ignores it."""
         if params is None:
-            raise FitError("init must be a Fit, or the params as one array with the intercept first.")
+            raise FitError(
+                "init must be a Fit, the params as one array with the intercept first, or a pytree like theta."
+            )
         return self.replace(init=params)
 
     def theta(self, result: Any) -> Any:

@@ -36,6 +36,15 @@ def numbers(value: Any, name: str) -> Any:
         raise FitError(f"{name} must be a dense, rectangular array of real numbers ({error}).") from None
 
 
+def as_floats(tree: Any) -> Any:
+    """A copy of a pytree of unknowns, with float arrays for its leaves and for its lists of numbers."""
+
+    def is_list(part: Any) -> bool:
+        return isinstance(part, list) and all(np.isscalar(item) or is_list(item) for item in part)
+
+    return jax.tree.map(lambda leaf: numbers(leaf, "init").copy(), tree, is_leaf=is_list)
+
+
 def beside(data: Any, values: Any) -> Any:
     """A result's own copy of `values`. Beside NumPy `data` they are NumPy, or they would round it to JAX's dtype."""
     if isinstance(values, jax.Array) and (isinstance(data, jax.Array) or tracing()):

@@ -91,6 +91,15 @@ def factor_unsymmetric(matrix: Array) -> tuple[Array, Array, Array]:
     return jnp.where(worst < jnp.inf, inverse, identity(matrix)), worst < jnp.inf, worst < inflation_limit(matrix)
 
 
+def absolute(matrix: Array) -> Array:
+    """A positive definite stand-in for a symmetric matrix: at unit diagonal, its eigenvalues lose their signs."""
+    scale = jnp.sqrt(jnp.abs(jnp.diagonal(matrix)))
+    scale = jnp.where(scale > 0, scale, 1)
+    values, vectors = jnp.linalg.eigh(matrix / scale / scale[:, None])
+    vectors *= scale[:, None]
+    return vectors * jnp.maximum(jnp.abs(values), 1e-2) @ vectors.T  # The floor bounds a step along a flat direction.
+
+
 def pack_lower(matrix: Array) -> Array:
     """The lower triangle as a vector, row by row."""
     if len(matrix) > _SHORT:

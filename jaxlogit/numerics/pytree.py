@@ -126,6 +126,13 @@ class _Function(Record):
         return self.function(*self.bound, *args, **named)
 
 
+def same_shapes(first: Any, second: Any) -> bool:
+    def layout(tree: Any) -> Any:
+        return jax.tree.structure(tree), [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
+
+    return layout(first) == layout(second)
+
+
 def holds_function(tree: Any) -> bool:
     """Whether a user's function is in the tree. Such a function may close over anything, a tracer included."""
 

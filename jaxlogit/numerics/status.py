@@ -93,7 +93,7 @@ _MESSAGES = {
         "rises with the wrong score, or lower the contamination."
     ),
     Status.BAD_LOSS: (
-        "The loss or one of its derivatives is not finite at some scores. Write it in a form that is safe in the "
+        "The loss or one of its derivatives is not finite at some rows. Write it in a form that is safe in the "
         "tails, such as with jax.nn.log_sigmoid, and that has a slope everywhere."
     ),
     Status.NOT_COUNTS: (
