@@ -1,6 +1,6 @@
 """Robust logistic discrimination in JAX: differentiable fits and influence functions."""
 
-from . import closed_form, datasets
+from . import closed_form, datasets, extend
 from .analysis.bootstrap import Bootstrap, bootstrap
 from .analysis.covariance import covariance
 from .analysis.deletion import leave_one_out
@@ -75,6 +75,7 @@ __all__ = [
     "datasets",
     "diagnose",
     "efficiency",
+    "extend",
     "firth",
     "fit",
     "fixed_scatter",

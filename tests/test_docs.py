@@ -15,14 +15,12 @@ EXAMPLES = {
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M))
 }
+GROUPS = {"research": "research", "architecture": "stages", "own-estimator": "warm start"}  # To balance the workers.
 
 
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, marks=pytest.mark.xdist_group("research" if "research" in page else "population"))
-        for page in EXAMPLES
-    ],
+    [pytest.param(page, marks=pytest.mark.xdist_group(GROUPS.get(Path(page).stem, "population"))) for page in EXAMPLES],
 )
 def test_page(page):
     """A page's examples make their own assertions."""

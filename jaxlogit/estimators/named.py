@@ -29,7 +29,7 @@ from .scatter.methods import BiweightS, Scatter
 from .scatter.stage import Centres, ScatterStage
 from .scatter.subsets import RawMCD, ReweightedMCD, Rocke
 from .screening.rule import Screening
-from .weightings import Box, Cutoff, Mallows, Region, Taper
+from .weightings import Box, Cutoff, Mallows, Region, Taper, Weighting
 
 Number = float | Array
 Function = Callable[[Array], Array]
@@ -102,7 +102,7 @@ def taper(start: Number = 2.5, end: Number = 3.5) -> Function:
 
 
 def leverage(
-    region: Function | None = None,
+    region: Function | Weighting | None = None,
     *,
     cutoff: Number = 0.975,
     breakdown: Number = 0.25,
@@ -112,8 +112,9 @@ def leverage(
     """A leverage rule: it weights each row by where its continuous columns lie.
 
     Args:
-        region: A weight or indicator as a function of the standardised x, shape (p,). By default,
-            rows are kept whose squared distance is within the χ² quantile at `cutoff`.
+        region: A weight or indicator as a function of the standardised x, shape (p,), or an
+            `extend.Weighting` of the distance. By default, rows are kept whose squared distance is within the
+            χ² quantile at `cutoff`.
         cutoff: The level of that quantile.
         breakdown: The breakdown point of the default scatter estimator, `biweight_s`.
         scatter: Another scatter estimator.
@@ -123,7 +124,9 @@ def leverage(
     """
     if region is not None:
         _refuse_ignored("cutoff", cutoff, 0.975, "together with a region")
-    weighting = Cutoff(cutoff) if region is None else Region(as_pytree(region), isinstance(region, Box))
+    weighting = Cutoff(cutoff) if region is None else region
+    if not isinstance(weighting, Weighting):
+        weighting = Region(as_pytree(weighting), isinstance(weighting, Box))
     return Leverage(weighting, scatter_stage(_scatter(scatter, breakdown), centres))
 
 
@@ -172,7 +175,7 @@ def by(
 
 
 def m_estimator(
-    loss: Callable[[Array, Array], Array],
+    loss: Callable[[Array, Array], Array] | Loss,
     *,
     leverage: Leverage | None = None,
     start: Leverage | Estimator | None = _DEFAULT_START,
@@ -182,10 +185,10 @@ def m_estimator(
     """The minimum of the mean of `loss(score, y)`, a JAX function of two scalars, with y 0 or 1.
 
     It starts as `by` does. The loss needs a continuous slope; up to six jumps in its curvature are
-    located and integrated exactly at the normal model. Pass a `jax.tree_util.Partial` to change
-    its constants without compiling again.
+    located and integrated exactly at the normal model. To change its constants without compiling
+    again, pass a `jax.tree_util.Partial` or an `extend.Loss`.
     """
-    return _minimum(CustomLoss(as_pytree(loss)), leverage, ridge, start, solver)
+    return _minimum(loss if isinstance(loss, Loss) else CustomLoss(as_pytree(loss)), leverage, ridge, start, solver)
 
 
 def wml(

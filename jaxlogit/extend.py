@@ -1,0 +1,25 @@
+"""The parts that the built-in estimators are made of. The page on the architecture has a recipe for each."""
+
+from .distributions.base import Breakpoints
+from .distributions.rows import Rows
+from .estimators.losses import Loss
+from .estimators.named import scatter_stage
+from .estimators.scatter.methods import Scatter
+from .estimators.stage import Equations, Found, Stage, Task
+from .estimators.weightings import Weighting
+from .numerics.pytree import static, tuning
+
+__all__ = [
+    "Breakpoints",
+    "Equations",
+    "Found",
+    "Loss",
+    "Rows",
+    "Scatter",
+    "Stage",
+    "Task",
+    "Weighting",
+    "scatter_stage",
+    "static",
+    "tuning",
+]
