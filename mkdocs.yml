@@ -26,6 +26,7 @@ nav:
   - Tutorials:
       - Differentiate through a fit: tutorials/differentiate.md
       - A large influence surface: tutorials/surface.md
+      - Write your own estimator: tutorials/own-estimator.md
       - Check autodiff against a closed form: tutorials/closed-form.md
   - Mathematics: mathematics.md
   - Precision, failure and limits: failure.md
