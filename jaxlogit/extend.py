@@ -3,8 +3,8 @@
 from .distributions.base import Breakpoints
 from .distributions.rows import Rows
 from .estimators.losses import Loss
-from .estimators.named import scatter_stage
 from .estimators.scatter.methods import Scatter
+from .estimators.scatter.stage import ScatterStage
 from .estimators.stage import Equations, Found, Stage, Task
 from .estimators.weightings import Weighting
 from .numerics.pytree import static, tuning
@@ -16,10 +16,10 @@ __all__ = [
     "Loss",
     "Rows",
     "Scatter",
+    "ScatterStage",
     "Stage",
     "Task",
     "Weighting",
-    "scatter_stage",
     "static",
     "tuning",
 ]

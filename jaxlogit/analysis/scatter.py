@@ -10,6 +10,7 @@ from ..distributions.sample import Sample
 from ..estimators import named
 from ..estimators.chain import Estimator
 from ..estimators.scatter.methods import Scatter
+from ..estimators.scatter.stage import ScatterStage
 from ..estimators.solve import solve
 from ..host.boundary import run, tracing
 from ..host.inputs import matrix
@@ -37,7 +38,7 @@ def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> Scatte
     expect(scatter, Scatter, "a scatter estimator such as jaxlogit.mcd()")
     # A pooled estimate ignores the labels, except that its starts take half their rows from each.
     sample = Sample(X, np.arange(len(matrix(X)[0])) % 2 == 0, weights=weights).replace(continuous=True)
-    estimator = Estimator.of(scatter=named.scatter_stage(scatter))
+    estimator = Estimator.of(scatter=ScatterStage(scatter, "pooled"))
     result = run(_estimate, estimator, sample.compiled(), differentiable=tracing())
     raise_failure(result.status, sample)
     return result

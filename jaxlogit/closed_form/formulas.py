@@ -81,7 +81,7 @@ def _logistic_if(loss: Loss, leverage: Leverage | None, model: NormalModel, x: A
     # The kept region is where (t − centre)²/a + ρ²/b ≤ q for one of the centres.
     centres, a, b, q = means, 1.0, 1.0, None
     if leverage is not None:
-        method, grouping = leverage.scatter.method, leverage.scatter.centres
+        method, grouping = leverage.method, leverage.centres
         if not (isinstance(leverage.weighting, Cutoff) and isinstance(method, BiweightS)) or grouping == "own":
             raise _no_formula()
         q = chi2_quantile(leverage.weighting.cutoff, p, x.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from ..host.labels import Legend
+from ..numerics.pytree import Fact
 from ..numerics.status import Status
 from .design import Design
 from .ellipsoids import Ellipsoids
@@ -36,8 +37,8 @@ class Edge(NamedTuple):
 class RowRule:
     """A weight for each row, by which the next stage's integrand is multiplied."""
 
-    hard = False  # The weight is 0 or 1.
-    ignores_labels = True
+    hard: ClassVar[Fact] = False  # The weight is 0 or 1.
+    ignores_labels: ClassVar[Fact] = True
 
     def weights(self, rows: Rows) -> Array:
         raise NotImplementedError

@@ -12,8 +12,9 @@ from ..numerics.status import FitError
 from .chain import Estimator
 from .custom import CustomStage, ObjectiveStage
 from .leverage import Leverage
-from .named import checked_rule, scatter_stage
+from .named import checked_rule
 from .scatter.methods import Scatter
+from .scatter.stage import ScatterStage
 from .screening.rule import Screening
 from .stage import Stage
 
@@ -68,7 +69,7 @@ def chain(**stages: Estimator | Stage | Scatter) -> Estimator:
         if isinstance(part, Estimator):
             named += zip((*part.names[:-1], name), part.stages, strict=True)
         elif isinstance(part, Stage | Scatter):
-            named.append((name, scatter_stage(part) if isinstance(part, Scatter) else part))
+            named.append((name, ScatterStage(part, "pooled") if isinstance(part, Scatter) else part))
         else:
             raise FitError(f"{name} must be an estimator, a scatter estimator or a leverage rule, not {part!r}.")
     if not named:

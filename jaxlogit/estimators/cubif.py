@@ -1,7 +1,5 @@
 """The conditionally unbiased bounded-influence estimator, whose loss depends on each row's distance."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -32,7 +30,7 @@ class Huberised(Weighting):
 class ClippedDeviance(LogisticLoss):
     """The antiderivative of (F − label)·min(1, a/max(F, 1 − F)), where y is a for an event and 1 − a otherwise."""
 
-    convex: ClassVar[bool] = True
+    convex = True
 
     def value(self, s: Array, y: Array) -> Array:
         margin, a = jnp.sign(y - 0.5) * s, jnp.maximum(y, 1 - y)

@@ -1,7 +1,7 @@
 """A stage from a user's objective or equations, in any pytree of unknowns."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ class CustomStage(Stage):
     to_params: Callable[[Any], Any] | None
     arguments: tuple[str, ...] = static()  # The function's own after (θ, x, y). They may name earlier stages.
 
-    failure: ClassVar[Status] = Status.NO_ROOT
+    failure = Status.NO_ROOT
 
     def psi(self, theta: Any, x: Array, y: Array, given: Results) -> Any:
         value = self.function(theta, x, y, **given)

@@ -1,6 +1,6 @@
 """Fisher's linear rule, from classical or from robust class estimates."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -62,7 +62,8 @@ class Discriminant(Stage):
     """
 
     robust: bool = static(default=False)
-    conditional: ClassVar[bool] = False
+    conditional = False
+    counts_rows = symmetric = True
 
     def _scatter(self, earlier: Results) -> tuple[Scattered | None, Breakpoints]:
         scatter = earlier["scatter"] if self.robust else None
@@ -117,11 +118,3 @@ class Discriminant(Stage):
 
     def with_derivatives(self, found: Pooled, distribution: Distribution) -> Pooled:
         return found.replace(one_row=jnp.asarray(1 / distribution.size, found.one_row.dtype))
-
-    @property
-    def counts_rows(self) -> bool:
-        return True
-
-    @property
-    def symmetric(self) -> bool:
-        return True

@@ -45,6 +45,8 @@ def _whitened(whitener: Array, block: Block) -> Array:
 class Firth(Stage):
     """Minimise the mean deviance minus log det I/(2n), where I is the information."""
 
+    counts_rows = likelihood = True
+
     def search(self, task: Task) -> Penalised:
         require_dense(task.design)
         descent, over, size, no = (
@@ -100,13 +102,5 @@ class Firth(Stage):
         return found.replace(size=distribution.size)
 
     @property
-    def counts_rows(self) -> bool:
-        return True
-
-    @property
     def limit(self) -> Stage:
         return LossStage(Deviance())
-
-    @property
-    def likelihood(self) -> bool:
-        return True

@@ -1,22 +1,20 @@
 """Leverage rules: the weight of a row, from where its x lies relative to a scatter estimate."""
 
 import functools
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from ..distributions.base import Distribution, Edge, RowRule
 from ..distributions.ellipsoids import Ellipsoids, own_class
-from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
 from ..numerics import loops
 from ..numerics.blocks import map_blocks
-from ..numerics.status import Status
 from .descent import Descent
 from .losses import Deviance
 from .scatter.stage import Located, Scattered, ScatterStage
-from .stage import Equations, Results, Stage, Task, Verdict
+from .stage import Equations, Results, Task, Verdict
 from .weightings import Weighting
 
 
@@ -27,11 +25,11 @@ class LeverageWeights(Scattered, RowRule):
     radii2: tuple[Array, ...]  # The weighting's, for each part.
 
     @property
-    def hard(self) -> bool:  # type: ignore[override]
+    def hard(self) -> bool:
         return self.weighting.hard
 
     @property
-    def ignores_labels(self) -> bool:  # type: ignore[override]
+    def ignores_labels(self) -> bool:
         return len(self.parts) == 1
 
     @property
@@ -59,18 +57,14 @@ class Weighted(Located):
     radii2: tuple[Array, ...]
 
 
-class Leverage(Stage):
+class Leverage(ScatterStage):
     """A scatter stage whose result weights the rows of the next stage."""
 
     weighting: Weighting
-    scatter: ScatterStage
-
-    conditional: ClassVar[bool] = False
-    failure: ClassVar[Status] = Status.NO_SCATTER
-    has_ellipsoids: ClassVar[bool] = True
+    known = True
 
     def search(self, task: Task) -> Weighted:
-        found = self._with_radii(self.scatter.locate(task.sample, precise=not self.hard))
+        found = self._with_radii(self.locate(task.sample, precise=not self.hard))
         weights = self.equations(found, found.unknowns, {}).result.weights(task.sample.rows)
         return found.replace(verdict=Verdict.of(weights))
 
@@ -78,19 +72,13 @@ class Leverage(Stage):
         radii2 = tuple(self.weighting.radius2(part.chi_square) for part in found.ellipsoids)
         return Weighted.from_fields(**vars(found) | {"radii2": radii2})
 
-    def equations(self, found: Weighted, unknowns: Any, earlier: Results) -> Equations:
-        equations = self.scatter.equations(found, unknowns, earlier)
+    def equations(self, found: Any, unknowns: Any, earlier: Results) -> Equations:
+        equations = super().equations(found, unknowns, earlier)
         rule = LeverageWeights(equations.result.estimates, self.weighting, found.radii2)
         return equations._replace(result=rule, row_weights=None if self.hard else rule.weights)
 
-    def with_derivatives(self, found: Weighted, distribution: Distribution) -> Weighted:
-        return self._with_radii(self.scatter.with_derivatives(found, distribution))
-
-    def theta(self, result: Scattered) -> Any:
-        return self.scatter.theta(result)
-
-    def lift(self, theta: Any, reduction: Reduction) -> Any:
-        return self.scatter.lift(theta, reduction)
+    def with_derivatives(self, found: Any, distribution: Distribution) -> Weighted:
+        return self._with_radii(super().with_derivatives(found, distribution))
 
     def first_fit(self, task: Task, descent: Descent) -> tuple[Array, Array, Array]:
         """ML under this rule, or on all rows if that fit or the scatter estimate does not exist."""
@@ -105,21 +93,13 @@ class Leverage(Stage):
         return coefficients, status, weights[index]
 
     @property
-    def counts_rows(self) -> bool:
-        return self.scatter.counts_rows
-
-    @property
     def symmetric(self) -> bool:
-        return self.scatter.symmetric and self.weighting.radial and self.hard and self.weighting.bounded
+        return super().symmetric and self.weighting.radial and self.hard and self.weighting.bounded
 
     @property
     def hard(self) -> bool:
         return self.weighting.hard
 
     @property
-    def known(self) -> bool:
-        return True
-
-    @property
     def likelihood(self) -> bool:
-        return self.hard and self.scatter.centres != "own"
+        return self.hard and self.centres != "own"

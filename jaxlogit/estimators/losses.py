@@ -60,10 +60,10 @@ class Loss(Record):
 
 
 class LogisticLoss(Loss):
-    """The built-in losses. Each writes out its slope, which keeps full relative precision in the tails."""
+    """The built-in losses."""
 
-    monotone: ClassVar[bool] = True
-    logistic: ClassVar[bool] = True
+    monotone = True
+    logistic = True
 
 
 def residual(s: Array, y: Array) -> Array:
@@ -73,13 +73,10 @@ def residual(s: Array, y: Array) -> Array:
 
 
 class Deviance(LogisticLoss):
-    convex: ClassVar[bool] = True
+    convex = True
 
     def value(self, s: Array, y: Array) -> Array:
         return softplus((1 - 2 * y) * s)
-
-    def slope(self, s: Array, y: Array) -> Array:
-        return residual(s, y)
 
     def kinks(self, dtype: Any) -> Array:
         return jnp.zeros(0, dtype)
@@ -89,7 +86,7 @@ class BiancoYohai(LogisticLoss):
     """The loss of Croux and Haesbroeck, where the deviance t enters through ψ(t) = exp(−√max(t, c))."""
 
     c: Array | float = tuning(0)
-    bounded: ClassVar[bool] = True
+    bounded = True
 
     def _parts(self, s: Array, y: Array) -> list[tuple[Array, Array, Array]]:
         """The deviance t, e⁻ᵗ and √max(t, c), for the row's own label and for the other one."""

@@ -19,8 +19,13 @@ from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, first_failure, require
 from .loss_stage import Descended
 from .losses import residual
+from .scatter.stage import ScatterStage
 from .stage import Equations, Results, Stage, Task
 from .weightings import rotation
+
+
+class Standardising(ScatterStage):
+    known = True
 
 
 class ModifiedScore(Stage):

@@ -22,9 +22,9 @@ from .firth import Firth
 from .leverage import Leverage
 from .loss_stage import LossStage, Start
 from .losses import BiancoYohai, CustomLoss, Deviance, Loss, QuasiDeviance
-from .modified_score import ModifiedScore
+from .modified_score import ModifiedScore, Standardising
 from .robust import RobustStage
-from .scatter.fixed import FixedScatter, FixedStage
+from .scatter.fixed import FixedScatter
 from .scatter.methods import BiweightS, Scatter
 from .scatter.stage import Centres, ScatterStage
 from .scatter.subsets import RawMCD, ReweightedMCD, Rocke
@@ -46,19 +46,6 @@ def _scatter(scatter: Scatter | None, breakdown: Number) -> Scatter:
         return biweight_s(breakdown)
     _refuse_ignored("breakdown", breakdown, 0.25, "together with scatter, which has its own")
     return scatter
-
-
-def scatter_stage(scatter: Scatter, centres: Centres = "pooled") -> ScatterStage:
-    """A scatter estimator as a stage for `chain`. See `leverage` for `centres`."""
-    if not isinstance(scatter, Scatter):
-        raise FitError(f"scatter must be a scatter estimator, such as jaxlogit.mcd(), not {scatter!r}.")
-    if centres not in ("pooled", "either", "own"):
-        raise FitError(f"centres must be 'pooled', 'either' or 'own', not {centres!r}.")
-    if not isinstance(scatter, FixedScatter):
-        return ScatterStage(scatter, centres)
-    if centres != "pooled":
-        raise FitError("A fixed scatter has one centre: use centres='pooled'.")
-    return FixedStage(scatter)
 
 
 def biweight_s(breakdown: Number = 0.25) -> Scatter:
@@ -126,8 +113,8 @@ def leverage(
         _refuse_ignored("cutoff", cutoff, 0.975, "together with a region")
     weighting = Cutoff(cutoff) if region is None else region
     if not isinstance(weighting, Weighting):
-        weighting = Region(as_pytree(weighting), isinstance(weighting, Box))
-    return Leverage(weighting, scatter_stage(_scatter(scatter, breakdown), centres))
+        weighting = Region(as_pytree(weighting))
+    return Leverage(_scatter(scatter, breakdown), centres, weighting)
 
 
 _DEFAULT_START = Estimator.of(screening=Screening(), fit=RobustStage(BiancoYohai(0.5)))
@@ -233,7 +220,7 @@ def robust(
         scatter: Another scatter estimator for the core.
         ridge: The penalty.
     """
-    core = None if scatter is None else scatter_stage(_scatter(scatter, breakdown), "either")
+    core = None if scatter is None else ScatterStage(_scatter(scatter, breakdown), "either")
     return Estimator.of(
         screening=Screening(cutoff, breakdown, core, ridge), fit=RobustStage(BiancoYohai(c), ridge=ridge)
     )
@@ -246,7 +233,7 @@ def lda() -> Estimator:
 
 def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> Estimator:
     """Fisher's rule from a robust estimate of each class, the scatters pooled by size."""
-    return Estimator.of(scatter=scatter_stage(_scatter(scatter, breakdown), "own"), fit=Discriminant(robust=True))
+    return Estimator.of(scatter=ScatterStage(_scatter(scatter, breakdown), "own"), fit=Discriminant(robust=True))
 
 
 def firth() -> Estimator:
@@ -277,13 +264,13 @@ def bednarski_score(
     `h` and `w` map (p,) to (p,). With `shift=False` the standardised model has no intercept, as in
     the paper. A `w` that bends z inside the link is biased, and an even `h` identifies nothing.
     """
-    standardise = scatter_stage(scatter or rocke()).replace(fixed_in_errors=True)
+    standardise = Standardising(scatter or rocke(), "pooled")
     return Estimator.of(scatter=standardise, fit=ModifiedScore(as_pytree(h), as_pytree(w), shift))
 
 
 def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
     """ML with weights (1 − D²/(c²p))₊³, where D comes by default from `mcd(nominal=False)`."""
-    return ml(leverage=Leverage(Mallows(c), scatter_stage(scatter or mcd(nominal=False))), ridge=ridge)
+    return ml(leverage=Leverage(scatter or mcd(nominal=False), "pooled", Mallows(c)), ridge=ridge)
 
 
 def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
@@ -292,7 +279,7 @@ def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number 
     It solves Σ k (y − F) (1, x) = 0 with k = min(1, bound/(D·max(F, 1 − F))), where D comes by
     default from the raw MCD on 85% of the rows.
     """
-    rule = Leverage(Huberised(bound), scatter_stage(scatter or mcd(0.85, reweight=False)))
+    rule = Leverage(scatter or mcd(0.85, reweight=False), "pooled", Huberised(bound))
     return Estimator.of(scatter=rule, fit=CubifStage(ClippedDeviance(), ridge=ridge))
 
 

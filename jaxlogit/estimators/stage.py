@@ -16,7 +16,7 @@ from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
 from ..distributions.sample import Sample
-from ..numerics.pytree import Record, Setting, static
+from ..numerics.pytree import Fact, Record, Setting, static
 from ..numerics.status import FitError, Status
 from .losses import Loss
 
@@ -115,8 +115,13 @@ class Stage(Setting):
 
     init: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)  # Params to start from.
 
-    conditional: ClassVar[bool] = True  # It models y given x, so weights in x and model-based errors make sense.
-    has_ellipsoids: ClassVar[bool] = False  # Its integrals at the normal model are not along one line.
+    conditional: ClassVar[Fact] = True  # It models y given x, so weights in x and model-based errors make sense.
+    counts_rows: ClassVar[Fact] = False  # It depends on the total weight, and not only on each row's share of it.
+    hard: ClassVar[Fact] = False  # Later stages get only a choice of rows from it, which at a sample does not move.
+    known: ClassVar[Fact] = False  # Standard errors treat its result as known.
+    likelihood: ClassVar[Fact] = False  # It leaves the fit an ML one, whose covariance is the inverse information.
+    has_ellipsoids: ClassVar[Fact] = False  # Its integrals at the normal model are not along one line.
+    symmetric: ClassVar[Fact] = False  # It is affine equivariant at that model, and has rules in reduced coordinates.
     failure: ClassVar[Status] = Status.NO_MINIMUM  # If its equations have no root at a population.
 
     def search(self, task: Task) -> Found:
@@ -134,9 +139,7 @@ class Stage(Setting):
     def starting_at(self, params: Array | None, theta: Any) -> Self:
         """The stage with a warm start, of which either part may be missing. A closed form ignores it."""
         if params is None:
-            raise FitError(
-                "init must be a Fit, the params as one array with the intercept first, or a pytree like theta."
-            )
+            raise FitError("init must be a Fit, the params with the intercept first, or a pytree like theta.")
         return self.replace(init=params)
 
     def theta(self, result: Any) -> Any:
@@ -157,31 +160,6 @@ class Stage(Setting):
         return None
 
     @property
-    def counts_rows(self) -> bool:
-        """Whether the result depends on the total weight, and not only on each row's share of it."""
-        return False
-
-    @property
     def limit(self) -> "Stage":
         """What the stage becomes with infinitely many rows. Populations and standard errors use that."""
         return self
-
-    @property
-    def symmetric(self) -> bool:
-        """Whether it is affine equivariant at the normal model, and has rules in reduced coordinates there."""
-        return False
-
-    @property
-    def hard(self) -> bool:
-        """Whether later stages get only a choice of rows from it, which at a sample is locally constant."""
-        return False
-
-    @property
-    def known(self) -> bool:
-        """Whether standard errors treat its result as known."""
-        return False
-
-    @property
-    def likelihood(self) -> bool:
-        """Whether it leaves the estimator a maximum likelihood fit, with the inverse information as covariance."""
-        return False

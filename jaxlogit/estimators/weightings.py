@@ -10,7 +10,7 @@ from jax import Array
 from ..distributions.ellipsoids import Ellipsoids
 from ..numerics.implicit import inverse_square_root
 from ..numerics.linalg import matmul, squared_norms
-from ..numerics.pytree import Record, static, tuning
+from ..numerics.pytree import Fact, Record, tuning
 from ..numerics.special import ChiSquare
 from ..numerics.status import FitError
 
@@ -21,6 +21,7 @@ class Weighting(Record):
     """A weight function for `leverage`. A subclass is a frozen dataclass and a pytree, and defines `weight`."""
 
     bounded: ClassVar[bool] = False  # The weight is 0 beyond the radius.
+    hard: ClassVar[Fact] = False  # The weight is 0 or 1, so at a sample it has no derivative.
     radial: ClassVar[bool] = True  # It depends on the distance alone.
 
     def weight(self, ratio: Array) -> Array:
@@ -31,11 +32,6 @@ class Weighting(Record):
         """From the law of the squared distances at the normal, which has `df` and `quantile`. By default, p."""
         return chi.df
 
-    @property
-    def hard(self) -> bool:
-        """Whether the weight is 0 or 1, so that at a sample it has no derivative."""
-        return False
-
     def at(self, ellipsoids: Ellipsoids, radius2: Array) -> Weigher:
         return lambda z: self.weight(squared_norms(z) / radius2).astype(z.dtype)
 
@@ -44,7 +40,7 @@ class Cutoff(Weighting):
     """1 within the χ² quantile at `cutoff`, and 0 beyond."""
 
     cutoff: Array | float = tuning(0, 1)
-    bounded: ClassVar[bool] = True
+    bounded = hard = True
 
     def weight(self, ratio: Array) -> Array:
         return ratio <= 1
@@ -52,16 +48,12 @@ class Cutoff(Weighting):
     def radius2(self, chi: ChiSquare) -> Array:
         return chi.quantile(self.cutoff)
 
-    @property
-    def hard(self) -> bool:
-        return True
-
 
 class Mallows(Weighting):
     """(1 − D²/(c²p))₊³."""
 
     c: Array | float = tuning(0)
-    bounded: ClassVar[bool] = True
+    bounded = True
 
     def weight(self, ratio: Array) -> Array:
         return jnp.maximum(1 - ratio, 0) ** 3
@@ -105,12 +97,11 @@ class Region(Weighting):
     """Any function of the standardised x, which is 0 in the columns that are not continuous."""
 
     function: Callable[[Array], Array]
-    indicator: bool = static()
-    radial: ClassVar[bool] = False
+    radial = False
 
     @property
     def hard(self) -> bool:
-        return self.indicator
+        return isinstance(self.function, Box)
 
     def at(self, ellipsoids: Ellipsoids, radius2: Array) -> Weigher:
         turn = rotation(ellipsoids)

@@ -13,6 +13,7 @@ from jax import Array
 from .status import FitError, valid_or
 
 R = TypeVar("R", bound="Record")
+Fact = Any  # A bool that a class states about itself, and that a subclass may compute in a property.
 
 
 def static(**options: Any) -> Any:

@@ -20,7 +20,7 @@ def describe(fit: Fit) -> str:
     if isinstance(last, RobustStage):
         parts.append("on the rows that robust() keeps")
     elif isinstance(first, Leverage):
-        parts.append(f"{first.weighting} of {first.scatter.method} about {first.scatter.centres} centre")
+        parts.append(f"{first.weighting} of {first.method} about {first.centres} centre")
     if estimator.ridge is not None:
         parts.append(f"ridge {listing(f'{value:g}' for value in np.atleast_1d(estimator.ridge))}")
     return ", ".join(parts)

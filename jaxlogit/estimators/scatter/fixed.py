@@ -1,20 +1,33 @@
 """A location and scatter that are given, not estimated."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...distributions.base import Distribution
 from ...distributions.ellipsoids import Ellipsoids
-from ...distributions.sample import Sample
+from ...distributions.rows import Rows
 from ...numerics.linalg import factor
 from ...numerics.pytree import static
-from ...numerics.status import FitError, Status, require, valid_or
-from ..stage import Equations, Results
+from ...numerics.status import FitError, valid_or
 from .estimate import Estimate
 from .methods import Scatter
-from .stage import Located, Scattered, ScatterStage
+
+
+class FixedEstimate(Estimate):
+    """It has no unknowns, and so no equations."""
+
+    def again(self, method: Any, rows: Rows) -> Estimate:
+        return method.estimate(rows.X.shape[1])
+
+    def moved(self, motion: Any) -> Self:
+        return self
+
+    def total(self, rows: Any) -> Any:
+        return None
+
+    def pinned(self, motion: Any) -> Any:
+        return None
 
 
 class FixedScatter(Scatter):
@@ -35,20 +48,4 @@ class FixedScatter(Scatter):
         ok = factor(lax.stop_gradient(scatter), jitter=False).regular & jnp.isfinite(self.location).all()
         whitener = factor(valid_or(ok, scatter, eye), jitter=False).whitener * dims
         ellipsoids = Ellipsoids(valid_or(ok, self.location, 0.0) @ embed, 0 * dims[None], whitener, dims)
-        return Estimate(self, None, ellipsoids, ellipsoids, None, ok, whole=len(columns) == p)
-
-
-class FixedStage(ScatterStage):
-    """It has no unknowns."""
-
-    method: FixedScatter
-
-    def locate(self, sample: Sample, *, precise: bool) -> Located:
-        estimate = self.method.estimate(sample.width)
-        return Located((), require(estimate.settled, Status.NO_SCATTER), (estimate,), exact=True)
-
-    def equations(self, found: Located, unknowns: Any, earlier: Results) -> Equations:
-        return Equations(Scattered(found.estimates), lambda rows: ())
-
-    def with_derivatives(self, found: Located, distribution: Distribution) -> Located:
-        return found.replace(estimates=(self.method.estimate(distribution.width),))
+        return FixedEstimate(self, None, ellipsoids, ellipsoids, None, ok, whole=len(columns) == p)

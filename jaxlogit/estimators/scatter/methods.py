@@ -72,8 +72,8 @@ class BiweightS(Scatter):
     """Minimise det S subject to mean[1 − (1 − d²/c²)₊³] = breakdown."""
 
     breakdown: Array | float = tuning(0, 0.5, ends="(]")
-    bounded: ClassVar[bool] = True
-    polynomial: ClassVar[bool] = True
+    bounded = True
+    polynomial = True
 
     def constants(self, chi: ChiSquare, size: Array) -> Array:
         """c², which makes the constraint hold at the normal distribution."""

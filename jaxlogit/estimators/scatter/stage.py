@@ -1,6 +1,6 @@
 """A scatter estimator as a stage: applied to two classes, with its estimating equations."""
 
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from ...numerics.pytree import Record, static
 from ...numerics.status import FitError, Status, require
 from ..stage import Equations, Found, Results, Stage, Task
 from .estimate import Estimate, Motion
+from .fixed import FixedScatter
 from .methods import Scatter
 from .search import continuous_columns, search_rows
 
@@ -84,12 +85,17 @@ class ScatterStage(Stage):
     """One estimate of all rows ("pooled"), one with two centres ("either"), or one per class ("own")."""
 
     method: Scatter
-    centres: Centres = static(default="pooled")
-    fixed_in_errors: bool = static(default=False)
+    centres: Centres = static()
 
-    conditional: ClassVar[bool] = False
-    failure: ClassVar[Status] = Status.NO_SCATTER
-    has_ellipsoids: ClassVar[bool] = True
+    conditional, has_ellipsoids, failure = False, True, Status.NO_SCATTER
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.method, Scatter):
+            raise FitError(f"scatter must be a scatter estimator, such as jaxlogit.mcd(), not {self.method!r}.")
+        if self.centres not in get_args(Centres):
+            raise FitError(f"centres must be 'pooled', 'either' or 'own', not {self.centres!r}.")
+        if isinstance(self.method, FixedScatter) and self.centres != "pooled":
+            raise FitError("A fixed scatter has one centre: use centres='pooled'.")
 
     def search(self, task: Task) -> Located:
         """Later stages use the scatter itself, so it is of the columns and not of the variables behind them."""
@@ -97,6 +103,9 @@ class ScatterStage(Stage):
 
     def locate(self, sample: Sample, *, precise: bool) -> Located:
         """Only derivatives need the estimate `precise`. A choice of rows is settled at half the digits."""
+        if isinstance(self.method, FixedScatter):
+            fixed = self.method.estimate(sample.width)
+            return Located((None,), require(fixed.settled, Status.NO_SCATTER), (fixed,))
         require_narrow(sample.width)
         measured, tolerance = sample.measured(), epsilon(sample.X) ** (0.7 if precise else 0.5)
 
@@ -120,22 +129,19 @@ class ScatterStage(Stage):
         return [rows.scaled(1 - rows.y), rows.scaled(rows.y)] if self.centres == "own" else [rows]
 
     def equations(self, found: Located, unknowns: tuple[Motion, ...], earlier: Results) -> Equations:
-        result = Scattered(tuple(map(Estimate.moved, found.estimates, unknowns)))
+        pairs = list(zip(found.estimates, unknowns, strict=True))
+        result = Scattered(tuple(old.moved(motion) for old, motion in pairs))
 
         def total(rows: Rows) -> tuple[Motion, ...]:
-            return tuple(map(Estimate.total, result.estimates, self._own_rows(rows)))
+            return tuple(new.total(own) for new, own in zip(result.estimates, self._own_rows(rows), strict=True))
 
         breakpoints = Breakpoints(edge=result.scatter_edge, degree=6 if self.method.polynomial else None)
-        return Equations(result, total, breakpoints, tuple(map(Estimate.pinned, found.estimates, unknowns)))
+        return Equations(result, total, breakpoints, tuple(old.pinned(motion) for old, motion in pairs))
 
     def with_derivatives(self, found: Located, distribution: Distribution) -> Located:
-        def again(estimate: Estimate, rows: Rows) -> Estimate:
-            size = rows.weights.sum()
-            constants = self.method.constants(estimate.ellipsoids.chi_square, jnp.where(size > 0, size, 1))
-            return estimate.replace(method=self.method, constants=constants)
-
+        rows = self._own_rows(distribution.as_sample().rows)
         return found.replace(
-            estimates=tuple(map(again, found.estimates, self._own_rows(distribution.as_sample().rows)))
+            estimates=tuple(old.again(self.method, own) for old, own in zip(found.estimates, rows, strict=True))
         )
 
     def theta(self, result: Scattered) -> LocationScatter:
@@ -151,7 +157,3 @@ class ScatterStage(Stage):
     @property
     def symmetric(self) -> bool:
         return self.method.polynomial
-
-    @property
-    def known(self) -> bool:
-        return self.fixed_in_errors

@@ -1,6 +1,6 @@
 """The scatter estimators that go by the order of the distances: the MCD, and Rocke's M."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,7 +15,7 @@ from .methods import Cut, Distances, Scatter
 
 
 class Ordered(Scatter):
-    counts_rows: ClassVar[bool] = True
+    counts_rows = True
 
     def radii2(self, constants: Any) -> None:
         return None
@@ -48,7 +48,7 @@ class RawMCD(Ordered):
     """The mean and covariance of the h rows whose covariance has the least determinant."""
 
     alpha: Array | float = tuning(0.5, 1, ends="[]")
-    has_share: ClassVar[bool] = True
+    has_share = True
 
     def constants(self, chi: ChiSquare, size: Array) -> Subset:
         n, half = _half(chi, size)
@@ -83,8 +83,8 @@ class ReweightedMCD(Ordered):
 
     raw: RawMCD
     nominal: bool = static()  # The consistency factor is for a share of 0.975, not for the share kept.
-    reweights: ClassVar[bool] = True
-    has_share: ClassVar[bool] = True
+    reweights = True
+    has_share = True
 
     @property
     def initial(self) -> Scatter:

@@ -1,6 +1,6 @@
 """The rule as a whole: detached cells, then the core, then detached rows, then the cut-off."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ class Screening(Stage):
     scatter: ScatterStage | None = None
     ridge: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
 
-    conditional: ClassVar[bool] = False
+    conditional = False
 
     def search(self, task: Task) -> Screened:
         if task.distribution.true_params is not None and self.ridge is None:
