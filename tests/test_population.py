@@ -199,6 +199,7 @@ def test_ml_under_a_very_distant_point():
         ("by", [-10, 0], 0.1),
         ("wby", [-16, 6], 0.3),
         ("wby", [2, 20], 0.3),
+        ("wby", [-10, 10], 0.45),
     ],
 )
 def test_heavy_contamination_gives_the_limit_of_samples(name, x, eps):

@@ -35,7 +35,8 @@ class Iteration:
 
         return self.method.cut(lambda: map_blocks(distances, self.rows, self.width), self.rows.weights, self.constants)
 
-    def step(self, old: Ellipsoids) -> tuple[Ellipsoids, Array]:
+    def step(self, old: Ellipsoids) -> tuple[Ellipsoids, Array, Array]:
+        """The new ellipsoids, how far they moved, and the sum of the targets."""
         cut = self.cut(old)
 
         def sums(block: tuple[Array, Array], weights: Array) -> tuple[Moments, Array]:
@@ -44,13 +45,14 @@ class Iteration:
             u, target = self.method.terms(d2, d2, cut, self.constants)
             return moments(old, z, block[1], weights * u), (weights * target).sum()
 
-        return refit(old, *self.over(sums))
+        totals, target = self.over(sums)
+        return *refit(old, totals, target), target
 
     def converge(self, start: Ellipsoids, spread: Array, tolerance: float) -> tuple[Ellipsoids, Array]:
         """Step until the ellipsoids settle or collapse; also return whether they did either."""
 
         def advance(carry: tuple[Ellipsoids, Array, int]) -> tuple[Ellipsoids, Array, int]:
-            new, change = self.step(carry[0])
+            new, change, _ = self.step(carry[0])
             rounding = 40 * epsilon(change) * (jnp.abs(new.whitener) * spread).max()  # Of the whitened residuals.
             return new, (change <= tolerance + rounding) | collapsed(new, spread).any(), carry[2] + 1
 
@@ -63,8 +65,10 @@ class Iteration:
         """Give every start a few steps, and keep the one that then has the least volume."""
 
         def few(start: Ellipsoids) -> tuple[Ellipsoids, Array]:
-            last = loops.repeat(steps, lambda _, old: self.step(old)[0], start)
-            return last, -last.dims @ jnp.log(jnp.where(last.dims > 0, jnp.diagonal(last.whitener), 1))
+            last, _, target = loops.repeat(steps, lambda _, old: self.step(old[0]), (start, start.df, start.df))
+            log_volume = -last.dims @ jnp.log(jnp.where(last.dims > 0, jnp.diagonal(last.whitener), 1))
+            # A negative target marks an ellipsoid that is stuck on tied rows, too few to meet the constraint.
+            return last, jnp.where(target > 0, log_volume, jnp.inf)
 
         candidates, log_volumes = jax.vmap(few)(starts)
         best = jnp.nan_to_num(log_volumes, nan=jnp.inf).argmin()
