@@ -12,7 +12,7 @@ from ..host.boundary import run, tracing
 from ..host.padding import padded
 from ..numerics.status import FitError
 from .calls import expect_sample
-from .fitting import fit_at, search
+from .fitting import fit_at, run_fit
 
 _CELLS, _MOST = 2**17, 50  # In one batch of refits: what fits the cache, and few enough to waste little at the end.
 
@@ -48,7 +48,7 @@ def bootstrap(estimator: Estimator, sample: Sample, draws: int = 1000, *, seed: 
         raise FitError("bootstrap draws on the host. Under a transformation, vmap jaxlogit.fit over its weights.")
     if not isinstance(draws, int | np.integer) or draws < 2:
         raise FitError(f"draws must be an integer of at least 2, not {draws!r}.")
-    compiled = search(estimator, sample)[0]
+    compiled = run_fit(estimator, sample)[0]
     weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights, float)
     if not np.allclose(weights, weights.round()):
         raise FitError("The bootstrap resamples rows by their counts, so the weights must be whole numbers.")

@@ -19,7 +19,7 @@ from ..numerics.blocks import map_blocks
 from ..numerics.status import nan_unless
 from .calls import expect_sample, optional_function
 from .expansion import Function, expand, over_grid, point_influence, work_per_point
-from .fitting import fit_at, search
+from .fitting import fit_at, run_fit
 
 _LEVERAGES = -0.5, 0.8  # Beyond these, summing the series would magnify the error of its first terms.
 
@@ -73,7 +73,7 @@ def leave_one_out(
     a full refit, scatter and cut-off included, and a row without which there is no fit gives NaN.
     """
     expect_sample(sample)
-    compiled, fitted = search(estimator, sample)
+    compiled, fitted = run_fit(estimator, sample)
     if exact:
         values = run(_refitted, estimator, compiled, fitted.status, optional_function(of))
     else:

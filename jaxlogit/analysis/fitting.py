@@ -64,7 +64,7 @@ def _with_rows(result: Fit, solution: Solution, given: Sample, differentiable: b
     )
 
 
-def search(
+def run_fit(
     estimator: Estimator, distribution: Distribution, *, differentiable: bool = False, more_points: bool = False
 ) -> tuple[Any, Fit]:
     """The distribution's compiled form and the fit there, raising outside transformations."""
@@ -84,7 +84,7 @@ def functional(estimator: Estimator, distribution: Distribution, *, init: Any = 
     expect_estimator(estimator)
     estimator = estimator if init is None else estimator.starting_at(init)
     traced = tracing()
-    result = search(estimator, distribution, differentiable=traced)[1]
+    result = run_fit(estimator, distribution, differentiable=traced)[1]
     result = result.replace(estimator=estimator, status=result.status if traced else Status.OK)
     if not isinstance(distribution, Sample):
         return result

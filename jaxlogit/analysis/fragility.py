@@ -18,7 +18,7 @@ from ..numerics.pytree import Record
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .calls import expect_sample, raise_failure
 from .covariance import sandwich
-from .fitting import fit_at, search
+from .fitting import fit_at, run_fit
 
 _LEAST_ROUNDS = 8  # To remove the most rows allowed, so that the ranking is renewed on the way.
 
@@ -116,7 +116,7 @@ def fragility(
         raise FitError(f"index must be one of {listing(positions)}, not {index!r}.")
     if flip not in ("sign", "significance"):
         raise FitError(f"flip must be 'sign' or 'significance', not {flip!r}.")
-    compiled = search(estimator, sample)[0]
+    compiled = run_fit(estimator, sample)[0]
     result = run(_fragility, estimator, compiled, level, max_share, index=positions[index], sign=flip == "sign")
     raise_failure(result.status)
     return result.replace(removed=result.removed[: len(sample.X)])

@@ -16,7 +16,7 @@ from ..host.padding import on_grid
 from ..numerics.status import all_finite, first_failure, nan_unless, zero_if_invalid
 from .calls import expect_estimator, is_own_error_rate, optional_function, raise_failure
 from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
-from .fitting import search
+from .fitting import run_fit
 from .points import query
 
 
@@ -99,7 +99,7 @@ def influence(
     points, function = query(distribution, x, y, offset), optional_function(of)
     expect_estimator(estimator)
     estimator = estimator.up_to(stage)
-    compiled, fitted = search(estimator, distribution, more_points=True)
+    compiled, fitted = run_fit(estimator, distribution, more_points=True)
     # Compiled in three parts, a new grid compiles only the last. Where the second is costly, so does a new function.
     costly = estimator.has_ellipsoids and not distribution.discrete
     inner, own = None if costly else function, is_own_error_rate(of, distribution)

@@ -25,7 +25,7 @@ from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .calls import expect, is_own_error_rate, raise_failure
 from .expansion import expand_for, point_influence, work_per_point
-from .fitting import fit_at, search
+from .fitting import fit_at, run_fit
 from .points import check_share
 
 _REFIT_WIDTH = 2**14  # About how many numbers a refit holds.
@@ -130,7 +130,7 @@ def worst_case(
     defaults to the model's error rate. The search is gradient ascent from `starts` points (512, or
     16 with `eps`), so `.value` is a lower bound. `.value` has first derivatives; `.x` has none.
     """
-    compiled, fitted = search(estimator, distribution, more_points=True)
+    compiled, fitted = run_fit(estimator, distribution, more_points=True)
     if of is None:
         expect(distribution, NormalModel, "a NormalModel, or a scalar function of the params as of=")
         of = distribution.error_rate  # type: ignore[attr-defined]
