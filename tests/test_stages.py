@@ -7,6 +7,7 @@ from scipy.stats import chi2
 from support import close, logistic_data
 
 import jaxlogit as jl
+from jaxlogit import extend
 
 X, Y = logistic_data()
 pytestmark = pytest.mark.xdist_group("stages")
@@ -54,3 +55,19 @@ def test_the_scatter_at_a_model_has_the_influence_of_lopuhaa():
 def test_a_stage_without_a_result_is_named(stage, words):
     with pytest.raises(jl.FitError, match=words):
         jl.influence(jl.robust(), jl.Sample(X, Y), [0, 0], 1, stage=stage)
+
+
+class CarelessMeans(extend.Stage):
+    def search(self, task):
+        return extend.Found(task.rows.X.mean(0), task.status)  # This forgets the weights, and so the padding.
+
+    def equations(self, found, unknowns, earlier):
+        return extend.Equations(unknowns, lambda rows: rows.weights @ (rows.X - unknowns))
+
+
+def test_a_search_that_misses_the_root_is_taken_on_to_it():
+    close(jl.fit(X + 5, Y, jl.chain(means=CarelessMeans())).theta, X.mean(0) + 5, 1e-12)
+
+
+def test_a_fit_reports_only_the_rows_that_its_last_stage_lost():
+    assert jl.fit(X, Y, jl.chain(first=jl.wml(cutoff=0.8), fit=jl.ml())).kept.all()

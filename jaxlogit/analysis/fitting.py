@@ -45,11 +45,13 @@ def _with_rows(result: Fit, solution: Solution, given: Sample, differentiable: b
     sample = solution.distribution.as_sample()
     weights, reasons, stray = solution.verdict or Verdict.of(jnp.ones_like(sample.y))
     lost = sample.rows.scaled(weights <= 0)
-    smooth = [equations.row_weights for equations in solution.equations(solution.unknowns) if equations.row_weights]
+    smooth = [
+        equations.row_weights for equations in solution.equations(solution.unknowns)[-2:] if equations.row_weights
+    ]
     columns = jnp.zeros(sample.width, bool)
     for part in result.ellipsoids:
         columns |= part.used
-    kept, weights = weights > 0, smooth[-1](sample.rows) if smooth and differentiable else weights
+    kept, weights = weights > 0, smooth[-1](sample.rows) if smooth and solution.verdict and differentiable else weights
     if given.soft:  # A row is described by the half with its likelier label.
         index = 2 * jnp.arange(len(given.y)) + (given.y > 0.5)
         weights, kept, reasons, stray = jax.tree.map(lambda each: each[index], (weights, kept, reasons, stray))

@@ -36,7 +36,7 @@ class CustomStage(Stage):
     to_params: Callable[[Any], Any] | None
     arguments: tuple[str, ...] = static()  # The function's own after (θ, x, y). They may name earlier stages.
 
-    failure = Status.NO_ROOT
+    converges = True
 
     def psi(self, theta: Any, x: Array, y: Array, given: Results) -> Any:
         value = self.function(theta, x, y, **given)

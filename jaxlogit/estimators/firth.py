@@ -45,7 +45,7 @@ def _whitened(whitener: Array, block: Block) -> Array:
 class Firth(Stage):
     """Minimise the mean deviance minus log det I/(2n), where I is the information."""
 
-    counts_rows = likelihood = True
+    converges = counts_rows = likelihood = True
 
     def search(self, task: Task) -> Penalised:
         require_dense(task.design)

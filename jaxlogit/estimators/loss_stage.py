@@ -41,6 +41,8 @@ class LossStage(Stage):
     ridge: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
     solver: Solver = static(default="newton")
 
+    converges, failure = True, Status.NO_MINIMUM
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.solver not in ("newton", "lbfgs"):

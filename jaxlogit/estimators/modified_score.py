@@ -38,6 +38,8 @@ class ModifiedScore(Stage):
     w: Callable[[Array], Array]
     shift: bool = static()
 
+    converges = True
+
     def _sides(self, design: Design, ellipsoids: Ellipsoids, rows: Rows) -> tuple[Array, Array]:
         """h(w(z)) and w(z), with a column for each row."""
         z = matmul(rotation(ellipsoids), ellipsoids.residuals(ellipsoids.columns(rows.X), 0))

@@ -29,7 +29,7 @@ class Solution(NamedTuple):
     found: tuple[Found, ...]
     status: Array
     reduction: Reduction | None = None  # If given, `distribution` is the reduced one.
-    verdict: Verdict | None = None  # Of the last stage that judged the rows, if a search has just been run.
+    verdict: Verdict | None = None  # On the rows of the last stage, if a search has just been run.
 
     @property
     def ok(self) -> Array:
@@ -125,19 +125,20 @@ def _search(
         verdicts.append(found.verdict)
         status = first_failure(solution.status, found.status)
         solution = solution._replace(status=status).with_found(index, found.replace(verdict=None, status=status))
-        if not (distribution.discrete or found.exact):
+        if not (found.exact or (distribution.discrete and stage.converges)):
             solution = _refined(solution, index)
-    return solution.found, next(filter(None, reversed(verdicts)), None) if distribution.discrete else None
+    verdict = verdicts[-1] or task.verdict  # Only what the last stage made of the rows, or was given.
+    return solution.found, verdict if distribution.discrete else None
 
 
 def _refined(solution: Solution, index: int) -> Solution:
-    """From the root on a population's sample to that of its exact integrals."""
+    """From a rough root, such as that on a population's sample, to that of the exact integrals."""
     mean, root, unravel = solution.problem(index)
     failure = solution.estimator.stages[index].failure
     if len(root):
         root, status, _ = newton.minimise(newton.equations(mean), root, solution.status)
         solution = solution._replace(status=status)
-    # A population is neither collinear nor separated, whatever a search made of its failure.
+    # A population is neither collinear nor separated, whatever the solver makes of a failure.
     misread = (solution.status == Status.SINGULAR) | (solution.status == Status.NO_FINITE_FIT)
     status = jnp.where(misread, jnp.int32(failure), solution.status)
     found = solution.found[index].replace(unknowns=unravel(root), status=status)

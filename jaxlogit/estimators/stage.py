@@ -116,13 +116,14 @@ class Stage(Setting):
     init: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)  # Params to start from.
 
     conditional: ClassVar[Fact] = True  # It models y given x, so weights in x and model-based errors make sense.
+    converges: ClassVar[Fact] = False  # Its search ends on the root. If not, Newton's method goes on from there.
     counts_rows: ClassVar[Fact] = False  # It depends on the total weight, and not only on each row's share of it.
     hard: ClassVar[Fact] = False  # Later stages get only a choice of rows from it, which at a sample does not move.
     known: ClassVar[Fact] = False  # Standard errors treat its result as known.
     likelihood: ClassVar[Fact] = False  # It leaves the fit an ML one, whose covariance is the inverse information.
     has_ellipsoids: ClassVar[Fact] = False  # Its integrals at the normal model are not along one line.
     symmetric: ClassVar[Fact] = False  # It is affine equivariant at that model, and has rules in reduced coordinates.
-    failure: ClassVar[Status] = Status.NO_MINIMUM  # If its equations have no root at a population.
+    failure: ClassVar[Status] = Status.NO_ROOT  # If Newton's method finds no root of its equations.
 
     def search(self, task: Task) -> Found:
         """Find the unknowns on `task.sample`. This is never differentiated, and may loop."""

@@ -87,7 +87,8 @@ class ScatterStage(Stage):
     method: Scatter
     centres: Centres = static()
 
-    conditional, has_ellipsoids, failure = False, True, Status.NO_SCATTER
+    conditional, failure = False, Status.NO_SCATTER
+    converges = has_ellipsoids = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, Scatter):

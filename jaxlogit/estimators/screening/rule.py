@@ -54,7 +54,7 @@ class Screening(Stage):
     scatter: ScatterStage | None = None
     ridge: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
 
-    conditional = False
+    conditional, converges = False, True
 
     def search(self, task: Task) -> Screened:
         if task.distribution.true_params is not None and self.ridge is None:
