@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .analysis.fitting import fit
+from .analysis.result import require_rule
 from .estimators import named
 from .estimators.chain import Estimator
 from .extras import needing
@@ -82,6 +83,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         weights = np.full(len(y), weights) if weights is not None and weights.ndim == 0 else weights
         estimator = self._estimator(len(y) if weights is None else weights.sum())
         fitted = fit(X, y, estimator, weights=weights, intercept=self.fit_intercept)
+        require_rule(fitted.params, fitted.width)
         self.fit_ = fitted.replace(legend=fitted.legend._replace(times=times))
         self.classes_ = self.fit_.labels
         self.intercept_, self.coef_ = np.array(self.fit_.params[:1]), np.array(self.fit_.coef)[None]

@@ -140,6 +140,36 @@ def test_a_penalty_in_the_objective_does_not_bend_the_link():
     close(fit.predict_proba(X), norm.cdf(Z @ fit.params), 1e-9)
 
 
+def ridge_in_reverse(theta, x, y):
+    return (score(theta, x, y) + 0.1 * theta)[::-1]
+
+
+def lopsided(theta, x, y):
+    return (1 + 2 * y) * deviance(theta, x, y)
+
+
+def test_the_link_holds_in_any_order_of_the_equations_or_is_refused():
+    fit = jl.fit(X + 3, Y, jl.from_equations(ridge_in_reverse, np.zeros(3)))
+    close(fit.log_odds([-3, 0.5, 30]), [-3, 0.5, 30], 1e-9)
+    close(jl.fit(X, Y, jl.from_objective(lopsided, START)).log_odds([-3, 0.5]), [-3, 0.5] - np.log(3), 1e-9)
+
+    def half(theta, x, y):
+        return (x[0] > 0) * lopsided(theta, x, y)
+
+    with pytest.raises(jl.FitError, match="Pass link="):
+        jl.fit(X, Y, jl.from_objective(half, START)).predict(X)
+    fit = jl.fit(X, Y, jl.from_objective(half, START, link=lambda s: s - np.log(3)))
+    close(fit.predict_proba(X), expit(Z @ fit.params - np.log(3)), 1e-12)
+
+
+@both
+def test_a_column_of_years_in_float32(estimator):
+    x = jnp.asarray(X + [2000, 0])
+    fit, want = jl.fit(x, Y, estimator), jl.fit(X, Y, jl.ml())
+    close(fit.coef, want.coef, 2e-3)
+    close(jl.covariance(fit, x, Y)[1:, 1:], jl.covariance(want, X, Y, kind="sandwich")[1:, 1:], 2e-4)
+
+
 def test_unknowns_that_are_no_linear_rule():
     """A geometric mean in tiny units, and a function of it. The padding's zeros have no logarithm."""
 
@@ -174,6 +204,8 @@ MISTAKES = {
     "offset": lambda: jl.fit(X, Y, ML["objective"], offset=Y),
     "unknowns to start from": lambda: jl.from_objective(deviance, {}),
     "like theta": lambda: jl.fit(X, Y, ML["objective"], init={"b": 0}),
+    "intercept must come first": lambda: jl.fit(X, Y, jl.from_objective(score, {"coef": [0, 0], "intercept": 0})),
+    "scat name no earlier stage": lambda: jl.fit(X, Y, jl.from_objective(lambda theta, x, y, scat: 0, START)),
     "must be an estimator": lambda: jl.chain(fit=deviance),
     "cannot weight": lambda: jl.chain(rule=jl.leverage(), fit=jl.lda()),
 }

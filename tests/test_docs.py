@@ -4,6 +4,7 @@ import doctest
 import re
 from pathlib import Path
 
+import jax
 import pytest
 
 import jaxlogit
@@ -30,7 +31,7 @@ def test_page(page):
 @pytest.mark.xdist_group("research")
 @pytest.mark.parametrize("function", [jaxlogit.fit, jaxlogit.influence, jaxlogit.efficiency, jaxlogit.from_objective])
 def test_docstring(function):
-    (example,) = doctest.DocTestFinder().find(function, globs={"jaxlogit": jaxlogit})
+    (example,) = doctest.DocTestFinder().find(function, globs={"jaxlogit": jaxlogit, "jax": jax})
     result = doctest.DocTestRunner().run(example)
     assert result.attempted and not result.failed
 

@@ -9,7 +9,7 @@ from jax import Array
 from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
-from ..estimators.losses import Loss
+from ..estimators.losses import Link
 from ..estimators.stage import Found, Reason
 from ..host.boundary import run, tracing
 from ..host.cells import listing
@@ -27,17 +27,19 @@ class Predictions(NamedTuple):
     probabilities: Array
 
 
-def predictions(link: Loss | None, params: Array, X: Array, offset: Array | None) -> Predictions:
-    if len(params) != X.shape[-1] + 1:
-        raise FitError(
-            f"{len(params)} params are no intercept and {X.shape[-1]} slopes. Give the estimator a params= map."
-        )
+def require_rule(params: Array, p: int) -> None:
+    if params.shape[-1] != p + 1:
+        raise FitError(f"{len(params)} params are no intercept and {p} slopes. Give the estimator a params= map.")
+
+
+def predictions(link: Link | None, params: Array, X: Array, offset: Array | None) -> Predictions:
+    require_rule(params, X.shape[-1])
     scores = params[0] + X @ params[1:] + (0 if offset is None else offset)
     log_odds = scores if link is None else link.log_odds(scores)
     return Predictions(scores, log_odds, sigmoid(log_odds))
 
 
-def _log_odds(link: Loss, scores: Array) -> Array:
+def _log_odds(link: Link, scores: Array) -> Array:
     return link.log_odds(scores)
 
 
@@ -59,7 +61,7 @@ class Fit(Record):
     theta: Any
     status: Array
     found: tuple[Found, ...]
-    link: Loss | None  # None for the logistic one.
+    link: Link | None  # None for the logistic one.
     width: int = static()
     leverage_weights: Array | None = None
     kept: Array | None = None
@@ -141,24 +143,37 @@ class Fit(Record):
             raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
         return on_grid(lambda x, offset: run(predictions, self.link, self.params, x, offset), points, offset)
 
+    def _linked(self, log_odds: Array, scores: Array) -> Array:
+        if self.link is not None and not tracing() and (np.isnan(np.asarray(log_odds)) & np.isfinite(scores)).any():
+            raise FitError(
+                "Your function implies no single probability for each score. Pass link=, from the score to the log "
+                "odds, to from_objective or from_equations."
+            )
+        return log_odds
+
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The score at points of shape (..., p): the log odds of the event, unless your loss implies another link."""
         return self._predict(X, offset).scores
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The probability of the event at points of shape (..., p)."""
-        return self._predict(X, offset).probabilities
+        scores, log_odds, probabilities = self._predict(X, offset)
+        self._linked(log_odds, scores)
+        return probabilities
 
     def log_odds(self, scores: Any) -> Array:
         """The link: the log odds of the event at the given scores. For the built-in estimators they are equal."""
         values = numbers(scores, "scores")
         if self.link is None:
             return values
-        return on_grid(lambda column: run(_log_odds, self.link, column[..., 0]), values[..., None])
+        return self._linked(
+            on_grid(lambda column: run(_log_odds, self.link, column[..., 0]), values[..., None]), values
+        )
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The more probable label. Under a transformation, a NaN score gives the first label."""
-        scores = self._predict(X, offset).log_odds
+        predicted = self._predict(X, offset)
+        scores = self._linked(predicted.log_odds, predicted.scores)
         if not tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(scores)))).size:
             raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
         arrays = jax.numpy if isinstance(scores, Array) and self.legend.coding.categories is None else np

@@ -19,43 +19,58 @@ from .screening.rule import Screening
 from .stage import Stage
 
 
-def _custom(kind: type[CustomStage], function: Any, init: Any, params: Any, leverage: Any) -> Estimator:
+def _custom(kind: type[CustomStage], function: Any, init: Any, params: Any, leverage: Any, link: Any) -> Estimator:
     guess = as_floats(init)
     if not sum(leaf.size for leaf in jax.tree.leaves(guess)):
         raise FitError(f"init must hold the unknowns to start from, not {init!r}.")
-    wrapped, to_params = as_pytree(function), None if params is None else as_pytree(params)
-    arguments = tuple(inspect.signature(function).parameters)[3:]
-    return Estimator.of(scatter=checked_rule(leverage), fit=kind(wrapped, guess, to_params, arguments))
+    wrapped, (to_params, link) = as_pytree(function), (part and as_pytree(part) for part in (params, link))
+    further = list(inspect.signature(function).parameters.values())[3:]
+    arguments = tuple(
+        (one.name, one.default is one.empty and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD))
+        for one in further
+    )
+    return Estimator.of(scatter=checked_rule(leverage), fit=kind(wrapped, guess, to_params, link, arguments))
 
 
 def from_objective(
-    loss: Callable[..., Any], init: Any, params: Callable[[Any], Any] | None = None, *, leverage: Leverage | None = None
+    loss: Callable[..., Any],
+    init: Any,
+    params: Callable[[Any], Any] | None = None,
+    *,
+    leverage: Leverage | None = None,
+    link: Callable[[Any], Any] | None = None,
 ) -> Estimator:
     """The minimum of the mean of `loss(theta, x, y)` that Newton's method reaches from `init`.
 
     Args:
-        loss: A JAX function of any pytree `theta`, one row x (p,) and its label y, 0 or 1. In a `chain`, a further
+        loss: A JAX function of any pytree `theta`, one row x (p,) and its label y, 0.0 or 1.0. In a `chain`, a further
             argument gets the result of the earlier stage of its name. It needs a continuous gradient.
         init: The `theta` to start from.
         params: Maps `theta` to the intercept and the slopes. By default it is flattened, a dict in the order of its
             sorted keys. Only predictions and error rates need these to be p + 1 numbers.
         leverage: A rule from `leverage`, which weights the rows.
+        link: From a score to the log odds of the event. By default it is the one that the loss implies.
 
     Example:
-        >>> def squares(theta, x, y):
-        ...     return (theta["b"] + x @ theta["w"] - y) ** 2
-        >>> estimator = jaxlogit.from_objective(squares, {"b": 0.0, "w": [0.0, 0.0]})
+        >>> def deviance(theta, x, y):
+        ...     return jax.nn.softplus((1 - 2 * y) * (theta["b"] + x @ theta["w"]))
+        >>> estimator = jaxlogit.from_objective(deviance, {"b": 0.0, "w": [0.0, 0.0]})
         >>> jaxlogit.fit(*jaxlogit.datasets.vaso(), estimator).params.round(3)
-        array([0.314, 0.576, 0.337])
+        array([-2.875,  5.179,  4.562])
     """
-    return _custom(ObjectiveStage, loss, init, params, leverage)
+    return _custom(ObjectiveStage, loss, init, params, leverage, link)
 
 
 def from_equations(
-    psi: Callable[..., Any], init: Any, params: Callable[[Any], Any] | None = None, *, leverage: Leverage | None = None
+    psi: Callable[..., Any],
+    init: Any,
+    params: Callable[[Any], Any] | None = None,
+    *,
+    leverage: Leverage | None = None,
+    link: Callable[[Any], Any] | None = None,
 ) -> Estimator:
     """The root of the mean of `psi(theta, x, y)`, a pytree like `theta`. The rest is as in `from_objective`."""
-    return _custom(CustomStage, psi, init, params, leverage)
+    return _custom(CustomStage, psi, init, params, leverage, link)
 
 
 def chain(**stages: Estimator | Stage | Scatter) -> Estimator:
@@ -74,8 +89,10 @@ def chain(**stages: Estimator | Stage | Scatter) -> Estimator:
             raise FitError(f"{name} must be an estimator, a scatter estimator or a leverage rule, not {part!r}.")
     if not named:
         raise FitError("A chain needs at least one stage.")
-    for (name, rule), (following, stage) in zip(named, named[1:], strict=False):
+    for (name, rule), (_, stage) in zip(named, named[1:], strict=False):
         if isinstance(rule, Leverage | Screening) and not stage.conditional:
-            raise FitError(f"The leverage rule {name} cannot weight {following}, which describes x too.")
+            raise FitError(
+                f"The stage {name} cannot weight what follows it, which has a scatter estimate or means of its own."
+            )
     names, parts = zip(*named, strict=True)
     return Estimator(parts, names)

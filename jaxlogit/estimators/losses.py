@@ -13,7 +13,22 @@ from ..numerics.quadrature import find_kinks
 from ..numerics.special import sigmoid, sigmoids, softplus, softpluses
 
 
-class Loss(Record):
+class Link:
+    def log_odds(self, s: Array) -> Array:
+        """The log odds of the event at each score."""
+        raise NotImplementedError
+
+
+def log_odds_of(up: Array, down: Array) -> Array:
+    """log(up/down) for the share up/(up + down) clipped to [0, 1], or NaN where that share is undefined."""
+    tiny = jnp.finfo(up.dtype).tiny
+    known = jnp.isfinite(up + down) & (jnp.abs(up + down) > tiny)
+    up, down = (jnp.sign(up + down) * part for part in (up, down))
+    up, down = (jnp.where(known & (part > tiny), part, tiny) for part in (up, down))
+    return jnp.where(known, jnp.log(up) - jnp.log(down), jnp.nan)
+
+
+class Loss(Record, Link):
     """A loss for `m_estimator`. A subclass is a frozen dataclass and a pytree, and needs only `value`.
 
     All methods are elementwise, with y 0 or 1.
@@ -44,14 +59,11 @@ class Loss(Record):
 
     def log_odds(self, s: Array) -> Array:
         """The link: the log odds P/(1 − P) at which s is optimal, so that (1 − P)·φ′(s, 0) + P·φ′(s, 1) = 0."""
-        tiny, zero = jnp.finfo(s.dtype).tiny, jnp.zeros_like(s)
-        up, down = self.slope(s, zero), -self.slope(s, zero + 1)
-        known = jnp.isfinite(up + down) & (jnp.abs(up + down) > tiny)
-        up, down = (jnp.sign(up + down) * slope for slope in (up, down))
-        up, down = (jnp.where(known & (slope > tiny), slope, tiny) for slope in (up, down))
+        zero = jnp.zeros_like(s)
+        own = log_odds_of(self.slope(s, zero), -self.slope(s, zero + 1))
         # Far out, both slopes can vanish or overflow. The score stands in, reversed if events get the low ones.
         reverse = self.slope(zero, zero) < self.slope(zero, zero + 1)
-        return jnp.where(known, jnp.log(up) - jnp.log(down), jnp.where(reverse, -s, s))
+        return jnp.where(jnp.isnan(own), jnp.where(reverse, -s, s), own)
 
     def is_finite(self, dtype: Any) -> Array:
         """Whether the loss and its derivatives are finite for both labels, at all the scores that fits meet."""

@@ -18,7 +18,7 @@ from ..distributions.rows import Rows
 from ..distributions.sample import Sample
 from ..numerics.pytree import Fact, Record, Setting, static
 from ..numerics.status import FitError, Status
-from .losses import Loss
+from .losses import Link
 
 Results = Mapping[str, Any]  # Those of the earlier stages, by name.
 
@@ -106,7 +106,7 @@ class Equations(NamedTuple):
     total: Callable[[Rows], Any]  # Σ weightᵢ·ψ(row i), a pytree like the unknowns.
     breakpoints: Breakpoints = Breakpoints()
     constant: Any = None  # A pytree like the unknowns, such as the gradient of a penalty.
-    link: Loss | None = None  # The loss whose link gives probabilities, unless that is the logistic.
+    link: Link | None = None  # None for the logistic one.
     row_weights: Callable[[Rows], Array] | None = None  # The verdict's weights, if they have derivatives.
 
 

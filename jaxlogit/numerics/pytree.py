@@ -123,6 +123,9 @@ class _Function(Record):
     function: Callable[..., Any] = static()
     bound: tuple[Any, ...]
 
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", repr(self.function))
+
     def __call__(self, *args: Any, **named: Any) -> Any:
         return self.function(*self.bound, *args, **named)
 

@@ -13,7 +13,7 @@ from ..analysis.deletion import leave_one_out
 from ..analysis.diagnostics import Diagnosis, diagnose
 from ..analysis.explain import Separated
 from ..analysis.fitting import functional
-from ..analysis.result import Fit
+from ..analysis.result import Fit, require_rule
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..host.cells import floats, listing
@@ -111,6 +111,7 @@ class Regression:
             self.fit: Fit = functional(estimator, self.sample)
         except Separated as error:
             raise Separated(" ".join([*self._one_class_levels(rows.positions[copies]), str(error)])) from None
+        require_rule(self.fit.params, self.fit.width)
         self._fitted = slice(1 - intercept, None)
         self.params = pd.Series(np.array(self.fit.params[self._fitted]), names, name="estimate")
 
