@@ -1,6 +1,6 @@
 """The parts that the built-in estimators are made of. The page on the architecture has a recipe for each."""
 
-from .distributions.base import Breakpoints
+from .distributions.base import Breakpoints, Edge
 from .distributions.rows import Rows
 from .estimators.losses import Loss
 from .estimators.scatter.methods import Scatter
@@ -11,6 +11,7 @@ from .numerics.pytree import static, tuning
 
 __all__ = [
     "Breakpoints",
+    "Edge",
     "Equations",
     "Found",
     "Loss",
