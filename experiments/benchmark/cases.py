@@ -122,6 +122,11 @@ def params_surface() -> Timers:
     return alone(lambda: jl.influence(jl.wby(), MODEL, grid, 1).second)
 
 
+def wide_functional() -> Timers:
+    at = jl.contaminate(jl.NormalModel.canonical(p=10), np.ones(10), 0, 0.05)
+    return alone(lambda: jl.functional(jl.wby(), at).params)
+
+
 def sample_surface() -> Timers:
     """The peer does the first 256 of the million points, and its time is scaled up."""
     sample, estimator = jl.Sample(*MODEL.sample(1000)), jl.ml()
@@ -256,6 +261,7 @@ CASES = [
     ),
     Case("leave_one_out, 10000 x 10", "100", leave_one_out),
     Case("efficiency of WBY", "", partial(alone, lambda: jl.efficiency(jl.wby(), MODEL).relative)),
+    Case("WBY at a contaminated model, p = 10", "", wide_functional),
     Case("tune BY", "", partial(alone, lambda: jl.tune(jl.by, MODEL, 0.95, start=0.5))),
     Case("worst_case of WBY", "", partial(alone, lambda: jl.worst_case(jl.wby(), MODEL, -6, 6).value)),
     Case("fragility of ML, 200 x 3", "", partial(alone, lambda: jl.fragility(jl.ml(), _SMALL, 1).count)),

@@ -66,7 +66,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
     def body(index: Array, results: Any) -> Any:
         # The branch keeps XLA from fusing the work into the store, which runs as a serial scalar loop.
-        # It makes "ML surface" 4 times faster.
+        # It makes "WBY surface" 2.5 times faster.
         blocks = lax.cond(index >= 0, function, blank, layout.take(rows, index))
         return jax.tree.map(lambda result, block: store(result, block, index), results, blocks)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 # Up to this length, a product written out fuses with its neighbours, and a library product does not. That makes
-# "ML, 200 x 3" and "200 WBY fits" 1.5 times faster in `matmul`, and the latter 1.7 times in `gram`.
+# "200 WBY fits" 1.6 times faster.
 _SHORT = 4
 
 
@@ -35,8 +35,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def squared_norms(columns: Array) -> Array:
-    squares = columns * columns
-    return functools.reduce(operator.add, jnp.unstack(squares)) if len(columns) <= _SHORT else squares.sum(0)
+    return (columns * columns).sum(0)
 
 
 def gram(columns: Array, weights: Array) -> Array:
@@ -102,14 +101,9 @@ def absolute(matrix: Array) -> Array:
 
 def pack_lower(matrix: Array) -> Array:
     """The lower triangle as a vector, row by row."""
-    if len(matrix) > _SHORT:
-        return matrix[np.tril_indices(len(matrix))]
-    return jnp.concatenate([matrix[i, : i + 1] for i in range(len(matrix))])
+    return matrix[np.tril_indices(len(matrix))]
 
 
 def unpack_lower(vector: Array, size: int) -> Array:
     """The inverse of `pack_lower`."""
-    if size > _SHORT:
-        return jnp.zeros((size, size), vector.dtype).at[np.tril_indices(size)].set(vector)
-    rows = [vector[i * (i + 1) // 2 : (i + 1) * (i + 2) // 2] for i in range(size)]
-    return jnp.stack([jnp.pad(row, (0, size - len(row))) for row in rows])
+    return jnp.zeros((size, size), vector.dtype).at[np.tril_indices(size)].set(vector)

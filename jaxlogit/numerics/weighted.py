@@ -12,7 +12,6 @@ from . import loops
 from .blocks import BlockSum, device_shares
 from .linalg import epsilon
 
-_FEW = 16  # Up to so many values, all pairs are compared. That makes "ML, 200 x 3" 1.5 times faster.
 _HALVINGS = 7  # Between two snaps of a bracket to the data, each of which costs about four halvings.
 
 
@@ -99,29 +98,16 @@ def median(over: BlockSum, total: Array) -> Array:
     return jnp.where(tied, lower / 2 + following / 2, lower)
 
 
-def _lower_median(values: Array, weights: Array) -> Array:
-    """Along the last axis; 0 if no value is present."""
-    if values.shape[-1] > _FEW:
-        return quantile(values, weights, 0.5)
-    rank = jnp.where(values[..., None, :] <= values[..., None], weights[..., None, :], 0).sum(-1)
-    upper = (2 * rank >= weights.sum(-1, keepdims=True)) & (weights > 0)
-    least = jnp.where(upper, values, jnp.inf).min(-1)
-    return jnp.where(least < jnp.inf, least, 0)
-
-
 def medians_and_spread(columns: Array, groups: Array) -> tuple[Array, Array]:
     """For `columns` (p, n) and weights (g, n) that split the rows into groups: the medians (g, p), and a spread (p,).
 
     The spread is the median of those deviations from the row's own median that are not zero, or else 1.
     """
     each = jnp.broadcast_to(columns, (len(groups), *columns.shape))
-    if columns.shape[1] > _FEW:
-        medians = median(whole(each, groups[:, None]), groups.sum(1)[:, None])
-    else:
-        medians = _lower_median(each, groups[:, None])
+    medians = median(whole(each, groups[:, None]), groups.sum(1)[:, None])
     own = medians[0][:, None] if len(groups) == 1 else medians.T[:, groups.argmax(0)]
     deviations = jnp.abs(columns - own)
-    spread = _lower_median(deviations, jnp.where(deviations > 0, groups.sum(0), 0))
+    spread = quantile(deviations, jnp.where(deviations > 0, groups.sum(0), 0), 0.5)
     return medians, jnp.where(spread > 0, spread, 1)
 
 
