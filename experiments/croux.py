@@ -23,7 +23,7 @@ def figure1(run: Run) -> None:
         for index, name in enumerate(("ML", "BY")):
             fits = [jl.functional(ESTIMATORS[name], jl.contaminate(model, point, 1, eps)) for eps in shares]
             exact = model.error_rate(np.array([fit.params for fit in fits]))
-            first, second, _ = jl.influence(ESTIMATORS[name], model, point, 1, of=model.error_rate)
+            first, second, *_ = jl.influence(ESTIMATORS[name], model, point, 1, of=model.error_rate)
             expansion = exact[0] + shares * first + shares**2 / 2 * second
             ax.plot(shares, exact, f"C{index}-", label=f"{name}, exact")
             ax.plot(shares, expansion, f"C{index}--", label=f"{name}, expansion (12)")

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from jax import Array
-from jax.scipy.stats import norm
 
 import jaxlogit as jl
 
@@ -101,22 +100,14 @@ def growth(run: Run) -> None:
     run.table("growth", rows)
 
 
-def _unequal_error(params: Array) -> Array:
-    """The error rate of a linear rule for N(1, 1) against N(−1, 0.5²), with equal priors."""
-    return (
-        norm.cdf(-(params[0] + params[1]) / abs(params[1])) + norm.cdf((params[0] - params[1]) / abs(params[1]) / 0.5)
-    ) / 2
-
-
 def off_model(run: Run) -> None:
     """IF of the error rate vanishes only where the fitted rule is the best linear one."""
     model, x = jl.NormalModel.canonical(p=1, delta=2.0, theta=np.log(2)), np.linspace(-4, 4, 401)
-    nodes, weights = np.polynomial.hermite_e.hermegauss(120)  # A weighted sample is a quadrature rule.
-    unequal = jl.Sample(np.r_[nodes / 2 - 1, nodes + 1], np.repeat([0, 1], 120), weights=np.tile(weights, 2))
+    unequal = jl.Population(jl.laws.Normal(-1, 0.5**2), jl.laws.Normal(1, 1))
     cases: dict[str, Any] = {
         "At the model": (jl.ml(), model, model.error_rate),
         "Ridge penalty 0.1": (jl.ml(ridge=0.1), model, model.error_rate),
-        "Unequal variances": (jl.ml(), unequal, _unequal_error),
+        "Unequal variances": (jl.ml(), unequal, unequal.error_rate),
     }
     (figure, axes), rows = panels(1, 3, size=(3.2, 3), sharey=True), []
     for ax, (title, (estimator, distribution, error)) in zip(axes, cases.items(), strict=True):

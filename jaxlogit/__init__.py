@@ -1,6 +1,7 @@
 """Robust logistic discrimination in JAX: differentiable fits and influence functions."""
 
-from . import closed_form, datasets, extend
+from . import closed_form, datasets, extend, laws
+from .analysis.accuracy import AccuracyWarning
 from .analysis.bootstrap import Bootstrap, bootstrap
 from .analysis.covariance import covariance
 from .analysis.deletion import leave_one_out
@@ -8,13 +9,14 @@ from .analysis.diagnostics import Diagnosis, diagnose
 from .analysis.efficiency import Efficiency, efficiency, tune
 from .analysis.fitting import RejectionWarning, fit, functional
 from .analysis.fragility import Fragility, fragility
-from .analysis.influence import Influence, influence
-from .analysis.points import contaminate
+from .analysis.influence import Influence, influence, interaction
+from .analysis.points import contaminate, mix
 from .analysis.result import Fit
 from .analysis.scatter import s_estimate, scatter_estimate
-from .analysis.worst_case import WorstCase, worst_case
-from .distributions.contaminated import Contaminated
+from .analysis.worst_case import WorstCase, worst_case, worst_case_curve
+from .distributions.model import Contaminated
 from .distributions.normal import NormalModel
+from .distributions.population import Population
 from .distributions.sample import Sample
 from .estimators.chain import Estimator
 from .estimators.compose import chain, from_equations, from_objective
@@ -46,6 +48,7 @@ from .numerics.status import FitError, Status
 from .regression import regress
 
 __all__ = [
+    "AccuracyWarning",
     "Bootstrap",
     "Contaminated",
     "Diagnosis",
@@ -56,6 +59,7 @@ __all__ = [
     "Fragility",
     "Influence",
     "NormalModel",
+    "Population",
     "Reason",
     "RejectionWarning",
     "Sample",
@@ -84,12 +88,15 @@ __all__ = [
     "from_objective",
     "functional",
     "influence",
+    "interaction",
+    "laws",
     "lda",
     "leave_one_out",
     "leverage",
     "m_estimator",
     "mallows",
     "mcd",
+    "mix",
     "ml",
     "mqle",
     "regress",
@@ -103,4 +110,5 @@ __all__ = [
     "wby",
     "wml",
     "worst_case",
+    "worst_case_curve",
 ]

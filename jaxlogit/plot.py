@@ -1,5 +1,6 @@
 """Plots of influence, diagnostics and decision boundaries. Each takes an optional Axes and returns it."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from .analysis.diagnostics import Diagnosis
 from .analysis.influence import influence
 from .analysis.result import Fit
+from .analysis.worst_case import worst_case_curve
 from .distributions.base import Distribution
-from .distributions.normal import NormalModel
+from .distributions.model import Model
 from .distributions.sample import Sample
 from .estimators.chain import Estimator
 from .extras import needing
@@ -20,7 +22,7 @@ with needing("plot", "matplotlib"):
     from matplotlib import pyplot
     from matplotlib.axes import Axes
 
-__all__ = ["decision_boundary", "diagnostic_index", "influence_curve", "influence_surface"]
+__all__ = ["decision_boundary", "diagnostic_index", "influence_curve", "influence_surface", "worst_error_curve"]
 
 _LINES = ("-", "--", "-.", ":")
 
@@ -36,8 +38,8 @@ def _plain(text: Any) -> str:
 
 def _if2(estimator: Estimator, distribution: Distribution, x: Any, y: Any, of: Callable[..., Any] | None) -> np.ndarray:
     if of is None:
-        if not isinstance(distribution, NormalModel):
-            raise FitError("Only a NormalModel has an error rate of its own. Pass a scalar function as of=.")
+        if not isinstance(distribution, Model):
+            raise FitError("A sample has no error rate of its own. Pass a scalar function as of=.")
         of = distribution.error_rate
     return np.asarray(influence(estimator, distribution, x, y, of=of).second)
 
@@ -58,6 +60,25 @@ def influence_curve(
     for label, style in zip(labels[::-1], _LINES, strict=False):
         ax.plot(x, _if2(estimator, distribution, x[:, None], label, of), style, label=_plain(f"y = {label}"))
     ax.set(xlabel="x", ylabel="IF2")
+    ax.legend(frameon=False)
+    return ax
+
+
+def worst_error_curve(
+    estimators: Mapping[str, Estimator],
+    model: Model,
+    low: Any,
+    high: Any,
+    eps: Any,
+    *,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """For each named estimator, the worst error rate that one point in a box can cause, against its share `eps`."""
+    ax = _axes(ax)
+    for (name, estimator), style in zip(estimators.items(), itertools.cycle(_LINES), strict=False):
+        ax.plot(eps, worst_case_curve(estimator, model, low, high, eps, **options).value, style, label=_plain(name))
+    ax.set(xlabel="ε", ylabel="Worst error rate")
     ax.legend(frameon=False)
     return ax
 

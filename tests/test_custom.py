@@ -93,12 +93,11 @@ def test_derivatives_in_a_batch_with_a_failed_member(estimator):
     ("name", "estimator"),
     [("ml", ML["objective"]), ("wby", jl.from_equations(by_score, np.zeros(3), leverage=jl.leverage()))],
 )
-def test_influence_and_efficiency_at_the_model(name, estimator):
+def test_influence_at_the_model(name, estimator):
     """WBY's kinks are found, and its cut-off moves."""
     want, found = REFERENCE[name], jl.influence(estimator, MODEL, REFERENCE["x"], REFERENCE["y"])
     close(found.first, want["IF"], 1e-7)
     close(found.second, jl.influence(getattr(jl, name)(), MODEL, REFERENCE["x"], REFERENCE["y"]).second, 1e-5)
-    close(jl.efficiency(estimator, MODEL).covariance, want["asymptotic_covariance"], 1e-6)
 
 
 def test_a_model_of_many_columns():
@@ -113,6 +112,7 @@ def test_the_research_tools():
     close(jl.bootstrap(estimator, sample, 50).params, jl.bootstrap(jl.ml(), sample, 50).params, 1e-8)
     assert (jl.fragility(estimator, sample, 2).removed == jl.fragility(jl.ml(), sample, 2).removed).all()
     close(*(jl.worst_case(each, MODEL, -3, 3).value for each in (estimator, jl.ml())), 1e-6)
+    close(jl.efficiency(estimator, MODEL).covariance, REFERENCE["ml"]["asymptotic_covariance"], 1e-6)
     close(jl.diagnose(X, Y, estimator).d, jl.diagnose(X, Y).d, 1e-6)
 
 

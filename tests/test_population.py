@@ -177,12 +177,6 @@ def test_new_models_and_constants_trace_nothing():
     assert not events
 
 
-@pytest.mark.parametrize("estimator", [jl.bednarski(), jl.mallows(), jl.wml(scatter=jl.mcd()), jl.bednarski_score()])
-def test_no_exact_integral_points_to_the_sampler(estimator):
-    with pytest.raises(jl.FitError, match=r"no exact integral.*model\.sample"):
-        jl.functional(estimator, MODEL)
-
-
 @on_one_worker
 def test_ml_under_a_very_distant_point():
     """The slope shrinks until the point's pull, ε·(1 − F)·10⁹, balances the model's, (1 − ε)/2."""

@@ -3,9 +3,11 @@
 import jax
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from support import MODEL, close, logistic_data, newton_in_numpy, reference
 
 import jaxlogit as jl
+from jaxlogit import plot
 
 REFERENCE = reference("population")["p2"]
 pytestmark = pytest.mark.xdist_group("research")
@@ -28,8 +30,14 @@ def test_efrons_table():
 def test_the_asymptotic_covariance_of_a_general_model():
     model = jl.NormalModel([1.0, -2.0], [2.0, 0.0], [[2.0, 0.9], [0.9, 3.0]], 0.3)
     close(jl.efficiency(jl.ml(), model).covariance, jl.efficiency(jl.ml(), model, draws=100_000).covariance, 0.03)
-    with pytest.raises(jl.FitError, match="ridge"):
-        jl.efficiency(jl.ml(ridge=0.1), model)
+
+
+def test_the_curve_of_the_worst_error_rate():
+    curve = jl.worst_case_curve(jl.ml(), MODEL, [-5, 0], [0, 4], [0, 0.05], starts=4)
+    close(curve.value, [0.158655254, jl.worst_case(jl.ml(), MODEL, [-5, 0], [0, 4], eps=0.05, starts=4).value], 1e-9)
+    (line,) = plot.worst_error_curve({"ML": jl.ml()}, MODEL, [-5, 0], [0, 4], [0, 0.05], starts=4).lines
+    close(line.get_ydata(), curve.value, 1e-12)
+    pyplot.close("all")
 
 
 def test_tuning_reaches_its_target_or_says_so():

@@ -12,7 +12,7 @@ from jax import Array
 from jax.scipy.stats import norm
 
 from ..distributions.base import Breakpoints
-from ..distributions.integrals.line import merged_breaks, score_breaks
+from ..distributions.integrals.ellipse import merged_breaks, score_breaks
 from ..estimators.chain import Estimator
 from ..numerics.quadrature import panels
 from ..numerics.status import FitError

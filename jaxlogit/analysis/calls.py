@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..distributions.base import Distribution
+from ..distributions.model import Model
 from ..distributions.normal import NormalModel
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
@@ -25,7 +26,7 @@ def expect_estimator(estimator: Any) -> None:
 
 
 def expect_distribution(distribution: Any) -> None:
-    expect(distribution, Distribution, "a Sample, a NormalModel or a contaminated one")
+    expect(distribution, Distribution, "a Sample, a NormalModel, a Population or a mixture of them")
 
 
 def expect_model(model: Any) -> None:
@@ -41,7 +42,7 @@ def optional_function(function: Callable[..., Any] | None) -> Any:
 
 
 def is_own_error_rate(function: Any, distribution: Any) -> bool:
-    return isinstance(distribution, NormalModel) and function == distribution.error_rate
+    return isinstance(distribution, Model) and function == distribution.error_rate
 
 
 def raise_failure(status: Any, distribution: Any = None, kept: Any = None, ridge: Any = None) -> None:

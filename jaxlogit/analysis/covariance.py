@@ -47,7 +47,9 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
         raise FitError("This estimator depends on the distribution of x too: use kind='sandwich'.")
     sample = solution.distribution
     assert isinstance(sample, Sample)
-    limit = solution._replace(estimator=solution.estimator.limit, found=tuple(found.limit for found in solution.found))
+    last, root = stages[-1].plain(solution.found[-1])
+    limit = solution._replace(estimator=solution.estimator.replace(stages=(*stages[:-1], last)))
+    limit = limit.with_found(len(stages) - 1, root)
     if kind == "model":
         expected_rows = sample.rows.with_both_labels(_chances(solution, sample.rows))
         limit = limit._replace(distribution=sample.with_rows(expected_rows))
@@ -68,7 +70,6 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
     over = sum_in_blocks(lambda block: block, sample.rows, sample.probabilities().weights, len(expansion.inverse))
     result = over(observed if kind == "sandwich" else expected) / sample.size
 
-    # A stage's own unknowns start with those of its limit.
     means = jnp.concatenate([solution.mean(solution.unknowns[: index + 1]) for index in unknown])
     step, params = expansion.adjoints @ means[: len(expansion.inverse)], ravel_pytree(solution.params())[0]
     # One more Newton step would move no coefficient by 3% of its standard error, or by float32's rounding.

@@ -1,13 +1,16 @@
-"""Classification efficiency at the normal model, and tuning for it."""
+"""Classification efficiency, and tuning for it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ..distributions.base import Edge
+from ..distributions.integrals.tails import tails_status
+from ..distributions.model import Model
 from ..distributions.normal import NormalModel
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
@@ -15,64 +18,153 @@ from ..distributions.sample import Sample
 from ..estimators import named
 from ..estimators.chain import Estimator
 from ..estimators.solve import Solution, solve
+from ..estimators.stage import Found
 from ..host.boundary import run
 from ..host.inputs import require_count
 from ..numerics import newton
 from ..numerics.implicit import guarded, implicit, without_derivatives
-from ..numerics.linalg import epsilon, gram
-from ..numerics.pytree import as_pytree
+from ..numerics.linalg import absolute, epsilon, gram
+from ..numerics.pytree import Record, as_pytree, static
 from ..numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or
+from .accuracy import disagreement
 from .axial import class_rule, require_unpenalised
-from .calls import expect_estimator, expect_model, raise_failure
+from .calls import expect, expect_estimator, raise_failure
 from .covariance import sandwich
-from .expansion import Expansion, Function, expand, over_grid, point_influence, work_per_point
+from .expansion import (
+    Expansion,
+    Function,
+    expand,
+    expand_for,
+    over_grid,
+    params_gradient,
+    point_influence,
+    work_per_point,
+)
+from .fitting import fit_at
+from .result import require_rule
 
 _ML = named.ml()
 _CHANCE = 25  # A sample's excess error is over this multiple of its expectation less than once in a million.
 
 
 class Efficiency(NamedTuple):
-    """How much error an estimator adds by having to estimate the rule."""
+    """How much error an estimator adds to that of the best linear rule.
 
-    relative: Array  # E[IF2] of the reference estimator over E[IF2] of this one.
-    mean_if2: Array  # E[IF2] of the error rate.
-    covariance: Array  # The limit of n times the covariance of the coefficients.
+    Attributes:
+        relative: The limit of the reference estimator's excess error over this one's. If neither has a `bias`, that
+            is the ratio of their `mean_if2`.
+        mean_if2: E[IF2] of the error rate.
+        covariance: The limit of n times the covariance of the params.
+        params: The estimator's own limit.
+        bias: The error rate of that limit above the best linear rule's.
+        variance: E[IF²] of the error rate: the limit of n times its variance. It is zero if the bias is.
+        error: Where the integrals are not exact, an estimate of the error of `relative`, `mean_if2` and `covariance`.
+    """
+
+    relative: Array
+    mean_if2: Array
+    covariance: Array
     status: Array
+    params: Array
+    bias: Array
+    variance: Array
+    error: Any = None
 
     def excess_error(self, n: float | Array) -> Array:
-        """The expected error rate above the optimum after training on n rows: E[IF2]/(2n)."""
+        """The expected error rate above the best linear rule's after training on n rows: bias + E[IF2]/(2n)."""
         with jax.numpy_dtype_promotion("standard"):
-            return self.mean_if2 / (2 * n)
+            return self.bias + self.mean_if2 / (2 * n)
+
+
+class Estimate(Record):
+    efficiency: Efficiency
+    exact: bool = static()
 
 
 def _leading(params: Array) -> Array:
     return params[:3]
 
 
-def _anywhere(estimator: Estimator, model: NormalModel) -> tuple[Array, Array, Array]:
-    """The limit of the coefficients, their asymptotic covariance, and the status."""
-    solution = solve(estimator, model)
-    breakpoints, expansion = solution.equations(solution.unknowns)[-1].breakpoints, expand(solution, None, order=1)
-    edge = next((edge._replace(bounded=False) for edge in breakpoints.edges), None)
-    nodes = model.nodes(breakpoints._replace(edge=edge, degree=None, rule=None))
-    return solution.params(), _second_moments(solution, None, expansion, nodes), solution.status
+def _nodes(solution: Solution) -> Rows:
+    """Nodes for any function of the influence. They follow the last stage's edge, and the radii of the stage before."""
+    chain = [equations.breakpoints for equations in solution.equations(solution.unknowns)]
+    edges = [edge for breakpoints in chain[-2:] for edge in breakpoints.edges if edge.parts]
+    edge = edges[-1]._replace(bounded=False) if edges else Edge()
+    if edges and edge.planes is None:
+        edge = edge._replace(radii2=jnp.sort(jnp.concatenate([own.radii2 for own in edges if own.planes is None])))
+    return solution.distribution.nodes(chain[-1]._replace(edge=lambda: edge, degree=None, rule=None))
 
 
-def _second_moments(solution: Solution, of: Function | None, expansion: Expansion, nodes: Rows) -> Array:
+def _at_nodes(solution: Solution, of: Function | None, expansion: Expansion, nodes: Rows, order: int) -> Array:
+    """IF or IF2, with the nodes along the last axis."""
     at = point_influence(solution, of, expansion)
-    first = over_grid(lambda *point: at(*point).first, nodes.X, nodes.y, None, work_per_point(solution, expansion))
-    first = jnp.where(nodes.weights[:, None] > 1e-30, first, 0)  # A user's loss may overflow where nothing lies.
-    return gram(first.T, nodes.weights)
+    values = over_grid(
+        lambda *point: at(*point)[order - 1], nodes.X, nodes.y, None, work_per_point(solution, expansion)
+    )
+    # A user's loss may overflow where nothing lies.
+    return jnp.where((jnp.abs(nodes.weights) > 1e-30) | jnp.isfinite(values.T), values.T, 0)
+
+
+def _best_error(model: Model, params: Array) -> Array:
+    """The least error rate of a linear rule, by descent from `params`; or that of a constant rule, if it is less."""
+    design = model.design()
+
+    def descend(model: Model, start: Array) -> tuple[Array, Array]:
+        def value(point: Array) -> Array:  # The second term picks one among the multiples of a rule.
+            return model.misclassified(model.design().params(point)) + (point @ point - 1) ** 2
+
+        def evaluate(point: Array, step: Array) -> newton.Local:
+            return newton.Local(*jax.value_and_grad(value)(point), newton.relative_change(step, point))
+
+        def curvature(point: Array, cautious: Array) -> Array:
+            hessian = jax.hessian(value)(point)
+            return jnp.where(cautious, absolute(hessian), hessian)
+
+        return newton.minimise(newton.Objective(evaluate, curvature), start)[:2]
+
+    start = design.coefficients(params)
+    point, status = without_derivatives(descend, model, start / jnp.linalg.norm(start))
+    constant = jnp.zeros_like(params).at[0].set(1)
+    rules = jnp.stack([jnp.where(status == 0, design.params(point), params), constant, -constant])
+    return lax.map(model.misclassified, rules).min()
+
+
+def _anywhere(estimator: Estimator, model: Model, found: tuple[Found, ...] | None) -> tuple[Efficiency, bool]:
+    """The efficiency of an estimator against itself, and whether its integrals are exact."""
+    solution = solve(estimator, model, found)
+    model, nodes, params = solution.distribution, _nodes(solution), solution.params()  # type: ignore[assignment]
+    require_rule(params, model.width)
+    expansion = expand_for(solution, model.misclassified, own_error_rate=True)
+    of_params = expansion.replace(gradients=params_gradient(solution, expansion), matrices=None, plain=True)
+    first, second = (
+        _at_nodes(solution, None, of_params, nodes, 1),
+        _at_nodes(solution, model.misclassified, expansion, nodes, 2),
+    )
+    covariance, mean = gram(first, nodes.weights), second @ nodes.weights
+
+    error, slope = jax.value_and_grad(model.misclassified)(params)
+    bias = jnp.zeros_like(error) if solution.found[-1].true else error - _best_error(model, params)
+    noise = 100 * epsilon(error) ** 0.6 if solution.exact else 1e-5  # The square of the error of the params.
+    bias, variance = (jnp.where(bias > noise * error, value, 0) for value in (bias, slope @ covariance @ slope))
+
+    tails = tails_status(lambda rows: first**2 @ rows.weights, nodes, model.design())
+    status = first_failure(expansion.status, tails, all_finite((covariance, mean)))
+    return _checked(Efficiency(error**0, mean, covariance, status, params, bias, variance)), solution.exact
+
+
+def _checked(result: Efficiency) -> Efficiency:
+    status = first_failure(result.status, require((result.mean_if2 > 0) | (result.bias > 0), Status.UNDERFLOW))
+    return nan_unless(status == 0, result._replace(status=None))._replace(status=status)  # type: ignore[arg-type]
 
 
 def _by_symmetry(estimator: Estimator, model: NormalModel) -> tuple[Array, Array, Array]:
-    """`_anywhere` in two dimensions at any p."""
+    """The limit of the params, their asymptotic covariance and the status, from two dimensions at any p."""
     reduction, p = Reduction.of(model.classes), model.width
     solution = solve(estimator, model.standard(p, reduction.delta))
     breakpoints, params = solution.equations(solution.unknowns)[-1].breakpoints, solution.params()
     rules = [class_rule(breakpoints, params, (label - 0.5) * reduction.delta, label, p) for label in (0, 1)]
     nodes = model.classes.rows(*map(jnp.stack, zip(*rules, strict=True)))
-    moments = _second_moments(solution, _leading, expand(solution, _leading, order=1), nodes)
+    moments = gram(_at_nodes(solution, _leading, expand(solution, _leading, order=1), nodes, 1), nodes.weights)
 
     # Turning about the axis shares the variance of the second slope among the p − 1 directions.
     eye = jnp.eye(3, dtype=params.dtype)
@@ -101,32 +193,38 @@ def _expected_if2(model: NormalModel, limit: Array, covariance: Array) -> Array:
     return (jax.hessian(model.error_rate)(limit) * covariance).sum()
 
 
-def _mean_if2(estimator: Estimator, model: NormalModel, *, draws: int | None = None) -> Efficiency:
+def _by_a_short_way(estimator: Estimator, model: Model, draws: int | None) -> bool:
+    return isinstance(model, NormalModel) and bool(draws or estimator.symmetric)
+
+
+def _own(estimator: Estimator, model: Model, found: Any = None, *, draws: int | None = None) -> Estimate:
     """The efficiency of an estimator against itself."""
+    if not _by_a_short_way(estimator, model, draws):
+        return Estimate(*_anywhere(estimator, model, found))
     require_unpenalised(estimator)
     model, valid = model.checked()
-    exact = _by_symmetry if estimator.symmetric else _anywhere
-    params, covariance, status = exact(estimator, model) if draws is None else _simulated(estimator, model, draws)
-    best = model.error_rate(model.true_params)
-    optimal = model.error_rate(params) <= best * (1 + 100 * epsilon(best) ** 0.8)
+    params, covariance, status = _simulated(estimator, model, draws) if draws else _by_symmetry(estimator, model)
+    best = model.misclassified(model.true_params)
+    optimal = model.misclassified(params) <= best * (1 + 100 * epsilon(best) ** 0.8)
     status = first_failure(valid, status, require(optimal, Status.INCONSISTENT), all_finite(covariance))
     mean = _expected_if2(model, jnp.where(status == 0, params, model.true_params), covariance)
-    status = first_failure(status, require(mean > 0, Status.UNDERFLOW))
-    return Efficiency(*nan_unless(status == 0, (jnp.ones_like(mean), mean, covariance)), status)
+    return Estimate(_checked(Efficiency(mean**0, mean, covariance, status, params, 0 * best, 0 * best)), True)
 
 
 def _relative(own: Efficiency, reference: Efficiency) -> Efficiency:
-    status = first_failure(own.status, reference.status)
-    ratio = valid_or(status == 0, reference.mean_if2, 1.0) / valid_or(status == 0, own.mean_if2, 1.0)
-    return own._replace(relative=nan_unless(status == 0, ratio), status=status)
+    status, biased = first_failure(own.status, reference.status), (own.bias > 0) | (reference.bias > 0)
+    ours, theirs = (
+        valid_or(status == 0, jnp.where(biased, each.bias, each.mean_if2), 1.0) for each in (own, reference)
+    )
+    return own._replace(relative=nan_unless(status == 0, theirs / ours), status=status)
 
 
 def _tune(
-    family: Callable[[Array], Estimator], reference: Efficiency, model: NormalModel, target: Array, start: Array
+    family: Callable[[Array], Estimator], reference: Efficiency, model: Model, target: Array, start: Array
 ) -> tuple[Array, Array]:
     @jax.jit
     def shortfall(constant: Array) -> Array:
-        return _relative(_mean_if2(family(constant[0]), model), reference).relative[None] - target
+        return _relative(_own(family(constant[0]), model).efficiency, reference).relative[None] - target
 
     root, status, _ = without_derivatives(lambda: newton.minimise(newton.equations(shortfall), start[None]))
     status = first_failure(reference.status, require(status == 0, Status.UNREACHABLE))
@@ -134,36 +232,48 @@ def _tune(
     return nan_unless(status == 0, root[0]), status
 
 
-def efficiency(
-    estimator: Estimator, model: NormalModel, *, against: Estimator = _ML, draws: int | None = None
-) -> Efficiency:
-    """Classification efficiency at the normal model: E[IF2 of `against`] / E[IF2 of `estimator`].
+def efficiency(estimator: Estimator, model: Model, *, against: Estimator = _ML, draws: int | None = None) -> Efficiency:
+    """Classification efficiency at a model or population: the excess error of `against` over that of `estimator`.
 
-    The result holds that as `.relative`, with `.mean_if2`, the asymptotic `.covariance` of the
-    params, and `.excess_error(n)`. It is exact. For an estimator with no exact integral, `draws`
-    estimates it from a sample of that size.
+    At the normal model that is the ratio of their E[IF2]. See `Efficiency` for the other fields. With `draws`, at a
+    `NormalModel` only, a sample of that size takes the place of the integrals.
 
     Example:
         >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
         >>> print(jaxlogit.efficiency(jaxlogit.ml(), model, against=jaxlogit.lda()).relative.round(3))
         0.899
     """
-    return run(_relative, _own_efficiency(estimator, model, draws), _own_efficiency(against, model, draws))
+    estimates = [_run_own(each, model, draws) for each in (estimator, against)]
+    result = run(_relative, *(estimate.efficiency for estimate in estimates))
+    if all(estimate.exact for estimate in estimates):
+        return result
+    others = (
+        _estimate(each, model.compiled(more_points=True).jittered(), draws).efficiency for each in (estimator, against)
+    )
+    return result._replace(error=disagreement(result[:3], run(_relative, *others)[:3]))
 
 
-def _own_efficiency(estimator: Estimator, model: NormalModel, draws: int | None = None) -> Efficiency:
+def _estimate(estimator: Estimator, compiled: Model, draws: int | None) -> Estimate:
+    """The general way shares its search with `functional` and `influence`."""
+    short = _by_a_short_way(estimator, compiled, draws)
+    found = None if short else run(fit_at, estimator, compiled, differentiable=False).found
+    return run(_own, estimator, compiled, found, draws=draws)
+
+
+def _run_own(estimator: Estimator, model: Model, draws: int | None = None) -> Estimate:
     expect_estimator(estimator)
-    expect_model(model)
+    expect(model, Model, "a jaxlogit.NormalModel, a Population or a mixture of them")
     if draws is not None:
         require_count(draws, "draws")
-    result = run(_mean_if2, estimator, model, draws=draws)
-    raise_failure(result.status)
+        expect(model, NormalModel, "a NormalModel with draws. Elsewhere a sample would miss the motion of a cut-off")
+    result = _estimate(estimator, model.compiled(more_points=True), draws)
+    raise_failure(result.efficiency.status)
     return result
 
 
 def tune(
     family: Callable[[Array], Estimator],
-    model: NormalModel,
+    model: Model,
     target: ArrayLike,
     *,
     start: ArrayLike,
@@ -174,6 +284,8 @@ def tune(
     `family` is `jaxlogit.by`, say, or `lambda level: jaxlogit.wml(cutoff=level)`. Newton's method
     runs from `start` on the gradient of `efficiency`, and the result is differentiable too.
     """
-    constant, status = run(_tune, as_pytree(family), _own_efficiency(against, model), model, target, start)
+    constant, status = run(
+        _tune, as_pytree(family), _run_own(against, model).efficiency, model.compiled(more_points=True), target, start
+    )
     raise_failure(status)
     return constant

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from ..distributions.points import Points
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
 from ..estimators.solve import Solution, Unknowns
@@ -24,9 +25,10 @@ from ..numerics.blocks import map_blocks
 from ..numerics.columns import Vectors
 from ..numerics.derivatives import jacobian, taylor
 from ..numerics.pytree import Record, static
+from ..numerics.status import Status, first_failure, require
 
 Function = Callable[[Any], Any]
-PointFunction = Callable[[Array, Any, Any], Any]  # Of x (p,), y and the offset.
+PointFunction = Callable[..., Any]  # Of x (p,), y and the offset; or, unless reduced, of a distribution.
 
 # Up to so many unknowns, all second derivatives in forward mode compile to the smallest program.
 _FEW_UNKNOWNS = 12
@@ -44,6 +46,10 @@ class Expansion(Record):
     matrices: Array | None  # ∇²(T − λ·Ψ) for each output, if IF2 is wanted
     stages: tuple[int, ...] = static()  # Those whose unknowns make up θ.
     plain: bool = static()  # The outputs are the params themselves, in reduced coordinates if there are any.
+
+    @property
+    def status(self) -> Array:
+        return self.found[-1].status
 
     @property
     def adjoints(self) -> Array:
@@ -80,7 +86,7 @@ def _mean_derivatives(solution: Solution, stages: tuple[int, ...], order: int) -
         return matrix, lambda adjoints: jnp.tensordot(adjoints, tensor, 1)
 
     def hessian(adjoint: Array) -> Array:
-        return jacobian(jax.grad(lambda at: adjoint @ mean(at)), theta)
+        return jacobian(jax.grad(lambda at: adjoint @ mean(at)), theta, lean=not solution.distribution.discrete)
 
     def hessians(adjoints: Array) -> Array:
         return (
@@ -89,7 +95,7 @@ def _mean_derivatives(solution: Solution, stages: tuple[int, ...], order: int) -
             else lax.map(hessian, adjoints)
         )
 
-    return jacobian(mean, theta), hessians
+    return jacobian(mean, theta, lean=solution.lean), hessians
 
 
 def _with_block_row(inverse: Array | None, row: Array) -> Array:
@@ -118,13 +124,21 @@ def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: t
         inverse = _with_block_row(inverse, row)
         curvatures.append((hessians, len(row), row.shape[1]))
     assert inverse is not None
-    expansion = Expansion(solution.found, inverse, jax.jacrev(outputs)(theta), None, stages, plain)
+    status = first_failure(solution.status, require(solution.smooth, Status.TRIMMED))
+    found = *solution.found[:-1], solution.found[-1].replace(status=status)
+    expansion = Expansion(found, inverse, jax.jacrev(outputs)(theta), None, stages, plain)
     if order == 1:
         return expansion
     matrices = jacobian(jax.jacrev(outputs), theta)
     for hessians, own, end in curvatures:
         matrices = matrices.at[:, :end, :end].subtract(hessians(expansion.adjoints[:, end - own : end]))
     return expansion.replace(matrices=matrices)
+
+
+def params_gradient(solution: Solution, expansion: Expansion) -> Array:
+    """What `gradients` would be for the params themselves."""
+    theta, unknowns = _as_vector(solution, expansion.stages)
+    return jax.jacrev(lambda at: solution.params(unknowns(at)))(theta)
 
 
 def expand_for(solution: Solution, of: Function | None, own_error_rate: bool) -> Expansion:
@@ -182,9 +196,11 @@ def _terms(solution: Solution, expansion: Expansion, output: Any) -> PointFuncti
     if expansion.matrices is not None:
         inverse, matrices = vectors.matrix(expansion.inverse), vectors.matrix(expansion.matrices)
 
-    def at(x: Array, y: Array, offset: Any) -> PointTerms:
+    def at(*point: Any) -> PointTerms:
+        other = point[0] if len(point) == 1 else Points(solution.distribution.hardened(Rows.single(*point)))
+
         def psi(theta: list[Any]) -> list[Any]:
-            each = solution.psi(_placed(solution, stages, theta), Rows.single(x, y, offset))
+            each = solution.psi(_placed(solution, stages, theta), other)
             return [each[index] for index in stages]
 
         if expansion.matrices is None:

@@ -18,6 +18,7 @@ from ..estimators.stage import Verdict
 from ..host.boundary import run, tracing
 from ..host.cells import listing
 from ..numerics.status import Status, all_finite, first_failure, nan_unless
+from .accuracy import disagreement
 from .calls import expect_distribution, expect_estimator, raise_failure
 from .result import Fit
 
@@ -35,8 +36,15 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
     theta, equations = solution.theta(), solution.equations(solution.unknowns)
     params = ravel_pytree(estimator.params(theta))[0]
     status = first_failure(solution.status, all_finite(params))
+    if differentiable and not distribution.discrete:
+        params, theta = nan_unless(solution.smooth, (params, theta), keep_values=True)
     result = Fit(
-        *nan_unless(status == 0, (params, theta)), status, solution.found, equations[-1].link, distribution.width
+        *nan_unless(status == 0, (params, theta)),
+        status,
+        solution.found,
+        equations[-1].link,
+        distribution.width,
+        solution.exact,
     )
     return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Sample) else result
 
@@ -79,14 +87,14 @@ def run_fit(
 
 
 def functional(estimator: Estimator, distribution: Distribution, *, init: Any = None) -> Fit:
-    """The estimator's value at a `Sample`, a `NormalModel` or the result of `contaminate`.
-
-    Integrals at the normal model are exact. An estimator that has none raises `FitError`. For `init`, see `fit`.
-    """
+    """The estimator's value at a `Sample`, a `NormalModel`, a `Population` or a mixture. For `init`, see `fit`."""
     expect_estimator(estimator)
     estimator = estimator if init is None else estimator.starting_at(init)
     traced = tracing()
-    result = run_fit(estimator, distribution, differentiable=traced)[1]
+    compiled, result = run_fit(estimator, distribution, differentiable=traced)
+    if not result.exact:
+        second = run(fit_at, estimator, compiled.jittered(), differentiable=traced)
+        result = result.replace(error=disagreement(result.params, second.params))
     result = result.replace(estimator=estimator, status=result.status if traced else Status.OK)
     if not isinstance(distribution, Sample):
         return result

@@ -4,20 +4,25 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..distributions.base import Distribution
-from ..distributions.rows import finite_rows
+from ..distributions.points import Points
+from ..distributions.rows import Rows, finite_rows
 from ..estimators.chain import Estimator
 from ..estimators.solve import solve
 from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.padding import on_grid
-from ..numerics.status import all_finite, first_failure, nan_unless, zero_if_invalid
+from ..numerics.status import FitError, all_finite, first_failure, nan_unless, zero_if_invalid
+from .accuracy import disagreement
 from .calls import expect_estimator, is_own_error_rate, optional_function, raise_failure
 from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
-from .fitting import run_fit
-from .points import query
+from .fitting import fit_at, run_fit
+from .points import contamination, query
 
 
 class Influence(NamedTuple):
@@ -26,6 +31,7 @@ class Influence(NamedTuple):
     first: Array
     second: Array
     status: Array
+    error: Any = None  # Where the integrals are not exact, an estimate of the errors of `first` and `second`.
 
 
 def _expansion(
@@ -50,7 +56,7 @@ def _surface(
     offset: Array | None,
 ) -> Influence:
     solution = solve(estimator, distribution, expansion.found, differentiable=False)
-    terms, status = point_influence(solution, of, expansion), expansion.found[-1].status
+    terms, status = point_influence(solution, of, expansion), expansion.status
 
     def at(x: Array, y: Array, offset: Any) -> Any:
         """Take a label in the distribution's coding, and give NaN at a bad point or after a failure."""
@@ -64,11 +70,53 @@ def _surface(
     return Influence(first, second, first_failure(status, all_finite(second)))  # IF2 includes IF.
 
 
+def _along(
+    estimator: Estimator, distribution: Distribution, expansion: Expansion, of: Function | None, other: Distribution
+) -> Influence:
+    solution = solve(estimator, distribution, expansion.found, differentiable=False)
+    if isinstance(other, Points) and distribution.discrete:  # Its labels are in the sample's coding.
+        other = Points(other.rows.replace(y=distribution.events(other.rows.y)[0]))
+    other, status = other.checked()
+    first, second, _ = point_influence(solution, of, expansion)(other)
+    status = first_failure(expansion.status, status, *solution.tails_under(other), all_finite(second))
+    return Influence(nan_unless(status == 0, first), nan_unless(status == 0, second), status)
+
+
+def _pair_surface(
+    estimator: Estimator,
+    distribution: Distribution,
+    expansion: Expansion,
+    of: Function | None,
+    pairs: Array,
+    y1: Array,
+    y2: Array,
+) -> Influence:
+    """IF2 is a quadratic form in the contamination, so that of an even mixture gives the cross term."""
+    solution = solve(estimator, distribution, expansion.found, differentiable=False)
+    terms, status = point_influence(solution, of, expansion), expansion.status
+
+    def at(pair: Array, y1: Array, y2: Array) -> Any:
+        X, (events, valid) = pair.reshape(2, -1), distribution.events(jnp.stack([y1, y2]))
+
+        def under_shares(shares: Array) -> Any:
+            return terms(Points(distribution.hardened(Rows(zero_if_invalid(X), events, shares))))[:2]
+
+        first, second = jax.vmap(under_shares)(jnp.array([[0.5, 0.5], [1, 0], [0, 1]], X.dtype))
+        both = (
+            jax.tree.map(lambda each: 2 * each[0], first),
+            jax.tree.map(lambda s: 2 * s[0] - (s[1] + s[2]) / 2, second),
+        )
+        return nan_unless((status == 0) & (valid & finite_rows(X)).all(), both)
+
+    first, second = over_grid(at, pairs, y1, y2, 6 * work_per_point(solution, expansion))
+    return Influence(first, second, first_failure(status, all_finite(second)))
+
+
 def influence(
     estimator: Estimator,
     distribution: Distribution,
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
     of: Callable[[Array], Array] | None = None,
     offset: Any = None,
@@ -78,8 +126,8 @@ def influence(
 
     Args:
         estimator: Any estimator.
-        distribution: A `Sample` or a `NormalModel`.
-        x: Points of shape (..., p).
+        distribution: A `Sample`, a `NormalModel`, a `Population` or a mixture.
+        x: Points of shape (..., p); or a distribution to contaminate with, as in `mix`.
         y: Their labels, broadcast against the points.
         of: A JAX function of the params, such as `model.error_rate`; by default the params
             themselves. Each new function object compiles once.
@@ -89,6 +137,7 @@ def influence(
 
     Returns:
         `.first` (IF) and `.second` (IF2), of the grid's shape followed by that of `of`'s value.
+        Where the integrals are not exact, `.error` holds an estimate of the error of each.
 
     Example:
         >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
@@ -96,14 +145,63 @@ def influence(
         >>> print(surface.second.round(4))
         4.6434
     """
-    points, function = query(distribution, x, y, offset), optional_function(of)
     expect_estimator(estimator)
     estimator = estimator.up_to(stage)
+    if isinstance(x, Distribution):
+        other = contamination(distribution, x)
+        return _derivatives(estimator, _unreduced(estimator, distribution), of, _along, other)
+    if y is None:
+        raise FitError("Give the points their labels y.")
+    return _derivatives(estimator, distribution, of, _surface, *query(distribution, x, y, offset))
+
+
+def interaction(
+    estimator: Estimator,
+    distribution: Distribution,
+    x1: Any,
+    y1: Any,
+    x2: Any,
+    y2: Any,
+    *,
+    of: Callable[[Array], Array] | None = None,
+) -> Influence:
+    """The mixed derivative in ε₁ and ε₂ at (1 − ε₁ − ε₂)·distribution + ε₁·Δ(x1, y1) + ε₂·Δ(x2, y2), at zero.
+
+    It is the result's `.second`, and `.first` is the sum of the two points' IF. The points and labels broadcast against
+    each other. For a point with itself, it is IF2. The rest is as in `influence`.
+    """
+    expect_estimator(estimator)
+    (x1, y1, _), (x2, y2, _) = query(distribution, x1, y1, None), query(distribution, x2, y2, None)
+    arrays: Any = jnp if tracing() or isinstance(x1, Array) or isinstance(x2, Array) else np
+    pairs = arrays.concatenate(arrays.broadcast_arrays(x1, x2), -1)
+    labels = (arrays.broadcast_to(y, pairs.shape[:-1]) for y in (y1, y2))
+    return _derivatives(estimator, _unreduced(estimator, distribution), of, _pair_surface, pairs, *labels)
+
+
+def _unreduced(estimator: Estimator, distribution: Distribution) -> Distribution:
+    """The same distribution. A mixture does not give way to reduced coordinates, which have room for only one point."""
+    if distribution.discrete or distribution.width <= 2 or not estimator.has_ellipsoids:
+        return distribution
+    return distribution.mixed(Points(Rows(np.zeros((1, distribution.width)), np.zeros(1), np.ones(1))), 0.0)  # type: ignore[arg-type]
+
+
+def _derivatives(
+    estimator: Estimator, distribution: Distribution, of: Function | None, kernel: Callable[..., Influence], *where: Any
+) -> Influence:
+    """Of the three kernels, a new grid compiles only the last. Where the second is costly, so does a new `of`."""
+    function, own = optional_function(of), is_own_error_rate(of, distribution)
+    inner = None if estimator.has_ellipsoids and not distribution.discrete and distribution.width <= 3 else function
+
+    def at(compiled: Distribution, found: tuple[Found, ...]) -> Influence:
+        expansion = run(_expansion, estimator, compiled, found, inner, traced=tracing(), own=own)
+        call = functools.partial(run, kernel, estimator, compiled, expansion, function)
+        return call(where[0].compiled()) if isinstance(where[0], Distribution) else on_grid(call, *where)
+
     compiled, fitted = run_fit(estimator, distribution, more_points=True)
-    # Compiled in three parts, a new grid compiles only the last. Where the second is costly, so does a new function.
-    costly = estimator.has_ellipsoids and not distribution.discrete
-    inner, own = None if costly else function, is_own_error_rate(of, distribution)
-    expansion = run(_expansion, estimator, compiled, fitted.found, inner, traced=tracing(), own=own)
-    result = on_grid(functools.partial(run, _surface, estimator, compiled, expansion, function), *points)
+    result = at(compiled, fitted.found)
     raise_failure(result.status)
-    return result
+    if fitted.exact:
+        return result
+    other = compiled.jittered()
+    second = at(other, run(fit_at, estimator, other, differentiable=False).found)
+    return result._replace(error=disagreement(result[:2], second[:2]))

@@ -1,4 +1,4 @@
-"""Points at which a distribution is contaminated."""
+"""Contamination: by points, or by another distribution."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..distributions.base import Distribution
+from ..distributions.points import Points
 from ..distributions.rows import Rows
 from ..distributions.sample import Sample
 from ..host.boundary import run, tracing
@@ -69,8 +70,54 @@ def check_share(eps: Any) -> Any:
     return eps if isinstance(eps, Array) else float(eps)
 
 
-def _contaminated(base: Distribution, x: Array, y: Array, offset: Any, eps: Array) -> Any:
-    return base.contaminated(Rows.single(x, y, offset), eps)
+def _mixed(base: Distribution, other: Distribution, eps: Array) -> Distribution:
+    return base.mixed(other, eps)
+
+
+def _point(x: Array, y: Array, offset: Array | None) -> Points:
+    return Points(Rows.single(x, y, offset))
+
+
+def _masses(sample: Sample, *, coded: bool) -> Points:
+    """A sample's rows with probabilities. Unless they are `coded` already, labels other than 0 and 1 become those."""
+    sample = sample.as_sample()
+    plain = coded | ((sample.rows.weights == 0) | (sample.y == 0) | (sample.y == 1)).all()
+    return Points(sample.probabilities().replace(y=jnp.where(plain, sample.y, sample.checked()[0].y)))
+
+
+def contamination(distribution: Distribution, other: Distribution) -> Distribution:
+    """`other` in the form that can be mixed into `distribution`."""
+    expect_distribution(distribution)
+    expect_distribution(other)
+    if other.width != distribution.width:
+        raise FitError(
+            f"The two distributions must have one number of columns, not {distribution.width} and {other.width}."
+        )
+    if (other.offset is None) != (distribution.offset is None):
+        raise FitError("Either both distributions have an offset, or neither has.")
+    if not isinstance(other, Sample):
+        if distribution.discrete:
+            raise FitError("A sample takes only another sample. Mix the sample into the population instead.")
+        return other
+    if distribution.discrete and not other.soft:
+        codes = distribution.legend.coding.encode(other.legend.coding.decode(other.y))
+        other = other.replace(y=beside(other.X, codes))
+    return run(_masses, other.compiled(pad=False), coded=distribution.discrete)
+
+
+def _mixture(distribution: Distribution, other: Distribution, eps: ArrayLike) -> Distribution:
+    if not isinstance(distribution, Sample):
+        return distribution.mixed(other, check_share(eps))
+    return distribution.with_rows(run(_mixed, distribution.compiled(pad=False), other, check_share(eps)).rows)  # type: ignore[attr-defined]
+
+
+def mix(distribution: Distribution, other: Distribution, eps: ArrayLike) -> Distribution:
+    """The mixture (1 − eps)·distribution + eps·other, which is differentiable in all three.
+
+    `other` is any distribution. A `Sample` stands for its rows as point masses, and may be of one class if its labels
+    are 0 or 1. Only another sample can be mixed into a sample.
+    """
+    return _mixture(distribution, contamination(distribution, other), eps)
 
 
 def contaminate(distribution: Distribution, x: Any, y: Any, eps: ArrayLike, *, offset: Any = None) -> Distribution:
@@ -81,9 +128,7 @@ def contaminate(distribution: Distribution, x: Any, y: Any, eps: ArrayLike, *, o
     x, code, offset = query(distribution, x, y, offset)
     if x.ndim != 1:
         raise FitError(f"contaminate takes one point and one label, not shape {x.shape[:-1]}. Use jax.vmap for more.")
-    base = distribution.compiled(pad=False)
-    mixed = run(_contaminated, base, x, code, offset, check_share(eps))
-    return distribution.with_rows(mixed.rows) if isinstance(distribution, Sample) else mixed
+    return _mixture(distribution, run(_point, x, code, offset), eps)
 
 
 def _scalar(array: Any) -> Any:

@@ -50,6 +50,7 @@ class Fit(Record):
         params: The intercept (0 if none was fitted) and the slopes, shape (p + 1,). NaN on failure.
         theta: The last stage's result: your own pytree of unknowns, or else the params.
         status: A `Status`, or its integer code under a transformation.
+        error: At a population whose integrals are not exact, an estimate of the error of each param. Else None.
         leverage_weights: Each row's weight under the leverage rule, shape (n,). NaN on failure.
         kept: Whether that weight is positive. It is given after a failure too.
         rejected: The count of rejected rows in each class, the event second.
@@ -63,6 +64,8 @@ class Fit(Record):
     found: tuple[Found, ...]
     link: Link | None  # None for the logistic one.
     width: int = static()
+    exact: bool = static()
+    error: Array | None = None
     leverage_weights: Array | None = None
     kept: Array | None = None
     reasons: Array | None = None
@@ -144,7 +147,11 @@ class Fit(Record):
         return on_grid(lambda x, offset: run(predictions, self.link, self.params, x, offset), points, offset)
 
     def _linked(self, log_odds: Array, scores: Array) -> Array:
-        if self.link is not None and not tracing() and (np.isnan(np.asarray(log_odds)) & np.isfinite(scores)).any():
+        if (
+            self.link is not None
+            and not tracing()
+            and (np.isnan(np.asarray(log_odds)) & np.isfinite(np.asarray(scores))).any()
+        ):
             raise FitError(
                 "Your function implies no single probability for each score. Pass link=, from the score to the log "
                 "odds, to from_objective or from_equations."

@@ -12,7 +12,9 @@ from jax.typing import ArrayLike
 from ..distributions.base import Distribution
 from ..distributions.design import Design
 from ..distributions.ellipsoids import distances2
+from ..distributions.model import Model
 from ..distributions.normal import NormalModel
+from ..distributions.points import Points
 from ..distributions.rows import Rows
 from ..estimators.chain import Estimator
 from ..estimators.solve import Solution, solve
@@ -21,6 +23,7 @@ from ..host.boundary import run, tracing
 from ..host.inputs import numbers, require_count
 from ..numerics.ascent import ascend
 from ..numerics.implicit import without_derivatives
+from ..numerics.linalg import epsilon
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .calls import expect, is_own_error_rate, raise_failure
@@ -39,6 +42,7 @@ class WorstCase(NamedTuple):
     y: Array
     value: Array
     status: Array
+    order: Array  # 1 if the value is IF, 2 if it is IF2, and 0 if it is the output itself at a given `eps`.
 
 
 def _typical(distribution: Distribution, count: int) -> tuple[Design, Array]:
@@ -77,18 +81,26 @@ def _worst_case(
 ) -> WorstCase:
     solution, labels = solve(estimator, distribution, found), distribution.labels()
     offset = None if distribution.offset is None else jnp.zeros_like(low[0])
+    order = jnp.array(2 if eps is None else 0)
     if eps is None:
         expansion = expand_for(solution, of, own)
+        solution = solution._replace(status=expansion.status)
         at, width = point_influence(solution, of, expansion), work_per_point(solution, expansion)
 
+        if own and not isinstance(distribution, NormalModel) and not expansion.plain:
+            # In standardised units, a rule that is optimal leaves the error rate only the slope of its rounding.
+            noise = epsilon(low) ** 0.35 if solution.exact else 1e-3
+            order = jnp.where(jnp.abs(expansion.gradients).max() > noise, 1, 2)
+
         def harm(x: Array, y: Array) -> Array:
-            return at(x, y, offset).second
+            terms = at(x, y, offset)
+            return jnp.where(order == 1, terms.first, terms.second)
     else:
         width = _REFIT_WIDTH
 
         def harm(x: Array, y: Array) -> Array:
             point = Rows.single(x, jnp.where(y == 1, labels[1], labels[0]), offset)
-            return of(fit_at(estimator, distribution.contaminated(point, eps)).params)
+            return of(fit_at(estimator, distribution.mixed(Points(point), eps)).params)
 
     harm = jax.jit(harm)
     # The search is uniform in asinh of the standardised x, and half of it starts at typical points.
@@ -111,7 +123,7 @@ def _worst_case(
         solution.status, require(valid, Status.OUT_OF_RANGE), require(jnp.isfinite(value), Status.NO_FINITE_FIT)
     )
     label = jnp.where(y == 1, labels[1], labels[0])
-    return WorstCase(*nan_unless(status == 0, (lax.stop_gradient(jnp.clip(x, low, high)), label, value)), status)
+    return WorstCase(*nan_unless(status == 0, (lax.stop_gradient(jnp.clip(x, low, high)), label, value)), status, order)
 
 
 def worst_case(
@@ -126,13 +138,15 @@ def worst_case(
 ) -> WorstCase:
     """The point in the box from `low` to `high`, with either label, that raises `of` the most.
 
-    Without `eps` it maximises IF2; with it, the exact value under that much contamination. `of`
-    defaults to the model's error rate. The search is gradient ascent from `starts` points (512, or
+    Without `eps` it maximises IF2; with it, the exact value under that much contamination. `of` defaults to the model's
+    error rate. Off the normal model that has an IF unless the rule is optimal, and IF is then what is maximised.
+
+    The search is gradient ascent from `starts` points (512, or
     16 with `eps`), so `.value` is a lower bound. `.value` has first derivatives; `.x` has none.
     """
     compiled, fitted = run_fit(estimator, distribution, more_points=True)
     if of is None:
-        expect(distribution, NormalModel, "a NormalModel, or a scalar function of the params as of=")
+        expect(distribution, Model, "a model or population, or a scalar function of the params as of=")
         of = distribution.error_rate  # type: ignore[attr-defined]
     bounds = [numbers(bound, "low and high") for bound in (low, high)]
     if any(bound.shape not in ((), (compiled.width,)) for bound in bounds):
@@ -151,3 +165,14 @@ def worst_case(
     )
     raise_failure(result.status)
     return result._replace(y=distribution.legend.coding.decode(result.y)) if distribution.discrete else result
+
+
+def worst_case_curve(
+    estimator: Estimator, distribution: Distribution, low: Any, high: Any, eps: Any, **options: Any
+) -> WorstCase:
+    """`worst_case` at each of the shares `eps` (k,). Every field gets a first axis of length k."""
+    shares = numbers(eps, "eps")
+    if shares.ndim != 1 or not len(shares):
+        raise FitError(f"eps must be a list of shares, not {eps!r}.")
+    cases = [worst_case(estimator, distribution, low, high, eps=share, **options) for share in shares]
+    return jax.tree.map(lambda *each: (jnp if isinstance(each[0], Array) else np).stack(each), *cases)

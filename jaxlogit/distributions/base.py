@@ -20,17 +20,20 @@ if TYPE_CHECKING:
 
 
 class Edge(NamedTuple):
-    """Concentric surfaces on which an integrand jumps or bends. `Edge()` stands for any other surface."""
+    """Surfaces about a scatter estimate on which an integrand jumps or bends: ellipsoids, or else `planes`."""
 
     parts: tuple[Ellipsoids, ...] = ()  # One, or one for each class.
-    radii2: Array | None = None  # Squared distances, in rising order.
-    bounded: bool = False  # Beyond the last, the integrand is constant.
+    radii2: Any = None  # Squared distances, in rising order.
+    bounded: bool = False  # Beyond the last surface, the integrand is constant.
     union: bool = False  # The nearer of two centres counts, and not that of the row's own class.
+    curve: Callable[[Array], Array] | None = None  # One more squared distance, below the last, for each score.
+    planes: Array | None = None  # Values of each standardised coordinate, in rising order.
+    turns: tuple[Array, ...] = ()  # For each part, the rotation from whitened to those coordinates.
+    complete: bool = True  # There is no other surface.
 
     @property
     def radius2(self) -> Array:
         """The last one."""
-        assert self.radii2 is not None
         return self.radii2[-1]
 
 
@@ -59,8 +62,9 @@ class Breakpoints(NamedTuple):
 
     params: Array | None = None  # It varies mostly along the linear score with this intercept and these slopes,
     kinks: Callable[[], Array] | None = None  # and bends at these scores. A sample never asks for them.
-    edge: Edge | None = None
+    edge: Callable[[], Edge] | None = None  # Nor for this.
     degree: int | None = None  # It is a function of the score, or of the distance, times a polynomial in x.
+    complete: bool = True  # False if it may be rough elsewhere too.
     rule: RowRule | None = None  # The solver fills this in.
 
     def located_kinks(self, dtype: Any) -> Array:
@@ -68,7 +72,12 @@ class Breakpoints(NamedTuple):
 
     @property
     def edges(self) -> list[Edge]:
-        return [edge for edge in (self.edge, None if self.rule is None else self.rule.edge) if edge is not None]
+        """The integrand's own edge, then its rule's. Nodes follow the first."""
+        return [
+            edge
+            for edge in (None if self.edge is None else self.edge(), None if self.rule is None else self.rule.edge)
+            if edge is not None
+        ]
 
 
 class Distribution:
@@ -100,6 +109,28 @@ class Distribution:
         """Rows on which the weighted sum of the integrand is its expectation, the row rule's weight included."""
         raise NotImplementedError
 
+    def is_exact(self, breakpoints: Breakpoints) -> bool:
+        """Whether `nodes` are right to 1e-6 or better. If not, results come with an estimate of their error."""
+        return True
+
+    def cut_by(self, rule: RowRule) -> Array | bool:
+        """Whether a rule whose edge is not followed takes away part of a density, so that derivatives would miss it."""
+        return False
+
+    def jittered(self) -> Self:
+        """On the host: the compiled form with other nodes of the same quality."""
+        return self
+
+    @property
+    def heavy(self) -> bool:
+        """Whether an integral may fail to exist."""
+        return False
+
+    @property
+    def gapless(self) -> bool:
+        """Whether `true_params` hold, and no region of x is cut off from the rest."""
+        return False
+
     def as_sample(self) -> "Sample":
         """Rows that stand for the distribution closely enough to search on."""
         raise NotImplementedError
@@ -128,8 +159,12 @@ class Distribution:
         """The same distribution of rows, with labels that are 0 or 1."""
         return rows.with_both_labels(rows.classes) if self.soft else rows
 
-    def contaminated(self, point: Rows, share: Array) -> "Distribution":
-        """(1 − share)·self + share·point."""
+    def draw(self, key: Array, n: int) -> tuple[Array, Array]:
+        """n rows, and whether each is an event."""
+        raise NotImplementedError
+
+    def mixed(self, other: "Distribution", share: Array) -> "Distribution":
+        """(1 − share)·self + share·other."""
         raise NotImplementedError
 
     def reduced(self) -> tuple["Distribution", "Reduction | None"]:

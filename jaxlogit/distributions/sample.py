@@ -168,6 +168,7 @@ class Sample(Record, Distribution):
         )
         return clean, first_failure(status, require(~unasked | self.continuous, Status.BAD_LABELS))
 
-    def contaminated(self, point: Rows, share: Array) -> Self:
-        """The total count stays the same."""
-        return self.with_rows(self.rows.scaled(1 - share).join(point.scaled(share * self.rows.weights.sum())))
+    def mixed(self, other: Distribution, share: Array) -> Self:
+        """With `Points`. The total count stays the same."""
+        added = other.nodes(Breakpoints()).scaled(share * self.rows.weights.sum())
+        return self.with_rows(self.rows.scaled(1 - share).join(added))

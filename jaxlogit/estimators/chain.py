@@ -52,7 +52,10 @@ class Estimator(Setting):
 
     @property
     def limit(self) -> Self:
-        return self.replace(stages=tuple(stage.limit for stage in self.stages))
+        pairs = [
+            pair for name, stage in zip(self.names, self.stages, strict=True) for pair in stage.limit(name).items()
+        ]
+        return self.replace(stages=tuple(stage for _, stage in pairs), names=tuple(name for name, _ in pairs))
 
     @property
     def symmetric(self) -> bool:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..distributions.base import Breakpoints, Edge
+from ..distributions.base import Breakpoints
 from ..distributions.ellipsoids import distances2
 from ..distributions.rows import Rows
 from ..numerics.linalg import epsilon
@@ -53,5 +53,11 @@ class CubifStage(LossStage):
         return rows.replace(y=jnp.where(rows.y == 1, a, 1 - a))
 
     def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
-        """Its kinks lie on curved surfaces."""
-        return super().equations(found, unknowns, earlier)._replace(breakpoints=Breakpoints(edge=Edge()))
+        equations, rule = super().equations(found, unknowns, earlier), earlier["scatter"]
+
+        def kink(s: Array) -> Array:
+            """The squared distance from which the residual at the score s is clipped."""
+            return (rule.weighting.bound / sigmoid(jnp.abs(s))) ** 2
+
+        own = Breakpoints(equations.result, lambda: 0 * unknowns[:1], lambda: rule.edge._replace(curve=kink))
+        return equations._replace(breakpoints=own)

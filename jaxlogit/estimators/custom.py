@@ -153,9 +153,11 @@ class CustomStage(Stage):
 
         params, implied = self.params(theta), ImpliedLink(self, theta, given, found.design)
         if len(params) != found.design.size:
-            return Equations(theta, total)
+            return Equations(theta, total, Breakpoints(complete=False))
         link = implied if self.link is None else GivenLink(self.link)
-        return Equations(theta, total, Breakpoints(params, lambda: implied.kinks(params.dtype)), link=link)
+        return Equations(
+            theta, total, Breakpoints(params, lambda: implied.kinks(params.dtype), complete=False), link=link
+        )
 
 
 class ObjectiveStage(CustomStage):

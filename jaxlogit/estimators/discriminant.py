@@ -67,7 +67,7 @@ class Discriminant(Stage):
 
     def _scatter(self, earlier: Results) -> tuple[Scattered | None, Breakpoints]:
         scatter = earlier["scatter"] if self.robust else None
-        return scatter, Breakpoints(edge=scatter and scatter.scatter_edge, degree=2)
+        return scatter, Breakpoints(degree=2) if scatter is None else scatter.breakpoints
 
     def search(self, task: Task) -> Pooled:
         distribution, design = task.distribution, task.design

@@ -33,10 +33,6 @@ class Penalised(Descended):
     whitener: Array  # Of the information at the fit.
     size: Array
 
-    @property
-    def limit(self) -> Descended:
-        return Descended(self.unknowns.coefficients, self.status, self.design)
-
 
 def _whitened(whitener: Array, block: Block) -> Array:
     return jnp.clip(matmul(whitener, block.columns()), -_FAR, _FAR)
@@ -101,6 +97,8 @@ class Firth(Stage):
     def with_derivatives(self, found: Penalised, distribution: Distribution) -> Penalised:
         return found.replace(size=distribution.size)
 
-    @property
-    def limit(self) -> Stage:
-        return LossStage(Deviance())
+    def limit(self, name: str) -> dict[str, Stage]:
+        return {name: LossStage(Deviance())}
+
+    def plain(self, found: Penalised) -> tuple[Stage, Descended]:
+        return LossStage(Deviance()), Descended(found.unknowns.coefficients, found.status, found.design)

@@ -34,9 +34,10 @@ class LeverageWeights(Scattered, RowRule):
 
     @property
     def edge(self) -> Edge:
-        if not self.weighting.radial or not self.estimates[0].whole:
-            return Edge()
-        return Edge(self.parts, self.radii2[0][None], self.weighting.bounded, len(self.parts[0].centres) == 2)
+        edge, union = self.weighting.edge(self.parts, self.radii2[0]), len(self.parts[0].centres) == 2
+        if union and not self.weighting.radial:  # The nodes can follow only one of two boxes.
+            return edge._replace(bounded=False, complete=False)
+        return edge._replace(union=union, complete=edge.complete and self.estimates[0].whole)
 
     def weights(self, rows: Rows) -> Array:
         functions = [self.weighting.at(*pair) for pair in zip(self.parts, self.radii2, strict=True)]
@@ -65,7 +66,7 @@ class Leverage(ScatterStage):
 
     def search(self, task: Task) -> Weighted:
         found = self._with_radii(self.locate(task.sample, precise=not self.hard))
-        weights = self.equations(found, found.unknowns, {}).result.weights(task.sample.rows)
+        weights = self.equations(found, found.unknowns, task.earlier).result.weights(task.sample.rows)
         return found.replace(verdict=Verdict.of(weights))
 
     def _with_radii(self, found: Located) -> Weighted:

@@ -1,4 +1,4 @@
-"""The link and the kinks that a user's ψ implies, read off a line through the middle of the data."""
+"""The link and the kinks that a user's ψ implies, read off a line near the middle of the data."""
 
 from collections.abc import Callable
 from typing import Any
@@ -33,8 +33,10 @@ class ImpliedLink(Loss):
 
     def _psi(self, s: Array, y: Array | float) -> Array:
         """ψ along a new last axis, at the point of the line that has the score s."""
-        params, centre = self.stage.params(self.theta), self.design.centre
-        line = params[1:] * self.design.scale**2
+        params, scale = self.stage.params(self.theta), self.design.scale
+        # Off the very middle, where a symmetry could leave a component of ψ nothing but rounding errors.
+        centre = self.design.centre + scale * np.sin(np.arange(1, len(scale) + 1)).astype(scale.dtype) / 3
+        line = params[1:] * scale**2
         line /= jnp.maximum(line @ params[1:], epsilon(params))
 
         def one(s: Array, y: Array) -> Array:

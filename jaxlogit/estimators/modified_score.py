@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..distributions.base import Breakpoints, Edge
+from ..distributions.base import Breakpoints
 from ..distributions.design import Design
 from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.rows import Rows
@@ -21,7 +21,7 @@ from .loss_stage import Descended
 from .losses import residual
 from .scatter.stage import ScatterStage
 from .stage import Equations, Results, Stage, Task
-from .weightings import rotation
+from .weightings import region_edge, rotation
 
 
 class Standardising(ScatterStage):
@@ -93,7 +93,7 @@ class ModifiedScore(Stage):
         return Equations(
             result=self._params(found.design, ellipsoids, unknowns),
             total=lambda rows: _score(*self._sides(found.design, ellipsoids, rows), rows, unknowns),
-            breakpoints=Breakpoints(edge=Edge()),  # h and w may jump anywhere.
+            breakpoints=Breakpoints(edge=lambda: region_edge(lambda z: self.h(self.w(z)) + self.w(z), (ellipsoids,))),
         )
 
 

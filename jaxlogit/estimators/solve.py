@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.base import Distribution, RowRule, under
+from ..distributions.base import Distribution, RowRule
+from ..distributions.integrals.tails import tails_status
 from ..distributions.reduction import Reduction
-from ..distributions.rows import Rows
 from ..numerics import newton
 from ..numerics.implicit import guarded, implicit, without_derivatives
 from ..numerics.pytree import in_range
@@ -55,10 +55,40 @@ class Solution(NamedTuple):
         total = _plus(equations.total(self.distribution.nodes(equations.breakpoints)), equations.constant)
         return guarded(self.ok, ravel_pytree(total)[0], ravel_pytree(unknowns[-1])[0])
 
-    def psi(self, unknowns: Unknowns, point: Rows) -> list[Any]:
-        """Each stage's ψ at rows whose weights sum to one, as a pytree like its unknowns."""
-        chain, point = self.equations(unknowns), self.distribution.hardened(point)
-        return [_plus(own.total(under(own.breakpoints.rule, point)), own.constant) for own in chain]
+    def psi(self, unknowns: Unknowns, contamination: Distribution) -> list[Any]:
+        """Each stage's E ψ under another distribution, such as one point, as a pytree like its unknowns."""
+        chain = self.equations(unknowns)
+        return [_plus(own.total(contamination.nodes(own.breakpoints)), own.constant) for own in chain]
+
+    @property
+    def lean(self) -> bool:
+        """Whether derivatives should take one direction at a time, since each holds a copy of all the moving nodes."""
+        return not self.distribution.discrete and self.distribution.width > 2
+
+    @property
+    def smooth(self) -> Array:
+        """Whether the nodes follow every edge that cuts a density."""
+        if self.distribution.discrete:
+            return jnp.array(True)
+        rules = [equations.breakpoints.rule for equations in self.equations(self.unknowns)]
+        return ~jnp.array([self.distribution.cut_by(rule) for rule in rules if rule and rule.edge is None], bool).any()
+
+    @property
+    def exact(self) -> bool:
+        """Whether every integral is right to 1e-6 or better."""
+        chain = zip(self.equations(self.unknowns), self.unknowns, strict=True)
+        return all(self.distribution.is_exact(own.breakpoints) for own, unknowns in chain if jax.tree.leaves(unknowns))
+
+    def tails_under(self, distribution: Distribution) -> list[Array]:
+        """For each stage, a failure if its E ψ does not exist under that distribution."""
+
+        def status(own: Equations, unknowns: Any) -> Array:
+            if not (distribution.heavy and jax.tree.leaves(unknowns)):
+                return jnp.int32(Status.OK)
+            nodes = distribution.nodes(own.breakpoints)
+            return tails_status(lambda rows: ravel_pytree(own.total(rows))[0], nodes, distribution.design())
+
+        return list(map(status, self.equations(self.unknowns), self.unknowns))
 
     def theta(self, unknowns: Unknowns = ()) -> Any:
         """The last stage's result as users see it, by default at the root."""
@@ -127,6 +157,9 @@ def _search(
         solution = solution._replace(status=status).with_found(index, found.replace(verdict=None, status=status))
         if not (found.exact or (distribution.discrete and stage.converges)):
             solution = _refined(solution, index)
+        if distribution.heavy:
+            status = first_failure(task.status, solution.tails_under(distribution)[-1], solution.status)
+            solution = solution._replace(status=status).with_found(index, solution.found[index].replace(status=status))
     verdict = verdicts[-1] or task.verdict  # Only what the last stage made of the rows, or was given.
     return solution.found, verdict if distribution.discrete else None
 
@@ -136,7 +169,7 @@ def _refined(solution: Solution, index: int) -> Solution:
     mean, root, unravel = solution.problem(index)
     failure = solution.estimator.stages[index].failure
     if len(root):
-        root, status, _ = newton.minimise(newton.equations(mean), root, solution.status)
+        root, status, _ = newton.minimise(newton.equations(mean, lean=solution.lean), root, solution.status)
         solution = solution._replace(status=status)
     # A population is neither collinear nor separated, whatever the solver makes of a failure.
     misread = (solution.status == Status.SINGULAR) | (solution.status == Status.NO_FINITE_FIT)

@@ -93,11 +93,6 @@ class Found(Record):
     def ml_stood_in(self) -> Array | bool:
         return False
 
-    @property
-    def limit(self) -> "Found":
-        """The same root, as one of the stage's `limit`."""
-        return self
-
 
 class Equations(NamedTuple):
     """A stage at given unknowns. At its root, E[w(x)·ψ(x, y)] + `constant` = 0, where w is the row rule's weight."""
@@ -160,7 +155,10 @@ class Stage(Setting):
         """What solves a system in the Jacobian of the equations, if forming that matrix costs too much."""
         return None
 
-    @property
-    def limit(self) -> "Stage":
-        """What the stage becomes with infinitely many rows. Populations and standard errors use that."""
-        return self
+    def limit(self, name: str) -> dict[str, "Stage"]:
+        """The named stages that this one becomes at a population, which has infinitely many rows."""
+        return {name: self}
+
+    def plain(self, found: Any) -> tuple["Stage", Found]:
+        """The stage whose equations give standard errors, with the same root. Its unknowns come first among these."""
+        return self, found

@@ -7,12 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..distributions.base import Edge
 from ..distributions.ellipsoids import Ellipsoids
 from ..numerics.implicit import inverse_square_root
 from ..numerics.linalg import matmul, squared_norms
 from ..numerics.pytree import Fact, Record, tuning
+from ..numerics.quadrature import roughest
 from ..numerics.special import ChiSquare
 from ..numerics.status import FitError
+
+_PLANES = 4  # As many as a taper has.
 
 Weigher = Callable[[Array], Array]  # From whitened residuals (p, n) to weights (n,).
 
@@ -31,6 +35,9 @@ class Weighting(Record):
     def radius2(self, chi: ChiSquare) -> Array:
         """From the law of the squared distances at the normal, which has `df` and `quantile`. By default, p."""
         return chi.df
+
+    def edge(self, parts: tuple[Ellipsoids, ...], radius2: Array) -> Edge:
+        return Edge(parts, radius2[None], self.bounded)
 
     def at(self, ellipsoids: Ellipsoids, radius2: Array) -> Weigher:
         return lambda z: self.weight(squared_norms(z) / radius2).astype(z.dtype)
@@ -81,6 +88,10 @@ class Box(Record):
     def __call__(self, z: Array) -> Array:
         return (jnp.abs(z) <= self.half_width).all(-1)
 
+    @property
+    def planes(self) -> Array:
+        return jnp.array([-self.half_width, self.half_width])
+
 
 class Taper(Record):
     """∏ t²(3 − 2t), where t falls from 1 to 0 as |zⱼ| goes from `start` to `start + width`."""
@@ -92,6 +103,24 @@ class Taper(Record):
         t = jnp.clip(1 - (jnp.abs(z) - self.start) / self.width, 0, 1)
         return (t**2 * (3 - 2 * t)).prod(-1)
 
+    @property
+    def planes(self) -> Array:
+        return jnp.array([-self.start - self.width, -self.start, self.start, self.start + self.width])
+
+
+def region_edge(function: Callable[[Array], Array], parts: tuple[Ellipsoids, ...]) -> Edge:
+    """The planes on which a function of the standardised x jumps or bends. A user's is searched along each axis."""
+    turns, dims = tuple(map(rotation, parts)), parts[0].dims
+    if isinstance(function, Box | Taper):
+        return Edge(parts, bounded=True, planes=function.planes.astype(dims.dtype), turns=turns)
+
+    def along_the_axes(s: Array) -> Array:
+        points = s * jnp.eye(len(dims), dtype=dims.dtype) + 0.01 * (1 - jnp.eye(len(dims), dtype=dims.dtype))
+        return jax.vmap(function)(points).astype(dims.dtype).sum()
+
+    planes = jnp.sort(roughest(jnp.vectorize(along_the_axes), dims.dtype, _PLANES))
+    return Edge(parts, planes=planes, turns=turns, complete=False)
+
 
 class Region(Weighting):
     """Any function of the standardised x, which is 0 in the columns that are not continuous."""
@@ -102,6 +131,9 @@ class Region(Weighting):
     @property
     def hard(self) -> bool:
         return isinstance(self.function, Box)
+
+    def edge(self, parts: tuple[Ellipsoids, ...], radius2: Array) -> Edge:
+        return region_edge(self.function, parts)
 
     def at(self, ellipsoids: Ellipsoids, radius2: Array) -> Weigher:
         turn = rotation(ellipsoids)

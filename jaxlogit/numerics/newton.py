@@ -200,7 +200,7 @@ def _secant(inverse: Array, step: Array, difference: Array) -> Array:
 
 
 def equations(
-    residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change
+    residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change, *, lean: bool = False
 ) -> Objective:
     """The objective on which `minimise` takes Newton's steps for `residual(point) = 0`."""
     residual = jax.jit(residual)  # Traced once for both uses.
@@ -209,4 +209,4 @@ def equations(
         values = residual(point)
         return Local(values.sum(), values, change(step, point))
 
-    return Objective(evaluate, lambda point, _: jacobian(residual, point), symmetric=False)
+    return Objective(evaluate, lambda point, _: jacobian(residual, point, lean=lean), symmetric=False)

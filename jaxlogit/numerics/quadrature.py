@@ -65,24 +65,27 @@ def whole_chord(centre: Array, half: Array, reach: float, power: int) -> tuple[A
     return centre + half * sine, half * weights, jnp.sqrt(jnp.maximum(1 - sine**2, epsilon(half)))
 
 
-def find_kinks(slope: Callable[[Array], Array], dtype: jnp.dtype, count: int = 6) -> Array:
-    """The `count` points of about [-20, 20] where the derivative of `slope` is least smooth.
+def roughest(function: Callable[[Array], Array], dtype: jnp.dtype, count: int) -> Array:
+    """The `count` points of about [-20, 20] where an elementwise function is least smooth, to within 2e-5."""
 
-    They are found to within 2e-5, and a true kink moves with the parameters that `slope` closes over.
-    """
+    def roughness(grid: Array) -> tuple[Array, Array]:
+        size = jnp.nan_to_num(jnp.abs(jnp.diff(lax.stop_gradient(function(grid)), 3)))
+        return size, (grid[..., 1:-2] + grid[..., 2:-1]) / 2
+
+    size, cells = roughness(jnp.linspace(-20.013, 20.1, 4003, dtype=dtype))  # No cell ends on a round number.
+    peaks = jnp.where((size[1:-1] >= size[:-2]) & (size[1:-1] > size[2:]), size[1:-1], 0)
+    rough = cells[1:-1][lax.top_k(peaks, count)[1]]
+    size, cells = roughness(rough[:, None] + jnp.linspace(-0.016, 0.016, 1024, dtype=dtype))  # Three cells, finely.
+    return jnp.take_along_axis(cells, size.argmax(1)[:, None], 1)[:, 0]
+
+
+def find_kinks(slope: Callable[[Array], Array], dtype: jnp.dtype, count: int = 6) -> Array:
+    """Where the derivative of `slope` is least smooth. A true kink moves with what `slope` closes over."""
 
     def with_curvature(grid: Array) -> tuple[Array, Array]:
         return jax.jvp(slope, (grid,), (jnp.ones_like(grid),))
 
-    def roughness(grid: Array) -> tuple[Array, Array]:
-        size = jnp.nan_to_num(jnp.abs(jnp.diff(lax.stop_gradient(with_curvature(grid)[1]), 3)))
-        return size, (grid[..., 1:-2] + grid[..., 2:-1]) / 2
-
-    size, cells = roughness(jnp.linspace(-20.013, 20.1, 4003, dtype=dtype))
-    peaks = jnp.where((size[1:-1] >= size[:-2]) & (size[1:-1] > size[2:]), size[1:-1], 0)
-    rough = cells[1:-1][lax.top_k(peaks, count)[1]]
-    size, cells = roughness(rough[:, None] + jnp.linspace(-0.016, 0.016, 1024, dtype=dtype))
-    kinks = jnp.take_along_axis(cells, size.argmax(1)[:, None], 1)
+    kinks = roughest(lambda grid: with_curvature(grid)[1], dtype, count)[:, None]
 
     # The slope is continuous, so the kink moves to where its two pieces still meet.
     gap, jump = (jnp.diff(side)[:, 0] for side in with_curvature(kinks + jnp.array([-5e-5, 5e-5], dtype)))

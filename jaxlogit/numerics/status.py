@@ -42,6 +42,9 @@ class Status(enum.IntEnum):
     OVERFLOW = 20
     UNDERFLOW = 21
     NO_ROOT = 22
+    DIVERGENT = 23
+    BAD_DENSITY = 24
+    TRIMMED = 25
 
     @property
     def message(self) -> str:
@@ -56,8 +59,8 @@ _MESSAGES = {
     Status.ONE_CLASS: "The data hold only one class. Both are needed.",
     Status.OUT_OF_RANGE: "A tuning constant or a contamination share is out of range.",
     Status.BAD_MODEL: (
-        "The normal model needs finite, distinct means, a positive definite covariance "
-        "and a prior strictly between 0 and 1."
+        "A model needs finite means, positive definite scatters, valid shares and degrees of freedom, and a prior "
+        "strictly between 0 and 1. The normal model's means must differ."
     ),
     Status.SINGULAR: (
         "The columns are collinear or constant, or there are too few rows. Drop columns or add a ridge penalty."
@@ -79,8 +82,8 @@ _MESSAGES = {
         "Pass only such columns."
     ),
     Status.INCONSISTENT: (
-        "The estimator does not reach the optimal error rate at this model, so it has no "
-        "efficiency. Use influence() to study it."
+        "The estimator does not reach the optimal error rate at this model, so the short way does not "
+        "apply. Give the model as a Population of two normal laws, for the estimator's bias and variance."
     ),
     Status.SMALL_CLASS: "A class has too few rows to estimate its scatter. Use a logistic estimator.",
     Status.FLAT_LOSS: (
@@ -112,6 +115,18 @@ _MESSAGES = {
         "Newton's method reached no regular solution from init. The unknowns may run off to infinity, or not be "
         "identified; or init is too far from a solution."
     ),
+    Status.DIVERGENT: (
+        "An integral that this needs does not exist at this population, or converges too slowly: the tails are too "
+        "heavy. Use an estimator with a leverage rule, such as wby()."
+    ),
+    Status.BAD_DENSITY: (
+        "A Density could not be integrated. It must be continuous, with no jump to zero, and be positive at its "
+        "centre; its centre and scatter must be roughly right."
+    ),
+    Status.TRIMMED: (
+        "robust() trims the tails of this population, and the motion of its cut-off cannot be differentiated. Its "
+        "functional exists, but for influence use a fixed rule, such as by(leverage=leverage(centres='either'))."
+    ),
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
     Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
 }
@@ -134,14 +149,14 @@ def all_finite(tree: Any) -> Array:
     return require(jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(tree))), Status.OVERFLOW)
 
 
-def nan_unless(ok: ArrayLike, tree: T) -> T:
-    """Make the values and the derivatives of a result NaN unless `ok`."""
-    return jax.tree.map(lambda value: _nan_unless(ok, value), tree)
+def nan_unless(ok: ArrayLike, tree: T, *, keep_values: bool = False) -> T:
+    """Make the derivatives of a result NaN unless `ok`, and its values too unless `keep_values`."""
+    return jax.tree.map(lambda value: _nan_unless(ok, value, value if keep_values else jnp.nan), tree)
 
 
 @jax.custom_jvp
-def _nan_unless(ok: Array, value: Array) -> Array:
-    return jnp.where(ok, value, jnp.nan)
+def _nan_unless(ok: Array, value: Array, otherwise: Array) -> Array:
+    return jnp.where(ok, value, otherwise)
 
 
 @_nan_unless.defjvp
@@ -149,14 +164,14 @@ def _nan_unless_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # A failed member that the caller masks out receives a zero cotangent, which must stay zero or
     # it spoils the parameters shared with the sound members. That transpose is not linear, and
     # `custom_linear_solve` is the public way to give a linear map a transpose of one's own.
-    ok, value = primals
+    ok = primals[0]
     tangent = lax.custom_linear_solve(
         lambda t: t,
         tangents[1],
         solve=lambda _, t: jnp.where(ok, t, jnp.nan),
         transpose_solve=lambda _, t: jnp.where(ok | (t == 0), t, jnp.nan),
     )
-    return _nan_unless(ok, value), tangent
+    return _nan_unless(*primals), tangent
 
 
 @jax.custom_jvp

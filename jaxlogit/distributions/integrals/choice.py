@@ -1,48 +1,70 @@
-"""The cheapest rule that is exact for an integrand."""
+"""The cheapest rule that suits an integrand, for one component of a population."""
 
-from ...numerics.status import FitError
-from ..base import Breakpoints, under
-from ..rows import Rows
-from .classes import NormalClasses
-from .cylinder import MAX_POLAR_WIDTH, cylinder_rule
-from .ellipse import ellipsoid_rule, trimmed_score_rule
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ...numerics.linalg import invert_lower
+from ..base import Breakpoints, Edge
+from ..ellipsoids import by_class
+from ..laws import Unimodal
+from .axis import PANEL_ORDER, Axis
+from .box import box_rule
+from .cylinder import cylinder_rule
 from .line import score_rule, spoke_rule
-from .sobol import sobol_rows
+
+# Nodes in a panel, by the number of columns. Their count grows as that power.
+_ORDERS, _ORDER_BEYOND = {1: 20, 2: PANEL_ORDER, 3: 12, 4: 9, 5: 9, 6: 9}, 8
+_DENSITY_ORDERS = {1: 200, 2: 28}  # A user's density may be steep anywhere, as the lognormal is near zero.
+_ENDLESS = 1e-5  # The precision, in the law's own units, that stands for a column which an ellipsoid leaves out.
 
 
-def normal_nodes(classes: NormalClasses, breakpoints: Breakpoints) -> Rows:
-    params, _, _, degree, rule = breakpoints
-    kinks, edges = breakpoints.located_kinks(classes.root.dtype), breakpoints.edges
-    score = params if degree == 1 else None  # If given, the integrand is a function of it times (1, x).
-    polynomial = params is None and degree is not None
+class Choice(NamedTuple):
+    breakpoints: Breakpoints
+    law: Unimodal
+    labelled: bool  # The component is one class. If not, the labels vary smoothly with x.
 
-    if not edges:
-        if score is not None:
-            whole = score_rule(classes, score, kinks)
-        else:
-            whole = spoke_rule(classes) if polynomial else cylinder_rule(classes, params, kinks, None)
-        if rule is None:
-            return whole
-        rough = sobol_rows(classes)  # Only the little that the rule takes away is integrated roughly.
-        return whole.join(rough.scaled(rule.weights(rough) - 1))
+    @property
+    def edge(self) -> Edge:
+        return next(iter(self.breakpoints.edges), Edge())
 
-    edge, *others = edges
-    if others or edge.radii2 is None:
-        raise _no_rule("a region, the MCD, Rocke's M, CUBIF or Bednarski's score")
-    if len(edge.radii2) == 1 and edge.bounded and classes.width <= 2:
-        if score is not None and rule is not None and rule.hard:
-            return trimmed_score_rule(classes, score, kinks, edge)
-        if polynomial and rule is None:
-            return ellipsoid_rule(classes, edge)
-    if classes.width > MAX_POLAR_WIDTH:
-        raise _no_rule(f"this use of a scatter estimate in more than {MAX_POLAR_WIDTH} columns")
-    if edge.union:
-        raise _no_rule("these weights about two centres")
-    return under(rule, cylinder_rule(classes, params, kinks, edge))
+    @property
+    def simple(self) -> bool:
+        """Whether a line or a few spokes will do."""
+        return self.labelled and self.law.elliptical and self.breakpoints.degree is not None and not self.edge.parts
 
+    @property
+    def exact(self) -> bool:
+        """Whether the rule is right to 1e-6 or better, with no need for a second opinion."""
+        known = self.law.elliptical and self.breakpoints.complete and self.edge.complete
+        return self.simple or (known and self.law.width <= 2)
 
-def _no_rule(what: str) -> FitError:
-    return FitError(
-        f"There is no exact integral at the normal model for {what}. "
-        "Use a large sample instead: jaxlogit.Sample(*model.sample(n))."
-    )
+    def nodes(self, label: Array, kinks: Array, jitter: Array | float, guide: Array | None) -> tuple[Array, Array]:
+        """Points and their probabilities under the law. `guide` directs the slices if no score does."""
+        law, edge, params = self.law, self.edge, self.breakpoints.params
+        if self.simple:
+            return spoke_rule(law) if params is None else score_rule(law, params, kinks)
+        p, params = law.width, guide if params is None else params
+        unbounded_box = p == 3 and edge.planes is not None and not edge.bounded  # It has the most panels of all.
+        order = 6 if unbounded_box else _ORDERS.get(p, _ORDER_BEYOND)
+        order = order if law.elliptical else _DENSITY_ORDERS.get(p, order)
+        axis, linear = Axis(law.heavy, order, jitter), self.breakpoints.degree == 1
+        if not edge.parts:
+            return cylinder_rule(law, axis, params, kinks, edge, (law.centre, invert_lower(law.root)), linear=linear)
+
+        centres, whiteners = by_class(edge.parts)
+        left_out = jax.vmap(jnp.diagonal)(whiteners) == 0
+        whiteners += jax.vmap(jnp.diag)(left_out * _ENDLESS / jnp.sqrt(jnp.diagonal(law.scatter)))
+        if edge.planes is not None:
+            turn = jnp.stack([edge.turns[0], edge.turns[-1]])[label]
+            return box_rule(law, axis, params, kinks, edge, (centres[label], turn @ whiteners[label]))
+        if not edge.union:
+            return cylinder_rule(law, axis, params, kinks, edge, (centres[label], whiteners[label]), linear=linear)
+
+        def piece(centre: Array, rival: Array) -> tuple[Array, Array]:
+            return cylinder_rule(law, axis, params, kinks, edge, (centre, whiteners[0]), rival, linear=linear)
+
+        X, weights = jax.vmap(piece)(centres, centres[::-1])
+        return X.reshape(-1, p), weights.ravel()

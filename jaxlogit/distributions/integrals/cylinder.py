@@ -1,31 +1,28 @@
-"""A rule for any smooth integrand: slices of equal score, and polar coordinates within each slice.
+"""A rule for any smooth integrand: slices of equal score, with chords or polar coordinates within each slice.
 
 The nodes follow the kinks of the score and the surfaces of one family of ellipsoids, and the density is in the weights.
 """
 
 import functools
+import itertools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.stats import norm
 
-from ...numerics.linalg import invert_lower
-from ...numerics.quadrature import chord, panels
+from ...numerics.implicit import bisect
+from ...numerics.linalg import epsilon, invert_lower
 from ..base import Edge
-from ..ellipsoids import by_class
-from ..rows import Rows
-from .classes import NormalClasses
-from .ellipse import OUTSIDE, REACH
-from .line import PANEL_ORDER, is_flat, merged_breaks, score_breaks
-from .sobol import matched_normals
+from ..laws import Unimodal
+from .axis import Axis
+from .frame import Frame
+from .line import with_direction
 
-MAX_POLAR_WIDTH = 3  # Beyond, the directions within a slice would be too many to be exact.
-# These integrate a weight such as 1/(1 + x²) to about 1e-7.
-_RADIAL_PANELS, _RADIAL_ORDER, _ANGLES = 3, 12, 24
-_CLUSTERED_ORDER = 20  # Nodes that crowd towards the ends of a panel leave fewer for its middle.
+_ANGLES = 16  # On a circle. They are exact for harmonics below that order.
+_MOST_FOR_DEGREE_5 = 12  # Dimensions. Such a rule has twice their square of directions.
 
 
 def _basis(direction: Array) -> Array:
@@ -36,82 +33,133 @@ def _basis(direction: Array) -> Array:
     return sign * (2 * jnp.outer(mirror, mirror) / (mirror @ mirror) - eye)
 
 
-def _slices(mean: Array, spread: Array, cuts: Array, edge: Edge | None) -> tuple[Array, Array]:
-    """Positions along the axis and their weights, for a class with this mean and spread there."""
-
-    def breaks(cuts: Array) -> Array:
-        centre, scale = lax.stop_gradient((mean, spread))
-        return centre + scale * merged_breaks((cuts - centre) / scale)
-
-    if edge is None or edge.radii2 is None:
-        return panels(breaks(cuts), PANEL_ORDER)
-    radii = jnp.sqrt(edge.radii2)
-    if edge.bounded:
-        inner = jnp.concatenate([cuts, -radii[:-1], radii[:-1]])
-        return chord(0 * mean, radii[-1], breaks(inner), PANEL_ORDER, follow=True)[:2]
-    return panels(breaks(jnp.concatenate([cuts, -radii, radii])), _CLUSTERED_ORDER, cluster=True)
-
-
 @functools.cache
-def _directions(dimensions: int) -> tuple[np.ndarray, float]:
-    """Unit vectors in one or two dimensions, and the measure of each."""
-    if dimensions == 1:
-        return np.array([[-1.0], [1.0]]), 1.0
-    angles = 2 * np.pi * np.arange(_ANGLES) / _ANGLES
-    return np.column_stack([np.cos(angles), np.sin(angles)]), 2 * np.pi / _ANGLES
+def _sphere(d: int, linear: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Unit vectors and their shares: a circle, or a rule of degree 5, or of degree 3 for a `linear` integrand."""
+    if d == 2:
+        angles = 2 * np.pi * np.arange(_ANGLES) / _ANGLES
+        return np.column_stack([np.cos(angles), np.sin(angles)]), np.full(_ANGLES, 1 / _ANGLES)
+    axes = np.concatenate([np.eye(d), -np.eye(d)])
+    if d > _MOST_FOR_DEGREE_5 or (linear and d > 4):
+        return axes, np.full(2 * d, 1 / (2 * d))
+    pairs = np.array([a + b for a, b in itertools.combinations(axes, 2) if a @ b == 0]) / math.sqrt(2)
+    return np.concatenate([axes, pairs]), np.append(np.full(2 * d, (4 - d) / 2), np.ones(len(pairs))) / (d * (d + 2))
 
 
-def _polar(t: Array, mean: Array, root: Array, edge: Edge | None) -> tuple[Array, Array]:
-    """Points (slices, m, p − 1) in the slices and their areas, for a class with this mean and root across the axis."""
-    offset, spread = lax.stop_gradient((jnp.linalg.norm(mean), jnp.linalg.norm(root, 2)))
-    low, high = (
-        jnp.full_like(t[:, None], end) for end in (jnp.maximum(offset - REACH * spread, 0), offset + REACH * spread)
-    )
-    surfaces = low[:, :0]
-    if edge is not None and edge.radii2 is not None:
-        room = edge.radii2 - t[:, None] ** 2
-        surfaces = jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1)), 0)
-        if edge.bounded:
-            high, surfaces = jnp.clip(surfaces[:, -1:], low, high), surfaces[:, :-1]
-    even = low + (high - low) * jnp.linspace(0, 1, _RADIAL_PANELS + 1, dtype=t.dtype)
-    radii, weights = panels(jnp.sort(jnp.concatenate([even, jnp.clip(surfaces, low, high)], 1)), _RADIAL_ORDER)
-    directions, measure = _directions(len(mean))
-    points = radii[..., None, None] * directions.astype(t.dtype)
-    areas = jnp.repeat(weights * radii ** (len(mean) - 1) * measure, len(directions), 1)
-    return points.reshape(len(t), -1, len(mean)), areas
+def _root_or_zero(room: Array) -> Array:
+    return jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1)), 0)
 
 
-def cylinder_rule(classes: NormalClasses, params: Array | None, kinks: Array, edge: Edge | None) -> Rows:
-    """Beyond `MAX_POLAR_WIDTH` there may be no edge, and only cubics across the score are exact."""
-    p, fallback = classes.width, lax.stop_gradient(classes.params)
-    scored = params is not None
-    params = fallback if params is None else jnp.where(is_flat(classes, params), fallback, params)
+class _Rival(NamedTuple):
+    """The points that are nearer to the frame's centre than to another: normal·u ≤ level."""
 
-    def one_class(mean: Array, centre: Array, whitener: Array) -> tuple[Array, Array]:
-        """Nodes are x = centre + frame·u. There the ellipsoids are spheres, and the score depends on u₁ alone."""
-        root = invert_lower(whitener)
-        slopes = params[1:] @ root
-        basis = _basis(slopes)
-        frame, back = root @ basis, basis.T @ whitener
-        own_mean, own_root = back @ (mean - centre), back @ classes.root
-        cuts = (score_breaks(kinks) - params[0] - centre @ params[1:]) / jnp.linalg.norm(slopes)
-        t, weights = _slices(own_mean[0], jnp.linalg.norm(own_root[0]), cuts if scored else cuts[:0], edge)
+    normal: Array
+    level: Array
 
-        if p > MAX_POLAR_WIDTH:
-            across = jnp.asarray(matched_normals(p - 1), t.dtype)
-            X = centre + t[:, None, None] * frame[:, 0] + across @ frame[:, 1:].T
-            return X, jnp.repeat(weights * norm.pdf(t) / len(across), len(across))
-        deviations, weights = t[:, None, None] * frame[:, 0], weights[:, None]
-        if p > 1:
-            across, areas = _polar(t, own_mean[1:], own_root[1:], edge)
-            deviations, weights = deviations + across @ frame[:, 1:].T, weights * areas
-        white = (centre - mean + deviations).reshape(-1, p) @ classes.whitener.T
-        volume = (jnp.diagonal(root) / jnp.diagonal(classes.root)).prod() / (2 * math.pi) ** (p / 2)
-        X, weights = centre + deviations.reshape(-1, p), weights.ravel() * volume * jnp.exp(-(white**2).sum(1) / 2)
-        if edge is None or not edge.bounded:
-            return X, weights
-        outside = lax.stop_gradient(centre + OUTSIDE * frame[:, 0])
-        return jnp.concatenate([X, outside[None]]), jnp.append(weights, 1 - weights.sum())
+    def crossings(self, radius: Array) -> Array:
+        """The first and the last slice in which the plane meets the ball."""
+        across = self.normal[1] if len(self.normal) == 2 else _root_or_zero(1 - self.normal[0] ** 2)
+        half = across * _root_or_zero(radius**2 - self.level**2)
+        return self.normal[0] * self.level + jnp.stack([-half, half])
 
-    frames = (classes.means, jnp.stack([classes.whitener] * 2)) if edge is None else by_class(edge.parts)
-    return classes.rows(*jax.vmap(one_class)(classes.means, *frames))
+
+def _grazing(frame: Frame, radius: Array) -> Array:
+    """The slices in which the law's ridge nears, meets and leaves the surface. On a long one, that is abrupt."""
+    along, across = frame.root[:, 0] / frame.root[0, 0], jnp.linalg.norm(frame.root[1:, 1:])
+    radii, nearest = radius + across * jnp.array([-3, 0, 3], radius.dtype), -(frame.mean @ along) / (along @ along)
+    half = _root_or_zero((radii**2 - ((frame.mean + nearest * along) ** 2).sum()) / (along @ along))
+    return lax.stop_gradient(frame.mean[0] + nearest + jnp.concatenate([-half, half]))
+
+
+def _chords(
+    frame: Frame, axis: Axis, t: Array, surfaces: Array, bounded: bool, rival: _Rival | None
+) -> tuple[Array, ...]:
+    """The second of two coordinates (slices, m, 1), and its lengths."""
+    window = jnp.concatenate([-surfaces[:, -1:], surfaces[:, -1:]], 1) if bounded else None
+    inner = surfaces[:, :-1] if bounded else surfaces
+    cuts = [-inner, inner] + ([] if rival is None else [(rival.level - rival.normal[0] * t[:, None]) / rival.normal[1]])
+    v, lengths = axis.nodes(*frame.conditional(t[:, None]), jnp.concatenate(cuts, 1), window)
+    return v[..., None], lengths
+
+
+def _polar(frame: Frame, axis: Axis, t: Array, surfaces: Array, bounded: bool, linear: bool) -> tuple[Array, ...]:
+    """The other coordinates (slices, m, p − 1), and their volumes.
+
+    The rays are evenly spread in the law's own metric, and turned at random in each slice.
+    """
+    d, white = len(frame.centre) - 1, lax.stop_gradient((t - frame.mean[0]) / frame.root[0, 0])
+    (directions, shares), key = _sphere(d, linear), jax.random.key(jnp.asarray(axis.jitter).astype(jnp.int32))
+    turned, own = directions.astype(t.dtype) @ jax.random.orthogonal(key, d, (len(t),), t.dtype), frame.root[1:, 1:]
+    rays = turned @ own.T
+
+    offsets = (frame.mean[1:] + white[:, None] * frame.root[1:, 0]) @ invert_lower(own).T
+    spread = (frame.law.widening(white**2, 1) + 0 * white)[:, None] + 0 * turned[..., 0]
+    typical = jnp.maximum((turned * offsets[:, None]).sum(-1), 0) + math.sqrt(d - 1) * spread
+    crossed = surfaces[:, None] / jnp.linalg.norm(rays, axis=-1, keepdims=True)
+    top, cuts = (crossed[..., -1], crossed[..., :-1]) if bounded else (jnp.full_like(spread, epsilon(t) ** -2), crossed)
+    radii, lengths = axis.nodes(typical, spread, cuts, jnp.stack([0 * top, top], -1))
+
+    area = 2 * math.pi ** (d / 2) / math.gamma(d / 2) * jnp.diagonal(own).prod()
+    volumes = area * lengths * radii ** (d - 1) * shares.astype(t.dtype)[:, None]
+    return (radii[..., None] * rays[:, :, None]).reshape(len(t), -1, d), volumes.reshape(len(t), -1)
+
+
+def cylinder_rule(
+    law: Unimodal,
+    axis: Axis,
+    params: Array | None,
+    kinks: Array,
+    edge: Edge,
+    ellipsoid: tuple[Array, Array],
+    rival: Array | None = None,
+    *,
+    linear: bool = False,
+) -> tuple[Array, Array]:
+    """About the centre and whitener in `ellipsoid`. With a `rival` centre, only for the points nearer to that one."""
+    (centre, whitener), p = ellipsoid, law.width
+    root = invert_lower(whitener)
+    guide = with_direction(law, jnp.zeros(p + 1, centre.dtype) if params is None else params)[1]
+    slopes = guide[1:] @ root
+    # At a symmetric population the plane between two centres is parallel to the slices, and would cut none.
+    tilt = 0 if rival is None else 4 * epsilon(slopes) ** 0.5 * jnp.roll(slopes, 1).at[0].multiply(-1)
+    basis = _basis(slopes + tilt)
+    frame, plane = Frame.of(law, centre, basis.T @ whitener, root @ basis), None
+    intercept, slope = guide[0] + centre @ guide[1:], jnp.linalg.norm(slopes)
+
+    radii = jnp.sqrt(edge.radii2) if edge.parts else kinks[:0]
+    cuts = [kinks[:0] if params is None else (axis.score_breaks(kinks) - intercept) / slope]
+    cuts += [sign * (radii[:-1] if edge.bounded else radii) for sign in (-1, 1)]
+    if rival is not None:
+        apart = basis.T @ whitener @ (rival - centre)
+        plane = _Rival(apart / jnp.linalg.norm(apart), jnp.linalg.norm(apart) / 2)
+        cuts.append(plane.crossings(radii[-1]))
+    if not edge.complete and edge.parts:
+        cuts.append(_grazing(frame, radii[-1]))
+    if (curve := edge.curve) is not None:  # Where the curved surface meets the axis.
+
+        def meeting(sign: Array) -> Array:
+            return sign * bisect(lambda t: t**2 - curve(intercept + sign * slope * t), 0 * slope, 1.01 * radii[-1])
+
+        cuts.append(jax.vmap(meeting)(jnp.array([-1, 1], slope.dtype)))
+
+    mean, spread = frame.conditional(kinks[:0])
+    if edge.bounded and p > 1 and len(radii) == 1:
+        t, volumes = axis.diameter(mean, spread, jnp.concatenate(cuts), radii[-1])
+    else:
+        window = jnp.stack([-radii[-1], radii[-1]]) if edge.bounded else None
+        t, volumes = axis.nodes(mean, spread, jnp.concatenate(cuts), window, cluster=p == 2 and len(radii) > 0)
+
+    u = t[:, None, None]
+    if p > 1:
+        surfaces = radii**2 + 0 * t[:, None]
+        if curve is not None:
+            surfaces = jnp.concatenate([curve(intercept + slope * t)[:, None], surfaces], 1)
+        surfaces = _root_or_zero(surfaces - t[:, None] ** 2)
+        if p == 2:
+            across, sizes = _chords(frame, axis, t, surfaces, edge.bounded, plane)
+        else:
+            across, sizes = _polar(frame, axis, t, surfaces, edge.bounded, linear)
+        u, volumes = jnp.concatenate([jnp.broadcast_to(u, (*sizes.shape, 1)), across], -1), volumes[:, None] * sizes
+    if plane is not None:
+        volumes = volumes.ravel() * (u @ plane.normal <= plane.level).ravel()
+    return frame.rule(u, volumes, jnp.log(jnp.diagonal(root)).sum(), bounded=edge.bounded and rival is None)

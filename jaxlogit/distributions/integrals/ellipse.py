@@ -1,4 +1,4 @@
-"""Rules within an ellipsoid, for two coordinates and perhaps a radius."""
+"""Small rules for normal classes within an ellipsoid, in two coordinates and perhaps a radius."""
 
 from typing import NamedTuple
 
@@ -14,12 +14,21 @@ from ...numerics.special import chi2_cdf
 from ..base import Edge
 from ..ellipsoids import by_class
 from ..rows import Rows
+from .axis import NORMAL_BREAKS, PANEL_ORDER, REACH, SCORE_BREAKS, Axis
 from .classes import NormalClasses
-from .line import PANEL_ORDER, SCORE_BREAKS, merged_breaks, score_breaks
+from .frame import OUTSIDE
 
-REACH = 7.6  # The normal density is negligible beyond.
 _CHORD_ORDER = 40  # For one panel that spans the whole density.
-OUTSIDE = 1e4  # Standard deviations: a node here is outside any ellipsoid.
+
+
+def merged_breaks(cuts: Array) -> Array:
+    """The breakpoints for a standard normal variable, with `cuts` among them."""
+    fixed = jnp.asarray(NORMAL_BREAKS, cuts.dtype)
+    return jnp.sort(jnp.concatenate([fixed, jnp.clip(cuts, 0.99 * fixed[0], 0.99 * fixed[-1])]))
+
+
+def score_breaks(kinks: Array) -> Array:
+    return Axis(False, PANEL_ORDER).score_breaks(kinks)
 
 
 def _whitened(classes: NormalClasses, edge: Edge) -> tuple[Array, Array, Array]:

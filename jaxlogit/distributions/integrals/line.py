@@ -1,58 +1,39 @@
-"""Rules along one line, which are exact at any p."""
+"""Rules for an elliptical law that are exact at any p."""
 
 import math
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.scipy.stats import norm
 
 from ...numerics.linalg import epsilon, matmul
-from ...numerics.quadrature import panels
-from ..rows import Rows
-from .classes import NormalClasses
-
-# Breakpoints in standard deviations, asymmetric so that none falls on a kink of a symmetric model.
-NORMAL_BREAKS = np.array([-38.0, -8.03, -3.61, 0.107, 3.71, 8.11, 38.0])
-SCORE_BREAKS = np.array([-19.1, -8.9, -3.05, 0.093, 2.95, 9.1, 18.9])  # The logistic curve's own scale.
-PANEL_ORDER = 14  # Between those breakpoints, this gives second derivatives to 1e-8.
+from ..laws import Unimodal
+from .axis import PANEL_ORDER, Axis
 
 
-def merged_breaks(cuts: Array) -> Array:
-    """The breakpoints for a standard normal variable, with `cuts` among them."""
-    fixed = jnp.asarray(NORMAL_BREAKS, cuts.dtype)
-    return jnp.sort(jnp.concatenate([fixed, jnp.clip(cuts, 0.99 * fixed[0], 0.99 * fixed[-1])]))
+def with_direction(law: Unimodal, params: Array) -> tuple[Array, Array]:
+    """Whether the score has too little spread to give a direction, and params that give one in any case."""
+    white = matmul(params[1:], law.root)
+    flat = matmul(white, white) < epsilon(params) ** 0.5
+    other = jnp.append(0, lax.rsqrt(jnp.diagonal(law.scatter)))
+    return flat, jnp.where(flat, lax.stop_gradient(other), params)
 
 
-def score_breaks(kinks: Array) -> Array:
-    return jnp.concatenate([jnp.asarray(SCORE_BREAKS, kinks.dtype), kinks])
+def spoke_rule(law: Unimodal) -> tuple[Array, Array]:
+    """2p nodes that are exact for every cubic polynomial."""
+    spokes = math.sqrt(law.width) * jnp.sqrt(law.variance) * jnp.concatenate([law.root.T, -law.root.T])
+    return law.centre + spokes, jnp.full_like(spokes[:, 0], 1 / len(spokes))
 
 
-def is_flat(classes: NormalClasses, params: Array) -> Array:
-    """Whether the score has too little spread to give a direction. A smooth function of it is then a cubic."""
-    white = matmul(params[1:], classes.root)
-    return matmul(white, white) < epsilon(params) ** 0.5
+def score_rule(law: Unimodal, params: Array, kinks: Array) -> tuple[Array, Array]:
+    """Nodes that are exact for f(s)·(1, x), where f is smooth between the kinks and s is the score.
 
-
-def spoke_rule(classes: NormalClasses) -> Rows:
-    """4p nodes that are exact for every cubic polynomial."""
-    p = len(classes.root)
-    spokes = math.sqrt(p) * jnp.concatenate([classes.root.T, -classes.root.T])
-    return classes.rows(classes.means[:, None] + spokes, jnp.full((2, 2 * p), 1 / (2 * p), spokes.dtype))
-
-
-def score_rule(classes: NormalClasses, params: Array, kinks: Array) -> Rows:
-    """Nodes that are exact for f(s)·(1, x), where f is smooth between the kinks and s is the score."""
-    flat = is_flat(classes, params)
-    params = jnp.where(flat, lax.stop_gradient(classes.params), params)
-    white = matmul(params[1:], classes.root)
+    They lie on the line of the conditional means given s. Where s is flat, f is a cubic, and spokes take over.
+    """
+    (flat, params), axis = with_direction(law, params), Axis(law.heavy, PANEL_ORDER)
+    white = matmul(params[1:], law.root)
     spread = jnp.sqrt(matmul(white, white))
-    direction = matmul(classes.root, white) / spread
-
-    def one_class(mean: Array) -> tuple[Array, Array]:
-        cuts = (score_breaks(kinks) - params[0] - matmul(mean, params[1:])) / spread
-        t, weights = panels(merged_breaks(cuts if len(kinks) else lax.stop_gradient(cuts)), PANEL_ORDER)
-        return mean + t[:, None] * direction, weights * norm.pdf(t)
-
-    return classes.rows(*jax.vmap(one_class)(classes.means)).scaled(~flat).join(spoke_rule(classes).scaled(flat))
+    cuts = (axis.score_breaks(kinks) - params[0] - matmul(law.centre, params[1:])) / spread
+    t, lengths = axis.nodes(0 * spread, spread**0, cuts if len(kinks) else lax.stop_gradient(cuts))
+    line, (spokes, shares) = law.centre + t[:, None] * (matmul(law.root, white) / spread), spoke_rule(law)
+    weights = lengths * jnp.exp(law.log_profile(t**2, 1))
+    return jnp.concatenate([line, jnp.where(flat, spokes, law.centre)]), jnp.append(weights * ~flat, shares * flat)

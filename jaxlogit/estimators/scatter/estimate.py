@@ -20,7 +20,7 @@ class Motion(NamedTuple):
     centres: Array  # (centres, p)
     shape: Array  # The whitener is multiplied by I + T, where this packs the lower triangular T.
     radius: Array | None  # T's entry for a radial coordinate.
-    share: Array | None  # Added to the cut's share.
+    share: Array | None  # The cut's unknown.
 
 
 class Estimate(Record):
@@ -37,6 +37,13 @@ class Estimate(Record):
         size = rows.weights.sum()
         constants = method.constants(self.ellipsoids.chi_square, jnp.where(size > 0, size, 1))
         return self.replace(method=method, constants=constants)
+
+    def at_the_limit(self, method: Scatter) -> Self:
+        """From a fit to nodes that stand for a population, the start for the population's own equations."""
+        if method.limit is method:
+            return self
+        constants = method.limit.constants(self.ellipsoids.chi_square, jnp.inf + self.ellipsoids.df)
+        return self.replace(method=method.limit, constants=constants)
 
     def _free(self) -> Motion:
         """Which unknowns take part. Those of a column that is left out do not."""
@@ -66,7 +73,7 @@ class Estimate(Record):
             shift = jnp.pad(shift, ((0, 0), (0, 1)))
             change = jnp.pad(change, (0, 1)) + jnp.pad(radius[None, None], (old.width, 0))
         ellipsoids = old.replace(centres=old.centres + shift, whitener=old.whitener + matmul(change, old.whitener))
-        cut = self.cut if self.cut is None or share is None else self.cut._replace(share=self.cut.share + share)
+        cut = self.cut if self.cut is None or share is None else self.method.moved(self.cut, share)
         return self.replace(ellipsoids=ellipsoids, cut=cut)
 
     def terms(self, rows: Rows) -> tuple[Array, Array, Array]:

@@ -33,7 +33,7 @@ class Scatter(Setting):
     polynomial: ClassVar[bool] = False  # Within one radius, u·d² and t are at most cubic in d².
     counts_rows: ClassVar[bool] = False  # It depends on the total weight.
     reweights: ClassVar[bool] = False  # It makes one step, with weights from the `initial` estimate.
-    has_share: ClassVar[bool] = False  # The cut's share is an unknown, which `mean_weight` sets.
+    has_share: ClassVar[bool] = False  # The cut holds an unknown, which `mean_weight` sets.
 
     def constants(self, chi: ChiSquare, size: Array) -> Any:
         """A pytree for the other methods, from the law of d² at the normal and the row count. By default, p."""
@@ -43,9 +43,14 @@ class Scatter(Setting):
         """u and t for each squared distance. The classical estimate has u = 1 and t = p."""
         raise NotImplementedError
 
-    def radii2(self, constants: Any) -> Array | None:
-        """The squared distances at which u or t jumps or bends. None if they depend on the other rows."""
+    def radii2(self, constants: Any, cut: Any) -> Array:
+        """The squared distances at which u or t jumps or bends, in rising order."""
         return jnp.zeros(0)
+
+    @property
+    def limit(self) -> "Scatter":
+        """The estimator at a population, where order statistics have become equations."""
+        return self
 
     @property
     def initial(self) -> "Scatter | None":
@@ -62,6 +67,10 @@ class Scatter(Setting):
     def terms(self, d2: Array, fixed: Array, cut: Any, constants: Any) -> tuple[Array, Array]:
         """`weights`, for a method with a cut. `fixed` holds the distances that choose its subset and never move."""
         return self.weights(d2, constants)
+
+    def moved(self, cut: Cut, change: Array) -> Cut:
+        """The cut after a change of its unknown, if the estimator `has_share`."""
+        return cut._replace(share=cut.share + change)
 
     def mean_weight(self, cut: Any, constants: Any) -> Array:
         """What the mean of u must be, if the estimator `has_share`."""
@@ -91,5 +100,5 @@ class BiweightS(Scatter):
         # This target linearises the constraint, which makes each step one of majorise-minimise.
         return slack**2, slack**2 * d2 + (self.breakdown - 1 + slack**3) * constants / 3
 
-    def radii2(self, constants: Array) -> Array:
+    def radii2(self, constants: Array, cut: Any) -> Array:
         return constants[None]

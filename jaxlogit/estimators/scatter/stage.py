@@ -21,6 +21,7 @@ from .methods import Scatter
 from .search import continuous_columns, search_rows
 
 Centres = Literal["pooled", "either", "own"]
+RAW = "raw scatter"
 MAX_COLUMNS = 1000  # Each step of each start costs p³.
 
 
@@ -65,10 +66,19 @@ class Scattered(Record):
         return distances2(self.parts, Rows.single(x, jnp.asarray(0 if y is None else y)))[0]
 
     @property
-    def scatter_edge(self) -> Edge:
-        """Where the estimator's own weights bend."""
-        method, constants = self.estimates[0].method, self.estimates[0].constants
-        return Edge(self.parts, method.radii2(constants), method.bounded)
+    def breakpoints(self) -> Breakpoints:
+        """Of the estimator's own weights."""
+        first = self.estimates[0]
+        parts = tuple(estimate.reference for estimate in self.estimates) if first.method.reweights else self.parts
+
+        def edge() -> Edge:
+            each = [estimate.method.radii2(estimate.constants, estimate.cut) for estimate in self.estimates]
+            radii2 = each[0].astype(parts[0].dims.dtype)
+            if len(each) == 2 and len(radii2):  # An edge has one set of radii, so the second ellipsoid is resized.
+                return Edge((parts[0], parts[1].scaled(each[1][-1] / radii2[-1])), radii2, first.method.bounded)
+            return Edge(parts, radii2, first.method.bounded)
+
+        return Breakpoints(edge=edge, degree=6 if first.method.polynomial else None)
 
 
 class Located(Found):
@@ -86,6 +96,7 @@ class ScatterStage(Stage):
 
     method: Scatter
     centres: Centres = static()
+    infinite: bool = static(default=False, kw_only=True)  # The equations are those of the method's `limit`.
 
     conditional, failure = False, Status.NO_SCATTER
     converges = has_ellipsoids = True
@@ -124,25 +135,32 @@ class ScatterStage(Stage):
         else:
             estimates = (one(measured.rows),)
         status = require(estimates[0].settled & estimates[-1].settled, Status.NO_SCATTER)
+        if self.infinite:
+            estimates = tuple(old.at_the_limit(self.method) for old in estimates)
         return Located(tuple(estimate.still() for estimate in estimates), status, estimates)
 
     def _own_rows(self, rows: Rows) -> list[Rows]:
         return [rows.scaled(1 - rows.y), rows.scaled(rows.y)] if self.centres == "own" else [rows]
 
     def equations(self, found: Located, unknowns: tuple[Motion, ...], earlier: Results) -> Equations:
-        pairs = list(zip(found.estimates, unknowns, strict=True))
+        estimates = found.estimates
+        if self.infinite and self.method.reweights:
+            estimates = tuple(
+                old.replace(reference=raw) for old, raw in zip(estimates, earlier[RAW].parts, strict=True)
+            )
+        pairs = list(zip(estimates, unknowns, strict=True))
         result = Scattered(tuple(old.moved(motion) for old, motion in pairs))
 
         def total(rows: Rows) -> tuple[Motion, ...]:
             return tuple(new.total(own) for new, own in zip(result.estimates, self._own_rows(rows), strict=True))
 
-        breakpoints = Breakpoints(edge=result.scatter_edge, degree=6 if self.method.polynomial else None)
-        return Equations(result, total, breakpoints, tuple(old.pinned(motion) for old, motion in pairs))
+        return Equations(result, total, result.breakpoints, tuple(old.pinned(motion) for old, motion in pairs))
 
     def with_derivatives(self, found: Located, distribution: Distribution) -> Located:
+        method = self.method.limit if self.infinite else self.method
         rows = self._own_rows(distribution.as_sample().rows)
         return found.replace(
-            estimates=tuple(old.again(self.method, own) for old, own in zip(found.estimates, rows, strict=True))
+            estimates=tuple(old.again(method, own) for old, own in zip(found.estimates, rows, strict=True))
         )
 
     def theta(self, result: Scattered) -> LocationScatter:
@@ -151,10 +169,18 @@ class ScatterStage(Stage):
     def lift(self, theta: LocationScatter, reduction: Reduction) -> LocationScatter:
         return LocationScatter(reduction.location(theta.location), reduction.scatter(theta.scatter))
 
+    def limit(self, name: str) -> dict[str, Stage]:
+        """There the raw estimate behind a reweighted one moves too, so it is a stage of its own."""
+        own: dict[str, Stage] = {name: self.replace(infinite=True)}
+        if not self.method.reweights:
+            return own
+        assert self.method.initial is not None
+        return {RAW: ScatterStage(self.method.initial, self.centres, infinite=True)} | own
+
     @property
     def counts_rows(self) -> bool:
         return self.method.counts_rows
 
     @property
     def symmetric(self) -> bool:
-        return self.method.polynomial
+        return self.method.limit.polynomial

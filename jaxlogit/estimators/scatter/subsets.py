@@ -14,13 +14,6 @@ from ...numerics.weighted import order_statistic, share_of
 from .methods import Cut, Distances, Scatter
 
 
-class Ordered(Scatter):
-    counts_rows = True
-
-    def radii2(self, constants: Any) -> None:
-        return None
-
-
 def _half(chi: ChiSquare, size: Array) -> tuple[Array, Array]:
     """The number of rows n, and ⌊(n + p + 1)/2⌋."""
     n = jnp.maximum(jnp.round(size), chi.df + 2)
@@ -44,11 +37,15 @@ class Subset(NamedTuple):
     target: Array
 
 
-class RawMCD(Ordered):
+class RawMCD(Scatter):
     """The mean and covariance of the h rows whose covariance has the least determinant."""
 
     alpha: Array | float = tuning(0.5, 1, ends="[]")
-    has_share = True
+    counts_rows = has_share = True
+
+    @property
+    def limit(self) -> Scatter:
+        return LimitMCD(self.alpha)
 
     def constants(self, chi: ChiSquare, size: Array) -> Subset:
         n, half = _half(chi, size)
@@ -78,13 +75,16 @@ class Reweighting(NamedTuple):
     size: Array
 
 
-class ReweightedMCD(Ordered):
+class ReweightedMCD(Scatter):
     """The mean and covariance of the rows within χ²(0.975) of the raw MCD."""
 
     raw: RawMCD
     nominal: bool = static()  # The consistency factor is for a share of 0.975, not for the share kept.
-    reweights = True
-    has_share = True
+    counts_rows = reweights = has_share = True
+
+    @property
+    def limit(self) -> Scatter:
+        return LimitReweighted(self.raw, self.nominal)
 
     @property
     def initial(self) -> Scatter:
@@ -115,11 +115,16 @@ class Translated(NamedTuple):
     end: Array  # and 0 from this one.
 
 
-class Rocke(Ordered):
+class Rocke(Scatter):
     """Rocke's constrained M: a translated biweight, scaled by the median distance."""
 
     breakdown: Array | float = tuning(0, 0.5, ends="(]")
     rejection: Array | float = tuning(0, 0.5)
+    counts_rows = True
+
+    @property
+    def limit(self) -> Scatter:
+        return LimitRocke(self.breakdown, self.rejection)
 
     @property
     def initial(self) -> Scatter:
@@ -131,8 +136,10 @@ class Rocke(Ordered):
 
     def constants(self, chi: ChiSquare, size: Array) -> Translated:
         n, half = _half(chi, size)
-        median, end = chi.quantile(half / (n + 1)), jnp.sqrt(chi.quantile(1 - self.rejection))
-        breakdown = jnp.minimum(self.breakdown, (n - chi.df) / (2 * n))
+        return self._translated(chi, half, half / (n + 1), jnp.minimum(self.breakdown, (n - chi.df) / (2 * n)))
+
+    def _translated(self, chi: ChiSquare, half: Array, level: Array, breakdown: Array | float) -> Translated:
+        median, end = chi.quantile(level), jnp.sqrt(chi.quantile(1 - self.rejection))
 
         def shortfall(flat: Array) -> Array:  # breakdown − E ρ / max ρ
             d, weights = panels(jnp.stack([0 * flat, flat, end]), 24)
@@ -157,3 +164,55 @@ class Rocke(Ordered):
         weight = self._weight(jnp.sqrt(jnp.maximum(scaled, flat**2 / 4)), flat, end)  # The root has no slope at 0.
         # The last term is zero at every step. In derivatives, it pins the median row's distance.
         return weight, weight * scaled + _tied(fixed, cut.edge) * (median - scaled)
+
+
+# At a population the subset is an ellipsoid whose probability is given. That is one more equation, and the nodes
+# carry the motion of the edge.
+
+
+class LimitMCD(Scatter):
+    alpha: Array | float
+
+    bounded = polynomial = has_share = True
+
+    def constants(self, chi: ChiSquare, size: Array) -> Any:
+        share = jnp.minimum(self.alpha, 1 - epsilon(chi.df) ** 0.75)  # All of a normal law has no edge.
+        return share, chi.df / _consistency(chi, share)[1]
+
+    def terms(self, d2: Array, fixed: Array, cut: Cut, constants: Any) -> tuple[Array, Array]:
+        inside = (d2 <= cut.edge).astype(d2.dtype)
+        return inside, inside * constants[1]
+
+    def mean_weight(self, cut: Cut, constants: Any) -> Array:
+        return constants[0]
+
+    def moved(self, cut: Cut, change: Array) -> Cut:
+        return cut._replace(edge=cut.edge + change)
+
+    def radii2(self, constants: Any, cut: Any) -> Array:
+        return cut.edge[None]
+
+
+class LimitReweighted(ReweightedMCD):
+    bounded = polynomial = True
+
+    def constants(self, chi: ChiSquare, size: Array) -> Reweighting:
+        return super().constants(chi, size)._replace(size=jnp.full_like(size, jnp.finfo(size.dtype).max ** 0.25))
+
+    def radii2(self, constants: Reweighting, cut: Any) -> Array:
+        return constants.cutoff[None]
+
+
+class LimitRocke(Rocke):
+    bounded = True
+
+    def constants(self, chi: ChiSquare, size: Array) -> Translated:
+        return self._translated(chi, 0 * chi.df, 0.5 + 0 * chi.df, self.breakdown)
+
+    def terms(self, d2: Array, fixed: Array, cut: Cut, constants: Translated) -> tuple[Array, Array]:
+        _, median, flat, end = constants
+        weight = self._weight(jnp.sqrt(jnp.maximum(d2, flat**2 / 4)), flat, end)
+        return weight, weight * d2 + (d2 <= median) - 0.5
+
+    def radii2(self, constants: Translated, cut: Any) -> Array:
+        return jnp.sort(jnp.stack([constants.median, constants.flat**2, constants.end**2]))

@@ -57,8 +57,8 @@ class Screening(Stage):
     conditional, converges = False, True
 
     def search(self, task: Task) -> Screened:
-        if task.distribution.true_params is not None and self.ridge is None:
-            # The normal model has no gap, and the fit to all of it is also the fit to its core.
+        if task.distribution.gapless and self.ridge is None:
+            # There is no gap, and the fit to all of it is also the fit to its core.
             return Screened((), task.status, None, exact=True)
         return self._screen(task.sample, Descent(task.design, self.ridge), task.status)[0]
 

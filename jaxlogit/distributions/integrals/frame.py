@@ -1,0 +1,47 @@
+"""Coordinates in which an integrand's surfaces are simple, and a law's place in them."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...numerics.linalg import matmul
+from ..laws import Unimodal
+
+OUTSIDE = 1e4  # In whitened units: a node here is beyond any bounded edge.
+
+
+class Frame(NamedTuple):
+    """x = centre + axes·u. The nodes stay put in u, so they move with the frame."""
+
+    law: Unimodal
+    centre: Array
+    axes: Array
+    mean: Array  # Of the law, in u.
+    root: Array  # The Cholesky factor of its scatter, in u.
+
+    @classmethod
+    def of(cls, law: Unimodal, centre: Array, inverse: Array, axes: Array) -> Self:
+        mean, spread = lax.stop_gradient((inverse @ (law.centre - centre), inverse @ law.root))
+        lower = jnp.linalg.qr(spread.T, mode="r").T
+        return cls(law, centre, axes, mean, lower * jnp.sign(jnp.diagonal(lower)))
+
+    def conditional(self, earlier: Array) -> tuple[Array, Array]:
+        """The mean and the spread of the next coordinate, given the `earlier` ones (..., j)."""
+        j, earlier = earlier.shape[-1], lax.stop_gradient(earlier)
+        if j == 0:
+            return jnp.broadcast_to(self.mean[0], earlier.shape[:-1]), jnp.broadcast_to(
+                self.root[0, 0], earlier.shape[:-1]
+            )
+        white = (earlier - self.mean[:j]) @ jnp.linalg.inv(self.root[:j, :j]).T
+        mean = self.mean[j] + white @ self.root[j, :j]
+        return mean, self.root[j, j] * self.law.widening((white**2).sum(-1), j) + 0 * mean
+
+    def rule(self, u: Array, volumes: Array, log_volume: Array, *, bounded: bool) -> tuple[Array, Array]:
+        """Nodes and probabilities, from points (..., p) and their volumes in u. One more takes what lies outside."""
+        X = self.centre + matmul(u.reshape(-1, len(self.centre)), self.axes.T)
+        weights = volumes.ravel() * jnp.exp(self.law.log_density(X) + log_volume)
+        if not bounded:
+            return X, weights
+        outside = lax.stop_gradient(self.centre + OUTSIDE * self.axes.sum(1))
+        return jnp.concatenate([X, outside[None]]), jnp.append(weights, 1 - weights.sum())

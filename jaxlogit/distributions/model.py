@@ -1,0 +1,127 @@
+"""Distributions that are not samples: they have an error rate, can be drawn from, and can be contaminated."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from ..host.boundary import run
+from ..host.inputs import numbers, require_count
+from ..numerics.pytree import Record, static
+from ..numerics.status import FitError, Status, first_failure, nan_unless, require, valid_or
+from .base import Breakpoints, Distribution, RowRule
+from .design import Design
+from .points import Points
+from .reduction import Reduction
+from .rows import Rows
+from .sample import Sample
+
+
+class Model(Distribution):
+    def error_rate(self, params: ArrayLike) -> Array:
+        """The probability that the rule "score above zero" with `params` (..., p + 1) misclassifies."""
+        values, p = numbers(params, "params"), self.width
+        if values.shape[-1:] != (p + 1,):
+            raise FitError(f"params must have shape (..., {p + 1}), intercept first, not {values.shape}.")
+        return run(_error_rates, self, values)
+
+    def sample(self, n: int, key: Array | int = 0) -> tuple[Array, Array]:
+        """Draw X (n, p) and labels y (n,), from a JAX key or an integer seed."""
+        require_count(n, "n", " The order is sample(n, key).")
+        return run(_draw, self, key if isinstance(key, Array) else np.uint32(key), n=int(n))
+
+    def misclassified(self, params: Array) -> Array:
+        """The error rate of one rule, in compiled code. The nodes follow its boundary."""
+        spread = lax.stop_gradient(jnp.linalg.norm(params[1:] * self.design().scale))
+        steep = params * jnp.where(spread > 0, 1 / spread, 1)  # Any multiple is the same rule.
+        rows = self.nodes(Breakpoints(steep, lambda: 0 * params[:1], degree=1))
+        return rows.weights @ ((steep[0] + rows.X @ steep[1:] > 0) != (rows.y == 1))
+
+    def mixed(self, other: Distribution, share: Array) -> "Contaminated":
+        return Contaminated(self, other, share)
+
+
+def _error_rates(model: Model, params: Array) -> Array:
+    model, status = model.checked()
+    if params.ndim == 1:
+        return nan_unless(status == 0, model.misclassified(params))
+    # A rule's nodes can be many, so only a few rules go at once.
+    rates = lax.map(model.misclassified, params.reshape(-1, params.shape[-1]), batch_size=16)
+    return nan_unless(status == 0, rates.reshape(params.shape[:-1]))
+
+
+def _draw(model: Model, key: Array, *, n: int) -> tuple[Array, Array]:
+    model, status = model.checked()
+    seed = key.ndim == 0 and not jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    X, y = model.draw(jax.random.key(key) if seed else key, n)
+    return nan_unless(status == 0, X), y.astype(jnp.int32)
+
+
+class Contaminated(Record, Model):
+    """The result of `mix` and `contaminate`: (1 − share)·model + share·other."""
+
+    model: Distribution
+    other: Distribution
+    share: Array
+    more_points: bool = static(default=False)
+
+    @property
+    def width(self) -> int:
+        return self.model.width
+
+    @property
+    def heavy(self) -> bool:
+        return self.model.heavy or self.other.heavy
+
+    def _joined(self, own: Rows, other: Rows) -> Rows:
+        return own.scaled(1 - self.share).join(other.scaled(self.share))
+
+    def nodes(self, breakpoints: Breakpoints) -> Rows:
+        return self._joined(self.model.nodes(breakpoints), self.other.nodes(breakpoints))
+
+    def is_exact(self, breakpoints: Breakpoints) -> bool:
+        return self.model.is_exact(breakpoints) and self.other.is_exact(breakpoints)
+
+    def cut_by(self, rule: RowRule) -> Array | bool:
+        return self.model.cut_by(rule) | self.other.cut_by(rule)
+
+    def as_sample(self) -> Sample:
+        own, other = self.model.as_sample(), self.other.as_sample()
+        return own.with_rows(self._joined(own.rows, other.probabilities().scaled(own.size)))
+
+    def design(self) -> Design:
+        return self.model.design()
+
+    def checked(self) -> tuple[Self, Array]:
+        (model, own), (other, theirs) = self.model.checked(), self.other.checked()
+        possible = (self.share >= 0) & (self.share < 1)
+        status = first_failure(own, theirs, require(possible, Status.OUT_OF_RANGE))
+        return self.replace(model=model, other=other, share=valid_or(possible, self.share, 0.0)), status
+
+    def labels(self) -> Array:
+        return self.model.labels()
+
+    def draw(self, key: Array, n: int) -> tuple[Array, Array]:
+        choice, first, second = jax.random.split(key, 3)
+        (X, y), (other_X, other_y) = self.model.draw(first, n), self.other.draw(second, n)
+        others = jax.random.uniform(choice, (n,), X.dtype) < self.share
+        return jnp.where(others[:, None], other_X, X), jnp.where(others, other_y, y)
+
+    def reduced(self) -> tuple[Self, Reduction | None]:
+        """The reduced coordinates have room for one point."""
+        if self.more_points or isinstance(self.model, Contaminated) or not isinstance(self.other, Points):
+            return self, None
+        model, reduction = self.model.reduced()
+        if reduction is None or len(self.other.rows.y) > 1:
+            return self, None
+        point, reduction = reduction.towards(self.other.rows.X[0])
+        return self.replace(model=model, other=Points(self.other.rows.replace(X=point[None]))), reduction
+
+    def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
+        return self.replace(model=self.model.compiled(), other=self.other.compiled(), more_points=more_points)
+
+    def jittered(self) -> Self:
+        return self.replace(model=self.model.jittered(), other=self.other.jittered())
