@@ -15,6 +15,7 @@ EXPERIMENTS = {
     **dict.fromkeys(("bednarski1", "bednarski2", "leukemia", "even_h"), "bednarski"),
     **dict.fromkeys(("coverage", "efron", "tradeoff", "growth", "off_model"), "research"),
     **dict.fromkeys(("default_study", "default_coverage", "masking"), "default"),
+    "populations": "populations",
     "benchmark": "benchmark",
 }
 

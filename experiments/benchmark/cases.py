@@ -20,6 +20,7 @@ from .timing import Case, Timed, Timer, data, in_r, in_x64, largest_gap, warm
 
 Timers = tuple[Timer, dict[str, Timer]]
 MODEL = jl.NormalModel.canonical(p=2, delta=2.0)
+T_CLASSES = jl.Population(jl.laws.StudentT(4, MODEL.mu0, np.eye(2)), jl.laws.StudentT(4, MODEL.mu1, np.eye(2)))
 
 
 def _coefficients(model: Any) -> np.ndarray:
@@ -117,9 +118,9 @@ def surface(name: str) -> Timers:
     return ours, peers if name == "ml" else {}
 
 
-def params_surface() -> Timers:
+def params_surface(at: Any, of: Any = None) -> Timers:
     grid = np.stack(np.meshgrid(*[np.linspace(-6, 6, 1000)] * 2), -1)
-    return alone(lambda: jl.influence(jl.wby(), MODEL, grid, 1).second)
+    return alone(lambda: jl.influence(jl.wby(), at, grid, 1, of=of).second)
 
 
 def wide_functional() -> Timers:
@@ -252,7 +253,9 @@ CASES = [
     Case("200 WBY fits of 200 x 3", "", partial(batch, jl.wby(), 200, peer=False)),
     Case("ML surface, 1000 x 1000", "3", partial(surface, "ml")),
     Case("WBY surface, 1000 x 1000", "", partial(surface, "wby")),
-    Case("IF2 of WBY's params, 1000 x 1000", "", params_surface),
+    Case("IF2 of WBY's params, 1000 x 1000", "", partial(params_surface, MODEL)),
+    Case("IF2 of WBY's params at t classes, 1000 x 1000", "", partial(params_surface, T_CLASSES)),
+    Case("WBY surface at t classes, 1000 x 1000", "", partial(params_surface, T_CLASSES, T_CLASSES.error_rate)),
     Case("IF2 at a 1000-row sample, 1000000 points", "10000", sample_surface),
     Case("Table 1, compilation included", "8", table, _unchecked),
     *(
