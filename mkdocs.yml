@@ -27,6 +27,7 @@ nav:
       - Differentiate through a fit: tutorials/differentiate.md
       - A large influence surface: tutorials/surface.md
       - Write your own estimator: tutorials/own-estimator.md
+      - Influence away from the normal model: tutorials/populations.md
       - Check autodiff against a closed form: tutorials/closed-form.md
   - Mathematics: mathematics.md
   - Precision, failure and limits: failure.md

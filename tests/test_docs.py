@@ -16,7 +16,12 @@ EXAMPLES = {
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M))
 }
-GROUPS = {"research": "research", "architecture": "stages", "own-estimator": "warm start"}  # To balance the workers.
+GROUPS = {
+    "research": "research",
+    "architecture": "stages",
+    "own-estimator": "warm start",
+    "populations": "any population",
+}
 
 
 @pytest.mark.parametrize(
