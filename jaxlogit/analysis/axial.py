@@ -6,10 +6,10 @@ the axis between the means and its distance from that axis.
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.stats import norm
 
 from ..distributions.base import Breakpoints
 from ..distributions.integrals.ellipse import merged_breaks, score_breaks
@@ -46,7 +46,7 @@ def class_rule(breakpoints: Breakpoints, params: Array, mean: Array, label: int,
         centres, reach = part.locations[:, 0], jnp.sqrt(ellipsoid.radius2) / part.whitener[0, 0]
         cuts = jnp.concatenate([cuts, centres - reach, centres + reach, centres.mean(keepdims=True)])
     t, weights = panels(merged_breaks(cuts - mean), 24, cluster=True)
-    along, weights = (mean + t)[:, None], (weights * norm.pdf(t))[:, None]
+    along, weights = (mean + t)[:, None], (weights * jax.scipy.stats.norm.pdf(t))[:, None]
     if p == 1:
         return along, weights[:, 0]
     fixed = np.maximum(math.sqrt(p - 1) + RADIAL_BREAKS, 0)

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from ..distributions.normal import NormalModel
@@ -85,7 +84,7 @@ def _class_grid(model: NormalModel) -> tuple[Array, Array]:
     along = jnp.linspace(-5.5, 5.5, 8000 if p == 1 else 300, dtype=dtype)[:, None]
     axis = classes.whitener @ (model.mu1 - model.mu0)
     axis /= jnp.linalg.norm(axis)
-    white, weights = along[..., None] * axis, norm.pdf(along)
+    white, weights = along[..., None] * axis, jax.scipy.stats.norm.pdf(along)
     if p > 1:
         low, high = max(math.sqrt(p - 1) - 4, 0), math.sqrt(p - 1) + 4.5  # All but 1e-8 of the probability.
         radii = low + (high - low) * (jnp.arange(150, dtype=dtype) + 0.5) / 150

@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from ..distributions.sample import Sample
@@ -79,7 +78,9 @@ def _remove(estimator: Estimator, sample: Sample, critical: Array, limit: Array,
 
 def _fragility(estimator: Estimator, sample: Sample, level: Array, most: Array, *, index: int, sign: bool) -> Fragility:
     limit = jnp.floor(most * (sample.rows.weights > 0).sum()).astype(jnp.int32)
-    last = lax.stop_gradient(_remove(*lax.stop_gradient((estimator, sample, -ndtri(level / 2))), limit, index, sign))
+    last = lax.stop_gradient(
+        _remove(*lax.stop_gradient((estimator, sample, -jax.scipy.special.ndtri(level / 2))), limit, index, sign)
+    )
     valid = require((most > 0) & (most <= 1) & (level > 0) & (level < 1), Status.OUT_OF_RANGE)
     status = first_failure(jnp.where(last.number == 1, last.status, 0), valid)  # Only the full data must have a fit.
     params = fit_at(estimator, sample.with_rows(sample.rows.scaled(last.kept))).params

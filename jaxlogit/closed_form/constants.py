@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.stats import norm
 
 from ..numerics import loops
 from ..numerics.implicit import bisect, implicit
@@ -54,7 +53,12 @@ def pooled_s(means: Array, priors: Array, p: int, breakdown: Array | float) -> t
         centre, a, b = state
         low, high = (jnp.clip((means + end - centre) / jnp.sqrt(a * c2), -1, 1)[:, None] for end in (-8, 8))
         u = low + (high - low) * unit
-        mass = priors[:, None] * norm.pdf(centre + jnp.sqrt(a * c2) * u - means[:, None]) * (high - low) * widths
+        mass = (
+            priors[:, None]
+            * jax.scipy.stats.norm.pdf(centre + jnp.sqrt(a * c2) * u - means[:, None])
+            * (high - low)
+            * widths
+        )
         z, mass, r2 = jnp.sqrt(c2) * u[..., None], jnp.sqrt(a * c2) * mass[..., None], jnp.zeros((), dtype)
         if p > 1:
             edge = jnp.sqrt(b * jnp.maximum(c2 - z**2, 1e-12))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.stats import norm
 
 from ..distributions.normal import NormalModel
 from ..estimators.chain import Estimator
@@ -44,7 +43,7 @@ def proposition1(model: NormalModel, influence: Array) -> Array:
     along = slopes @ g.gap
     shift = intercept + slopes @ g.middle - g.theta / g.delta**2 * along
     turn = ((slopes @ model.sigma) * slopes).sum(-1) - (along / g.delta) ** 2
-    return model.prior1 * norm.pdf(g.theta / g.delta + g.delta / 2) / g.delta * (shift**2 + turn)
+    return model.prior1 * jax.scipy.stats.norm.pdf(g.theta / g.delta + g.delta / 2) / g.delta * (shift**2 + turn)
 
 
 def _damping(loss: Loss) -> tuple[Callable[[Array], Array], Array | float]:
@@ -96,7 +95,12 @@ def _logistic_if(loss: Loss, leverage: Leverage | None, model: NormalModel, x: A
 
     t, weights = rule(jnp.sort(breaks), 64)
     s = g.theta + g.delta * t
-    weights *= (norm.pdf(t[:, None] - means) @ model.classes.priors) * jax.nn.sigmoid(s) * jax.nn.sigmoid(-s) * h(s)
+    weights *= (
+        (jax.scipy.stats.norm.pdf(t[:, None] - means) @ model.classes.priors)
+        * jax.nn.sigmoid(s)
+        * jax.nn.sigmoid(-s)
+        * h(s)
+    )
     plane, across = (weights if q is None else weights * chi2_cdf(room(t), df) for df in (p - 1, p + 1))
     m0, m1, m2 = plane.sum(), plane @ t, plane @ t**2
 

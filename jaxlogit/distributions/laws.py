@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from ..host.boundary import tracing
@@ -154,7 +153,11 @@ class StudentT(Unimodal):
 
     def log_profile(self, distance2: Array, dimensions: int) -> Array:
         power = (self.df + dimensions) / 2
-        constant = gammaln(power) - gammaln(self.df / 2) - dimensions / 2 * jnp.log(self.df * math.pi)
+        constant = (
+            jax.scipy.special.gammaln(power)
+            - jax.scipy.special.gammaln(self.df / 2)
+            - dimensions / 2 * jnp.log(self.df * math.pi)
+        )
         return constant - power * jnp.log1p(distance2 / self.df)
 
     def checked(self) -> tuple[Self, Array]:

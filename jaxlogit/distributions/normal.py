@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from ..host.boundary import run, tracing
@@ -113,7 +112,9 @@ class NormalModel(Record, Continuous):
         variance = matmul(matmul(slopes, self.sigma), slopes)
         spread = jnp.sqrt(jnp.where(variance == 0, 1, variance))
         score0, score1 = (intercept + matmul(slopes, mean) for mean in (self.mu0, self.mu1))
-        rate = self.prior1 * norm.cdf(-score1 / spread) + (1 - self.prior1) * norm.cdf(score0 / spread)
+        rate = self.prior1 * jax.scipy.stats.norm.cdf(-score1 / spread) + (1 - self.prior1) * jax.scipy.stats.norm.cdf(
+            score0 / spread
+        )
         return jnp.where(variance == 0, jnp.where(intercept > 0, 1 - self.prior1, self.prior1), rate)
 
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:

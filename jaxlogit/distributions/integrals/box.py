@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtr, ndtri
-from jax.scipy.stats import norm
 
 from ...numerics.linalg import epsilon
 from ..base import Edge
@@ -34,9 +32,12 @@ def _scattered(frame: Frame, axis: Axis, window: Array | None) -> tuple[Array, A
     for j in range(p - 1):
         mean, spread = frame.conditional(u)
         spread *= 1.3 if axis.heavy else 1  # So that the weights of a power tail stay moderate.
-        low, high = (0.0, 1.0) if window is None else (ndtr((end - mean) / spread) for end in window)
-        z = ndtri(jnp.clip(low + (high - low) * unit[:, j], epsilon(unit), 1 - epsilon(unit)))
-        u, volumes = jnp.column_stack([u, mean + spread * z]), volumes * (high - low) * spread / norm.pdf(z)
+        low, high = (0.0, 1.0) if window is None else (jax.scipy.special.ndtr((end - mean) / spread) for end in window)
+        z = jax.scipy.special.ndtri(jnp.clip(low + (high - low) * unit[:, j], epsilon(unit), 1 - epsilon(unit)))
+        u, volumes = (
+            jnp.column_stack([u, mean + spread * z]),
+            volumes * (high - low) * spread / jax.scipy.stats.norm.pdf(z),
+        )
     return u, volumes
 
 

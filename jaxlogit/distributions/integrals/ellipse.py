@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.stats import norm
 
 from ...numerics.linalg import epsilon, matmul
 from ...numerics.quadrature import chord, whole_chord
@@ -105,7 +104,7 @@ def trimmed_score_rule(classes: NormalClasses, params: Array, kinks: Array, edge
             cuts = jnp.append(cuts, plane.level / plane.normal[0] if q == 1 else ellipse.crossings(*plane))
         follow = len(cuts) > len(SCORE_BREAKS)
         u, weights, cosine = chord(ellipse.u, ellipse.reach, merged_breaks(cuts), PANEL_ORDER, follow=follow)
-        columns, weights = mean[:q, None] + axis[:, None] * u, weights * norm.pdf(u)
+        columns, weights = mean[:q, None] + axis[:, None] * u, weights * jax.scipy.stats.norm.pdf(u)
         if q == 1:
             return columns, weights if plane is None else weights * (plane.normal[0] * u <= plane.level)
         # The nodes at v = ±1 carry the slice's probability and its first moment.
@@ -144,12 +143,14 @@ def _section(ellipse: _Ellipse, u: Array, cosine: Array, plane: _HalfPlane | Non
     if not radial:
         ends = middle - half, middle + half
         low, high = ends if plane is None else (jnp.clip(low, *ends), jnp.clip(high, *ends))
-        return norm.cdf(high) - norm.cdf(low), norm.pdf(low) - norm.pdf(high)
+        return jax.scipy.stats.norm.cdf(high) - jax.scipy.stats.norm.cdf(low), jax.scipy.stats.norm.pdf(
+            low
+        ) - jax.scipy.stats.norm.pdf(high)
     if plane is None:
         v, weights, inner = whole_chord(middle, half, REACH, radial)
     else:
         v, weights, inner = chord(middle, half, jnp.stack([low, high], -1), _CHORD_ORDER, follow=True)
-    weights *= norm.pdf(v) * chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
+    weights *= jax.scipy.stats.norm.pdf(v) * chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
     return weights.sum(-1), (weights * v).sum(-1)
 
 
@@ -164,10 +165,10 @@ def ellipsoid_rule(classes: NormalClasses, edge: Edge) -> Rows:
     def one_class(mean: Array, location: Array, whitener: Array) -> tuple[Array, Array]:
         ellipse = _Ellipse.of(location - mean, whitener, edge.radius2, frame)
         u, weights, cosine = whole_chord(ellipse.u, ellipse.reach, REACH, q - 1 + radial)
-        points, weights = [u], weights * norm.pdf(u)
+        points, weights = [u], weights * jax.scipy.stats.norm.pdf(u)
         if q == 2:
             v, across, inner = whole_chord(ellipse.middle(u), ellipse.width * cosine, REACH, radial)
-            points, weights = [u[:, None], v], weights[:, None] * across * norm.pdf(v)
+            points, weights = [u[:, None], v], weights[:, None] * across * jax.scipy.stats.norm.pdf(v)
         if radial:
             r, outward = _radial_rule(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
             points, weights = [*points, r], weights * outward
