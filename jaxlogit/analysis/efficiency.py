@@ -201,6 +201,7 @@ def _own(estimator: Estimator, model: Model, found: Any = None, *, draws: int | 
     """The efficiency of an estimator against itself."""
     if not _by_a_short_way(estimator, model, draws):
         return Estimate(*_anywhere(estimator, model, found))
+    assert isinstance(model, NormalModel)
     require_unpenalised(estimator)
     model, valid = model.checked()
     params, covariance, status = _simulated(estimator, model, draws) if draws else _by_symmetry(estimator, model)
