@@ -7,11 +7,15 @@ from jax import Array
 
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, zero_if_invalid
-from ..numerics.weighted import medians_and_spread, thin
+from ..numerics.weighted import thin
 from .rows import Rows
 
 # A handful of rows scale the columns well enough. Both sizes are prime, so that no period in the rows meets them.
 _FEW, _MANY = 11, 1021
+
+
+def _present_median(values: Array, otherwise: float) -> Array:
+    return jnp.nan_to_num(jnp.nanquantile(values, 0.5, 0, method="lower"), nan=otherwise)
 
 
 class Design(Record):
@@ -29,7 +33,9 @@ class Design(Record):
             if len(weights) > worthwhile_from:
                 index, weights = thin(weights, size)
                 X = X[index]
-        (centre,), scale = medians_and_spread(zero_if_invalid(X).T, weights[None])
+        values = jnp.where(weights[:, None] > 0, zero_if_invalid(X), jnp.nan)
+        centre = _present_median(values, 0)
+        scale = _present_median(jnp.where(values == centre, jnp.nan, jnp.abs(values - centre)), 1)
         return cls(centre, scale, True) if intercept else cls(0 * centre, scale + jnp.abs(centre), False)
 
     def balanced(self, rows: Rows, ridge: Array | float | None) -> Self:
