@@ -136,10 +136,8 @@ def _anywhere(estimator: Estimator, model: Model, found: tuple[Found, ...] | Non
     require_rule(params, model.width)
     expansion = expand_for(solution, model.misclassified, own_error_rate=True)
     of_params = expansion.replace(gradients=params_gradient(solution, expansion), matrices=None, plain=True)
-    first, second = (
-        _at_nodes(solution, None, of_params, nodes, 1),
-        _at_nodes(solution, model.misclassified, expansion, nodes, 2),
-    )
+    first = _at_nodes(solution, None, of_params, nodes, 1)
+    second = _at_nodes(solution, model.misclassified, expansion, nodes, 2)
     covariance, mean = gram(first, nodes.weights), second @ nodes.weights
 
     error, slope = jax.value_and_grad(model.misclassified)(params)
@@ -149,7 +147,9 @@ def _anywhere(estimator: Estimator, model: Model, found: tuple[Found, ...] | Non
 
     tails = tails_status(lambda rows: first**2 @ rows.weights, nodes, model.design())
     status = first_failure(expansion.status, tails, all_finite((covariance, mean)))
-    return _checked(Efficiency(error**0, mean, covariance, status, params, bias, variance)), solution.exact
+    # Off the true params the scatter's own influence enters, and the nodes may not follow all its jumps.
+    exact = solution.exact and (solution.found[-1].true or not estimator.has_ellipsoids)
+    return _checked(Efficiency(error**0, mean, covariance, status, params, bias, variance)), exact
 
 
 def _checked(result: Efficiency) -> Efficiency:
