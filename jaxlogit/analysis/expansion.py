@@ -125,7 +125,7 @@ def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: t
         curvatures.append((hessians, len(row), row.shape[1]))
     assert inverse is not None
     status = first_failure(solution.status, require(solution.smooth, Status.TRIMMED))
-    found = *solution.found[:-1], solution.found[-1].replace(status=status)
+    found = solution.with_status(status).found
     expansion = Expansion(found, inverse, jax.jacrev(outputs)(theta), None, stages, plain)
     if order == 1:
         return expansion

@@ -154,10 +154,8 @@ def worst_case(
     low, high = (bound + np.zeros(compiled.width, bound.dtype) for bound in bounds)
     if not tracing() and not (np.isfinite(high - low) & (low <= high)).all():
         raise FitError("The box must be finite, with low at most high.")
-    share, starts = (
-        None if eps is None else check_share(eps),
-        (512 if eps is None else 16) if starts is None else starts,
-    )
+    share = None if eps is None else check_share(eps)
+    starts = (512 if eps is None else 16) if starts is None else starts
     require_count(starts, "starts")
     own = is_own_error_rate(of, distribution)
     result = run(

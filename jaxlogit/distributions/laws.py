@@ -153,11 +153,8 @@ class StudentT(Unimodal):
 
     def log_profile(self, distance2: Array, dimensions: int) -> Array:
         power = (self.df + dimensions) / 2
-        constant = (
-            jax.scipy.special.gammaln(power)
-            - jax.scipy.special.gammaln(self.df / 2)
-            - dimensions / 2 * jnp.log(self.df * math.pi)
-        )
+        ratio = jax.scipy.special.gammaln(power) - jax.scipy.special.gammaln(self.df / 2)
+        constant = ratio - dimensions / 2 * jnp.log(self.df * math.pi)
         return constant - power * jnp.log1p(distance2 / self.df)
 
     def checked(self) -> tuple[Self, Array]:

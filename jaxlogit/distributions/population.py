@@ -60,9 +60,8 @@ class Continuous(Model):
             labels = jnp.array([component.label or 0 for component in group])
             X, weights = jax.vmap(rule)(laws, labels)
             weights *= jnp.stack([component.weight for component in group])[:, None]
-            each.append(
-                Rows(X.reshape(weights.size, -1), jnp.repeat(labels, X.shape[1]).astype(X.dtype), weights.ravel())
-            )
+            y = jnp.repeat(labels, X.shape[1]).astype(X.dtype)
+            each.append(Rows(X.reshape(weights.size, -1), y, weights.ravel()))
         return functools.reduce(Rows.join, each)
 
     def _chances(self, X: Array) -> Array:
@@ -206,6 +205,5 @@ def _normalised(law: Density, jitter: Array | float) -> tuple[Density, Array]:
     slopes = jax.jvp(fixed.log_density, (points,), (points - fixed.centre,))[1]
     stein = jnp.where(weights > 0, weights * slopes, 0).sum() / weights.sum()
     ok = jnp.abs(stein / law.width + 1) < _STEIN
-    return law.replace(log_mass=valid_or(ok, peak.log_mass + jnp.log(weights.sum()), 0.0)), require(
-        ok, Status.BAD_DENSITY
-    )
+    log_mass = valid_or(ok, peak.log_mass + jnp.log(weights.sum()), 0.0)
+    return law.replace(log_mass=log_mass), require(ok, Status.BAD_DENSITY)

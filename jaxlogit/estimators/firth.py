@@ -45,12 +45,8 @@ class Firth(Stage):
 
     def search(self, task: Task) -> Penalised:
         require_dense(task.design)
-        descent, over, size, no = (
-            Descent(task.design),
-            sums_over(task.design, task.rows),
-            task.sample.size,
-            jnp.array(False),
-        )
+        descent, over = Descent(task.design), sums_over(task.design, task.rows)
+        size, no = task.sample.size, jnp.array(False)
         likelihood, start = descent.objective(Deviance(), task.rows), descent.null_fit(task.rows)
         frame = factor(likelihood.curvature(start, no)).whitener  # It keeps the determinant accurate near collinearity.
 

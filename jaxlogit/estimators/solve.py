@@ -112,6 +112,10 @@ class Solution(NamedTuple):
     def with_found(self, index: int, found: Found) -> "Solution":
         return self._replace(found=(*self.found[:index], found, *self.found[index + 1 :]))
 
+    def with_status(self, status: Array) -> "Solution":
+        """The last root carries it too, for the kernels that start from the roots."""
+        return self._replace(status=status, found=(*self.found[:-1], self.found[-1].replace(status=status)))
+
 
 def _plus(total: Any, constant: Any) -> Any:
     return total if constant is None else jax.tree.map(jnp.add, total, constant)
@@ -154,12 +158,12 @@ def _search(
         found = stage.search(task)
         verdicts.append(found.verdict)
         status = first_failure(solution.status, found.status)
-        solution = solution._replace(status=status).with_found(index, found.replace(verdict=None, status=status))
+        solution = solution.with_found(index, found.replace(verdict=None)).with_status(status)
         if not (found.exact or (distribution.discrete and stage.converges)):
             solution = _refined(solution, index)
         if distribution.heavy:
             status = first_failure(task.status, solution.tails_under(distribution)[-1], solution.status)
-            solution = solution._replace(status=status).with_found(index, solution.found[index].replace(status=status))
+            solution = solution.with_status(status)
     verdict = verdicts[-1] or task.verdict  # Only what the last stage made of the rows, or was given.
     return solution.found, verdict if distribution.discrete else None
 
@@ -173,9 +177,8 @@ def _refined(solution: Solution, index: int) -> Solution:
         solution = solution._replace(status=status)
     # A population is neither collinear nor separated, whatever the solver makes of a failure.
     misread = (solution.status == Status.SINGULAR) | (solution.status == Status.NO_FINITE_FIT)
-    status = jnp.where(misread, jnp.int32(failure), solution.status)
-    found = solution.found[index].replace(unknowns=unravel(root), status=status)
-    return solution._replace(status=status).with_found(index, found)
+    solution = solution.with_found(index, solution.found[index].replace(unknowns=unravel(root)))
+    return solution.with_status(jnp.where(misread, jnp.int32(failure), solution.status))
 
 
 def _with_derivatives(solution: Solution) -> Solution:
@@ -184,7 +187,6 @@ def _with_derivatives(solution: Solution) -> Solution:
         solution = solution.with_found(index, found)
         if index in solution.moving():
             mean, root, unravel = solution.problem(index)
-            solution = solution.with_found(
-                index, found.replace(unknowns=unravel(implicit(mean, root, stage.linear_solver)))
-            )
+            unknowns = unravel(implicit(mean, root, stage.linear_solver))
+            solution = solution.with_found(index, found.replace(unknowns=unknowns))
     return solution

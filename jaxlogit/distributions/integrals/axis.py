@@ -49,12 +49,9 @@ class Axis(NamedTuple):
         """Sorted breakpoints in the variable in which the law's tails are exponential."""
         reach = self.reach(cuts)
         if window is None:
-            table = (_FEW_HEAVY, _FEW_NORMAL) if self.few else (_HEAVY_BREAKS, NORMAL_BREAKS)
-            own = (
-                jnp.asarray(np.clip(table[0], -reach, reach) if self.heavy else table[1], cuts.dtype)
-                + 0.3 * self.jitter
-            )
-            own = jnp.broadcast_to(own, (*cuts.shape[:-1], len(own)))
+            heavy, normal = (_FEW_HEAVY, _FEW_NORMAL) if self.few else (_HEAVY_BREAKS, NORMAL_BREAKS)
+            table = jnp.asarray(np.clip(heavy, -reach, reach) if self.heavy else normal, cuts.dtype)
+            own = jnp.broadcast_to(table + 0.3 * self.jitter, (*cuts.shape[:-1], len(table)))
         else:
             low, high = jnp.split(jnp.clip(self._straight(window, mean, spread), -reach, reach), 2, -1)
             even = jnp.linspace(0, 1, _WINDOW_PANELS + 1 + self.heavy, dtype=cuts.dtype) ** (1 + 0.2 * self.jitter)

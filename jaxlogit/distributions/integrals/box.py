@@ -34,10 +34,8 @@ def _scattered(frame: Frame, axis: Axis, window: Array | None) -> tuple[Array, A
         spread *= 1.3 if axis.heavy else 1  # So that the weights of a power tail stay moderate.
         low, high = (0.0, 1.0) if window is None else (jax.scipy.special.ndtr((end - mean) / spread) for end in window)
         z = jax.scipy.special.ndtri(jnp.clip(low + (high - low) * unit[:, j], epsilon(unit), 1 - epsilon(unit)))
-        u, volumes = (
-            jnp.column_stack([u, mean + spread * z]),
-            volumes * (high - low) * spread / jax.scipy.stats.norm.pdf(z),
-        )
+        u = jnp.column_stack([u, mean + spread * z])
+        volumes *= (high - low) * spread / jax.scipy.stats.norm.pdf(z)
     return u, volumes
 
 

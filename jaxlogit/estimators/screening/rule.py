@@ -119,9 +119,8 @@ class Screening(Stage):
         verdict = Verdict((reasons == Reason.KEPT).astype(rows.weights.dtype), reasons, jnp.minimum(stray, p - 1))
         status = first_failure(choice.status, require(readmitted | ~every_row, Status.NO_FINITE_FIT))
         region = region.lifted(readmitted, readmitted, readmitted)
-        return Screened(
-            (), status, region.open_ended(sample.rows) if sample.continuous else region, verdict=verdict
-        ), choice.status
+        region = region.open_ended(sample.rows) if sample.continuous else region
+        return Screened((), status, region, verdict=verdict), choice.status
 
     def _locate(self, sample: Sample, columns: Columns) -> tuple[Ellipsoids, Array, Array]:
         """The core's ellipsoids, their squared radius, and a status."""
