@@ -1,5 +1,6 @@
 """Compilation dominates the suite, so it is made cheap and shared between workers and subprocesses."""
 
+import gc
 import os
 import tempfile
 
@@ -16,6 +17,8 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(100_000)  # Tracing makes millions of small objects, and the default scans them over and over.
 matplotlib.use("agg")
 
 

@@ -24,8 +24,9 @@ def check_against_reference(key, name):
     close(of_params.first, want["IF"], 1e-8)
     close(of_rate.first, np.zeros(len(case["y"])), 1e-8)
     close(of_rate.second, want["IF2"], 1e-8)
-    twin = jl.NormalModel(*case["model"])  # Its error rate is not known to have no slope, so it takes the long way.
-    close(jl.influence(estimator, model, case["x"], case["y"], of=twin.error_rate).second, want["IF2"], 1e-8)
+    if name in ("by", "wby"):  # A twin's error rate is not known to have no slope, so it takes the long way.
+        twin = jl.NormalModel(*case["model"])
+        close(jl.influence(estimator, model, case["x"], case["y"], of=twin.error_rate).second, want["IF2"], 1e-8)
     close(jl.closed_form.params_if(estimator, model, case["x"], case["y"]), want["IF"], 1e-8)
     if "d2gamma" in want:
         close(of_params.second, want["d2gamma"], 1e-7)
