@@ -64,5 +64,5 @@ def test_a_kink_is_found_and_moves_with_its_parameter():
 def test_chi_square(df):
     levels = np.array([0.01, 0.5, 0.975])
     with inside_a_kernel():
-        quantiles = jax.jit(lambda df: jax.vmap(ChiSquare(df, 50).quantile)(levels))(1.0 * df)
+        quantiles = jax.jit(lambda df: jax.vmap(ChiSquare(df, 50).quantile)(jnp.asarray(levels)))(1.0 * df)
     close(quantiles, chi2.ppf(levels, df), 1e-11)
