@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array
 
 from ..distributions.base import Breakpoints
-from ..distributions.integrals.ellipse import merged_breaks, score_breaks
+from ..distributions.integrals.axis import Axis
 from ..estimators.chain import Estimator
 from ..numerics.quadrature import panels
 from ..numerics.status import FitError
 
+_AXIS = Axis(heavy=False, order=16)  # The square of the influence needs a few more nodes than ψ does.
 RADIAL_BREAKS = np.array([-8.0, -4.0, -1.5, 1.0, 4.0, 8.0])  # About the typical radius.
 
 
@@ -39,14 +40,14 @@ def radial_density(radius: Array, p: int) -> Array:
 
 def class_rule(breakpoints: Breakpoints, params: Array, mean: Array, label: int, p: int) -> tuple[Array, Array]:
     """Points and weights for one class, with breakpoints at the estimator's own."""
-    cuts = (score_breaks(breakpoints.located_kinks(params.dtype)) - params[0]) / params[1]
+    cuts = (_AXIS.score_breaks(breakpoints.located_kinks(params.dtype)) - params[0]) / params[1]
     ellipsoid = next(iter(breakpoints.edges), None)
     if ellipsoid is not None:
         part = ellipsoid.parts[label * (len(ellipsoid.parts) - 1)]
         centres, reach = part.locations[:, 0], jnp.sqrt(ellipsoid.radius2) / part.whitener[0, 0]
         cuts = jnp.concatenate([cuts, centres - reach, centres + reach, centres.mean(keepdims=True)])
-    t, weights = panels(merged_breaks(cuts - mean), 24, cluster=True)
-    along, weights = (mean + t)[:, None], (weights * jax.scipy.stats.norm.pdf(t))[:, None]
+    t, lengths = _AXIS.nodes(0 * mean, mean**0, cuts - mean, cluster=True)
+    along, weights = (mean + t)[:, None], (lengths * jax.scipy.stats.norm.pdf(t))[:, None]
     if p == 1:
         return along, weights[:, 0]
     fixed = np.maximum(math.sqrt(p - 1) + RADIAL_BREAKS, 0)

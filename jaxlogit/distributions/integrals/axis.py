@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,7 +11,7 @@ from ...numerics.linalg import epsilon
 from ...numerics.quadrature import chord, panels
 
 # Breakpoints in standard deviations, asymmetric so that none falls on a kink of a symmetric model.
-NORMAL_BREAKS = np.array([-38.0, -8.03, -3.61, 0.107, 3.71, 8.11, 38.0])
+_NORMAL_BREAKS = np.array([-38.0, -8.03, -3.61, 0.107, 3.71, 8.11, 38.0])
 SCORE_BREAKS = np.array([-19.1, -8.9, -3.05, 0.093, 2.95, 9.1, 18.9])  # The logistic curve's own scale.
 # A power tail is exponential in asinh of the standardised value. The ends are set by the precision.
 _HEAVY_BREAKS = np.array([-np.inf, -15, -7.3, -3.9, -2.25, -1.07, 0.06, 1.13, 2.31, 4.1, 7.7, 16, np.inf])
@@ -45,21 +46,24 @@ class Axis(NamedTuple):
         standard = (t - mean[..., None]) / spread[..., None]
         return jnp.arcsinh(standard) if self.heavy else standard
 
-    def _breaks(self, mean: Array, spread: Array, cuts: Array, window: Array | None) -> Array:
-        """Sorted breakpoints in the variable in which the law's tails are exponential."""
+    def breaks(self, cuts: Array, window: Array | None = None) -> Array:
+        """Sorted breakpoints, with `cuts` among them. All are in the variable in which the tails are exponential."""
         reach = self.reach(cuts)
         if window is None:
-            heavy, normal = (_FEW_HEAVY, _FEW_NORMAL) if self.few else (_HEAVY_BREAKS, NORMAL_BREAKS)
+            heavy, normal = (_FEW_HEAVY, _FEW_NORMAL) if self.few else (_HEAVY_BREAKS, _NORMAL_BREAKS)
             table = jnp.asarray(np.clip(heavy, -reach, reach) if self.heavy else normal, cuts.dtype)
             own = jnp.broadcast_to(table + 0.3 * self.jitter, (*cuts.shape[:-1], len(table)))
         else:
-            low, high = jnp.split(jnp.clip(self._straight(window, mean, spread), -reach, reach), 2, -1)
+            low, high = jnp.split(jnp.clip(window, -reach, reach), 2, -1)
             even = jnp.linspace(0, 1, _WINDOW_PANELS + 1 + self.heavy, dtype=cuts.dtype) ** (1 + 0.2 * self.jitter)
             own = low + (high - low) * even
             if self.heavy:  # The window can be wide, and the panels must then widen away from the bulk.
                 own = jnp.sinh(jnp.arcsinh(low) + (jnp.arcsinh(high) - jnp.arcsinh(low)) * even)
-        inside = jnp.clip(self._straight(cuts, mean, spread), own[..., :1], own[..., -1:])
+        inside = jnp.clip(cuts, own[..., :1], own[..., -1:])
         return jnp.sort(jnp.concatenate([own, inside], -1)) if cuts.shape[-1] else own
+
+    def _breaks(self, mean: Array, spread: Array, cuts: Array, window: Array | None) -> Array:
+        return self.breaks(*jax.tree.map(lambda t: self._straight(t, mean, spread), (cuts, window)))
 
     def nodes(
         self, mean: Array, spread: Array, cuts: Array, window: Array | None = None, *, cluster: bool = False

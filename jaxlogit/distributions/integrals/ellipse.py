@@ -13,21 +13,12 @@ from ...numerics.special import chi2_cdf
 from ..base import Edge
 from ..ellipsoids import by_class
 from ..rows import Rows
-from .axis import NORMAL_BREAKS, PANEL_ORDER, REACH, SCORE_BREAKS, Axis
+from .axis import PANEL_ORDER, REACH, SCORE_BREAKS, Axis
 from .classes import NormalClasses
 from .frame import OUTSIDE
 
 _CHORD_ORDER = 40  # For one panel that spans the whole density.
-
-
-def merged_breaks(cuts: Array) -> Array:
-    """The breakpoints for a standard normal variable, with `cuts` among them."""
-    fixed = jnp.asarray(NORMAL_BREAKS, cuts.dtype)
-    return jnp.sort(jnp.concatenate([fixed, jnp.clip(cuts, 0.99 * fixed[0], 0.99 * fixed[-1])]))
-
-
-def score_breaks(kinks: Array) -> Array:
-    return Axis(False, PANEL_ORDER).score_breaks(kinks)
+_AXIS = Axis(heavy=False, order=PANEL_ORDER)
 
 
 def _whitened(classes: NormalClasses, edge: Edge) -> tuple[Array, Array, Array]:
@@ -98,12 +89,12 @@ def trimmed_score_rule(classes: NormalClasses, params: Array, kinks: Array, edge
     def piece(mean: Array, location: Array, whitener: Array, rival: Array | None = None) -> tuple[Array, Array]:
         """One class, in the part of one ellipsoid that is nearer to its centre than to the `rival`."""
         ellipse = _Ellipse.of(location - mean, whitener, edge.radius2, frame)
-        cuts, plane = (score_breaks(kinks) - intercept - matmul(mean[:q], slopes)) / spread, None
+        cuts, plane = (_AXIS.score_breaks(kinks) - intercept - matmul(mean[:q], slopes)) / spread, None
         if rival is not None:
             plane = _bisector(location - mean, rival - mean, whitener, frame)
             cuts = jnp.append(cuts, plane.level / plane.normal[0] if q == 1 else ellipse.crossings(*plane))
         follow = len(cuts) > len(SCORE_BREAKS)
-        u, weights, cosine = chord(ellipse.u, ellipse.reach, merged_breaks(cuts), PANEL_ORDER, follow=follow)
+        u, weights, cosine = chord(ellipse.u, ellipse.reach, _AXIS.breaks(cuts), _AXIS.order, follow=follow)
         columns, weights = mean[:q, None] + axis[:, None] * u, weights * jax.scipy.stats.norm.pdf(u)
         if q == 1:
             return columns, weights if plane is None else weights * (plane.normal[0] * u <= plane.level)
