@@ -8,7 +8,7 @@ from jax import Array
 
 from ..numerics.linalg import matmul
 from ..numerics.pytree import Record
-from ..numerics.status import largest_value, zero_if_invalid
+from ..numerics.status import Status, largest_value, require, valid_or, zero_if_invalid
 from ..numerics.weighted import thin
 
 
@@ -41,6 +41,21 @@ class Rows(Record):
         """Each row twice in succession, with labels 0 and 1, and its weight split by the `chances` (2, n)."""
         twice = jax.tree.map(lambda leaf: jnp.repeat(leaf, 2, 0), self)
         return twice.replace(y=jnp.tile(jnp.arange(2, dtype=self.y.dtype), len(self.y))).scaled(chances.T.ravel())
+
+    def checked(self, events: Array, known: Array) -> tuple[Self, Array]:
+        """The rows with `events` for labels and no weight on a bad row, and their status. `known` marks good labels."""
+        present, finite = self.weights > 0, finite_rows(self.X) & jnp.isfinite(self.y)
+        if self.offset is not None:
+            finite &= finite_rows(self.offset[:, None])
+
+        # Each row gets its gravest fault, which has the lowest code.
+        sound = jnp.int32(max(Status) + 1)
+        faults = jnp.where(present & ~known, jnp.int32(Status.BAD_LABELS), sound)
+        faults = jnp.where(self.weights < 0, jnp.int32(Status.NEGATIVE_WEIGHT), faults)
+        faults = jnp.where(~jnp.isfinite(self.weights) | (present & ~finite), jnp.int32(Status.NON_FINITE), faults)
+        weights = valid_or(faults == sound, self.weights, 0.0)
+        offset = None if self.offset is None else zero_if_invalid(self.offset)
+        return self.replace(y=events, weights=weights, offset=offset), require(faults.min() == sound, faults.min())
 
     def thinned(self, size: int) -> Self:
         """At most about `size` rows that stand for all, half from each class."""

@@ -11,10 +11,10 @@ from ..host.inputs import beside, column_mask, matrix, numbers, per_row, require
 from ..host.labels import Coding, Legend
 from ..host.padding import padded, padded_length
 from ..numerics.pytree import Record, static
-from ..numerics.status import Status, first_failure, require, valid_or, zero_if_invalid
+from ..numerics.status import Status, first_failure, require, valid_or
 from .base import Breakpoints, Distribution, under
 from .design import Design
-from .rows import Rows, finite_rows, measure
+from .rows import Rows, measure
 
 
 class Sample(Record, Distribution):
@@ -147,26 +147,13 @@ class Sample(Record, Distribution):
         return valid_or(valid, y, 0.0), valid
 
     def checked(self) -> tuple[Self, Array]:
-        rows, (events, known), (low, high) = self.rows, self.events(self.y), self.labels()
-        present, finite = rows.weights > 0, finite_rows(rows.X) & jnp.isfinite(rows.y)
-        if rows.offset is not None:
-            finite &= finite_rows(rows.offset[:, None])
-
-        # Each row gets its gravest fault, which has the lowest code. ONE_CLASS stands for none.
-        sound = jnp.int32(Status.ONE_CLASS)
-        faults = jnp.where(present & ~known, jnp.int32(Status.BAD_LABELS), sound)
-        faults = jnp.where(rows.weights < 0, jnp.int32(Status.NEGATIVE_WEIGHT), faults)
-        faults = jnp.where(~jnp.isfinite(rows.weights) | (present & ~finite), jnp.int32(Status.NON_FINITE), faults)
-        fault = faults.min()
-        both = (present & (events > 0)).any() & (present & (events < 1)).any() if self.soft else low < high
-        status = require((fault == sound) & (both | self.continuous), fault)
+        (rows, status), (low, high) = self.rows.checked(*self.events(self.y)), self.labels()
+        if self.continuous:
+            return self.with_rows(rows), status
+        both = (rows.weights @ rows.classes.T > 0).all() if self.soft else low < high
         unasked = (low >= 0) & (high <= 1) & ((low > 0) | (high < 1))  # Two probabilities, without `soft`.
-
-        weights = valid_or(faults == sound, rows.weights, 0.0)
-        clean = self.replace(
-            y=events, weights=weights, offset=None if rows.offset is None else zero_if_invalid(rows.offset)
-        )
-        return clean, first_failure(status, require(~unasked | self.continuous, Status.BAD_LABELS))
+        status = first_failure(status, require(both, Status.ONE_CLASS), require(~unasked, Status.BAD_LABELS))
+        return self.with_rows(rows), status
 
     def mixed(self, other: Distribution, share: Array) -> Self:
         """With `Points`. The total count stays the same."""
