@@ -201,6 +201,7 @@ MISTAKES = {
     "one number for a row": lambda: jl.fit(X, Y, jl.from_objective(score, np.zeros(3))),
     "a pytree like init": lambda: jl.fit(X, Y, jl.from_equations(deviance, START)),
     "not finite": lambda: jl.fit(X, Y, jl.from_objective(lambda theta, x, y: jnp.log(x @ theta), [1, 1])),
+    "fails on init of shapes": lambda: jl.fit(X, Y, jl.from_equations(score, np.zeros(4))),
     "offset": lambda: jl.fit(X, Y, ML["objective"], offset=Y),
     "unknowns to start from": lambda: jl.from_objective(deviance, {}),
     "like theta": lambda: jl.fit(X, Y, ML["objective"], init={"b": 0}),
