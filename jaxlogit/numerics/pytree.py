@@ -40,7 +40,8 @@ class Record:
     _defaults: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+        # The other methods are written once, below. Generated for each class, they would be a third of the import.
+        dataclasses.dataclass(eq=False, repr=False, init="__init__" not in vars(cls))(cls)
         fields = dataclasses.fields(cls)
         cls._tuned = [f for f in fields if "range" in f.metadata]
         cls._defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
@@ -62,6 +63,15 @@ class Record:
 
         # Unlike `register_dataclass`, this rebuilds a record without `__init__`, which validates a user's input.
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise dataclasses.FrozenInstanceError(f"{name} cannot be changed. Make a copy with replace().")
+        vars(self)[name] = value
+
+    def __repr__(self) -> str:
+        shown = (f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self) if field.repr)
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def __post_init__(self) -> None:
         for field in self._tuned:

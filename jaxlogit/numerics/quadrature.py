@@ -15,7 +15,10 @@ from jax import Array, lax
 
 from .linalg import epsilon
 
-_legendre = functools.cache(np.polynomial.legendre.leggauss)
+
+@functools.cache
+def _legendre(order: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.polynomial.legendre.leggauss(order)
 
 
 def panels(breaks: Array, order: int, *, cluster: bool = False) -> tuple[Array, Array]:
