@@ -1,5 +1,6 @@
 """Laws of x: their densities, their samplers and their checks."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -69,6 +70,7 @@ class Unimodal(Law):
 
     centre: Array
     scatter: Array
+    landmarks: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)  # See `grid.landmarks`.
 
     heavy: ClassVar[Fact] = True  # Its tails may fall as slowly as a power.
     elliptical: ClassVar[Fact] = True

@@ -16,6 +16,7 @@ from ..numerics.special import sigmoids
 from ..numerics.status import FitError, Status, first_failure, require, valid_or
 from .base import Breakpoints, RowRule, under
 from .design import Design
+from .integrals import grid
 from .integrals.choice import Choice
 from .integrals.sobol import sobol_rule
 from .laws import Density, Law, Unimodal, require_laws
@@ -199,6 +200,8 @@ class Population(Record, Continuous):
 
 def _normalised(law: Density, jitter: Array | float) -> tuple[Density, Array]:
     """The law with unit mass, and whether moving nodes can integrate it: if E[(x − centre)·∇log f] is −p."""
+    if law.width <= grid.MOST_COLUMNS:
+        law = law.replace(landmarks=grid.landmarks(law, jitter))
     peak = law.replace(log_mass=lax.stop_gradient(law.log_density(law.centre[None])[0] + law.log_mass))
     X, weights = Choice(Breakpoints(), peak, labelled=True).nodes(jnp.int32(0), law.centre[:0], jitter, None)
     fixed, points = lax.stop_gradient((peak, X))

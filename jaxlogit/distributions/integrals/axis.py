@@ -18,6 +18,7 @@ _HEAVY_BREAKS = np.array([-np.inf, -15, -7.3, -3.9, -2.25, -1.07, 0.06, 1.13, 2.
 # For many columns, where the directions limit the accuracy to about 1e-3 in any case.
 _FEW_NORMAL, _FEW_SCORE = np.array([-6.1, -1.7, 1.8, 6.2]), np.array([-4.1, 0.093, 3.9])
 _FEW_HEAVY = np.array([-np.inf, -9, -3.1, -1.05, 1.1, 3.2, 9.2, np.inf])
+_FAR_BREAKS = np.array([-np.inf, -16, 16, np.inf])  # Beyond the quantiles, where only an integral's existence shows.
 PANEL_ORDER = 14  # Between those breakpoints, this gives second derivatives to 1e-8.
 REACH = 7.6  # The normal density is negligible beyond.
 _WINDOW_PANELS = 3  # For a bounded range, at most five standard deviations each.
@@ -29,6 +30,7 @@ class Axis(NamedTuple):
     heavy: bool
     order: int
     jitter: Array | float = 0.0  # 1 moves every breakpoint that marks nothing, for a second opinion.
+    marks: Array | None = None  # Standardised quantiles of the law, to use in place of the usual breakpoints.
 
     @property
     def few(self) -> bool:
@@ -49,7 +51,11 @@ class Axis(NamedTuple):
     def breaks(self, cuts: Array, window: Array | None = None) -> Array:
         """Sorted breakpoints, with `cuts` among them. All are in the variable in which the tails are exponential."""
         reach = self.reach(cuts)
-        if window is None:
+        if self.marks is not None:
+            ends = np.clip(_FAR_BREAKS, -reach, reach) + 0 * cuts.sum(-1, keepdims=True) if window is None else window
+            own = jnp.concatenate([ends, jnp.clip(jnp.arcsinh(self.marks), ends[..., :1], ends[..., -1:])], -1)
+            own = jnp.sort(own.astype(cuts.dtype))
+        elif window is None:
             heavy, normal = (_FEW_HEAVY, _FEW_NORMAL) if self.few else (_HEAVY_BREAKS, _NORMAL_BREAKS)
             table = jnp.asarray(np.clip(heavy, -reach, reach) if self.heavy else normal, cuts.dtype)
             own = jnp.broadcast_to(table + 0.3 * self.jitter, (*cuts.shape[:-1], len(table)))

@@ -63,7 +63,7 @@ def box_rule(
 
     u, volumes = _scattered(frame, axis, window) if p > 3 else (centre[None, :0], jnp.ones_like(centre[:1]))
     for j in range(u.shape[1], p):
-        fixed = jnp.tile(planes[1:-1] if edge.bounded else planes, (len(u), 1))
+        fixed = jnp.tile(jnp.append(planes[1:-1] if edge.bounded else planes, frame.landmarks), (len(u), 1))
         v, lengths = axis.nodes(*frame.conditional(u), jnp.concatenate([fixed, score_cuts(u, j)], 1), window)
         u, volumes = jnp.column_stack([jnp.repeat(u, v.shape[1], 0), v.ravel()]), (volumes[:, None] * lengths).ravel()
     return frame.rule(u, volumes, jnp.linalg.slogdet(axes)[1], bounded=edge.bounded)

@@ -13,11 +13,12 @@ from ..laws import Unimodal
 from .axis import PANEL_ORDER, Axis
 from .box import box_rule
 from .cylinder import cylinder_rule
+from .grid import grid_rule
 from .line import score_rule, spoke_rule
 
 # Nodes in a panel, by the number of columns. Their count grows as that power.
 _ORDERS, _ORDER_BEYOND = {1: 20, 2: PANEL_ORDER, 3: 12, 4: 9, 5: 9, 6: 9}, 8
-_DENSITY_ORDERS = {1: 200, 2: 28}  # A user's density may be steep anywhere, as the lognormal is near zero.
+_GRID_ORDERS = {2: 12, 3: 7}
 _ENDLESS = 1e-5  # The precision, in the law's own units, that stands for a column which an ellipsoid leaves out.
 
 
@@ -49,10 +50,15 @@ class Choice(NamedTuple):
         p, params = law.width, guide if params is None else params
         unbounded_box = p == 3 and edge.planes is not None and not edge.bounded  # It has the most panels of all.
         order = 6 if unbounded_box else _ORDERS.get(p, _ORDER_BEYOND)
-        order = order if law.elliptical else _DENSITY_ORDERS.get(p, order)
         axis, linear = Axis(law.heavy, order, jitter), self.breakpoints.degree == 1
+
+        def about(centre: Array, whitener: Array) -> tuple[Array, Array]:
+            if law.landmarks is not None and p > 1 and edge.curve is None:
+                return grid_rule(law, axis._replace(order=_GRID_ORDERS[p]), params, kinks, edge, (centre, whitener))
+            return cylinder_rule(law, axis, params, kinks, edge, (centre, whitener), linear=linear)
+
         if not edge.parts:
-            return cylinder_rule(law, axis, params, kinks, edge, (law.centre, invert_lower(law.root)), linear=linear)
+            return about(law.centre, invert_lower(law.root))
 
         centres, whiteners = by_class(edge.parts)
         left_out = jax.vmap(jnp.diagonal)(whiteners) == 0
@@ -61,7 +67,7 @@ class Choice(NamedTuple):
             turn = jnp.stack([edge.turns[0], edge.turns[-1]])[label]
             return box_rule(law, axis, params, kinks, edge, (centres[label], turn @ whiteners[label]))
         if not edge.union:
-            return cylinder_rule(law, axis, params, kinks, edge, (centres[label], whiteners[label]), linear=linear)
+            return about(centres[label], whiteners[label])
 
         def piece(centre: Array, rival: Array) -> tuple[Array, Array]:
             return cylinder_rule(law, axis, params, kinks, edge, (centre, whiteners[0]), rival, linear=linear)

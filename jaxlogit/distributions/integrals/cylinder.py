@@ -18,7 +18,7 @@ from ...numerics.linalg import epsilon, invert_lower
 from ..base import Edge
 from ..laws import Unimodal
 from .axis import Axis
-from .frame import Frame
+from .frame import Frame, root_or_zero
 from .line import with_direction
 
 _ANGLES = 16  # On a circle. They are exact for harmonics below that order.
@@ -46,10 +46,6 @@ def _sphere(d: int, linear: bool) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([axes, pairs]), np.append(np.full(2 * d, (4 - d) / 2), np.ones(len(pairs))) / (d * (d + 2))
 
 
-def _root_or_zero(room: Array) -> Array:
-    return jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1)), 0)
-
-
 class _Rival(NamedTuple):
     """The points that are nearer to the frame's centre than to another: normal·u ≤ level."""
 
@@ -58,8 +54,8 @@ class _Rival(NamedTuple):
 
     def crossings(self, radius: Array) -> Array:
         """The first and the last slice in which the plane meets the ball."""
-        across = self.normal[1] if len(self.normal) == 2 else _root_or_zero(1 - self.normal[0] ** 2)
-        half = across * _root_or_zero(radius**2 - self.level**2)
+        across = self.normal[1] if len(self.normal) == 2 else root_or_zero(1 - self.normal[0] ** 2)
+        half = across * root_or_zero(radius**2 - self.level**2)
         return self.normal[0] * self.level + jnp.stack([-half, half])
 
 
@@ -67,7 +63,7 @@ def _grazing(frame: Frame, radius: Array) -> Array:
     """The slices in which the law's ridge nears, meets and leaves the surface. On a long one, that is abrupt."""
     along, across = frame.root[:, 0] / frame.root[0, 0], jnp.linalg.norm(frame.root[1:, 1:])
     radii, nearest = radius + across * jnp.array([-3, 0, 3], radius.dtype), -(frame.mean @ along) / (along @ along)
-    half = _root_or_zero((radii**2 - ((frame.mean + nearest * along) ** 2).sum()) / (along @ along))
+    half = root_or_zero((radii**2 - ((frame.mean + nearest * along) ** 2).sum()) / (along @ along))
     return lax.stop_gradient(frame.mean[0] + nearest + jnp.concatenate([-half, half]))
 
 
@@ -129,6 +125,7 @@ def cylinder_rule(
     radii = jnp.sqrt(edge.radii2) if edge.parts else kinks[:0]
     cuts = [kinks[:0] if params is None else (axis.score_breaks(kinks) - intercept) / slope]
     cuts += [sign * (radii[:-1] if edge.bounded else radii) for sign in (-1, 1)]
+    cuts.append(frame.landmarks)
     if rival is not None:
         apart = basis.T @ whitener @ (rival - centre)
         plane = _Rival(apart / jnp.linalg.norm(apart), jnp.linalg.norm(apart) / 2)
@@ -154,7 +151,7 @@ def cylinder_rule(
         surfaces = radii**2 + 0 * t[:, None]
         if curve is not None:
             surfaces = jnp.concatenate([curve(intercept + slope * t)[:, None], surfaces], 1)
-        surfaces = _root_or_zero(surfaces - t[:, None] ** 2)
+        surfaces = root_or_zero(surfaces - t[:, None] ** 2)
         if p == 2:
             across, sizes = _chords(frame, axis, t, surfaces, edge.bounded, plane)
         else:

@@ -11,6 +11,10 @@ from ..laws import Unimodal
 OUTSIDE = 1e4  # In whitened units: a node here is beyond any bounded edge.
 
 
+def root_or_zero(room: Array) -> Array:
+    return jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1)), 0)
+
+
 class Frame(NamedTuple):
     """x = centre + axes·u. The nodes stay put in u, so they move with the frame."""
 
@@ -26,13 +30,20 @@ class Frame(NamedTuple):
         lower = jnp.linalg.qr(spread.T, mode="r").T
         return cls(law, centre, axes, mean, lower * jnp.sign(jnp.diagonal(lower)))
 
+    @property
+    def landmarks(self) -> Array:
+        """In one column, those of a user's density. As cuts they stay put in x, however the frame moves."""
+        if self.law.landmarks is None or len(self.centre) > 1:
+            return self.centre[:0]
+        origin, root = lax.stop_gradient((self.law.centre, self.law.root))
+        return (origin + root[0] * self.law.landmarks[0] - self.centre) / self.axes[0]
+
     def conditional(self, earlier: Array) -> tuple[Array, Array]:
         """The mean and the spread of the next coordinate, given the `earlier` ones (..., j)."""
         j, earlier = earlier.shape[-1], lax.stop_gradient(earlier)
         if j == 0:
-            return jnp.broadcast_to(self.mean[0], earlier.shape[:-1]), jnp.broadcast_to(
-                self.root[0, 0], earlier.shape[:-1]
-            )
+            shape = earlier.shape[:-1]
+            return jnp.broadcast_to(self.mean[0], shape), jnp.broadcast_to(self.root[0, 0], shape)
         white = (earlier - self.mean[:j]) @ jnp.linalg.inv(self.root[:j, :j]).T
         mean = self.mean[j] + white @ self.root[j, :j]
         return mean, self.root[j, j] * self.law.widening((white**2).sum(-1), j) + 0 * mean
