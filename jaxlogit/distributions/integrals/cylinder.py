@@ -22,6 +22,7 @@ from .frame import Frame, root_or_zero
 from .line import with_direction
 
 _ANGLES = 16  # On a circle. They are exact for harmonics below that order.
+_OFF_CENTRE = 0.5  # Of a radius. From nearer to a surface, the distance to it varies too sharply between rays.
 _MOST_FOR_DEGREE_5 = 12  # Dimensions. Such a rule has twice their square of directions.
 
 
@@ -78,26 +79,39 @@ def _chords(
     return v[..., None], lengths
 
 
+def _pole(ridge: Array, surfaces: Array) -> Array:
+    """In each slice, the point nearest to the law's `ridge` (slices, d) that is well inside every surface."""
+    if not surfaces.shape[1]:
+        return ridge
+    room, distance = _OFF_CENTRE * surfaces.min(1), jnp.sqrt((ridge**2).sum(1) + epsilon(ridge))
+    return ridge * jnp.where(distance < room, 1, room / distance)[:, None]
+
+
 def _polar(frame: Frame, axis: Axis, t: Array, surfaces: Array, bounded: bool, linear: bool) -> tuple[Array, ...]:
     """The other coordinates (slices, m, p − 1), and their volumes.
 
-    The rays are evenly spread in the law's own metric, and turned at random in each slice.
+    The rays start on the law's ridge, are evenly spread in its own metric, and stay so as the frame moves. So the
+    density hardly varies between them. They are turned at random in each slice.
     """
-    d, white = len(frame.centre) - 1, lax.stop_gradient((t - frame.mean[0]) / frame.root[0, 0])
+    d, white, own = len(frame.centre) - 1, (t - frame.mean[0]) / frame.root[0, 0], frame.root[1:, 1:]
     (directions, shares), key = _sphere(d, linear), jax.random.key(jnp.asarray(axis.jitter).astype(jnp.int32))
-    turned, own = directions.astype(t.dtype) @ jax.random.orthogonal(key, d, (len(t),), t.dtype), frame.root[1:, 1:]
-    rays = turned @ own.T
+    turned = directions.astype(t.dtype) @ jax.random.orthogonal(key, d, (len(t),), t.dtype)
+    ridge = frame.mean[1:] + white[:, None] * frame.root[1:, 0]
+    pole, rays = _pole(ridge, surfaces), turned @ own.T
 
-    offsets = (frame.mean[1:] + white[:, None] * frame.root[1:, 0]) @ invert_lower(own).T
+    offsets = (ridge - pole) @ invert_lower(own).T
     spread = (frame.law.widening(white**2, 1) + 0 * white)[:, None] + 0 * turned[..., 0]
     typical = jnp.maximum((turned * offsets[:, None]).sum(-1), 0) + math.sqrt(d - 1) * spread
-    crossed = surfaces[:, None] / jnp.linalg.norm(rays, axis=-1, keepdims=True)
+    length2 = (rays**2).sum(-1, keepdims=True)
+    along = (rays * pole[:, None]).sum(-1, keepdims=True) / length2
+    crossed = root_or_zero(along**2 + (surfaces**2 - (pole**2).sum(1, keepdims=True))[:, None] / length2) - along
     top, cuts = (crossed[..., -1], crossed[..., :-1]) if bounded else (jnp.full_like(spread, epsilon(t) ** -2), crossed)
     radii, lengths = axis.nodes(typical, spread, cuts, jnp.stack([0 * top, top], -1))
 
     area = 2 * math.pi ** (d / 2) / math.gamma(d / 2) * jnp.diagonal(own).prod()
     volumes = area * lengths * radii ** (d - 1) * shares.astype(t.dtype)[:, None]
-    return (radii[..., None] * rays[:, :, None]).reshape(len(t), -1, d), volumes.reshape(len(t), -1)
+    points = pole[:, None, None] + radii[..., None] * rays[:, :, None]
+    return points.reshape(len(t), -1, d), volumes.reshape(len(t), -1)
 
 
 def cylinder_rule(

@@ -26,9 +26,8 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, law: Unimodal, centre: Array, inverse: Array, axes: Array) -> Self:
-        mean, spread = lax.stop_gradient((inverse @ (law.centre - centre), inverse @ law.root))
-        lower = jnp.linalg.qr(spread.T, mode="r").T
-        return cls(law, centre, axes, mean, lower * jnp.sign(jnp.diagonal(lower)))
+        lower = jnp.linalg.qr((inverse @ law.root).T, mode="r").T
+        return cls(law, centre, axes, inverse @ (law.centre - centre), lower * jnp.sign(jnp.diagonal(lower)))
 
     @property
     def landmarks(self) -> Array:
