@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..distributions.base import Breakpoints
+from ..distributions.base import Edge
 from ..distributions.integrals.axis import Axis
+from ..distributions.integrals.frame import root_or_zero
 from ..estimators.chain import Estimator
 from ..numerics.quadrature import panels
 from ..numerics.status import FitError
@@ -38,23 +39,20 @@ def radial_density(radius: Array, p: int) -> Array:
     return jnp.exp((p - 2) * jnp.log(jnp.maximum(radius, 1e-8)) - radius**2 / 2 - constant)
 
 
-def class_rule(breakpoints: Breakpoints, params: Array, mean: Array, label: int, p: int) -> tuple[Array, Array]:
-    """Points and weights for one class, with breakpoints at the estimator's own."""
-    cuts = (_AXIS.score_breaks(breakpoints.located_kinks(params.dtype)) - params[0]) / params[1]
-    ellipsoid = next(iter(breakpoints.edges), None)
-    if ellipsoid is not None:
-        part = ellipsoid.parts[label * (len(ellipsoid.parts) - 1)]
-        centres, reach = part.locations[:, 0], jnp.sqrt(ellipsoid.radius2) / part.whitener[0, 0]
-        cuts = jnp.concatenate([cuts, centres - reach, centres + reach, centres.mean(keepdims=True)])
-    t, lengths = _AXIS.nodes(0 * mean, mean**0, cuts - mean, cluster=True)
+def class_rule(edges: list[Edge], params: Array, kinks: Array, mean: Array, label: int, p: int) -> tuple[Array, Array]:
+    """Points and weights for one class, with breakpoints at the kinks of the score and on each ellipsoid."""
+    cuts, shapes = [(_AXIS.score_breaks(kinks) - params[0]) / params[1]], []
+    for edge in edges:
+        part = edge.parts[label * (len(edge.parts) - 1)]
+        centres, radii = part.locations[:, 0], jnp.sqrt(edge.radius2) / jnp.diagonal(part.whitener)
+        cuts += [centres - radii[0], centres + radii[0], centres.mean(keepdims=True)]
+        shapes.append((centres, radii))
+    t, lengths = _AXIS.nodes(0 * mean, mean**0, jnp.concatenate(cuts) - mean, cluster=True)
     along, weights = (mean + t)[:, None], (lengths * jax.scipy.stats.norm.pdf(t))[:, None]
     if p == 1:
         return along, weights[:, 0]
-    fixed = np.maximum(math.sqrt(p - 1) + RADIAL_BREAKS, 0)
-    breaks = jnp.broadcast_to(jnp.asarray(np.unique(fixed), t.dtype), (len(t), len(np.unique(fixed))))
-    if ellipsoid is not None:
-        room = (1 - ((along - centres) / reach) ** 2).max(1, keepdims=True)
-        edge = jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1) * ellipsoid.radius2), 0) / part.whitener[1, 1]
-        breaks = jnp.sort(jnp.concatenate([breaks, edge], 1), 1)
-    across, outward = panels(breaks, 12)
+    breaks = [0 * along + np.unique(np.maximum(math.sqrt(p - 1) + RADIAL_BREAKS, 0)).astype(t.dtype)]
+    for centres, radii in shapes:
+        breaks.append(radii[1] * root_or_zero((1 - ((along - centres) / radii[0]) ** 2).max(1, keepdims=True)))
+    across, outward = panels(jnp.sort(jnp.concatenate(breaks, 1)), 12)
     return _points(along, across, p).reshape(-1, p), (weights * outward * radial_density(across, p)).ravel()

@@ -161,8 +161,11 @@ def _by_symmetry(estimator: Estimator, model: NormalModel) -> tuple[Array, Array
     """The limit of the params, their asymptotic covariance and the status, from two dimensions at any p."""
     reduction, p = Reduction.of(model.classes), model.width
     solution = solve(estimator, model.standard(p, reduction.delta))
-    breakpoints, params = solution.equations(solution.unknowns)[-1].breakpoints, solution.params()
-    rules = [class_rule(breakpoints, params, (label - 0.5) * reduction.delta, label, p) for label in (0, 1)]
+    chain, params = [equations.breakpoints for equations in solution.equations(solution.unknowns)], solution.params()
+    # The last stage shares the edge of the one before it, or has it from its rule. A raw estimate's edge comes on top.
+    edges = [edge for own in (*chain[:-2], chain[-1]) for edge in own.edges[:1]]
+    kinks = chain[-1].located_kinks(params.dtype)
+    rules = [class_rule(edges, params, kinks, (label - 0.5) * reduction.delta, label, p) for label in (0, 1)]
     nodes = model.classes.rows(*map(jnp.stack, zip(*rules, strict=True)))
     moments = gram(_at_nodes(solution, _leading, expand(solution, _leading, order=1), nodes, 1), nodes.weights)
 
