@@ -14,7 +14,7 @@ from ..distributions.sample import Sample
 from ..estimators import named
 from ..estimators.chain import Estimator
 from ..estimators.solve import Solution, solve
-from ..estimators.stage import Verdict
+from ..estimators.stage import Found, Verdict
 from ..host.boundary import run, tracing
 from ..host.cells import listing
 from ..numerics.status import Status, all_finite, first_failure, nan_unless
@@ -84,6 +84,12 @@ def run_fit(
     result = run(fit_at, estimator, compiled, differentiable=differentiable)
     raise_failure(result.status, distribution, result.kept, estimator.ridge)
     return compiled, result
+
+
+def refit_on_other_nodes(estimator: Estimator, compiled: Distribution) -> tuple[Distribution, tuple[Found, ...]]:
+    """The distribution and the roots for a second opinion, where the integrals are not exact."""
+    other = compiled.jittered()
+    return other, run(fit_at, estimator, other, differentiable=False).found
 
 
 def functional(estimator: Estimator, distribution: Distribution, *, init: Any = None) -> Fit:

@@ -21,7 +21,7 @@ from ..numerics.status import FitError, all_finite, first_failure, nan_unless, z
 from .accuracy import disagreement
 from .calls import expect_estimator, is_own_error_rate, optional_function, raise_failure
 from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
-from .fitting import fit_at, run_fit
+from .fitting import refit_on_other_nodes, run_fit
 from .points import contamination, query
 
 
@@ -202,6 +202,5 @@ def _derivatives(
     raise_failure(result.status)
     if fitted.exact:
         return result
-    other = compiled.jittered()
-    second = at(other, run(fit_at, estimator, other, differentiable=False).found)
+    second = at(*refit_on_other_nodes(estimator, compiled))
     return result._replace(error=disagreement(result[:2], second[:2]))

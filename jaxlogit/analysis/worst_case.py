@@ -26,9 +26,10 @@ from ..numerics.implicit import without_derivatives
 from ..numerics.linalg import epsilon
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
+from .accuracy import disagreement
 from .calls import expect, is_own_error_rate, raise_failure
 from .expansion import expand_for, point_influence, work_per_point
-from .fitting import fit_at, run_fit
+from .fitting import fit_at, refit_on_other_nodes, run_fit
 from .points import check_share
 
 _REFIT_WIDTH = 2**14  # About how many numbers a refit holds.
@@ -43,6 +44,7 @@ class WorstCase(NamedTuple):
     value: Array
     status: Array
     order: Array  # 1 if the value is IF, 2 if it is IF2, and 0 if it is the output itself at a given `eps`.
+    error: Array | None = None  # Where the integrals are not exact, an estimate of the error of the value.
 
 
 def _typical(distribution: Distribution, count: int) -> tuple[Design, Array]:
@@ -157,11 +159,16 @@ def worst_case(
     share = None if eps is None else check_share(eps)
     starts = (512 if eps is None else 16) if starts is None else starts
     require_count(starts, "starts")
-    own = is_own_error_rate(of, distribution)
-    result = run(
-        _worst_case, estimator, compiled, fitted.found, low, high, share, as_pytree(of), starts=starts, own=own
-    )
+    function, own = as_pytree(of), is_own_error_rate(of, distribution)
+
+    def at(compiled: Distribution, found: tuple[Found, ...]) -> WorstCase:
+        return run(_worst_case, estimator, compiled, found, low, high, share, function, starts=starts, own=own)
+
+    result = at(compiled, fitted.found)
     raise_failure(result.status)
+    if not fitted.exact:
+        second = at(*refit_on_other_nodes(estimator, compiled))
+        result = result._replace(error=disagreement(result.value, second.value))
     return result._replace(y=distribution.legend.coding.decode(result.y)) if distribution.discrete else result
 
 
