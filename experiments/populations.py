@@ -10,12 +10,8 @@ from jaxlogit.laws import Density, Normal
 
 from .common import Run, panels
 
-ESTIMATORS = {
-    "ML": jl.ml(),
-    "WBY": jl.wby(),
-    "Bednarski, box": jl.bednarski(),
-    "Bednarski, taper": jl.bednarski(jl.taper()),
-}
+CROUX = {"ML": jl.ml(), "WBY": jl.wby()}
+BEDNARSKI = {"Bednarski, box": jl.bednarski(), "Bednarski, taper": jl.bednarski(jl.taper())}
 
 
 def _lognormal_density(mean: Array, x: Array) -> Array:
@@ -27,17 +23,17 @@ def _lognormal(mean: np.ndarray) -> Density:
 
 
 def populations(run: Run) -> None:
-    """IF and IF2 of the error rate along the first axis, for a point of class 1."""
+    """IF and IF2 of the error rate for a point of class 1, whose other coordinates are at their medians."""
     eye, rows = np.eye(3), []
+    unequal = jl.Population(Normal(-eye[0] / 2, eye / 4), Normal(eye[0] / 2, eye))
+    lognormal = jl.Population(_lognormal(-eye[0]), _lognormal(eye[0]))
     schemes = {
-        "Unequal covariances": (jl.Population(Normal(-eye[0] / 2, eye / 4), Normal(eye[0] / 2, eye)), -4, 4),
-        "Lognormal, first column": (jl.Population(_lognormal(-np.ones(1)), _lognormal(np.ones(1))), 0.01, 6),
+        "Unequal covariances": (unequal, np.linspace([-4, 0, 0], [4, 0, 0], 400), CROUX | BEDNARSKI),
+        "Lognormal": (lognormal, np.linspace([0.01, 1, 1], [6, 1, 1], 400), CROUX),
     }
     figure, axes = panels(2, 2)
-    for pair, (title, (population, low, high)) in zip(axes.reshape(2, 2), schemes.items(), strict=True):
-        x = np.zeros((400, population.width))
-        x[:, 0] = np.linspace(low, high, len(x))
-        for name, estimator in ESTIMATORS.items():
+    for pair, (title, (population, x, estimators)) in zip(axes.reshape(2, 2), schemes.items(), strict=True):
+        for name, estimator in estimators.items():
             found = jl.influence(estimator, population, x, 1, of=population.error_rate)
             for ax, values in zip(pair, found[:2], strict=True):
                 ax.plot(x[:, 0], values, label=name)

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.integrate import quad
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
-from support import MODEL, close, logistic_data, reference
+from support import MODEL, close, logistic_data, newton_in_numpy, reference
 
 import jaxlogit as jl
 from jaxlogit.laws import Density, Mixture, Normal, StudentT
@@ -108,12 +108,26 @@ def test_a_density_of_your_own():
         for mean in (-1, 1)
     ]
     population = jl.Population(*laws)
-    close(population.error_rate([-2.0, 1.0]), (stats.norm.sf(np.log(2) + 1) + stats.norm.cdf(np.log(2) - 1)) / 2, 1e-4)
+    close(population.error_rate([-2.0, 1.0]), (stats.norm.sf(np.log(2) + 1) + stats.norm.cdf(np.log(2) - 1)) / 2, 1e-10)
     X, y = population.sample(4000)
     assert stats.kstest(np.log(X[:, 0]) - (2 * y - 1), "norm").pvalue > 0.01
     with pytest.raises(jl.FitError, match="no jump"):
         flat = Density(lambda x: jnp.where(abs(x) < 1, 0, -jnp.inf), 0, 0.3)
         jl.functional(jl.ml(), jl.Population.logistic(flat, [0, 1]))
+
+
+def test_a_steep_density_in_two_columns():
+    """Lognormal classes, against Gauss-Hermite nodes in the logarithms."""
+    means, (t, shares) = np.array([[-1.0, 0], [1, 0.3]]), np.polynomial.hermite_e.hermegauss(200)
+    logpdf = [lambda x, m=m: -((jnp.log(x) - m) ** 2 * 2 + jnp.log(x)).sum() for m in means]
+    population = jl.Population(*(Density(f, np.exp(m), np.eye(2)) for f, m in zip(logpdf, means, strict=True)))
+    X = np.exp(means[:, None] + np.stack(np.meshgrid(t, t), -1).reshape(-1, 2) / 2).reshape(-1, 2)
+    weights, y = np.tile(np.outer(shares, shares).ravel(), 2), np.repeat([0.0, 1], len(t) ** 2)
+    with np.errstate(over="ignore"):
+        want = newton_in_numpy(X, y, weights)
+    fit = jl.functional(jl.ml(), population)
+    close(fit.params, want, 1e-6)
+    assert fit.error.max() < 1e-6
 
 
 def test_the_default_has_no_influence_where_it_trims_a_density():
