@@ -44,7 +44,8 @@ def _compiled(kernel: Callable[..., Any], dtype: Any, traced: bool, *options: tu
             return kernel(*structure.unflatten(varying_like([cast(leaf) for leaf in leaves])), **dict(options))
 
         with (
-            jax.default_matmul_precision("highest"),  # Keeps TF32 out of float32 products.
+            # This keeps TF32 out. "highest" would too, but it makes a CPU's matrix-vector products three times slower.
+            jax.default_matmul_precision("F32_F32_F32" if dtype == np.float32 else None),
             # A caller's strict modes are for the caller's code. Here, one dtype is chosen for everything.
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),
