@@ -12,7 +12,8 @@ from . import loops
 from .blocks import BlockSum, device_shares
 from .linalg import epsilon
 
-_HALVINGS = 7  # Between two snaps of a bracket to the data, each of which costs about four halvings.
+_PROBES = 7  # Between two snaps of a bracket to the data, each of which costs about three probes.
+_NEAREST = 1 / 64  # A probe keeps this share of the bracket from its ends, so that both of them close in.
 
 
 def total_weight(over: BlockSum, chosen: Callable[[Array], Array]) -> Array:
@@ -23,12 +24,16 @@ def total_weight(over: BlockSum, chosen: Callable[[Array], Array]) -> Array:
 def extent(over: BlockSum, floor: Array, ceiling: Array) -> tuple[Array, Array]:
     """The least value that is present above `floor`, and the greatest at or below `ceiling`."""
 
-    def block(values: Array, weights: Array) -> tuple[Array, Array]:
-        least = jnp.where((weights > 0) & (values > floor[..., None]), values, jnp.inf).min(-1)
-        greatest = jnp.where((weights > 0) & (values <= ceiling[..., None]), values, -jnp.inf).max(-1)
-        return least, greatest
+    def outermost(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.where(a[0] < b[0], a[0], b[0]), jnp.where(a[1] > b[1], a[1], b[1])
 
-    return over(block, lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])))
+    def block(values: Array, weights: Array) -> tuple[Array, Array]:
+        above = jnp.where((weights > 0) & (values > floor[..., None]), values, jnp.inf)
+        below = jnp.where((weights > 0) & (values <= ceiling[..., None]), values, -jnp.inf)
+        far = loops.varying_like(jnp.array(jnp.inf, values.dtype), (above, below))
+        return lax.reduce(loops.varying_like((above, below)), (far, -far), outermost, (above.ndim - 1,))
+
+    return over(block, outermost)
 
 
 class _Bracket(NamedTuple):
@@ -37,34 +42,42 @@ class _Bracket(NamedTuple):
     floor: Array
     low: Array
     high: Array
+    missing: Array  # The weight that is wanted, less that up to `floor`.
+    spare: Array  # The weight up to `high`, less that which is wanted.
+    rose: Array  # Whether the last probe raised the floor.
     open: Array  # Whether any member of the batch still has more than one value to choose from.
 
 
 def select(over: BlockSum, count: Array) -> Array:
     """The smallest value that has at least `count` weight at or below it; 0 if none is present.
 
-    Bisection that snaps its bounds to the data, so outliers cost one round and the end is exact.
+    False position in its Illinois form. The bounds snap to the data, so outliers cost one round and the end is exact.
     """
 
-    def halve(_: Array, old: _Bracket) -> _Bracket:
-        middle = old.low / 2 + old.high / 2
-        probe = jnp.where(middle < old.high, middle, old.low)
-        enough = total_weight(over, lambda values: values <= probe[..., None]) >= count
-        short = ~enough & (probe < old.high)
+    def probe(_: Array, old: _Bracket) -> _Bracket:
+        share = jnp.clip(jnp.nan_to_num(old.missing / (old.missing + old.spare)), _NEAREST, 1 - _NEAREST)
+        between = (1 - share) * old.low + share * old.high
+        point = jnp.where((between > old.low) & (between < old.high), between, old.low)
+        excess = total_weight(over, lambda values: values <= point[..., None]) - count
+        rises = (excess < 0) & (point < old.high)
+        fading = jnp.where(rises == old.rose, 0.5, 1)  # An end that stays twice pulls less.
         return old._replace(
-            floor=jnp.where(short, probe, old.floor),
-            low=jnp.where(short, probe, old.low),
-            high=jnp.where(short, old.high, probe),
+            floor=jnp.where(rises, point, old.floor),
+            low=jnp.where(rises, point, old.low),
+            high=jnp.where(rises, old.high, point),
+            missing=jnp.where(rises, -excess, fading * old.missing),
+            spare=jnp.where(rises, fading * old.spare, excess),
+            rose=rises,
         )
 
     def narrow(old: _Bracket) -> _Bracket:
         low, high = extent(over, old.floor, old.high)
-        snapped = _Bracket(old.floor, low, high, (low < high).any())
-        return loops.repeat(_HALVINGS * snapped.open, halve, snapped)
+        snapped = old._replace(low=low, high=high, open=(low < high).any())
+        return loops.repeat(_PROBES * snapped.open, probe, snapped)
 
     sums = jax.eval_shape(lambda: total_weight(over, jnp.isfinite))
-    far = jnp.full(sums.shape, jnp.inf, sums.dtype)
-    everything = _Bracket(-far, -far, far, jnp.array(True))
+    far, guess = jnp.full(sums.shape, jnp.inf, sums.dtype), jnp.full(sums.shape, count, sums.dtype)
+    everything = _Bracket(-far, -far, far, guess, guess, jnp.zeros(sums.shape, bool), jnp.array(True))
     found = loops.while_loop(lambda bracket: bracket.open, narrow, everything, like=count).low
     return jnp.where(jnp.isfinite(found), found, 0)
 
