@@ -15,7 +15,11 @@ _FEW, _MANY = 11, 1021
 
 
 def _present_median(values: Array, otherwise: float) -> Array:
-    return jnp.nan_to_num(jnp.nanquantile(values, 0.5, 0, method="lower"), nan=otherwise)
+    """The lower median of each column without its NaNs. A handful of rows are ranked by pairs, with no sort."""
+    present = ~jnp.isnan(values)
+    high_enough = present & (2 * (values <= values[:, None]).sum(1) >= present.sum(0))
+    median = jnp.where(high_enough, values, jnp.inf).min(0)
+    return jnp.where(median < jnp.inf, median, otherwise)
 
 
 class Design(Record):
@@ -44,7 +48,7 @@ class Design(Record):
         mean = rows.weights @ z * self.intercept
         variance = rows.weights @ (z - mean) ** 2 * self.scale**2
         # A row's curvature F(1 − F) is typically a sixth.
-        variance += 6 * self.penalty(ridge)[self.intercept :] * self.scale**2
+        variance += 6 * self.slope_penalty(ridge) * self.scale**2
         scale = jnp.where(variance > 0, jnp.sqrt(variance), self.scale)
         return self.replace(centre=self.centre + mean * self.scale, scale=scale, stored=True)
 
@@ -74,10 +78,14 @@ class Design(Record):
         slopes = self.checked(params)[1:]
         return jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)[1 - self.intercept :]
 
-    def penalty(self, ridge: Array | float | None) -> Array:
-        """The diagonal Hessian of Σ ridge·slope²/2 in the coefficients."""
+    def slope_penalty(self, ridge: Array | float | None) -> Array:
+        """The diagonal Hessian of Σ ridge·slope²/2 in the coefficients other than the intercept."""
         if jnp.shape(0 if ridge is None else ridge) not in ((), self.scale.shape):
             raise FitError(
                 f"ridge must be one number, or one for each of the {len(self.scale)} slopes. The intercept has none."
             )
-        return jnp.pad((0 if ridge is None else ridge) / self.scale / self.scale, (int(self.intercept), 0))
+        return (0 if ridge is None else ridge) / self.scale / self.scale
+
+    def penalty(self, ridge: Array | float | None) -> Array:
+        """The same for all the coefficients."""
+        return jnp.pad(self.slope_penalty(ridge), (int(self.intercept), 0))
