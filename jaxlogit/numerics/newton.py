@@ -42,6 +42,12 @@ class Objective(NamedTuple):
     evaluate: Callable[[Array, Array], Local]  # (point, the step that led to it)
     curvature: Callable[[Array, Array], Array]  # (point, cautious): Hessian, or a convex stand-in
     symmetric: bool = True  # If not, these are equations: the gradient is their residual, and the value is unused.
+    at_once: Callable[[Array, Array, Array], tuple[Local, Array]] | None = None  # Both, if they share their work.
+
+    def both(self, point: Array, step: Array, cautious: Array) -> tuple[Local, Array]:
+        if self.at_once is not None:
+            return self.at_once(point, step, cautious)
+        return self.evaluate(point, step), self.curvature(point, cautious)
 
 
 class Minimum(NamedTuple):
@@ -96,13 +102,15 @@ def minimise(
 
     def turn(old: _State) -> _State:
         step = -old.length * (old.metric.inverse @ old.local.gradient)
-        point = old.point + step
-        new = objective.evaluate(point, step)
-        accepted = _acceptable(objective, old, new, step)
-        if reuse is None:
-            metric = _factored(objective, point, old)
-        else:
+        point, cautious = old.point + step, ~old.metric.definite
+        if reuse is not None:
+            new = objective.evaluate(point, step)
+            accepted = _acceptable(objective, old, new, step)
             metric = _factored_or_updated(objective, old, new, step, accepted)
+        else:
+            new, curvature = objective.both(point, step, cautious)
+            accepted = _acceptable(objective, old, new, step)
+            metric = _factored(objective, curvature, cautious)
 
         moved = old._replace(
             point=point,
@@ -155,13 +163,12 @@ def _shortening(change: Array) -> Array:
     return jnp.where(change < jnp.inf, jnp.minimum(0.5, LONGEST_CHANGE / change), 1e-3)
 
 
-def _factored(objective: Objective, point: Array, old: _State) -> _Metric:
-    """The Hessian's inverse, or the stand-in's if the Hessian here has just proved indefinite."""
-    exact = old.metric.definite
+def _factored(objective: Objective, curvature: Array, cautious: Array) -> _Metric:
+    """The inverse of the Hessian, or if `cautious` of its stand-in."""
     if not objective.symmetric:
-        return _Metric(*factor_unsymmetric(objective.curvature(point, ~exact)), exact, reusable=jnp.array(False))
-    root = factor(objective.curvature(point, ~exact))
-    return _Metric(root.inverse, root.definite, root.regular, exact, reusable=root.regular & exact)
+        return _Metric(*factor_unsymmetric(curvature), ~cautious, reusable=jnp.array(False))
+    root = factor(curvature)
+    return _Metric(root.inverse, root.definite, root.regular, ~cautious, reusable=root.regular & ~cautious)
 
 
 def _factored_or_updated(objective: Objective, old: _State, new: Local, step: Array, accepted: Array) -> _Metric:
@@ -170,9 +177,13 @@ def _factored_or_updated(objective: Objective, old: _State, new: Local, step: Ar
         yes = jnp.array(True)
         return loops.varying_like(_Metric(inverse, definite=yes, regular=yes, exact=~yes, reusable=yes))
 
+    def factored() -> _Metric:
+        cautious = ~old.metric.definite
+        return _factored(objective, objective.curvature(old.point + step, cautious), cautious)
+
     fast = (old.length == 1) & (new.change / old.local.change < FAST_RATE) & (new.change < 1)
     cheap = (old.metric.reusable & (fast | (old.turns == 0))) | ~accepted  # A rejected point's metric is not kept.
-    return lax.cond(cheap, updated, lambda: _factored(objective, old.point + step, old))
+    return lax.cond(cheap, updated, factored)
 
 
 def _converged(old: _State, new: Local, metric: _Metric) -> Array:
@@ -200,7 +211,7 @@ def _secant(inverse: Array, step: Array, difference: Array) -> Array:
 
 
 def equations(
-    residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change, *, lean: bool = False
+    residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change
 ) -> Objective:
     """The objective on which `minimise` takes Newton's steps for `residual(point) = 0`."""
     residual = jax.jit(residual)  # Traced once for both uses.
@@ -209,4 +220,15 @@ def equations(
         values = residual(point)
         return Local(values.sum(), values, change(step, point))
 
-    return Objective(evaluate, lambda point, _: jacobian(residual, point, lean=lean), symmetric=False)
+    return Objective(evaluate, lambda point, _: jacobian(residual, point), symmetric=False)
+
+
+def differenced(residual: Callable[[Array], Array]) -> Objective:
+    """`equations` for unknowns of order one, steered by differences. The program then holds `residual` only once."""
+
+    def at_once(point: Array, step: Array, _: Array) -> tuple[Local, Array]:
+        shifts = epsilon(point) ** 0.5 * (1 + jnp.abs(point))  # This balances rounding against curvature.
+        values = lax.map(residual, jnp.vstack([point, point + jnp.diag(shifts)]))
+        return Local(values[0].sum(), values[0], relative_change(step, point)), (values[1:] - values[0]).T / shifts
+
+    return equations(residual)._replace(at_once=at_once)

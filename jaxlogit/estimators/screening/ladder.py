@@ -43,8 +43,7 @@ def chance_level(df: int) -> float:
 def _misfit(descent: Descent, core: Rows, coefficients: Array) -> tuple[Array, Array]:
     """The deviance of a fit on the core, and the score statistic: about how far a refit there would lower it."""
     objective = descent.objective(Deviance(), core)
-    local = objective.evaluate(coefficients, jnp.zeros_like(coefficients))
-    information = objective.curvature(coefficients, jnp.array(False))
+    local, information = objective.both(coefficients, jnp.zeros_like(coefficients), jnp.array(False))
     # The core need not identify every coefficient. Its score is zero in such a direction, which then adds nothing.
     diagonal = jnp.diagonal(information)
     damping = jnp.where(diagonal > 0, epsilon(coefficients) ** 0.5 * diagonal, 1)
