@@ -140,7 +140,8 @@ def solve(
         if reduction is not None and estimator.last.init is not None:
             estimator = estimator.starting_at(reduction.reduced_params(design.checked(estimator.last.init)))
     if found is None:
-        found, verdict = without_derivatives(_search, estimator, distribution, status)
+        copies = max(stage.copies for stage in estimator.stages)
+        found, verdict = without_derivatives(_search, estimator, distribution, status, copies=copies)
     solution = Solution(estimator, distribution, found, first_failure(status, found[-1].status), reduction, verdict)
     return _with_derivatives(solution) if differentiable else solution
 
@@ -173,7 +174,8 @@ def _refined(solution: Solution, index: int) -> Solution:
     mean, root, unravel = solution.problem(index)
     failure = solution.estimator.stages[index].failure
     if len(root):
-        root, status, _ = newton.minimise(newton.equations(mean, lean=solution.lean), root, solution.status)
+        problem = newton.equations(mean) if solution.distribution.discrete else newton.differenced(mean)
+        root, status, _ = newton.minimise(problem, root, solution.status)
         solution = solution._replace(status=status)
     # A population is neither collinear nor separated, whatever the solver makes of a failure.
     misread = (solution.status == Status.SINGULAR) | (solution.status == Status.NO_FINITE_FIT)

@@ -1,5 +1,6 @@
 """The one way into compiled code: it chooses the precision and the kind of array that comes back."""
 
+import contextlib
 import functools
 import gc
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
+from ..numerics.blocks import platform
 from ..numerics.loops import varying_like
 from ..numerics.pytree import Setting
 from .code_space import crowded
@@ -63,6 +65,13 @@ def _holds_jax_data(args: tuple[Any, ...]) -> bool:
     return any(leaf.ndim > 0 or jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in arrays)
 
 
+def _beside(leaves: list[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Make the data's platform the default one, so that blocks are sized for it. A tracer does not tell its own."""
+    placed = [leaf for leaf in leaves if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)]
+    own = next(iter(max(placed, key=np.size).devices())).platform if placed else platform()
+    return contextlib.nullcontext() if own == platform() else jax.default_device(own)
+
+
 def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     """Call a compiled `kernel` on pytrees; `options` are static.
 
@@ -79,7 +88,8 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
         with jax.numpy_dtype_promotion("standard"):
             dtype = jnp.promote_types(jnp.result_type(*floats or [float]), jnp.float32)
-        return _compiled(kernel, dtype, traced, *options.items())(structure, *leaves)
+        with _beside(leaves):
+            return _compiled(kernel, dtype, traced, *options.items())(structure, *leaves)
     with jax.enable_x64(True):
         result = _compiled(kernel, np.float64, False, *options.items())(structure, *leaves)
     return jax.tree.map(lambda leaf: np.asarray(leaf)[()], result)

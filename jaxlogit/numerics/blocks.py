@@ -13,6 +13,15 @@ from jax import Array, lax
 
 from . import loops
 
+# Numbers in a block. They should fit a CPU's cache, but keep an accelerator busy for far longer than a launch takes.
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 2**18, 2**26
+
+
+def platform() -> str:
+    """That of the default device, which `host.boundary` sets to where the data are."""
+    device = jax.config.jax_default_device
+    return jax.default_backend() if device is None else getattr(device, "platform", device)
+
 
 def device_shares(n: int) -> int:
     """Into how many equal parts n rows may be sharded. A trace cannot see whether they are."""
@@ -44,8 +53,7 @@ class _Layout(NamedTuple):
 def _layout(rows: Any, width: int) -> _Layout:
     n = len(jax.tree.leaves(rows)[0])
     shares = device_shares(n)
-    # A block should fit a CPU's cache, but be large enough to fill an accelerator.
-    budget = 2**18 if jax.default_backend() == "cpu" else 2**27
+    budget = _CPU_BLOCK if platform() == "cpu" else _ACCELERATOR_BLOCK
     length, most = max(n // shares, 1), max(budget // max(width, 1), 1)
     return _Layout(shares, length, -(-length // -(-length // most)))
 
@@ -76,10 +84,11 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     return jax.tree.map(lambda r: r.reshape(layout.shares * layout.length, *r.shape[2:]), results)
 
 
-def batched_in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
+def batched_in_blocks(function: Callable[..., Any], copies: int) -> Callable[..., Any]:
     """`function`, which `vmap` then maps a block of members at a time. It must close over no tracer.
 
-    A large batch stays in cache and in bounded memory, and a slow member delays only its block.
+    A large batch stays in cache and in bounded memory, and a slow member delays only its block. The function
+    works on about so many `copies` of its largest argument.
     """
     mapped = jax.custom_batching.custom_vmap(function)
 
@@ -97,9 +106,9 @@ def batched_in_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
 
             members = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
             work = max(math.prod(leaf.shape[flag:]) for leaf, flag in zip(leaves, flags, strict=True))
-            return map_blocks(jax.vmap(one), members, 4 * work)
+            return map_blocks(jax.vmap(one), members, copies * work)
 
-        results = batched_in_blocks(whole_batch)(*args)  # For a `vmap` around this one.
+        results = batched_in_blocks(whole_batch, copies)(*args)  # For a `vmap` around this one.
         return results, jax.tree.map(lambda _: True, results)
 
     return mapped

@@ -24,7 +24,7 @@ def dense(matvec: Callable[[Array], Array], target: Array) -> Array:
     return jnp.linalg.solve(jacobian(matvec, jnp.zeros_like(target)), target)
 
 
-def without_derivatives(search: Callable[..., T], *args: Any) -> T:
+def without_derivatives(search: Callable[..., T], *args: Any, copies: int = 1) -> T:
     """Run a search outside differentiation, and keep what a failed one returns finite."""
 
     def finite(*args: Any) -> T:
@@ -34,7 +34,7 @@ def without_derivatives(search: Callable[..., T], *args: Any) -> T:
     if not args or holds_function(args):  # Then the search may close over a batch, which blocks could not split.
         return lax.stop_gradient(finite(*args))
     traced, constants = jax.closure_convert(finite, *args)  # `vmap` calls it later, outside the kernel's settings.
-    return lax.stop_gradient(batched_in_blocks(traced)(*args, *constants))
+    return lax.stop_gradient(batched_in_blocks(traced, copies)(*args, *constants))
 
 
 def guarded(ok: ArrayLike, residual: Array, point: Array) -> Array:

@@ -18,7 +18,7 @@ from ..stage import Equations, Found, Results, Stage, Task
 from .estimate import Estimate, Motion
 from .fixed import FixedScatter
 from .methods import Scatter
-from .search import continuous_columns, search_rows
+from .search import STARTS, continuous_columns, search_rows
 
 Centres = Literal["pooled", "either", "own"]
 RAW = "raw scatter"
@@ -100,6 +100,7 @@ class ScatterStage(Stage):
 
     conditional, failure = False, Status.NO_SCATTER
     converges = has_ellipsoids = True
+    copies = STARTS
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, Scatter):
