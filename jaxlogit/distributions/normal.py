@@ -14,6 +14,7 @@ from ..host.cells import listing
 from ..host.inputs import numbers, require_count
 from ..numerics.linalg import matmul
 from ..numerics.pytree import Record, static
+from ..numerics.special import normal_cdf
 from ..numerics.status import FitError, Status, nan_unless, require, valid_or
 from .base import Breakpoints
 from .integrals.classes import NormalClasses
@@ -112,9 +113,7 @@ class NormalModel(Record, Continuous):
         variance = matmul(matmul(slopes, self.sigma), slopes)
         spread = jnp.sqrt(jnp.where(variance == 0, 1, variance))
         score0, score1 = (intercept + matmul(slopes, mean) for mean in (self.mu0, self.mu1))
-        rate = self.prior1 * jax.scipy.stats.norm.cdf(-score1 / spread) + (1 - self.prior1) * jax.scipy.stats.norm.cdf(
-            score0 / spread
-        )
+        rate = self.prior1 * normal_cdf(-score1 / spread) + (1 - self.prior1) * normal_cdf(score0 / spread)
         return jnp.where(variance == 0, jnp.where(intercept > 0, 1 - self.prior1, self.prior1), rate)
 
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:

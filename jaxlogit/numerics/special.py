@@ -54,6 +54,14 @@ def softplus(x: Array) -> Array:
     return softpluses(x)[0]
 
 
+def normal_pdf(x: Array) -> Array:
+    return jnp.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+def normal_cdf(x: Array) -> Array:
+    return lax.erfc(-x / math.sqrt(2)) / 2
+
+
 def chi2_pdf(x: Array, df: ArrayLike) -> Array:
     half = jnp.maximum(x, jnp.finfo(x.dtype).tiny) / 2
     log_gamma = np.vectorize(math.lgamma, otypes=[x.dtype])(np.divide(df, 2))

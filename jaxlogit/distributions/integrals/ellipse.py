@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ...numerics.linalg import epsilon, matmul
 from ...numerics.quadrature import chord, whole_chord
-from ...numerics.special import chi2_cdf
+from ...numerics.special import chi2_cdf, normal_cdf, normal_pdf
 from ..base import Edge
 from ..ellipsoids import by_class
 from ..rows import Rows
@@ -95,7 +95,7 @@ def trimmed_score_rule(classes: NormalClasses, params: Array, kinks: Array, edge
             cuts = jnp.append(cuts, plane.level / plane.normal[0] if q == 1 else ellipse.crossings(*plane))
         follow = len(cuts) > len(SCORE_BREAKS)
         u, weights, cosine = chord(ellipse.u, ellipse.reach, _AXIS.breaks(cuts), _AXIS.order, follow=follow)
-        columns, weights = mean[:q, None] + axis[:, None] * u, weights * jax.scipy.stats.norm.pdf(u)
+        columns, weights = mean[:q, None] + axis[:, None] * u, weights * normal_pdf(u)
         if q == 1:
             return columns, weights if plane is None else weights * (plane.normal[0] * u <= plane.level)
         # The nodes at v = ±1 carry the slice's probability and its first moment.
@@ -134,14 +134,12 @@ def _section(ellipse: _Ellipse, u: Array, cosine: Array, plane: _HalfPlane | Non
     if not radial:
         ends = middle - half, middle + half
         low, high = ends if plane is None else (jnp.clip(low, *ends), jnp.clip(high, *ends))
-        return jax.scipy.stats.norm.cdf(high) - jax.scipy.stats.norm.cdf(low), jax.scipy.stats.norm.pdf(
-            low
-        ) - jax.scipy.stats.norm.pdf(high)
+        return normal_cdf(high) - normal_cdf(low), normal_pdf(low) - normal_pdf(high)
     if plane is None:
         v, weights, inner = whole_chord(middle, half, REACH, radial)
     else:
         v, weights, inner = chord(middle, half, jnp.stack([low, high], -1), _CHORD_ORDER, follow=True)
-    weights *= jax.scipy.stats.norm.pdf(v) * chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
+    weights *= normal_pdf(v) * chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
     return weights.sum(-1), (weights * v).sum(-1)
 
 
@@ -156,10 +154,10 @@ def ellipsoid_rule(classes: NormalClasses, edge: Edge) -> Rows:
     def one_class(mean: Array, location: Array, whitener: Array) -> tuple[Array, Array]:
         ellipse = _Ellipse.of(location - mean, whitener, edge.radius2, frame)
         u, weights, cosine = whole_chord(ellipse.u, ellipse.reach, REACH, q - 1 + radial)
-        points, weights = [u], weights * jax.scipy.stats.norm.pdf(u)
+        points, weights = [u], weights * normal_pdf(u)
         if q == 2:
             v, across, inner = whole_chord(ellipse.middle(u), ellipse.width * cosine, REACH, radial)
-            points, weights = [u[:, None], v], weights[:, None] * across * jax.scipy.stats.norm.pdf(v)
+            points, weights = [u[:, None], v], weights[:, None] * across * normal_pdf(v)
         if radial:
             r, outward = _radial_rule(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
             points, weights = [*points, r], weights * outward
