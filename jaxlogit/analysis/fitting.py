@@ -36,6 +36,8 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
     theta, equations = solution.theta(), solution.equations(solution.unknowns)
     params = ravel_pytree(estimator.params(theta))[0]
     status = first_failure(solution.status, all_finite(params))
+    if differentiable and solution.found[-1].true:  # The constants have no effect, but a failure must reach them.
+        theta = params = params + 0 * ravel_pytree(estimator)[0].sum()
     if differentiable and not distribution.discrete:
         params, theta = nan_unless(solution.smooth, (params, theta), keep_values=True)
     result = Fit(

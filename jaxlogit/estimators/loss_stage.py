@@ -6,7 +6,7 @@ from typing import Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from ..distributions.base import Breakpoints
+from ..distributions.base import Breakpoints, Distribution
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics.lbfgs import conjugate_gradients
@@ -66,6 +66,10 @@ class LossStage(Stage):
             broken = (status == Status.NO_FINITE_FIT) & ~self.loss.is_finite(coefficients.dtype)
             status = jnp.where(broken, jnp.int32(Status.BAD_LOSS), status)
         return Descended(coefficients, status, design)
+
+    def with_derivatives(self, found: Descended, distribution: Distribution) -> Descended:
+        truth = distribution.true_params
+        return found.replace(unknowns=found.design.coefficients(truth)) if found.true and truth is not None else found
 
     def _consistent(self, task: Task) -> bool:
         """Whether the root is the true params, wherever they exist."""

@@ -187,7 +187,7 @@ def _with_derivatives(solution: Solution) -> Solution:
     for index, stage in enumerate(solution.estimator.stages):
         found = stage.with_derivatives(solution.found[index], solution.distribution)
         solution = solution.with_found(index, found)
-        if index in solution.moving():
+        if index in solution.moving() and not found.true:
             mean, root, unravel = solution.problem(index)
             unknowns = unravel(implicit(mean, root, stage.linear_solver))
             solution = solution.with_found(index, found.replace(unknowns=unknowns))
