@@ -22,15 +22,17 @@ from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.inputs import numbers, require_count
 from ..numerics.ascent import ascend
-from ..numerics.implicit import without_derivatives
 from ..numerics.linalg import epsilon
 from ..numerics.pytree import as_pytree
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .accuracy import disagreement
-from .calls import expect, is_own_error_rate, raise_failure
+from .calls import expect, expect_distribution, expect_estimator, is_own_error_rate, raise_failure
 from .expansion import expand_for, point_influence, work_per_point
-from .fitting import fit_at, refit_on_other_nodes, run_fit
+from .fitting import fit_at, run_fit
 from .points import check_share
+from .result import Fit
+
+Harm = Callable[[Array, Array], Array]  # Of a point and its label, 0 or 1.
 
 _REFIT_WIDTH = 2**14  # About how many numbers a refit holds.
 _ON_EDGE = 1e-2  # The ascent ends within this share of the squared radius of a cut-off.
@@ -54,78 +56,122 @@ def _typical(distribution: Distribution, count: int) -> tuple[Design, Array]:
     return Design.of_rows(rows, intercept=True), rows.X[chosen]
 
 
-def _follow_edge(solution: Solution, x: Array, y: Array, free: Array) -> Array:
+def _follow_edge(solution_at: Callable[[Array], Solution], x: Array, y: Array, free: Array) -> Array:
     """`x` itself; but if it lies on the cut-off, it moves with the cut-off under differentiation."""
-    rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
-    if rule is None or not rule.hard or (edge := rule.edge) is None or edge.radii2 is None:
-        return x
 
     def excess(x: Array) -> Array:
+        solution = solution_at(x)
+        rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
+        if rule is None or not rule.hard or (edge := rule.edge) is None or edge.radii2 is None:
+            return jnp.ones_like(y)
         point = x if solution.reduction is None else solution.reduction.towards(x)[0]
         return distances2(edge.parts, Rows.single(point, y))[0] / edge.radius2 - 1
 
-    gap, normal = excess(x), lax.stop_gradient(jax.grad(excess)(x) * free)
+    gap, slope = jax.value_and_grad(excess)(x)
+    normal = lax.stop_gradient(slope * free)
     on_edge = (jnp.abs(gap) < _ON_EDGE) & (normal @ normal > 0)
     return x - on_edge * normal / jnp.where(on_edge, normal @ normal, 1) * (gap - lax.stop_gradient(gap))
 
 
-def _worst_case(
-    estimator: Estimator,
-    distribution: Distribution,
-    found: tuple[Found, ...],
-    low: Array,
-    high: Array,
-    eps: Array | None,
-    of: Callable[[Array], Array],
-    *,
-    starts: int,
-    own: bool,
-) -> WorstCase:
-    solution, labels = solve(estimator, distribution, found), distribution.labels()
-    offset = None if distribution.offset is None else jnp.zeros_like(low[0])
-    order = jnp.array(2 if eps is None else 0)
-    if eps is None:
-        expansion = expand_for(solution, of, own)
-        solution = solution._replace(status=expansion.status)
-        at, width = point_influence(solution, of, expansion), work_per_point(solution, expansion)
+class _Peak(NamedTuple):
+    x: Array  # It moves with the sides of the box on which it lies.
+    y: Array  # 0 or 1.
+    value: Array  # Without derivatives.
+    free: Array  # Which coordinates lie on no side.
 
-        if own and not isinstance(distribution, NormalModel) and not expansion.plain:
-            # In standardised units, a rule that is optimal leaves the error rate only the slope of its rounding.
-            noise = epsilon(low) ** 0.35 if solution.exact else 1e-3
-            order = jnp.where(jnp.abs(expansion.gradients).max() > noise, 1, 2)
 
-        def harm(x: Array, y: Array) -> Array:
-            terms = at(x, y, offset)
-            return jnp.where(order == 1, terms.first, terms.second)
-    else:
-        width = _REFIT_WIDTH
+def _peak(harm: Harm, distribution: Distribution, low: Array, high: Array, starts: int, width: int) -> _Peak:
+    """The search is uniform in asinh of the standardised x, and half of it starts at typical points.
 
-        def harm(x: Array, y: Array) -> Array:
-            point = Rows.single(x, jnp.where(y == 1, labels[1], labels[0]), offset)
-            return of(fit_at(estimator, distribution.mixed(Points(point), eps)).params)
-
-    harm = jax.jit(harm)
-    # The search is uniform in asinh of the standardised x, and half of it starts at typical points.
-    # Otherwise, in a large box, it could miss the small region that a leverage rule keeps.
+    Otherwise, in a large box, it could miss the small region that a leverage rule keeps.
+    """
     design, typical = lax.stop_gradient(_typical(distribution, max(starts // 2, 1)))
     first, last = (jnp.arcsinh((bound - design.centre) / design.scale) for bound in (low, high))
 
     def point(u: Array) -> Array:
         return design.centre + design.scale * jnp.sinh(first + u * (last - first))
 
-    def climb() -> tuple[Array, Array]:
-        seeds = (jnp.arcsinh(design.standardised(typical)) - first) / jnp.where(last > first, last - first, 1)
-        return ascend(lambda u, y: harm(point(u), y), jnp.clip(seeds, 0, 1), width)
+    seeds = (jnp.arcsinh(design.standardised(typical)) - first) / jnp.where(last > first, last - first, 1)
+    u, y, value = lax.stop_gradient(ascend(lambda u, y: harm(point(u), y), jnp.clip(seeds, 0, 1), width))
+    return _Peak(point(u), y, value, (u > 0) & (u < 1))
 
-    u, y = without_derivatives(climb)
-    x = _follow_edge(solution, point(u), y, (u > 0) & (u < 1))
-    value = harm(x, y)
-    valid = jnp.isfinite(high - low).all() & (low <= high).all() & (True if eps is None else (eps >= 0) & (eps < 1))
-    status = first_failure(
-        solution.status, require(valid, Status.OUT_OF_RANGE), require(jnp.isfinite(value), Status.NO_FINITE_FIT)
-    )
-    label = jnp.where(y == 1, labels[1], labels[0])
-    return WorstCase(*nan_unless(status == 0, (lax.stop_gradient(jnp.clip(x, low, high)), label, value)), status, order)
+
+def _label(distribution: Distribution, y: Array) -> Array:
+    other, event = distribution.labels()
+    return jnp.where(y == 1, event, other)
+
+
+def _result(
+    peak: _Peak, distribution: Distribution, low: Array, high: Array, status: Array, order: Any, exact: bool
+) -> WorstCase:
+    """Unless the integrals are `exact`, its error is NaN until other nodes have been tried."""
+    valid = jnp.isfinite(high - low).all() & (low <= high).all()
+    found = jnp.isfinite(peak.value)
+    status = first_failure(status, require(valid, Status.OUT_OF_RANGE), require(found, Status.NO_FINITE_FIT))
+    x, label = lax.stop_gradient(jnp.clip(peak.x, low, high)), _label(distribution, peak.y)
+    error = None if exact else jnp.nan * peak.y
+    return WorstCase(*nan_unless(status == 0, (x, label, peak.value)), status, jnp.asarray(order), error)
+
+
+def _worst_influence(
+    estimator: Estimator,
+    distribution: Distribution,
+    found: tuple[Found, ...],
+    low: Array,
+    high: Array,
+    of: Callable[[Array], Array],
+    *,
+    starts: int,
+    own: bool,
+    traced: bool,
+) -> WorstCase:
+    solution = solve(estimator, distribution, found, differentiable=traced)
+    expansion, order = expand_for(solution, of, own), jnp.array(2)
+    at, offset = point_influence(solution, of, expansion), None if distribution.offset is None else 0 * low[0]
+    if own and not isinstance(distribution, NormalModel) and not expansion.plain:
+        # In standardised units, a rule that is optimal leaves the error rate only the slope of its rounding.
+        noise = epsilon(low) ** 0.35 if solution.exact else 1e-3
+        order = jnp.where(jnp.abs(expansion.gradients).max() > noise, 1, 2)
+
+    @jax.jit
+    def harm(x: Array, y: Array) -> Array:
+        terms = at(x, y, offset)
+        return jnp.where(order == 1, terms.first, terms.second)
+
+    peak = _peak(harm, distribution, low, high, starts, work_per_point(solution, expansion))
+    if traced:
+        peak = peak._replace(value=harm(_follow_edge(lambda _: solution, peak.x, peak.y, peak.free), peak.y))
+    return _result(peak, distribution, low, high, expansion.status, order, solution.exact)
+
+
+def _worst_refit(
+    estimator: Estimator,
+    distribution: Distribution,
+    low: Array,
+    high: Array,
+    eps: Array,
+    of: Callable[[Array], Array],
+    *,
+    starts: int,
+    traced: bool,
+) -> WorstCase:
+
+    def mixture(x: Array, y: Array) -> Distribution:
+        offset = None if distribution.offset is None else jnp.zeros_like(y)
+        return distribution.mixed(Points(Rows.single(x, _label(distribution, y), offset)), eps)
+
+    @jax.jit
+    def refit(x: Array, y: Array) -> Fit:
+        return fit_at(estimator, mixture(x, y))
+
+    peak = _peak(lambda x, y: of(refit(x, y).params), distribution, low, high, starts, _REFIT_WIDTH)
+    if traced:
+        found = lax.stop_gradient(refit(*lax.stop_gradient((peak.x, peak.y))).found)
+        x = _follow_edge(lambda x: solve(estimator, mixture(x, peak.y), found), peak.x, peak.y, peak.free)
+        value = of(solve(estimator, mixture(x, peak.y), found).params())
+        peak = peak._replace(value=value + 0 * peak.value)  # That is not finite if no refit exists.
+    status = first_failure(distribution.checked()[1], require((eps >= 0) & (eps < 1), Status.OUT_OF_RANGE))
+    return _result(peak, distribution, low, high, status, 0, jax.eval_shape(refit, peak.x, peak.y).exact)
 
 
 def worst_case(
@@ -146,7 +192,9 @@ def worst_case(
     The search is gradient ascent from `starts` points (512, or
     16 with `eps`), so `.value` is a lower bound. `.value` has first derivatives; `.x` has none.
     """
-    compiled, fitted = run_fit(estimator, distribution, more_points=True)
+    expect_estimator(estimator)
+    expect_distribution(distribution)
+    compiled = distribution.compiled(more_points=True)
     if of is None:
         expect(distribution, Model, "a model or population, or a scalar function of the params as of=")
         of = distribution.error_rate  # type: ignore[attr-defined]
@@ -159,16 +207,21 @@ def worst_case(
     share = None if eps is None else check_share(eps)
     starts = (512 if eps is None else 16) if starts is None else starts
     require_count(starts, "starts")
-    function, own = as_pytree(of), is_own_error_rate(of, distribution)
+    function, options = as_pytree(of), {"starts": starts, "traced": tracing()}
+    own = is_own_error_rate(of, distribution)
 
-    def at(compiled: Distribution, found: tuple[Found, ...]) -> WorstCase:
-        return run(_worst_case, estimator, compiled, found, low, high, share, function, starts=starts, own=own)
+    def at(nodes: Distribution) -> WorstCase:
+        if eps is not None:
+            return run(_worst_refit, estimator, nodes, low, high, share, function, **options)
+        found = run(fit_at, estimator, nodes, differentiable=False).found
+        return run(_worst_influence, estimator, nodes, found, low, high, function, own=own, **options)
 
-    result = at(compiled, fitted.found)
-    raise_failure(result.status)
-    if not fitted.exact:
-        second = at(*refit_on_other_nodes(estimator, compiled))
-        result = result._replace(error=disagreement(result.value, second.value))
+    result = at(compiled)
+    if not tracing() and result.status != Status.OK:
+        run_fit(estimator, distribution)  # If the cause is in the distribution itself, this names it.
+        raise_failure(result.status)
+    if result.error is not None:
+        result = result._replace(error=disagreement(result.value, at(compiled.jittered()).value))
     return result._replace(y=distribution.legend.coding.decode(result.y)) if distribution.discrete else result
 
 

@@ -10,20 +10,22 @@ from jax import Array
 from . import loops
 from .blocks import map_blocks
 
-# Each round searches a quarter of the last one's radius, so six of them find a jump to 1e-4 of the cube.
-_ROUNDS, _STEPS = 6, 12
+# The wide rounds share the starts. Each narrow one searches a quarter of the last radius, to find a jump to 1e-4.
+_WIDE_ROUNDS, _NARROW_ROUNDS, _STEPS = 4, 5, 12
 _GROW, _SHRINK = 1.3, 0.4  # Of the step after a gain and after a loss. Their product is below 1, so it closes in.
 
 
-def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> tuple[Array, Array]:
+def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> tuple[Array, Array, Array]:
     """Maximise `harm(u, y)` over u in the unit cube and both labels, from `seeds` and as many other starts.
 
     A cut-off makes the surface jump, and the maximum often lies on the jump, where gradients do
     not see it. So steps that lose are shortened, and each round restarts ever closer to the best.
+    Returns that u, its label and the value there.
     """
     import optax  # Deferred: it would double the import time of the package.
 
-    adam, dtype, starts, p = optax.scale_by_adam(b1=0.5), seeds.dtype, 2 * len(seeds), seeds.shape[1]
+    adam, dtype, p = optax.scale_by_adam(b1=0.5), seeds.dtype, seeds.shape[1]
+    half = -(-len(seeds) // _WIDE_ROUNDS)  # Of the climbs in a round.
 
     def climb(u: Array, y: Array, rate: Array) -> tuple[Array, Array]:
         def step(_: int, carry: Any) -> Any:
@@ -36,14 +38,14 @@ def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> t
 
         return loops.repeat(_STEPS, step, (u, u, jnp.full((), -jnp.inf, dtype), adam.init(u), rate))[1:3]
 
-    labels = (jnp.arange(starts) % 2).astype(dtype)
-
     def round_(index: Array, best: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        radius = 0.55 * jnp.asarray(0.25, dtype) ** index  # The first round covers the cube, corners included.
-        noise = jax.random.uniform(jax.random.fold_in(jax.random.key(0), index), (starts, p), dtype, -1, 1)
-        us = jnp.clip(best[0] + radius * noise, 0, 1)
-        us = us.at[: len(seeds)].set(jnp.where(index == 0, seeds, us[: len(seeds)]))
-        ys = jnp.where(index == 0, labels, best[1])
+        wide, narrowed = index < _WIDE_ROUNDS, jnp.maximum(index + 1 - _WIDE_ROUNDS, 0)
+        radius = 0.55 * jnp.asarray(0.25, dtype) ** narrowed  # A wide round covers the cube, corners included.
+        noise = jax.random.uniform(jax.random.fold_in(jax.random.key(0), index), (2 * half, p), dtype, -1, 1)
+        us = jnp.clip(jnp.where(wide, 0.5, best[0]) + radius * noise, 0, 1)
+        turn = index * half + jnp.arange(half)
+        us = us.at[:half].set(jnp.where(wide, seeds[turn % len(seeds)], us[:half]))
+        ys = jnp.where(wide, jnp.append(turn, turn + 1) % 2, best[1])
         us, heights = map_blocks(
             lambda block: jax.vmap(climb, (0, 0, None))(block[0], block[1], radius / 8), (us, ys), width
         )
@@ -53,4 +55,4 @@ def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> t
         )
 
     first = jnp.full(p, 0.5, dtype), jnp.zeros((), dtype), jnp.full((), -jnp.inf, dtype)
-    return loops.repeat(_ROUNDS, round_, first, like=seeds)[:2]
+    return loops.repeat(_WIDE_ROUNDS + _NARROW_ROUNDS, round_, first, like=seeds)
