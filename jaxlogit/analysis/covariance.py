@@ -15,6 +15,7 @@ from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.inputs import matrix
+from ..host.padding import without_padded_columns
 from ..numerics.blocks import sum_in_blocks
 from ..numerics.linalg import gram
 from ..numerics.special import sigmoids
@@ -79,12 +80,14 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
 
 def _covariance(
     estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, kind: str | None, differentiable: bool
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Any]:
+    """Also a status, and the position in the matrix of each number of the output."""
     solution = solve(estimator, sample, found, differentiable=differentiable)
     result, at_root = sandwich(solution, kind)
     counts = solution.distribution.counts_status()
     status = first_failure(solution.status, counts, all_finite(result), require(at_root, Status.OTHER_DATA))
-    return nan_unless(status == 0, result), status
+    positions = ravel_pytree(jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, int), solution.params()))[1]
+    return nan_unless(status == 0, result), status, positions(jnp.arange(len(result)))
 
 
 def covariance(
@@ -125,6 +128,11 @@ def covariance(
         sample = sample.replace(y=fitted.encode(given.decode(sample.y)), legend=sample.legend._replace(coding=fitted))
     estimator = fit.estimator.up_to(stage)
     found = fit.found[: len(estimator.stages)]
-    result, status = run(_covariance, estimator, sample.compiled(), found, kind=kind, differentiable=tracing())
+    compiled = sample.replace(padded_width=fit.padded_width).compiled()
+    result, status, positions = run(_covariance, estimator, compiled, found, kind=kind, differentiable=tracing())
     raise_failure(status, sample)
-    return result
+    if not fit.padded_width:
+        return result
+    leaves = jax.tree.leaves(without_padded_columns(positions, fit.padded_width, fit.width))
+    real = (jnp if isinstance(result, Array) else np).concatenate([leaf.ravel() for leaf in leaves])
+    return result[real][:, real]

@@ -15,7 +15,7 @@ from ..host.boundary import run, tracing
 from ..host.cells import listing
 from ..host.inputs import beside, grid, numbers, require_same_index, require_same_times
 from ..host.labels import Legend
-from ..host.padding import on_grid
+from ..host.padding import on_grid, without_padded_columns
 from ..numerics.pytree import Record, static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError
@@ -78,13 +78,19 @@ class Fit(Record):
     offset: Array | None = None
     has_intercept: bool = static(default=True)
     soft: bool = static(default=False)
+    padded_width: int = static(default=0)  # That of the sample, and so of what was `found`.
     legend: Legend = static(default=Legend())
 
     def of_sample(self, sample: Sample) -> Self:
         """The fit without its padding, and with what the sample says of its rows and columns."""
         n, per_row = len(sample.X), ("leverage_weights", "kept", "reasons", "stray")
         cut = {name: values[:n] for name in per_row if (values := getattr(self, name)) is not None and len(values) > n}
-        given = {name: getattr(sample, name) for name in ("weights", "offset", "soft", "legend")}
+        if sample.padded_width:
+            per_column = {name: getattr(self, name) for name in ("params", "theta", "distance_columns")}
+            cut |= without_padded_columns(per_column, sample.padded_width, sample.width)
+        given = {
+            name: getattr(sample, name) for name in ("width", "padded_width", "weights", "offset", "soft", "legend")
+        }
         return self.replace(**cut, **given, has_intercept=sample.intercept)
 
     def __repr__(self) -> str:

@@ -29,6 +29,7 @@ class Design(Record):
     scale: Array
     intercept: bool = static()
     stored: bool = static(default=False)  # Keep all of z, for a solver that passes over it very often.
+    absent: Array | None = None  # (p,), the columns of zeros that only pad. A penalty holds their slopes at zero.
 
     @classmethod
     def of_rows(cls, rows: Rows, intercept: bool) -> Self:
@@ -55,6 +56,11 @@ class Design(Record):
     @property
     def size(self) -> int:
         return len(self.centre) + self.intercept
+
+    @property
+    def count(self) -> Array | int:
+        """The number of coefficients that are fitted."""
+        return self.size - (0 if self.absent is None else self.absent.sum(dtype=self.scale.dtype))
 
     def standardised(self, X: Array) -> Array:
         return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
@@ -87,5 +93,7 @@ class Design(Record):
         return (0 if ridge is None else ridge) / self.scale / self.scale
 
     def penalty(self, ridge: Array | float | None) -> Array:
-        """The same for all the coefficients."""
-        return jnp.pad(self.slope_penalty(ridge), (int(self.intercept), 0))
+        """The same for all the coefficients, with that of the absent columns."""
+        return jnp.pad(
+            self.slope_penalty(ridge) + (0 if self.absent is None else self.absent), (int(self.intercept), 0)
+        )

@@ -39,6 +39,8 @@ class Sample(Record, Distribution):
     offset: Array | None = None
     candidates: Array | None = None  # (p,), the columns that distances may use
     variables: Array | None = None  # (p, p); if given, leverage rules measure X @ variables in place of X
+    absent: Array | None = None  # (p,), in the compiled form: the columns of zeros that pad it
+    padded_width: int = static(default=0)  # If not 0, the compiled form has so many columns.
     intercept: bool = static(default=True)
     soft: bool = static(default=False)
     continuous: bool = static(default=False)  # It stands for a continuous law, whatever its labels.
@@ -81,10 +83,22 @@ class Sample(Record, Distribution):
         n, arrays = len(self.X), jnp if isinstance(self.X, Array) else np
         y = arrays.asarray(self.y, self.X.dtype) if arrays is jnp else self.y
         weights = arrays.ones(n, self.X.dtype) if self.weights is None else self.weights
-        columns = {"X": self.X, "y": y, "weights": weights, "offset": self.offset}
+        sample = self._widened() if self.padded_width else self
+        columns = {"X": sample.X, "y": y, "weights": weights, "offset": self.offset}
         if pad and (length := padded_length(self.X)) > n:
             columns = {name: padded(column, length) for name, column in columns.items() if column is not None}
-        return self.replace(**columns, legend=Legend())
+        return sample.replace(**columns, legend=Legend())
+
+    def _widened(self) -> Self:
+        """With absent columns, and with every optional field about columns, since its absence would compile anew."""
+        more = 0, self.padded_width - self.width
+        candidates = np.ones(self.width, bool) if self.candidates is None else self.candidates
+        return self.replace(
+            X=(jnp if isinstance(self.X, Array) else np).pad(self.X, ((0, 0), more)),
+            candidates=np.pad(candidates, more),
+            variables=np.pad(np.diag(1.0 * candidates) if self.variables is None else self.variables, more),
+            absent=np.arange(self.padded_width) >= self.width,
+        )
 
     @property
     def rows(self) -> Rows:
@@ -114,7 +128,7 @@ class Sample(Record, Distribution):
 
     def counts_status(self) -> Array:
         """A failure if the weights cannot be counts: enough rows for a fit, with too little weight for one."""
-        least = self.width + 2  # One more than the coefficients.
+        least = self.width + 2 - (0 if self.absent is None else self.absent.sum())  # One more than the coefficients.
         shares = (self.size < least) & ((self.rows.weights > 0).sum() >= least)
         return require(~shares, Status.NOT_COUNTS)
 
@@ -125,7 +139,7 @@ class Sample(Record, Distribution):
         return self.with_rows(self.hardened(self.rows)).replace(soft=False)
 
     def design(self) -> Design:
-        return Design.of_rows(self.rows, self.intercept)
+        return Design.of_rows(self.rows, self.intercept).replace(absent=self.absent)
 
     def measured(self) -> Self:
         """The sample as a leverage rule sees it."""

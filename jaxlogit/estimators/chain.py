@@ -62,6 +62,10 @@ class Estimator(Setting):
         return all(stage.symmetric for stage in self.stages)
 
     @property
+    def takes_absent_columns(self) -> bool:
+        return all(stage.takes_absent_columns for stage in self.stages)
+
+    @property
     def covariance_kind(self) -> str:
         return "model" if self.last.conditional and all(stage.likelihood for stage in self.stages) else "sandwich"
 

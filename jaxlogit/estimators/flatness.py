@@ -26,4 +26,4 @@ def is_flat(descent: Descent, rows: Rows, size: Array, start: Array, end: Array)
         return ((jnp.sqrt(weights * up * down) * block.linear(move)) ** 2).sum(1)
 
     before, after = sums_over(descent.design, rows)(squared_lengths) + descent.design.penalty(descent.ridge) @ move**2
-    return (before > LOST * after) & (size * after < chance_level(len(end)))
+    return (before > LOST * after) & (size * after < chance_level(descent.design.count))

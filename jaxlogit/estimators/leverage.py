@@ -104,3 +104,7 @@ class Leverage(ScatterStage):
     @property
     def likelihood(self) -> bool:
         return self.hard and self.centres != "own"
+
+    @property
+    def takes_absent_columns(self) -> bool:
+        return super().takes_absent_columns and self.weighting.radial

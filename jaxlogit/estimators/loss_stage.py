@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..distributions.base import Breakpoints, Distribution
@@ -19,6 +20,9 @@ from .stage import Equations, Found, Results, Stage, Task
 
 
 class Start(Protocol):
+    @property
+    def takes_absent_columns(self) -> bool: ...
+
     def first_fit(self, task: Task, descent: Descent) -> tuple[Array, Array, Array]:
         """The coefficients of an ML fit that outliers have not moved, its status, and the weight of each row in it."""
 
@@ -98,12 +102,12 @@ class LossStage(Stage):
         return rows
 
     def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
-        params = found.design.params(unknowns)
+        params, penalised = found.design.params(unknowns), self.ridge is not None or found.design.absent is not None
         return Equations(
             result=params,
             total=lambda rows: loss_gradient(self.loss, found.design, self._labelled(rows, earlier), unknowns),
             breakpoints=Breakpoints(params, lambda: self.loss.kinks(params.dtype), degree=1),
-            constant=None if self.ridge is None else found.design.penalty(self.ridge) * unknowns,
+            constant=found.design.penalty(self.ridge) * unknowns if penalised else None,
             link=None if self.loss.logistic else self.loss,
         )
 
@@ -114,6 +118,10 @@ class LossStage(Stage):
     @property
     def symmetric(self) -> bool:
         return self.ridge is None
+
+    @property
+    def takes_absent_columns(self) -> bool:
+        return self.init is None and not np.ndim(self.ridge) and (self.start is None or self.start.takes_absent_columns)
 
     @property
     def likelihood(self) -> bool:

@@ -1,4 +1,4 @@
-"""Padding rows to a few lengths, so that nearby sizes share a compilation."""
+"""Padding rows and columns to a few sizes, so that nearby shapes share a compilation."""
 
 import math
 from collections.abc import Callable
@@ -12,6 +12,24 @@ from .boundary import tracing
 
 _SHORTEST = 256  # Below this, a call's fixed cost hides the rows'.
 _ALIGNMENT = 64  # Bytes. JAX copies a buffer that is not aligned, which makes "ML, 1000000 x 50" 2.5 times slower.
+# Formulas of up to 16 columns share one program. Beyond these columns or cells, padding costs more than it saves.
+_NARROWEST, _MOST_COLUMNS, _MOST_CELLS = 16, 128, 2**20
+
+
+def column_bucket(p: int) -> int:
+    """The padded number of columns."""
+    unit = max(2 ** (p - 1).bit_length() // 8, _NARROWEST // 2)
+    return p if p > _MOST_COLUMNS else max(math.ceil(p / unit) * unit, _NARROWEST)
+
+
+def shared_width(n: int, p: int) -> int:
+    """`column_bucket`, or 0 for a table that is too large to pad."""
+    return column_bucket(p) if p <= _MOST_COLUMNS and n * column_bucket(p) <= _MOST_CELLS else 0
+
+
+def without_padded_columns(tree: Any, width: int, p: int) -> Any:
+    """Cut each axis that runs over `width` columns, and perhaps an intercept before them, back to p."""
+    return jax.tree.map(lambda a: a[tuple(slice(n - (width - p) * (n >= width)) for n in a.shape)], tree)
 
 
 def bucket(n: int) -> int:

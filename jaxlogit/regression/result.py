@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit, log_expit, ndtr, ndtri, xlogy
 
 from ..analysis.bootstrap import bootstrap
+from ..analysis.calls import expect_estimator
 from ..analysis.covariance import covariance
 from ..analysis.deletion import leave_one_out
 from ..analysis.diagnostics import Diagnosis, diagnose
@@ -18,6 +19,7 @@ from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..host.cells import floats, listing
 from ..host.labels import RowLabels
+from ..host.padding import shared_width
 from ..numerics.status import FitError
 from .encoding import Encoded, training_rows
 from .frames import as_pandas, column_of
@@ -107,8 +109,10 @@ class Regression:
             rows=RowLabels(self._labels), variable_names=variables and tuple(variables.names)
         )
         self.sample = self.sample.replace(variables=variables and variables.matrix, legend=legend)
+        expect_estimator(estimator)
+        width = shared_width(*self.sample.X.shape) if estimator.takes_absent_columns else 0
         try:
-            self.fit: Fit = functional(estimator, self.sample)
+            self.fit: Fit = functional(estimator, self.sample.replace(padded_width=width))
         except Separated as error:
             raise Separated(" ".join([*self._one_class_levels(rows.positions[copies]), str(error)])) from None
         require_rule(self.fit.params, self.fit.width)

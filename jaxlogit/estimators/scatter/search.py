@@ -11,6 +11,7 @@ from jax import Array
 from ...distributions.ellipsoids import Ellipsoids
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
+from ...host.padding import column_bucket
 from ...numerics import loops
 from ...numerics.blocks import sum_in_blocks
 from ...numerics.linalg import epsilon, squared_norms
@@ -70,7 +71,7 @@ def _starts(rows: Rows, frame: Ellipsoids) -> Ellipsoids:
         typical = rows.weights @ jnp.log(jnp.clip(d2 / df, 1e-2, 1e3)) / (rows.weights.sum() + epsilon(z) / 2)
         return shape.scaled(jnp.exp(typical))
 
-    index = np.arange(np.clip(_BUDGET // (z.size * len(z)), 3, STARTS))
+    index = np.arange(np.clip(_BUDGET // (len(y) * column_bucket(len(z)) ** 2), 3, STARTS))
     # High enough to wrap the keys many times, and in no rational ratio, so that each hash picks other rows.
     frequencies = jnp.asarray(31.7 * np.sqrt(index + 2.5), z.dtype)
     return jax.vmap(start)(frequencies, jnp.asarray(index > 1), jnp.asarray(index % 4 > 0))
@@ -79,7 +80,7 @@ def _starts(rows: Rows, frame: Ellipsoids) -> Ellipsoids:
 def search_rows(method: Scatter, sample: Sample, columns: Array, groups: int, tolerance: float) -> Estimate:
     """The estimate on the given columns, less any on which it collapses unless the sample is `continuous`."""
     rows, size = sample.rows, sample.rows.weights.sum()
-    few = rows.thinned(max(_ROWS, _ROWS_PER_COLUMN * sample.width))
+    few = rows.thinned(max(_ROWS, _ROWS_PER_COLUMN * column_bucket(sample.width)))  # The same if padded.
     members = few.weights[None] if groups == 1 else few.weights * few.classes
     medians, spread = medians_and_spread(zero_if_invalid(few.X).T, members)
     ordinary = np.arange(len(columns)) < sample.width

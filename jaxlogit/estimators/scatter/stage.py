@@ -185,3 +185,7 @@ class ScatterStage(Stage):
     @property
     def symmetric(self) -> bool:
         return self.method.limit.polynomial
+
+    @property
+    def takes_absent_columns(self) -> bool:
+        return not isinstance(self.method, FixedScatter)

@@ -1,6 +1,5 @@
 """Choosing a cut-off: fit ML within ever narrower ones, until the fit describes the core."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -34,10 +33,10 @@ def rungs(distance2: Array, attached: Array, core2: Array) -> tuple[Array, Array
     return jnp.where(attached, distance2, everything), limits
 
 
-def chance_level(df: int) -> float:
+def chance_level(df: Array | int) -> Array | float:
     """About the 95% quantile of χ², by the formula of Wilson and Hilferty."""
     variance = 2 / (9 * df)
-    return df * (1 - variance + 1.645 * math.sqrt(variance)) ** 3
+    return df * (1 - variance + 1.645 * variance**0.5) ** 3
 
 
 def _misfit(descent: Descent, core: Rows, coefficients: Array) -> tuple[Array, Array]:
@@ -83,7 +82,7 @@ def choose(descent: Descent, rows: Rows, size: Array, reach: Array, limits: Arra
     def attempt(old: _Climb) -> _Climb:
         coefficients, found = descent.run(Deviance(), within(old.rung), status)
         deviance, harm = _misfit(descent, core, coefficients)
-        allowed = jnp.maximum(chance_level(len(coefficients)) / size, HARM * deviance)
+        allowed = jnp.maximum(chance_level(descent.design.count) / size, HARM * deviance)
         first = old.rung <= ATTACHED_ROWS
         price = jnp.where(first, PRICE * deviance / core.weights.sum(), old.price)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ...distributions.ellipsoids import FAR, Ellipsoids
@@ -81,6 +82,10 @@ class Screening(Stage):
     def symmetric(self) -> bool:
         return self.ridge is None
 
+    @property
+    def takes_absent_columns(self) -> bool:
+        return not np.ndim(self.ridge) and (self.scatter is None or self.scatter.takes_absent_columns)
+
     def _screen(self, sample: Sample, descent: Descent, status: Array) -> tuple[Screened, Array]:
         """Also the status of the ML fit alone."""
         require_narrow(sample.width)
@@ -116,7 +121,7 @@ class Screening(Stage):
         )
         reasons = reasons_for(stray < p, distance2 > edge2, outward2 > cutoff2)
         reasons = jnp.where(readmitted, jnp.int8(Reason.KEPT), reasons)
-        verdict = Verdict((reasons == Reason.KEPT).astype(rows.weights.dtype), reasons, jnp.minimum(stray, p - 1))
+        verdict = Verdict((reasons == Reason.KEPT).astype(rows.weights.dtype), reasons, stray % p)
         status = first_failure(choice.status, require(readmitted | ~every_row, Status.NO_FINITE_FIT))
         region = region.lifted(readmitted, readmitted, readmitted)
         region = region.open_ended(sample.rows) if sample.continuous else region
