@@ -109,6 +109,10 @@ class Distribution:
         """Rows on which the weighted sum of the integrand is its expectation, the row rule's weight included."""
         raise NotImplementedError
 
+    def expectation(self, total: Callable[[Rows], Any], breakpoints: Breakpoints) -> Any:
+        """`total(nodes)`, for a weighted sum over rows."""
+        return total(self.nodes(breakpoints))
+
     def is_exact(self, breakpoints: Breakpoints) -> bool:
         """Whether `nodes` are right to 1e-6 or better. If not, results come with an estimate of their error."""
         return True

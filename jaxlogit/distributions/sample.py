@@ -1,6 +1,6 @@
 """The empirical distribution of weighted rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 from ..host.inputs import beside, column_mask, matrix, numbers, per_row, require_same_index, time_columns
 from ..host.labels import Coding, Legend
 from ..host.padding import padded, padded_length
+from ..numerics.blocks import sum_in_blocks
 from ..numerics.pytree import Record, static
 from ..numerics.status import Status, first_failure, require, valid_or
 from .base import Breakpoints, Distribution, under
@@ -134,6 +135,12 @@ class Sample(Record, Distribution):
 
     def nodes(self, breakpoints: Breakpoints) -> Rows:
         return under(breakpoints.rule, self.as_sample().probabilities())
+
+    def expectation(self, total: Callable[[Rows], Any], breakpoints: Breakpoints) -> Any:
+        """A block at a time, the rule's weights too, so that no derivative holds a copy of all the rows."""
+        rows = self.as_sample().probabilities()
+        over = sum_in_blocks(lambda block: block, rows, rows.weights, self.width + 1)
+        return over(lambda block, weights: total(under(breakpoints.rule, block.replace(weights=weights))))
 
     def as_sample(self) -> Self:
         return self.with_rows(self.hardened(self.rows)).replace(soft=False)
