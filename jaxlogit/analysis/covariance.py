@@ -21,8 +21,10 @@ from ..numerics.linalg import gram
 from ..numerics.special import sigmoids
 from ..numerics.status import FitError, Status, all_finite, first_failure, nan_unless, require, zero_if_invalid
 from .calls import expect, raise_failure
-from .expansion import expand, point_influence
+from .expansion import expand, over_grid, point_influence
 from .result import Fit, predictions
+
+_CACHES = 16  # A block of ψ may overflow the cache so many times, to give its product with the adjoints some height.
 
 
 def _chances(solution: Solution, rows: Rows) -> Array:
@@ -56,9 +58,10 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
         limit = limit._replace(distribution=sample.with_rows(expected_rows))
     expansion = expand(limit, lambda params: ravel_pytree(params)[0], order=1, stages=unknown)
     at = point_influence(limit, lambda params: ravel_pytree(params)[0], expansion)
+    unknowns = expansion.adjoints.shape[1]
 
     def influence(block: Rows, y: Array) -> Array:
-        first = jax.vmap(at, out_axes=1)(block.X, y, block.offset).first
+        first = over_grid(lambda *point: at(*point).first, block.X, y, block.offset, unknowns // _CACHES).T
         return jnp.where((block.weights > 0) | jnp.isfinite(first), first, 0)  # An absent row may hold anything.
 
     def observed(block: Rows, weights: Array) -> Array:
@@ -68,11 +71,11 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
         gap = influence(block, jnp.ones_like(block.y)) - influence(block, jnp.zeros_like(block.y))
         return gram(gap, weights * _chances(solution, block).prod(0))
 
-    over = sum_in_blocks(lambda block: block, sample.rows, sample.probabilities().weights, len(expansion.inverse))
+    over = sum_in_blocks(lambda block: block, sample.rows, sample.probabilities().weights, unknowns)
     result = over(observed if kind == "sandwich" else expected) / sample.size
 
     means = jnp.concatenate([solution.mean(solution.unknowns[: index + 1]) for index in unknown])
-    step, params = expansion.adjoints @ means[: len(expansion.inverse)], ravel_pytree(solution.params())[0]
+    step, params = expansion.adjoints @ means[:unknowns], ravel_pytree(solution.params())[0]
     # One more Newton step would move no coefficient by 3% of its standard error, or by float32's rounding.
     at_root = (step**2 <= 1e-3 * jnp.diag(result) + 1e-6 * params**2).all()
     return (result + result.T) / 2, at_root

@@ -8,7 +8,7 @@ adjoint λ = J⁻ᵀ∇T,
 Every term comes from autodiff. Only ψ and its directional derivative depend on the point.
 """
 
-from collections.abc import Callable
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -16,19 +16,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.points import Points
 from ..distributions.reduction import Reduction
-from ..distributions.rows import Rows
-from ..estimators.solve import Solution, Unknowns
+from ..estimators.solve import Solution
 from ..estimators.stage import Found
 from ..numerics.blocks import map_blocks
 from ..numerics.columns import Vectors
 from ..numerics.derivatives import jacobian, taylor
+from ..numerics.implicit import require_dense
 from ..numerics.pytree import Record, static
 from ..numerics.status import Status, first_failure, require
-
-Function = Callable[[Any], Any]
-PointFunction = Callable[..., Any]  # Of x (p,), y and the offset; or, unless reduced, of a distribution.
+from . import wide
+from .system import Function, PointFunction, PointTerms, System
 
 # Up to so many unknowns, all second derivatives in forward mode compile to the smallest program.
 _FEW_UNKNOWNS = 12
@@ -56,21 +54,7 @@ class Expansion(Record):
         return self.gradients @ self.inverse
 
 
-class PointTerms(NamedTuple):
-    first: Any
-    second: Any = None
-    feedback: Any = None  # λ·(∂ψ/∂θ) v
-
-
-def _placed(solution: Solution, stages: tuple[int, ...], theta: list[Any]) -> Unknowns:
-    """The unknowns of all stages up to the last of `stages`, which have `theta` for theirs."""
-    moved = dict(zip(stages, theta, strict=True))
-    return tuple(moved.get(index, own) for index, own in enumerate(solution.unknowns[: stages[-1] + 1]))
-
-
-def _as_vector(solution: Solution, stages: tuple[int, ...]) -> tuple[Array, Callable[[Array], Unknowns]]:
-    vector, unravel = ravel_pytree([solution.unknowns[index] for index in stages])
-    return vector, lambda at: _placed(solution, stages, unravel(at))
+Shared = Expansion | wide.WideExpansion
 
 
 def _flat(function: Function) -> Function:
@@ -79,7 +63,7 @@ def _flat(function: Function) -> Function:
 
 def _mean_derivatives(solution: Solution, stages: tuple[int, ...], order: int) -> tuple[Array, Function]:
     """For the last of the stages: ∂Ψ/∂θ, and the function from adjoints λ (m, k) to ∇²(λ·Ψ)."""
-    theta, unknowns = _as_vector(solution, stages)
+    theta, unknowns = System(solution, stages).as_vector()
     mean = jax.jit(lambda at: solution.mean(unknowns(at)))
     if order == 2 and len(theta) <= _FEW_UNKNOWNS and not solution.distribution.discrete:
         matrix, tensor = taylor(mean, theta)
@@ -107,10 +91,10 @@ def _with_block_row(inverse: Array | None, row: Array) -> Array:
     return jnp.block([[inverse, jnp.zeros_like(coupling.T)], [coupling, own]])
 
 
-def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: tuple[int, ...] = ()) -> Expansion:
-    """The shared part for `of(params)`. Other stages than those given, or else than those that move, stay fixed."""
-    stages, plain = stages or solution.moving(), of is None or solution.reduction is not None
-    theta, unknowns = _as_vector(solution, stages)
+def _dense_expansion(solution: Solution, of: Function | None, order: int, stages: tuple[int, ...]) -> Expansion:
+    plain = of is None or solution.reduction is not None
+    theta, unknowns = System(solution, stages).as_vector()
+    require_dense(len(theta))
     unreduced = solution._replace(reduction=None)
 
     @_flat
@@ -135,13 +119,23 @@ def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: t
     return expansion.replace(matrices=matrices)
 
 
+def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: tuple[int, ...] = ()) -> Any:
+    """The `Shared` part for `of(params)`. Other stages than those given, or else than those that move, stay fixed."""
+    stages = stages or solution.moving()
+    if solution.distribution.discrete:
+        outputs = jax.eval_shape(_flat(lambda params: params if of is None else of(params)), solution.params())
+        if wide.is_wide(System(solution, stages), len(outputs), order):
+            return wide.expand(solution, of, order, stages)
+    return _dense_expansion(solution, of, order, stages)
+
+
 def params_gradient(solution: Solution, expansion: Expansion) -> Array:
     """What `gradients` would be for the params themselves."""
-    theta, unknowns = _as_vector(solution, expansion.stages)
+    theta, unknowns = System(solution, expansion.stages).as_vector()
     return jax.jacrev(lambda at: solution.params(unknowns(at)))(theta)
 
 
-def expand_for(solution: Solution, of: Function | None, own_error_rate: bool) -> Expansion:
+def expand_for(solution: Solution, of: Function | None, own_error_rate: bool) -> Any:
     """`expand`, with less work if the output is the error rate of the distribution itself.
 
     If the fit is the true params, that has no slope, and the earlier stages have no first-order effect. Then the IF
@@ -190,19 +184,14 @@ class _Quadratic(NamedTuple):
 
 def _terms(solution: Solution, expansion: Expansion, output: Any) -> PointFunction:
     """The function from a point to its terms, each a pytree like `output`."""
-    stages = expansion.stages
+    system = System(solution, expansion.stages)
     vectors = Vectors(short=expansion.gradients.size * len(expansion.inverse) <= _FEW_PRODUCTS)
-    adjoints, theta = vectors.matrix(expansion.adjoints), [solution.unknowns[index] for index in stages]
+    adjoints, theta = vectors.matrix(expansion.adjoints), system.root
     if expansion.matrices is not None:
         inverse, matrices = vectors.matrix(expansion.inverse), vectors.matrix(expansion.matrices)
 
     def at(*point: Any) -> PointTerms:
-        other = point[0] if len(point) == 1 else Points(solution.distribution.hardened(Rows.single(*point)))
-
-        def psi(theta: list[Any]) -> list[Any]:
-            each = solution.psi(_placed(solution, stages, theta), other)
-            return [each[index] for index in stages]
-
+        psi = functools.partial(system.psi, contamination=system.contamination(*point))
         if expansion.matrices is None:
             return PointTerms(vectors.tree(-(adjoints @ vectors.vector(psi(theta))), output))
         value, derivative = jax.linearize(psi, theta)
@@ -228,9 +217,11 @@ def _lifted_terms(solution: Solution, expansion: Expansion, reduction: Reduction
     return at
 
 
-def point_influence(solution: Solution, of: Function | None, expansion: Expansion) -> PointFunction:
+def point_influence(solution: Solution, of: Function | None, expansion: Shared) -> PointFunction:
     """The function from a point, with label 0 or 1, to the `PointTerms` of `of(params)`."""
     solution, reduction = solution._replace(found=expansion.found), solution.reduction
+    if isinstance(expansion, wide.WideExpansion):
+        return wide.point_terms(solution, of, expansion)
     params = solution.params()
     outer = _Quadratic.of(of, params) if of is not None and expansion.plain else None
     if reduction is not None:
@@ -254,8 +245,11 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
     return jax.tree.map(lambda result: result.reshape(*grid, *result.shape[1:]), results)
 
 
-def work_per_point(solution: Solution, expansion: Expansion) -> int:
+def work_per_point(solution: Solution, expansion: Shared) -> int:
     """About how many numbers the engine holds for each point."""
+    if isinstance(expansion, wide.WideExpansion):
+        unknowns = System(solution, expansion.stages).as_vector()[0]
+        return _TEMPORARIES * len(unknowns) + solution.distribution.as_sample().X.size
     outputs, unknowns = expansion.gradients.shape
     columns = unknowns if solution.reduction is None else max(unknowns, len(solution.reduction.axis))
     return _TEMPORARIES + columns * outputs

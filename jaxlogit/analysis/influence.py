@@ -23,6 +23,7 @@ from .calls import expect_estimator, is_own_error_rate, optional_function, raise
 from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
 from .fitting import refit_on_other_nodes, run_fit
 from .points import contamination, query
+from .wide import WideExpansion
 
 
 class Influence(NamedTuple):
@@ -195,7 +196,9 @@ def _derivatives(
     def at(compiled: Distribution, found: tuple[Found, ...]) -> Influence:
         expansion = run(_expansion, estimator, compiled, found, inner, traced=tracing(), own=own)
         call = functools.partial(run, kernel, estimator, compiled, expansion, function)
-        return call(where[0].compiled()) if isinstance(where[0], Distribution) else on_grid(call, *where)
+        if isinstance(where[0], Distribution):
+            return call(where[0].compiled())
+        return call(*where) if isinstance(expansion, WideExpansion) else on_grid(call, *where)  # There a point is dear.
 
     compiled, fitted = run_fit(estimator, distribution, more_points=True)
     result = at(compiled, fitted.found)

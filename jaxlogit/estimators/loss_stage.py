@@ -111,8 +111,7 @@ class LossStage(Stage):
             link=None if self.loss.logistic else self.loss,
         )
 
-    @property
-    def linear_solver(self) -> Callable[..., Array] | None:
+    def linear_solver(self, size: int) -> Callable[..., Array] | None:
         return conjugate_gradients if self.solver == "lbfgs" else None
 
     @property

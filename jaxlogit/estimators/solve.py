@@ -52,7 +52,7 @@ class Solution(NamedTuple):
     def mean(self, unknowns: Unknowns) -> Array:
         """E ψ as a vector. After a failure it is the stage's own unknowns, whose Jacobian is safe to invert."""
         equations = self.equations(unknowns)[-1]
-        total = _plus(equations.total(self.distribution.nodes(equations.breakpoints)), equations.constant)
+        total = _plus(self.distribution.expectation(equations.total, equations.breakpoints), equations.constant)
         return guarded(self.ok, ravel_pytree(total)[0], ravel_pytree(unknowns[-1])[0])
 
     def psi(self, unknowns: Unknowns, contamination: Distribution) -> list[Any]:
@@ -189,6 +189,6 @@ def _with_derivatives(solution: Solution) -> Solution:
         solution = solution.with_found(index, found)
         if index in solution.moving() and not found.true:
             mean, root, unravel = solution.problem(index)
-            unknowns = unravel(implicit(mean, root, stage.linear_solver))
+            unknowns = unravel(implicit(mean, root, stage.linear_solver(len(root))))
             solution = solution.with_found(index, found.replace(unknowns=unknowns))
     return solution

@@ -152,9 +152,8 @@ class Stage(Setting):
         """The intercept and the slopes, if this is the last stage."""
         return ravel_pytree(theta)[0]
 
-    @property
-    def linear_solver(self) -> Callable[..., Array] | None:
-        """What solves a system in the Jacobian of the equations, if forming that matrix costs too much."""
+    def linear_solver(self, size: int) -> Callable[..., Array] | None:
+        """What solves a system in the Jacobian of so many equations, if forming that matrix costs too much."""
         return None
 
     def limit(self, name: str) -> dict[str, "Stage"]:

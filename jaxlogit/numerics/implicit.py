@@ -11,17 +11,44 @@ from jax.typing import ArrayLike
 from . import loops
 from .blocks import batched_in_blocks
 from .derivatives import jacobian
+from .linalg import epsilon
 from .pytree import holds_function
+from .status import FitError
 
 T = TypeVar("T")
 LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
+
+_RESTART, _CYCLES = 60, 5  # One cycle is usually enough. Each of its steps keeps a vector.
+MOST_DENSE = 10_001  # Unknowns. Their Jacobian then takes 0.8 GB.
+
+
+def require_dense(size: int) -> None:
+    if size > MOST_DENSE:
+        raise FitError(
+            f"These derivatives need a dense Jacobian in {size} unknowns, and the limit is {MOST_DENSE}. Use fewer "
+            "columns, or an estimator without a matrix among its unknowns."
+        )
 
 
 def dense(matvec: Callable[[Array], Array], target: Array) -> Array:
     """Solve a linear system by forming its matrix."""
     if target.ndim == 0:
         return target / matvec(jnp.ones_like(target))
+    require_dense(len(target))
     return jnp.linalg.solve(jacobian(matvec, jnp.zeros_like(target)), target)
+
+
+def matrix_free(matvec: Callable[[Array], Array], target: Array) -> Array:
+    """Solve a well-conditioned system by GMRES. The solution is NaN if that does not converge."""
+
+    def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
+        size, accuracy = jnp.linalg.norm(rhs), epsilon(rhs)
+        unit = rhs / jnp.where(size > 0, size, 1)  # The library takes a tiny vector for zero.
+        options = {"restart": _RESTART, "maxiter": _CYCLES, "solve_method": "incremental"}
+        solution = jax.scipy.sparse.linalg.gmres(apply, unit, tol=accuracy**0.7, **options)[0]
+        return jnp.where(jnp.linalg.norm(apply(solution) - unit) <= accuracy**0.5, solution * size, jnp.nan)
+
+    return lax.custom_linear_solve(matvec, target, solve, solve)
 
 
 def without_derivatives(search: Callable[..., T], *args: Any, copies: int = 1) -> T:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ...distributions.ellipsoids import Ellipsoids
@@ -93,4 +94,6 @@ class Estimate(Record):
             rows.weights @ (u - self.method.mean_weight(self.cut, self.constants)) if self.method.has_share else None
         )
         radius = second[p, p] if ellipsoids.radial else None
-        return self._masked(Motion(first[:, :p], pack_lower(second[:p, :p]), radius, excess))
+        # With these factors the Jacobian is near a multiple of I, so an iterative solver needs few steps.
+        shape = pack_lower(second[:p, :p] * (1 - np.eye(p, dtype=second.dtype) / 2))
+        return self._masked(Motion(-first[:, :p], shape, radius, excess))

@@ -11,6 +11,7 @@ from ...distributions.ellipsoids import Ellipsoids, distances2
 from ...distributions.reduction import Reduction
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
+from ...numerics.implicit import LinearSolver, matrix_free
 from ...numerics.linalg import epsilon
 from ...numerics.pytree import Record, static
 from ...numerics.status import FitError, Status, require
@@ -23,6 +24,7 @@ from .search import STARTS, continuous_columns, search_rows
 Centres = Literal["pooled", "either", "own"]
 RAW = "raw scatter"
 MAX_COLUMNS = 1000  # Each step of each start costs p³.
+_FEW_UNKNOWNS = 64  # For more, forming the Jacobian takes more passes over the rows than iterating does.
 
 
 def require_narrow(p: int) -> None:
@@ -163,6 +165,9 @@ class ScatterStage(Stage):
         return found.replace(
             estimates=tuple(old.again(method, own) for old, own in zip(found.estimates, rows, strict=True))
         )
+
+    def linear_solver(self, size: int) -> LinearSolver | None:
+        return matrix_free if size > _FEW_UNKNOWNS else None
 
     def theta(self, result: Scattered) -> LocationScatter:
         return LocationScatter(result.location, result.scatter)

@@ -1,0 +1,49 @@
+"""The equations of some stages of a solution, as one system."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from ..distributions.base import Distribution
+from ..distributions.points import Points
+from ..distributions.rows import Rows
+from ..estimators.solve import Solution, Unknowns
+
+Function = Callable[[Any], Any]
+PointFunction = Callable[..., Any]  # Of x (p,), y and the offset; or, unless reduced, of a distribution.
+
+
+class PointTerms(NamedTuple):
+    first: Any
+    second: Any = None
+    feedback: Any = None  # λ·(∂ψ/∂θ) v
+
+
+class System(NamedTuple):
+    """θ is a list with the unknowns of each of the `stages`. Other stages stay at their roots."""
+
+    solution: Solution
+    stages: tuple[int, ...]
+
+    @property
+    def root(self) -> list[Any]:
+        return [self.solution.unknowns[index] for index in self.stages]
+
+    def placed(self, theta: list[Any]) -> Unknowns:
+        """The unknowns of all stages up to the last that `theta` reaches."""
+        moved = dict(zip(self.stages, theta, strict=False))
+        return tuple(moved.get(index, own) for index, own in enumerate(self.solution.unknowns[: max(moved) + 1]))
+
+    def as_vector(self) -> tuple[Array, Callable[[Array], Unknowns]]:
+        vector, unravel = ravel_pytree(self.root)
+        return vector, lambda at: self.placed(unravel(at))
+
+    def psi(self, theta: list[Any], contamination: Distribution) -> list[Any]:
+        each = self.solution.psi(self.placed(theta), contamination)
+        return [each[index] for index in self.stages]
+
+    def contamination(self, *point: Any) -> Distribution:
+        """From the arguments of a `PointFunction`."""
+        return point[0] if len(point) == 1 else Points(self.solution.distribution.hardened(Rows.single(*point)))
