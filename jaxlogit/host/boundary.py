@@ -14,12 +14,12 @@ import numpy as np
 from ..numerics.blocks import platform
 from ..numerics.loops import varying_like
 from ..numerics.pytree import Setting
-from .code_space import crowded
+from .code_space import Ledger
 from .sharding import automatically_sharded
 
 T = TypeVar("T")
 
-_fresh: set[Callable[..., Any]] = set()  # The kernels compiled since the last look at the code space.
+_ledger = Ledger()
 
 with jax.core.eval_context():
     _UNTRACED = jax.extend.core.get_opaque_trace_state()
@@ -40,7 +40,7 @@ def _compiled(kernel: Callable[..., Any], dtype: Any, traced: bool, *options: tu
         return jnp.asarray(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
     def function(structure: Any, *leaves: jax.Array) -> Any:
-        _fresh.add(kernel)
+        _ledger.programs += 1
 
         def call(*leaves: jax.Array) -> Any:
             return kernel(*structure.unflatten(varying_like([cast(leaf) for leaf in leaves])), **dict(options))
@@ -78,11 +78,9 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     Without data in JAX arrays and outside transformations, it computes in float64 and returns NumPy.
     """
     (given, structure), traced = jax.tree.flatten(args), tracing()
-    if _fresh and not traced:
-        _fresh.clear()
-        if crowded():
-            _compiled.cache_clear()
-            gc.collect()
+    if _ledger.must_release():
+        _compiled.cache_clear()
+        gc.collect()
     leaves = [leaf if hasattr(leaf, "dtype") else np.float64(leaf) for leaf in given]
     if traced or _holds_jax_data(args):
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
