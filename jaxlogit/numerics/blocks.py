@@ -23,6 +23,10 @@ def platform() -> str:
     return jax.default_backend() if device is None else getattr(device, "platform", device)
 
 
+def block_size() -> int:
+    return _CPU_BLOCK if platform() == "cpu" else _ACCELERATOR_BLOCK
+
+
 def device_shares(n: int) -> int:
     """Into how many equal parts n rows may be sharded. A trace cannot see whether they are."""
     return math.gcd(n, jax.device_count()) if n else 1
@@ -53,8 +57,7 @@ class _Layout(NamedTuple):
 def _layout(rows: Any, width: int) -> _Layout:
     n = len(jax.tree.leaves(rows)[0])
     shares = device_shares(n)
-    budget = _CPU_BLOCK if platform() == "cpu" else _ACCELERATOR_BLOCK
-    length, most = max(n // shares, 1), max(budget // max(width, 1), 1)
+    length, most = max(n // shares, 1), max(block_size() // max(width, 1), 1)
     return _Layout(shares, length, -(-length // -(-length // most)))
 
 
