@@ -111,3 +111,11 @@ def test_the_bootstrap_counts_its_failures():
     close(draws.std_errors / np.sqrt(np.diag(jl.covariance(jl.fit(X, y, jl.ml()), X, y))), np.ones(3), 0.25)
     barely = np.where(np.arange(120) < 2, X[:, 0] < 0, X[:, 0] > 0)
     assert 5 < jl.bootstrap(jl.ml(), jl.Sample(X, barely), 100).failed < 70
+
+
+def test_refits_show_progress_on_request(capsys):
+    sample = jl.Sample(*logistic_data())
+    quiet = jl.bootstrap(jl.ml(), sample, 100)
+    assert not capsys.readouterr().err
+    close(jl.bootstrap(jl.ml(), sample, 100, progress=True).params, quiet.params, 0)
+    assert "100/100" in capsys.readouterr().err

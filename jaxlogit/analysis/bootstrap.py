@@ -2,19 +2,15 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
-from ..host.boundary import run, tracing
-from ..host.padding import padded
+from ..host.boundary import tracing
 from ..numerics.status import FitError
 from .calls import expect_sample
-from .fitting import fit_at, run_fit
-
-_CELLS, _MOST = 2**17, 50  # In one batch of refits: what fits the cache, and few enough to waste little at the end.
+from .fitting import run_fit
+from .refits import refits
 
 
 class Bootstrap(NamedTuple):
@@ -36,13 +32,13 @@ class Bootstrap(NamedTuple):
         return np.nanquantile(self.params, [(1 - level) / 2, (1 + level) / 2], axis=0).T
 
 
-def _refits(estimator: Estimator, sample: Sample, weights: Array) -> Array:
-    """The params under each row of `weights`."""
-    return jax.vmap(lambda row: fit_at(estimator, sample.replace(weights=row), differentiable=False).params)(weights)
+def bootstrap(
+    estimator: Estimator, sample: Sample, draws: int = 1000, *, seed: int = 0, progress: bool = False
+) -> Bootstrap:
+    """Refit, leverage rule included, on `draws` resamples. A row of weight 3 is three rows to draw from.
 
-
-def bootstrap(estimator: Estimator, sample: Sample, draws: int = 1000, *, seed: int = 0) -> Bootstrap:
-    """Refit, leverage rule included, on `draws` resamples. A row of weight 3 is three rows to draw from."""
+    `progress` shows a bar, and needs tqdm.
+    """
     expect_sample(sample)
     if tracing():
         raise FitError("bootstrap draws on the host. Under a transformation, vmap jaxlogit.fit over its weights.")
@@ -52,8 +48,9 @@ def bootstrap(estimator: Estimator, sample: Sample, draws: int = 1000, *, seed: 
     weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights, float)
     if not np.allclose(weights, weights.round()):
         raise FitError("The bootstrap resamples rows by their counts, so the weights must be whole numbers.")
-    rng, batch, results = np.random.default_rng(seed), int(np.clip(_CELLS // compiled.X.size, 1, _MOST)), []
-    for _ in range(0, draws, batch):
-        counts = rng.multinomial(round(weights.sum()), weights / weights.sum(), batch).astype(compiled.X.dtype)
-        results.append(run(_refits, estimator, compiled, padded(counts.T, len(compiled.y)).T))
-    return Bootstrap(np.concatenate(results)[:draws])
+    rng = np.random.default_rng(seed)
+
+    def resampled(indices: np.ndarray) -> np.ndarray:
+        return rng.multinomial(round(weights.sum()), weights / weights.sum(), len(indices))
+
+    return Bootstrap(np.asarray(refits(estimator, compiled, resampled, draws, progress=progress)))

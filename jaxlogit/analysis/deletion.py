@@ -19,7 +19,8 @@ from ..numerics.blocks import map_blocks
 from ..numerics.status import nan_unless
 from .calls import expect_sample, optional_function
 from .expansion import Function, expand, over_grid, point_influence, work_per_point
-from .fitting import fit_at, run_fit
+from .fitting import run_fit
+from .refits import refit, refits
 
 _LEVERAGES = -0.5, 0.8  # Beyond these, summing the series would magnify the error of its first terms.
 
@@ -53,28 +54,40 @@ def _expanded(
 
 
 def _refitted(estimator: Estimator, sample: Sample, status: Array, of: Function | None) -> Array:
-    """`of(params)` after deleting each row and fitting again; NaN where that has no fit."""
+    """`of(params)` after deleting each row and fitting again, in one differentiable program."""
     rows = jnp.arange(len(sample.y))
 
-    def refit(row: Array) -> Array:
-        params = fit_at(estimator, sample.with_rows(sample.rows.scaled(rows != row))).params
-        return params if of is None else of(params)
+    def without(row: Array) -> Array:
+        return refit(estimator, sample, sample.rows.weights * (rows != row), of, differentiable=True)
 
-    return nan_unless(status == 0, map_blocks(jax.vmap(refit), rows, sample.X.size))
+    return nan_unless(status == 0, map_blocks(jax.vmap(without), rows, sample.X.size))
 
 
 def leave_one_out(
-    estimator: Estimator, sample: Sample, *, of: Callable[[Array], Array] | None = None, exact: bool = False
+    estimator: Estimator,
+    sample: Sample,
+    *,
+    of: Callable[[Array], Array] | None = None,
+    exact: bool = False,
+    progress: bool = False,
 ) -> Array:
     """The params after deleting each row, shape (n, p + 1), or `of(params)`, shape (n, ...).
 
     By default they come from one fit, to second order in the row's weight. Hard leverage weights
     then stay as they are, and smooth ones follow the scatter estimate. With `exact`, every row gets
     a full refit, scatter and cut-off included, and a row without which there is no fit gives NaN.
+    `progress` shows a bar for those refits outside transformations, and needs tqdm.
     """
     expect_sample(sample)
     compiled, fitted = run_fit(estimator, sample)
-    if exact:
+    if exact and not tracing():
+        weights = np.asarray(compiled.weights)
+
+        def without(rows: np.ndarray) -> np.ndarray:
+            return weights * (np.arange(len(weights)) != rows[:, None])
+
+        values = refits(estimator, compiled, without, len(sample.X), of=optional_function(of), progress=progress)
+    elif exact:
         values = run(_refitted, estimator, compiled, fitted.status, optional_function(of))
     else:
         values = run(_expanded, estimator, compiled, fitted.found, optional_function(of), traced=tracing())

@@ -294,10 +294,12 @@ class Regression:
             raise FitError("The two models must be fitted to the same rows, response, weights and offset.")
         return large._wald(nesting(small._rows.X.to_numpy(), large._rows.X.to_numpy() * large.std_errors.to_numpy()))
 
-    def bootstrap(self, draws: int = 1000, *, level: float = 0.95, seed: int = 0) -> BootstrapTable:
+    def bootstrap(
+        self, draws: int = 1000, *, level: float = 0.95, seed: int = 0, progress: bool = False
+    ) -> BootstrapTable:
         """Standard errors and percentile intervals from refits on resampled rows."""
         _critical(level)
-        result = bootstrap(self.fit.estimator, self.sample, draws, seed=seed)
+        result = bootstrap(self.fit.estimator, self.sample, draws, seed=seed, progress=progress)
         lower, upper = result.interval(level)[self._fitted].T
         table = pd.DataFrame(
             {"estimate": self.params, "std_error": result.std_errors[self._fitted], "lower": lower, "upper": upper}
@@ -306,9 +308,9 @@ class Regression:
             table, pd.DataFrame(result.params[:, self._fitted], columns=self.params.index), result.failed
         )
 
-    def leave_one_out(self, *, exact: bool = False) -> pd.DataFrame:
+    def leave_one_out(self, *, exact: bool = False, progress: bool = False) -> pd.DataFrame:
         """The params without each row of `sample`; see `jaxlogit.leave_one_out`."""
-        params = leave_one_out(self.fit.estimator, self.sample, exact=exact)
+        params = leave_one_out(self.fit.estimator, self.sample, exact=exact, progress=progress)
         return pd.DataFrame(np.array(params[:, self._fitted]), self._labels, self.params.index)
 
     def _diagnosis(self, *args: Any, **options: Any) -> tuple[Diagnosis, np.ndarray]:

@@ -1,0 +1,53 @@
+"""Many refits of one sample, in batches from a loop on the host, which can show progress and be interrupted."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ..distributions.sample import Sample
+from ..estimators.chain import Estimator
+from ..extras import needing
+from ..host.boundary import run
+from ..host.padding import bucket, padded
+from ..numerics.blocks import block_size
+from .fitting import fit_at
+from .system import Function
+
+# A refit counts as at least so many cells. On a CPU that makes batches of 50, which waste little at the end.
+_LEAST_CELLS = 2600
+
+
+def refit(estimator: Estimator, sample: Sample, weights: Array, of: Function | None, differentiable: bool) -> Any:
+    params = fit_at(estimator, sample.replace(weights=weights), differentiable=differentiable).params
+    return params if of is None else of(params)
+
+
+def _refits(estimator: Estimator, sample: Sample, weights: Array, of: Function | None) -> Any:
+    return jax.vmap(lambda row: refit(estimator, sample, row, of, differentiable=False))(weights)
+
+
+def refits(
+    estimator: Estimator,
+    compiled: Sample,
+    weights: Callable[[np.ndarray], np.ndarray],
+    count: int,
+    *,
+    of: Function | None = None,
+    progress: bool,
+) -> Any:
+    """`of(params)` of `count` refits, NaN where one fails. `weights` gives a row for each of an array of indices."""
+    batch = min(max(block_size() // 2 // max(compiled.X.size, _LEAST_CELLS), 1), bucket(count))
+    starts: Any = range(0, count, batch)
+    if progress:
+        with needing("progress", "tqdm"):
+            from tqdm.auto import tqdm
+        starts = tqdm(starts, unit="fit", unit_scale=batch)
+    results = []
+    for start in starts:
+        rows = padded(weights(start + np.arange(batch)).T.astype(compiled.X.dtype), len(compiled.y)).T
+        results.append(jax.block_until_ready(run(_refits, estimator, compiled, rows, of)))
+    arrays: Any = jax.numpy if isinstance(compiled.X, Array) else np
+    return jax.tree.map(lambda *batches: arrays.concatenate(batches)[:count], *results)
