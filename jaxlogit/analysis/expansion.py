@@ -31,7 +31,8 @@ from .system import Function, PointFunction, PointTerms, System
 # Up to so many unknowns, all second derivatives in forward mode compile to the smallest program.
 _FEW_UNKNOWNS = 12
 _FEW_PRODUCTS = 256  # For each point. Up to so many are written out, and the time to trace them stays small.
-_TEMPORARIES = 60  # About how many numbers a ψ and its derivative take.
+_TEMPORARIES = 8  # About how many numbers of a ψ and its derivative XLA does not fuse away.
+_VECTORS = 60  # That an iterative solver keeps.
 _FEW_ADJOINTS = 40  # Numbers in all the adjoints. Beyond, the outputs take turns, to bound memory.
 
 
@@ -249,7 +250,7 @@ def work_per_point(solution: Solution, expansion: Shared) -> int:
     """About how many numbers the engine holds for each point."""
     if isinstance(expansion, wide.WideExpansion):
         unknowns = System(solution, expansion.stages).as_vector()[0]
-        return _TEMPORARIES * len(unknowns) + solution.distribution.as_sample().X.size
+        return _VECTORS * len(unknowns) + solution.distribution.as_sample().X.size
     outputs, unknowns = expansion.gradients.shape
     columns = unknowns if solution.reduction is None else max(unknowns, len(solution.reduction.axis))
     return _TEMPORARIES + columns * outputs
