@@ -48,6 +48,7 @@ def benchmark(run: Run) -> None:
     for name, measure in (
         ("first_calls", processes.first_calls),
         ("scaling", processes.scaling),
+        ("large_derivatives", processes.large_derivatives),
         ("accelerator", accelerator.throughput),
     ):
         if re.search(run.only, name) and (rows := measure()):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import tempfile
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,8 @@ def _coefficients(model: Any) -> np.ndarray:
 def _sklearn(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
-    return _coefficients(LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8).fit(X, y))
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Newer versions have another name for C.
+        return _coefficients(LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8).fit(X, y))
 
 
 def _glum(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -54,8 +56,13 @@ def ml(n: int, p: int) -> Timers:
     return warm(lambda: jl.fit(X, y, jl.ml()).params), peers
 
 
-def glmrob(method: str, n: int, p: int) -> Timers:
-    (X, y), estimator = data(n, p), getattr(jl, method.lower())()
+def default(n: int, p: int) -> Timers:
+    X, y = data(n, p)
+    return warm(lambda: jl.fit(X, y).params), {"scikit-learn's ML": warm(partial(_sklearn, X, y))}
+
+
+def glmrob(method: str, n: int, p: int, seed: int = 0) -> Timers:
+    (X, y), estimator = data(n, p, seed), getattr(jl, method.lower())()
     peer = in_r(f"coef(glmrob(y ~ X, family = binomial, method = '{method}'))", X, y, "robustbase")
     return warm(lambda: jl.fit(X, y, estimator).params), {"robustbase": peer}
 
@@ -238,18 +245,20 @@ CASES = [
         for n, p, goal in [(200, 3, "2"), (10**4, 10, "2"), (10**6, 10, "3"), (10**6, 50, "3")]
     ),
     *(Case(f"ML, {n} x {p}", "2", partial(ml, n, p)) for n, p in [(3000, 25), (10**5, 5), (20000, 200)]),
+    Case("robust, 700000 x 12", "1", partial(default, 700_000, 12), _loose),
+    # The time of robustbase's BY varies tenfold with the data.
+    *(Case(f"BY, 200 x 3, seed {seed}", "20", partial(glmrob, "BY", 200, 3, seed), _loose) for seed in range(5)),
     *(
         Case(f"{m}, {n} x {p}", goal, partial(glmrob, m, n, p), _loose)
-        for n, p, goal in [(200, 3, "20"), (10**5, 10, "25")]
-        for m in ("BY", "WBY")
+        for m, n, p, goal in [("WBY", 200, 3, "20"), ("BY", 10**5, 10, "25"), ("WBY", 10**5, 10, "100")]
     ),
     Case("Mqle, 100000 x 10", "10", partial(glmrob, "Mqle", 10**5, 10), partial(largest_gap, tolerance=1e-3)),
     *(
         Case(f"S-estimate, {n} x {p}", goal, partial(s_estimate, n, p), _determinants)
-        for n, p, goal in [(200, 3, "15"), (10**4, 10, "100")]
+        for n, p, goal in [(200, 3, "15"), (10**4, 10, "300")]
     ),
     Case("MCD, 100000 x 10", "2", partial(mcd, 10**5, 10), partial(largest_gap, tolerance=0.01)),
-    Case("2000 ML fits of 200 x 3", "2", partial(batch, jl.ml(), 2000, peer=True)),
+    Case("2000 ML fits of 200 x 3", "3", partial(batch, jl.ml(), 2000, peer=True)),
     Case("200 WBY fits of 200 x 3", "", partial(batch, jl.wby(), 200, peer=False)),
     Case("ML surface, 1000 x 1000", "3", partial(surface, "ml")),
     Case("WBY surface, 1000 x 1000", "", partial(surface, "wby")),
