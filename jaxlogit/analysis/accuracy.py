@@ -1,6 +1,5 @@
 """The error of a result whose integrals are not exact, from a second set of nodes."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -8,6 +7,7 @@ import numpy as np
 from jax import lax
 
 from ..host.boundary import tracing
+from ..host.warning import warn
 
 WARN_ABOVE = 1e-2  # Ten times what the rules aim for in many columns.
 
@@ -24,10 +24,9 @@ def disagreement(result: Any, second: Any) -> Any:
     size = max(np.max(np.abs(leaf), initial=0) for leaf in jax.tree.leaves(result))
     worst = np.max([np.max(leaf, initial=0) for leaf in jax.tree.leaves(error)])
     if not worst <= WARN_ABOVE * size:
-        warnings.warn(
+        warn(
             f"The integrals are not accurate here: other nodes change the result by {worst / size:.0%} of its size. "
             "See its .error. A function of x may be too sharp, or a Density's scatter too far off.",
             AccuracyWarning,
-            stacklevel=3,
         )
     return error

@@ -1,6 +1,5 @@
 """What deleting one row does to a fit."""
 
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -15,6 +14,7 @@ from ..estimators.solve import solve
 from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.cells import listing
+from ..host.warning import warn
 from ..numerics.blocks import map_blocks
 from ..numerics.status import nan_unless
 from .calls import expect_sample, optional_function
@@ -94,5 +94,5 @@ def leave_one_out(
     values = jax.tree.map(lambda leaf: leaf[: len(sample.X)], values)
     first = jax.tree.leaves(values)[0]
     if exact and not tracing() and (rows := np.flatnonzero(np.isnan(first).reshape(len(first), -1).any(1))).size:
-        warnings.warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.", stacklevel=2)
+        warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.")
     return values

@@ -1,7 +1,6 @@
 """Equation (14): each row's IF2 at a robustly fitted normal model, over its class's critical value."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from ..estimators.scatter.search import continuous_columns
 from ..estimators.solve import solve
 from ..host.boundary import run, tracing
 from ..host.cells import listing
+from ..host.warning import warn
 from ..numerics.implicit import bisect
 from ..numerics.pytree import Record
 from ..numerics.special import sigmoid
@@ -157,9 +157,8 @@ def diagnose(
         used[used] = result.columns
     raise_failure(result.status, part)
     if (left_out := names[chosen & ~used]).size:
-        warnings.warn(
+        warn(
             f"The normal model cannot describe the columns {listing(left_out)}, so D is for the rule without them. "
-            "Pass columns= to choose them yourself.",
-            stacklevel=2,
+            "Pass columns= to choose them yourself."
         )
     return result.replace(d=result.d[: len(sample.X)], if2=result.if2[: len(sample.X)], columns=used)

@@ -1,6 +1,5 @@
 """The value of a functional, and what was dropped on the way."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found, Verdict
 from ..host.boundary import run, tracing
 from ..host.cells import listing
+from ..host.warning import warn
 from ..numerics.status import Status, all_finite, first_failure, nan_unless
 from .accuracy import disagreement
 from .calls import expect_distribution, expect_estimator, raise_failure
@@ -123,7 +123,7 @@ def _warn_if_many_rejected(result: Fit) -> None:
         if result.stray is not None:
             advice = "fit.set_aside() says why. If they are a group of their own, fit them apart."
         message = f"The leverage rule rejected {share:.0%} of the rows: {counts}. {advice}"
-        warnings.warn(message, RejectionWarning, stacklevel=4)
+        warn(message, RejectionWarning)
 
 
 def fit(
@@ -169,9 +169,8 @@ def _warn_if_other_columns(result: Fit, sample: Sample) -> None:
         return
     names = np.array(sample.legend.columns(sample.width))
     if (differing := names[np.asarray(result.distance_columns) != sample.candidates]).size:
-        warnings.warn(
+        warn(
             f"The distances do not follow distance_columns in {listing(differing)}. They leave out a column that is "
             "two-valued, mostly one value or collinear; a fixed scatter has its own columns; and some estimators "
-            "have no distances.",
-            stacklevel=3,
+            "have no distances."
         )
