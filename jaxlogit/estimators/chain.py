@@ -26,7 +26,7 @@ class Estimator(Setting):
         present = {name: stage for name, stage in stages.items() if stage is not None}
         return cls(tuple(present.values()), tuple(present))
 
-    def __repr__(self) -> str:
+    def described(self) -> str:
         return f"chain({', '.join(f'{name}={stage}' for name, stage in zip(self.names, self.stages, strict=True))})"
 
     @property

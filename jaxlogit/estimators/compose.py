@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from ..host.inputs import as_floats
-from ..numerics.pytree import as_pytree
+from ..numerics.pytree import as_pytree, shown_as_called
 from ..numerics.status import FitError
 from .chain import Estimator
 from .custom import CustomStage, ObjectiveStage
@@ -32,6 +32,7 @@ def _custom(kind: type[CustomStage], function: Any, init: Any, params: Any, leve
     return Estimator.of(scatter=checked_rule(leverage), fit=kind(wrapped, guess, to_params, link, arguments))
 
 
+@shown_as_called
 def from_objective(
     loss: Callable[..., Any],
     init: Any,
@@ -61,6 +62,7 @@ def from_objective(
     return _custom(ObjectiveStage, loss, init, params, leverage, link)
 
 
+@shown_as_called
 def from_equations(
     psi: Callable[..., Any],
     init: Any,
@@ -73,6 +75,7 @@ def from_equations(
     return _custom(CustomStage, psi, init, params, leverage, link)
 
 
+@shown_as_called
 def chain(**stages: Estimator | Stage | Scatter) -> Estimator:
     """An estimator whose stages are solved in the order given. The last one gives the params.
 

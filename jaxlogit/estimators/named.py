@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..numerics.pytree import as_pytree
+from ..numerics.pytree import as_pytree, shown_as_called
 from ..numerics.status import FitError
 from .chain import Estimator
 from .cubif import ClippedDeviance, CubifStage, Huberised
@@ -48,11 +48,13 @@ def _scatter(scatter: Scatter | None, breakdown: Number) -> Scatter:
     return scatter
 
 
+@shown_as_called
 def biweight_s(breakdown: Number = 0.25) -> Scatter:
     """The S-estimator of scatter with Tukey's biweight and a breakdown point of at most 0.5."""
     return BiweightS(breakdown)
 
 
+@shown_as_called
 def mcd(alpha: Number = 0.5, *, reweight: bool = True, nominal: bool = True) -> Scatter:
     """The minimum covariance determinant on about a share `alpha` of the rows.
 
@@ -65,11 +67,13 @@ def mcd(alpha: Number = 0.5, *, reweight: bool = True, nominal: bool = True) -> 
     return ReweightedMCD(RawMCD(alpha), nominal) if reweight else RawMCD(alpha)
 
 
+@shown_as_called
 def rocke(breakdown: Number = 0.45, rejection: Number = 0.05) -> Scatter:
     """Rocke's constrained M-estimator, from the raw MCD. It ignores a normal tail of `rejection`."""
     return Rocke(breakdown, rejection)
 
 
+@shown_as_called
 def fixed_scatter(location: Any, scatter: Any, *, columns: Sequence[int] | None = None) -> Scatter:
     """A known location (q,) and scatter (q, q), of all columns of X or of the q listed."""
     centre, matrix = (a if isinstance(a, jax.Array) else np.array(a, float) for a in (location, scatter))
@@ -78,16 +82,19 @@ def fixed_scatter(location: Any, scatter: Any, *, columns: Sequence[int] | None 
     return FixedScatter(centre, matrix, None if columns is None else tuple(columns))  # type: ignore[arg-type]
 
 
-def box(half_width: Number = 3.0) -> Function:
+@shown_as_called
+def box(half_width: Number = 3.0) -> Box:
     """The region in which every standardised coordinate is within ±`half_width`."""
     return Box(half_width)
 
 
-def taper(start: Number = 2.5, end: Number = 3.5) -> Function:
+@shown_as_called
+def taper(start: Number = 2.5, end: Number = 3.5) -> Taper:
     """A smooth box, whose weight falls from 1 at ±`start` to 0 at ±`end` in each coordinate."""
     return Taper(start, end - start)
 
 
+@shown_as_called
 def leverage(
     region: Function | Weighting | None = None,
     *,
@@ -139,11 +146,13 @@ def _minimum(loss: Loss, leverage: Any, ridge: Any, start: Any = None, solver: S
     return Estimator.of(scatter=checked_rule(leverage), fit=LossStage(loss, _start(start, leverage), ridge, solver))
 
 
+@shown_as_called
 def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver: Solver = "newton") -> Estimator:
     """Maximum likelihood. Use `solver="lbfgs"` for thousands of columns."""
     return _minimum(Deviance(), leverage, ridge, solver=solver)
 
 
+@shown_as_called
 def by(
     c: Number = 0.5,
     *,
@@ -161,6 +170,7 @@ def by(
     return _minimum(BiancoYohai(c), leverage, ridge, start, solver)
 
 
+@shown_as_called
 def m_estimator(
     loss: Callable[[Array, Array], Array] | Loss,
     *,
@@ -178,6 +188,7 @@ def m_estimator(
     return _minimum(loss if isinstance(loss, Loss) else CustomLoss(as_pytree(loss)), leverage, ridge, start, solver)
 
 
+@shown_as_called
 def wml(
     *, cutoff: Number = 0.975, breakdown: Number = 0.25, scatter: Scatter | None = None, ridge: Number | None = None
 ) -> Estimator:
@@ -185,6 +196,7 @@ def wml(
     return ml(leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
 
 
+@shown_as_called
 def wby(
     c: Number = 0.5,
     *,
@@ -200,6 +212,7 @@ def wby(
     return by(c, leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
 
 
+@shown_as_called
 def robust(
     c: Number = 0.5,
     *,
@@ -226,21 +239,25 @@ def robust(
     )
 
 
+@shown_as_called
 def lda() -> Estimator:
     """Fisher's linear rule, with the class shares as priors and divisor n − 2."""
     return Estimator.of(fit=Discriminant())
 
 
+@shown_as_called
 def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> Estimator:
     """Fisher's rule from a robust estimate of each class, the scatters pooled by size."""
     return Estimator.of(scatter=ScatterStage(_scatter(scatter, breakdown), "own"), fit=Discriminant(robust=True))
 
 
+@shown_as_called
 def firth() -> Estimator:
     """Firth's penalised likelihood, which has a finite fit on separated data. It is not robust."""
     return Estimator.of(fit=Firth())
 
 
+@shown_as_called
 def bednarski(
     region: Function | None = None, *, scatter: Scatter | None = None, ridge: Number | None = None
 ) -> Estimator:
@@ -256,6 +273,7 @@ def _identity(z: Array) -> Array:
     return z
 
 
+@shown_as_called
 def bednarski_score(
     h: Function = _identity, w: Function = _identity, *, scatter: Scatter | None = None, shift: bool = True
 ) -> Estimator:
@@ -268,11 +286,13 @@ def bednarski_score(
     return Estimator.of(scatter=standardise, fit=ModifiedScore(as_pytree(h), as_pytree(w), shift))
 
 
+@shown_as_called
 def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
     """ML with weights (1 − D²/(c²p))₊³, where D comes by default from `mcd(nominal=False)`."""
     return ml(leverage=Leverage(scatter or mcd(nominal=False), "pooled", Mallows(c)), ridge=ridge)
 
 
+@shown_as_called
 def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
     """The conditionally unbiased bounded-influence estimator of Künsch, Stefanski and Carroll.
 
@@ -283,6 +303,7 @@ def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number 
     return Estimator.of(scatter=rule, fit=CubifStage(ClippedDeviance(), ridge=ridge))
 
 
+@shown_as_called
 def mqle(c: Number = 1.345, *, leverage: Leverage | None = None, ridge: Number | None = None) -> Estimator:
     """Cantoni and Ronchetti's robust quasi-likelihood, R's default, reached from the ML fit."""
     return _minimum(QuasiDeviance(c), leverage, ridge)

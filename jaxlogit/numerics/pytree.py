@@ -1,9 +1,10 @@
 """Immutable pytree records whose tuning constants know their range."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, ParamSpec, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,10 @@ from jax import Array
 
 from .status import FitError, valid_or
 
+P = ParamSpec("P")
 R = TypeVar("R", bound="Record")
 Fact = Any  # A bool that a class states about itself, and that a subclass may compute in a property.
+_CALL = "_call"  # It is no field, so that another spelling compiles nothing.
 
 
 def static(**options: Any) -> Any:
@@ -70,6 +73,9 @@ class Record:
         vars(self)[name] = value
 
     def __repr__(self) -> str:
+        return vars(self).get(_CALL) or self.described()
+
+    def described(self) -> str:
         shown = (f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self) if field.repr)
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -101,7 +107,24 @@ class Record:
         """A copy with some fields changed."""
         record = object.__new__(type(self))
         vars(record).update(vars(self), **changes)
+        vars(record).pop(_CALL, None)
         return record
+
+
+def shown_as_called(factory: Callable[P, R]) -> Callable[P, R]:
+    """Make a factory's result print as the call that made it, until it is changed or rebuilt by JAX."""
+
+    def shown(value: Any) -> str:
+        return getattr(value, "__name__", None) or " ".join(repr(value).split())
+
+    @functools.wraps(factory)
+    def call(*args: P.args, **options: P.kwargs) -> R:
+        record = factory(*args, **options)
+        arguments = [*map(shown, args), *(f"{name}={shown(value)}" for name, value in options.items())]
+        vars(record)[_CALL] = f"{factory.__name__}({', '.join(arguments)})"
+        return record
+
+    return call
 
 
 class Setting(Record):

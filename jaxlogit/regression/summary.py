@@ -3,27 +3,13 @@
 import html
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..analysis.result import Fit
-from ..estimators.leverage import Leverage
-from ..estimators.loss_stage import LossStage
-from ..estimators.robust import RobustStage
 from ..host.cells import listing
 
 
 def describe(fit: Fit) -> str:
-    estimator, first, last = fit.estimator, fit.estimator.stages[0], fit.estimator.last
-    if not isinstance(last, LossStage):
-        return repr(estimator)
-    parts = [f"ML, since {last.loss} has no regular minimum" if fit.ml_stood_in else repr(last.loss)]
-    if isinstance(last, RobustStage):
-        parts.append("on the rows that robust() keeps")
-    elif isinstance(first, Leverage):
-        parts.append(f"{first.weighting} of {first.method} about {first.centres} centre")
-    if estimator.ridge is not None:
-        parts.append(f"ridge {listing(f'{value:g}' for value in np.atleast_1d(estimator.ridge))}")
-    return ", ".join(parts)
+    stood_in = "; ML on its rows, since BY's loss has no regular minimum there" if fit.ml_stood_in else ""
+    return f"{fit.estimator}{stood_in}"
 
 
 def rejections(reasons: Any) -> list[str]:
