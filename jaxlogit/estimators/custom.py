@@ -102,7 +102,7 @@ class CustomStage(Stage):
         typical = jax.tree.map(lambda leaf: leaf[rows.weights.argmax()], rows.replace(X=zero_if_invalid(rows.X)))
         self._require_shapes(typical, given)
         found = Solved(jnp.zeros_like(origin), task.status, origin, basis, task.design, typical)
-        problem = self._problem(found, _sums(rows, typical, lambda block: block.weights <= NEGLIGIBLE), given)
+        problem = self._problem(found, _sums(rows, typical, _negligible), given)
         first = problem.evaluate(found.unknowns, found.unknowns)
         status = first_failure(task.status, require(jnp.isfinite(first.value + first.gradient.sum()), Status.BAD_LOSS))
         root, solved, _ = newton.minimise(problem, found.unknowns, status)
@@ -200,6 +200,13 @@ class ObjectiveStage(CustomStage):
             return lax.cond(cautious, absolute, lambda matrix: matrix, hessian)
 
         return newton.Objective(evaluate, curvature)
+
+    def objective(self, found: Solved, earlier: Results, rows: Rows) -> newton.Objective:
+        return self._problem(found, _sums(rows, found.typical, _negligible), self._given(earlier))
+
+
+def _negligible(rows: Rows) -> Array:
+    return rows.weights <= NEGLIGIBLE
 
 
 def _sums(rows: Rows, typical: Rows, replaced: Callable[[Rows], Array]) -> BlockSum:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..distributions.base import Distribution
+from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics import newton
 from ..numerics.derivatives import jacobian
@@ -38,6 +39,30 @@ def _whitened(whitener: Array, block: Block) -> Array:
     return jnp.clip(matmul(whitener, block.columns()), -_FAR, _FAR)
 
 
+def _penalised(design: Design, rows: Rows, size: Array, frame: Array) -> newton.Objective:
+    """The `frame` whitens the information roughly, which keeps the determinant accurate near collinearity."""
+    likelihood, over = Descent(design).objective(Deviance(), rows), sums_over(design, rows)
+
+    def penalty(point: Array) -> Array:
+        def information(block: Block, weights: Array) -> Array:
+            up, down = sigmoids(block.scores(point))
+            return gram(_whitened(frame, block), weights * up * down)
+
+        root = factor(over(information))
+        return jnp.where(root.definite, jnp.log(jnp.diagonal(root.whitener)).sum() / size, jnp.inf)
+
+    def evaluate(point: Array, step: Array) -> newton.Local:
+        local, (value, gradient) = likelihood.evaluate(point, step), jax.value_and_grad(penalty)(point)
+        return newton.Local(local.value + value, local.gradient + gradient, local.change)
+
+    def curvature(point: Array, cautious: Array) -> Array:
+        information = likelihood.curvature(point, jnp.array(False))
+        exact = ~cautious & factor(information).regular
+        return information + jnp.where(exact, jacobian(jax.grad(penalty), point), 0)
+
+    return newton.Objective(evaluate, curvature)
+
+
 class Firth(Stage):
     """Minimise the mean deviance minus log det I/(2n), where I is the information."""
 
@@ -45,33 +70,22 @@ class Firth(Stage):
 
     def search(self, task: Task) -> Penalised:
         require_dense(task.design)
-        descent, over = Descent(task.design), sums_over(task.design, task.rows)
-        size, no = task.sample.size, jnp.array(False)
-        likelihood, start = descent.objective(Deviance(), task.rows), descent.null_fit(task.rows)
-        frame = factor(likelihood.curvature(start, no)).whitener  # It keeps the determinant accurate near collinearity.
+        descent, size = Descent(task.design), task.sample.size
 
-        def penalty(point: Array) -> Array:
-            def information(block: Block, weights: Array) -> Array:
-                up, down = sigmoids(block.scores(point))
-                return gram(_whitened(frame, block), weights * up * down)
+        def whitener_at(point: Array) -> Array:
+            return factor(descent.objective(Deviance(), task.rows).curvature(point, jnp.array(False))).whitener
 
-            root = factor(over(information))
-            return jnp.where(root.definite, jnp.log(jnp.diagonal(root.whitener)).sum() / size, jnp.inf)
-
-        def evaluate(point: Array, step: Array) -> newton.Local:
-            local, (value, gradient) = likelihood.evaluate(point, step), jax.value_and_grad(penalty)(point)
-            return newton.Local(local.value + value, local.gradient + gradient, local.change)
-
-        def curvature(point: Array, cautious: Array) -> Array:
-            information = likelihood.curvature(point, no)
-            exact = ~cautious & factor(information).regular
-            return information + jnp.where(exact, jacobian(jax.grad(penalty), point), 0)
-
-        start = start if self.init is None else task.design.coefficients(self.init)
-        point, status, _ = newton.minimise(newton.Objective(evaluate, curvature), start, task.status)
+        null = descent.null_fit(task.rows)
+        start = null if self.init is None else task.design.coefficients(self.init)
+        point, status, _ = newton.minimise(
+            _penalised(task.design, task.rows, size, whitener_at(null)), start, task.status
+        )
         status = status if self.init is None else require(status == 0, Status.NO_ROOT)
-        whitener = factor(likelihood.curvature(point, no)).whitener
+        whitener = whitener_at(point)
         return Penalised(Unknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)
+
+    def objective(self, found: Penalised, earlier: Results, rows: Rows) -> newton.Objective:
+        return _penalised(found.design, rows, found.size, found.whitener)
 
     def equations(self, found: Penalised, unknowns: Unknowns, earlier: Results) -> Equations:
         coefficients = unknowns.coefficients

@@ -11,6 +11,7 @@ from ..distributions.base import Breakpoints, Distribution
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics.lbfgs import conjugate_gradients
+from ..numerics.newton import Objective
 from ..numerics.pytree import static, tuning
 from ..numerics.status import FitError, Status
 from .descent import Descent, Solver, loss_gradient
@@ -110,6 +111,9 @@ class LossStage(Stage):
             constant=found.design.penalty(self.ridge) * unknowns if penalised else None,
             link=None if self.loss.logistic else self.loss,
         )
+
+    def objective(self, found: Descended, earlier: Results, rows: Rows) -> Objective:
+        return Descent(found.design, self.ridge).objective(self.loss, self._labelled(rows, earlier))
 
     def linear_solver(self, size: int) -> Callable[..., Array] | None:
         return conjugate_gradients if self.solver == "lbfgs" else None

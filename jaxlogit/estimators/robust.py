@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
+from ..distributions.rows import Rows
+from ..numerics.newton import Objective
 from .descent import Descent
 from .flatness import is_flat
 from .loss_stage import Descended, LossStage
@@ -31,6 +33,12 @@ class RobustStage(LossStage):
         flat = (status != 0) | is_flat(descent, task.rows, task.sample.evidence, ml, coefficients)
         return DescendedOrFlat(jnp.where(flat, ml, coefficients), task.status, task.design, flat)
 
-    def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
+    def _as_fitted(self, found: Descended) -> LossStage:
         loss = Either(found.flat, Deviance(), self.loss) if isinstance(found, DescendedOrFlat) else self.loss
-        return LossStage.equations(self.replace(loss=loss), found, unknowns, earlier)
+        return self.replace(loss=loss)
+
+    def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
+        return LossStage.equations(self._as_fitted(found), found, unknowns, earlier)
+
+    def objective(self, found: Descended, earlier: Results, rows: Rows) -> Objective:
+        return LossStage.objective(self._as_fitted(found), found, earlier, rows)

@@ -16,6 +16,7 @@ from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
 from ..distributions.sample import Sample
+from ..numerics.newton import Objective
 from ..numerics.pytree import Fact, Record, Setting, static
 from ..numerics.status import FitError, Status
 from .losses import Link
@@ -118,6 +119,7 @@ class Stage(Setting):
     likelihood: ClassVar[Fact] = False  # It leaves the fit an ML one, whose covariance is the inverse information.
     has_ellipsoids: ClassVar[Fact] = False  # Its integrals at the normal model are not along one line.
     symmetric: ClassVar[Fact] = False  # It is affine equivariant at that model, and has rules in reduced coordinates.
+    grouped: ClassVar[Fact] = False  # It takes successes out of trials as one row, from `Rows.groups`.
     takes_absent_columns: ClassVar[Fact] = False  # Columns of zeros, marked in `Design.absent`, change nothing.
     copies: ClassVar[int] = 4  # About how many of the data its search works on at once. It sizes a batch's blocks.
     failure: ClassVar[Status] = Status.NO_ROOT  # If Newton's method finds no root of its equations.
@@ -129,6 +131,10 @@ class Stage(Setting):
     def equations(self, found: Any, unknowns: Any, earlier: Results) -> Equations:
         """The stage at any `unknowns` near those `found`. Every derivative comes from this."""
         raise NotImplementedError
+
+    def objective(self, found: Any, earlier: Results, rows: Rows) -> Objective | None:
+        """What the stage minimises on these rows, if anything, in the unknowns of its `plain` form."""
+        return None
 
     def with_derivatives(self, found: Any, distribution: Distribution) -> Found:
         """`found`, with whatever it holds that depends on the tuning constants or the row count computed again."""

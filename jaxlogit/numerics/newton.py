@@ -210,6 +210,21 @@ def _secant(inverse: Array, step: Array, difference: Array) -> Array:
     return inverse - cross - cross.T + (1 + weight * (difference @ image)) * jnp.outer(step * weight, step)
 
 
+def restricted(objective: Objective, origin: Array, free: Array) -> Objective:
+    """The objective of t at `origin + free @ t`, where `free` is an orthogonal projector. The rest of t stays 0."""
+    held = identity(origin) - free
+
+    def evaluate(point: Array, step: Array) -> Local:
+        local = objective.evaluate(origin + free @ point, free @ step)
+        return Local(local.value, free @ local.gradient, local.change)
+
+    def curvature(point: Array, cautious: Array) -> Array:
+        matrix = objective.curvature(origin + free @ point, cautious)
+        return free @ matrix @ free + held * jnp.abs(jnp.diagonal(matrix)).min()
+
+    return Objective(evaluate, curvature)
+
+
 def equations(
     residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change
 ) -> Objective:
