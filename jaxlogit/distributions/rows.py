@@ -19,6 +19,7 @@ class Rows(Record):
     y: Array  # (n,), 0 or 1
     weights: Array  # (n,)
     offset: Array | None = None  # (n,)
+    groups: Array | None = None  # (n, 2): the share of successes and the trials of the group that a row belongs to
 
     @classmethod
     def single(cls, x: Array, y: Array, offset: Array | None = None) -> Self:
@@ -35,7 +36,12 @@ class Rows(Record):
         return self.replace(weights=self.weights * factors)
 
     def join(self, other: "Rows") -> Self:
-        return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), self, other)
+        pair = (self, other) if self.groups is None else (self, other.grouped())
+        return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), *pair)
+
+    def grouped(self) -> Self:
+        """With `groups`. Without them, each row is one trial."""
+        return self if self.groups is not None else self.replace(groups=jnp.stack([self.y, jnp.ones_like(self.y)], 1))
 
     def with_both_labels(self, chances: Array) -> Self:
         """Each row twice in succession, with labels 0 and 1, and its weight split by the `chances` (2, n)."""

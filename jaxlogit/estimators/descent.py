@@ -67,7 +67,7 @@ class _Terms:
 
     def progress(self, moved: Array) -> tuple[Array, Array]:
         """The eighth power of the score's relative change, and whether the row may be on the wrong side."""
-        wrong = (self.weights <= NEGLIGIBLE) | ((2 * self.y - 1) * self.linear <= 0)
+        wrong = (self.weights <= NEGLIGIBLE) | ((2 * self.y - 1) * self.linear <= 0 if self.loss.monotone else True)
         change8 = jnp.where(self.weights > 0, score_change(self.scores, moved) ** 8, 0)
         return change8, (wrong & (self.weights > 0)).astype(moved.dtype)
 
@@ -84,7 +84,7 @@ class Descent(NamedTuple):
         over, penalty = sums_over(self.design, rows), self.design.penalty(self.ridge)
 
         def local(point: Array, value: Array, gradient: Array, change8: Array, wrong: Array) -> Local:
-            separated = (wrong == 0) & loss.monotone & (self.design.slope_penalty(self.ridge).sum() == 0)
+            separated = (wrong == 0) & (self.design.slope_penalty(self.ridge).sum() == 0)
             change = jnp.sqrt(jnp.sqrt(jnp.sqrt(change8)))
             return Local(value + penalty @ point**2 / 2, gradient + penalty * point, change, separated)
 

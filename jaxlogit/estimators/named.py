@@ -19,6 +19,7 @@ from .cubif import ClippedDeviance, CubifStage, Huberised
 from .descent import Solver
 from .discriminant import Discriminant
 from .firth import Firth
+from .grouped import GroupedStage, GroupQuasiDeviance
 from .leverage import Leverage
 from .loss_stage import LossStage, Start
 from .losses import BiancoYohai, CustomLoss, Deviance, Loss, QuasiDeviance
@@ -304,6 +305,14 @@ def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number 
 
 
 @shown_as_called
-def mqle(c: Number = 1.345, *, leverage: Leverage | None = None, ridge: Number | None = None) -> Estimator:
-    """Cantoni and Ronchetti's robust quasi-likelihood, R's default, reached from the ML fit."""
+def mqle(
+    c: Number = 1.345, *, leverage: Leverage | None = None, ridge: Number | None = None, grouped: bool = False
+) -> Estimator:
+    """Cantoni and Ronchetti's robust quasi-likelihood, R's default, reached from the ML fit.
+
+    For successes out of trials in `regress`, `grouped` clips the residual of each group, as R does, and not that of
+    each trial. A whole group that is off then counts for less.
+    """
+    if grouped:
+        return Estimator.of(scatter=checked_rule(leverage), fit=GroupedStage(GroupQuasiDeviance(c), ridge=ridge))
     return _minimum(QuasiDeviance(c), leverage, ridge)
