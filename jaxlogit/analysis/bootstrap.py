@@ -1,5 +1,6 @@
 """The bootstrap, as batches of refits with resampled row counts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..host.boundary import tracing
-from ..numerics.status import FitError
+from ..numerics.status import FitError, Status
 from .calls import expect_sample
 from .fitting import run_fit
 from .refits import refits
@@ -32,12 +33,31 @@ class Bootstrap(NamedTuple):
         return np.nanquantile(self.params, [(1 - level) / 2, (1 + level) / 2], axis=0).T
 
 
+def _resampler(sample: Sample, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
+    """The function that gives the rows' weights in one resample for each of some indices."""
+    weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights, float)
+    if sample.units is not None and sample.units.cluster is not None:
+        unit, sizes = np.asarray(sample.units.cluster), weights
+        counts = 1.0 * (np.bincount(unit, weights) > 0)
+        if counts.sum() < 2:
+            raise FitError(Status.ONE_CLUSTER.message)
+    else:
+        unit, sizes = np.arange(len(weights)), np.where(weights > 0, sample.unit_sizes(sample.units), 1)
+        counts = weights / sizes
+        if not np.allclose(counts, counts.round()):
+            raise FitError(
+                "The bootstrap resamples rows by their counts, so the weights must be whole numbers. "
+                "For a survey, use sampling_weights."
+            )
+    return lambda indices: sizes * rng.multinomial(round(counts.sum()), counts / counts.sum(), len(indices))[:, unit]
+
+
 def bootstrap(
     estimator: Estimator, sample: Sample, draws: int = 1000, *, seed: int = 0, progress: bool = False
 ) -> Bootstrap:
     """Refit, leverage rule included, on `draws` resamples. A row of weight 3 is three rows to draw from.
 
-    `progress` shows a bar, and needs tqdm.
+    Clusters are drawn whole, and a row keeps its sampling weight. `progress` shows a bar, and needs tqdm.
     """
     expect_sample(sample)
     if tracing():
@@ -45,12 +65,5 @@ def bootstrap(
     if not isinstance(draws, int | np.integer) or draws < 2:
         raise FitError(f"draws must be an integer of at least 2, not {draws!r}.")
     compiled = run_fit(estimator, sample)[0]
-    weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights, float)
-    if not np.allclose(weights, weights.round()):
-        raise FitError("The bootstrap resamples rows by their counts, so the weights must be whole numbers.")
-    rng = np.random.default_rng(seed)
-
-    def resampled(indices: np.ndarray) -> np.ndarray:
-        return rng.multinomial(round(weights.sum()), weights / weights.sum(), len(indices))
-
+    resampled = _resampler(sample, np.random.default_rng(seed))
     return Bootstrap(np.asarray(refits(estimator, compiled, resampled, draws, progress=progress)))

@@ -1,6 +1,6 @@
 """The covariance of the coefficients, from the estimating equations."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,18 +10,22 @@ from jax.flatten_util import ravel_pytree
 
 from ..distributions.rows import Rows
 from ..distributions.sample import Sample
+from ..distributions.units import Units
 from ..estimators.chain import Estimator
+from ..estimators.grouped import GroupedStage
+from ..estimators.loss_stage import Descended
 from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.inputs import matrix
 from ..host.padding import without_padded_columns
 from ..numerics.blocks import sum_in_blocks
+from ..numerics.derivatives import jacobian
 from ..numerics.linalg import gram
 from ..numerics.special import sigmoids
 from ..numerics.status import FitError, Status, all_finite, first_failure, nan_unless, require, zero_if_invalid
 from .calls import expect, raise_failure
-from .expansion import expand, over_grid, point_influence
+from .expansion import expand, over_rows, point_influence
 from .result import Fit, predictions
 
 _CACHES = 16  # A block of ψ may overflow the cache so many times, to give its product with the adjoints some height.
@@ -36,19 +40,38 @@ def _chances(solution: Solution, rows: Rows) -> Array:
     return jnp.stack(sigmoids(log_odds)[::-1])
 
 
-def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]:
-    """A⁻¹BA⁻¹ at a sample, and whether the solution is a root there.
+class Sandwich(NamedTuple):
+    covariance: Array
+    adjoints: Array  # The derivatives of the output in the means of ψ.
+    status: Array
 
-    The kind "model" replaces A and B by their expectations over y given x under the fit.
-    """
+
+def default_kind(estimator: Estimator, sample: Sample, units: Units | None) -> str:
+    unmodelled = units is not None or (sample.soft and sample.groups is None)
+    return "sandwich" if unmodelled else estimator.covariance_kind
+
+
+def _unknown_stages(solution: Solution, kind: str, units: Units | None) -> tuple[int, ...]:
     stages = solution.estimator.stages
-    kind = kind or ("sandwich" if solution.distribution.soft else solution.estimator.covariance_kind)
     unknown = tuple(i for i in solution.moving() if not stages[i].known or i == len(stages) - 1)
     if kind not in ("sandwich", "model"):
         raise FitError(f"kind must be 'sandwich' or 'model', not {kind!r}.")
     if kind == "model" and not all(stages[index].conditional for index in unknown):
         raise FitError("This estimator depends on the distribution of x too: use kind='sandwich'.")
-    sample = solution.distribution
+    if kind == "model" and units is not None:
+        raise FitError("The model knows nothing of clusters or sampling weights: use kind='sandwich'.")
+    return unknown
+
+
+def _flat(params: Any) -> Array:
+    return ravel_pytree(params)[0]
+
+
+def _from_influence(
+    solution: Solution, unknown: tuple[int, ...], kind: str, units: Units | None
+) -> tuple[Array, Array, Array]:
+    """The sum over the rows of IF·IFᵀ, the adjoints, and a status."""
+    sample, stages = solution.distribution, solution.estimator.stages
     assert isinstance(sample, Sample)
     last, root = stages[-1].plain(solution.found[-1])
     limit = solution._replace(estimator=solution.estimator.replace(stages=(*stages[:-1], last)))
@@ -56,41 +79,84 @@ def sandwich(solution: Solution, kind: str | None = None) -> tuple[Array, Array]
     if kind == "model":
         expected_rows = sample.rows.with_both_labels(_chances(solution, sample.rows))
         limit = limit._replace(distribution=sample.with_rows(expected_rows))
-    expansion = expand(limit, lambda params: ravel_pytree(params)[0], order=1, stages=unknown)
-    at = point_influence(limit, lambda params: ravel_pytree(params)[0], expansion)
-    unknowns = expansion.adjoints.shape[1]
+    expansion = expand(limit, _flat, order=1, stages=unknown)
+    at, width = point_influence(limit, _flat, expansion), expansion.adjoints.shape[1]
 
-    def influence(block: Rows, y: Array) -> Array:
-        first = over_grid(lambda *point: at(*point).first, block.X, y, block.offset, unknowns // _CACHES).T
-        return jnp.where((block.weights > 0) | jnp.isfinite(first), first, 0)  # An absent row may hold anything.
+    def influence(rows: Rows) -> Array:
+        first = over_rows(lambda point: at(point).first, sample, rows, width // _CACHES)
+        return jnp.where((rows.weights > 0)[:, None] | jnp.isfinite(first), first, 0)  # An absent row holds anything.
 
     def observed(block: Rows, weights: Array) -> Array:
-        return gram(influence(block, block.y), weights)
+        return gram(influence(block).T, weights * sample.with_rows(block).unit_sizes(None))
 
     def expected(block: Rows, weights: Array) -> Array:
-        gap = influence(block, jnp.ones_like(block.y)) - influence(block, jnp.zeros_like(block.y))
-        return gram(gap, weights * _chances(solution, block).prod(0))
+        event, other = (influence(block.replace(y=jnp.full_like(block.y, label))) for label in (1, 0))
+        return gram((event - other).T, weights * _chances(solution, block).prod(0))
 
-    over = sum_in_blocks(lambda block: block, sample.rows, sample.probabilities().weights, unknowns)
-    result = over(observed if kind == "sandwich" else expected) / sample.size
+    if units is not None:
+        squares, count = units.sum_of_squares(influence(sample.rows), sample.rows.weights, sample.unit_sizes(units))
+        return squares, expansion.adjoints, require(count > 1, Status.ONE_CLUSTER)
+    over = sum_in_blocks(lambda block: block, sample.rows, sample.rows.weights, width)
+    return over(observed if kind == "sandwich" else expected), expansion.adjoints, jnp.int32(Status.OK)
+
+
+def _from_groups(solution: Solution, stage: GroupedStage) -> tuple[Array, Array, Array]:
+    """The same under the model for groups, whose ψ is not linear in their successes."""
+    sample, found = solution.distribution, solution.found[-1]
+    assert isinstance(sample, Sample) and isinstance(found, Descended)
+    rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
+    slope, variance = stage.expected_sums(found, sample.probabilities(), rule)
+    adjoints = jacobian(found.design.params, found.unknowns) @ jnp.linalg.inv(slope)
+    return sample.size * adjoints @ variance @ adjoints.T, adjoints, jnp.int32(Status.OK)
+
+
+def sandwich(solution: Solution, kind: str | None = None, units: Units | None = None) -> Sandwich:
+    """A⁻¹BA⁻¹ at a sample. The kind "model" replaces A and B by their expectations over y given x under the fit."""
+    sample, last = solution.distribution, solution.estimator.last
+    assert isinstance(sample, Sample)
+    kind = kind or default_kind(solution.estimator, sample, units)
+    unknown = _unknown_stages(solution, kind, units)
+    if kind == "model" and isinstance(last, GroupedStage):
+        squares, adjoints, status = _from_groups(solution, last)
+    else:
+        squares, adjoints, status = _from_influence(solution, unknown, kind, units)
+    result = (squares + squares.T) / 2 / sample.size / sample.size
 
     means = jnp.concatenate([solution.mean(solution.unknowns[: index + 1]) for index in unknown])
-    step, params = expansion.adjoints @ means[:unknowns], ravel_pytree(solution.params())[0]
+    step, params = adjoints @ means[: adjoints.shape[1]], _flat(solution.params())
     # One more Newton step would move no coefficient by 3% of its standard error, or by float32's rounding.
     at_root = (step**2 <= 1e-3 * jnp.diag(result) + 1e-6 * params**2).all()
-    return (result + result.T) / 2, at_root
+    statuses = solution.status, sample.counts_status(), status, all_finite(result), require(at_root, Status.OTHER_DATA)
+    return Sandwich(result, adjoints, first_failure(*statuses))
 
 
 def _covariance(
-    estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, kind: str | None, differentiable: bool
+    estimator: Estimator,
+    sample: Sample,
+    found: tuple[Found, ...],
+    units: Units | None,
+    *,
+    kind: str | None,
+    differentiable: bool,
 ) -> tuple[Array, Array, Any]:
     """Also a status, and the position in the matrix of each number of the output."""
     solution = solve(estimator, sample, found, differentiable=differentiable)
-    result, at_root = sandwich(solution, kind)
-    counts = solution.distribution.counts_status()
-    status = first_failure(solution.status, counts, all_finite(result), require(at_root, Status.OTHER_DATA))
+    result, _, status = sandwich(solution, kind, units)
     positions = ravel_pytree(jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, int), solution.params()))[1]
     return nan_unless(status == 0, result), status, positions(jnp.arange(len(result)))
+
+
+def covariance_at(fit: Fit, sample: Sample, kind: str | None = None, stage: str | None = None) -> Array:
+    """`covariance`, given the sample that was fitted."""
+    estimator, compiled = fit.estimator.up_to(stage), sample.replace(padded_width=fit.padded_width).compiled()
+    found, units = fit.found[: len(estimator.stages)], sample.compiled_units(len(compiled.y))
+    result, status, positions = run(_covariance, estimator, compiled, found, units, kind=kind, differentiable=tracing())
+    raise_failure(status, sample)
+    if not fit.padded_width:
+        return result
+    leaves = jax.tree.leaves(without_padded_columns(positions, fit.padded_width, fit.width))
+    real = (jnp if isinstance(result, Array) else np).concatenate([leaf.ravel() for leaf in leaves])
+    return result[real][:, real]
 
 
 def covariance(
@@ -101,6 +167,8 @@ def covariance(
     kind: str | None = None,
     weights: Any = None,
     offset: Any = None,
+    cluster: Any = None,
+    sampling_weights: Any = None,
     stage: str | None = None,
 ) -> Array:
     """The covariance (p + 1, p + 1) of `fit.params`, given the data that it was fitted to.
@@ -116,6 +184,9 @@ def covariance(
             `ml`, `wml`, `bednarski` with a box and `firth`, and "sandwich" otherwise or with soft targets.
         weights: By default, those of the fit.
         offset: By default, that of the fit.
+        cluster: By default, that of the fit. With clusters or sampling weights the kind is "sandwich", over the G
+            independent units, times G/(G − 1).
+        sampling_weights: By default, those of the fit. If given, `weights` no longer defaults to the fit's.
         stage: As in `influence`. The covariance is then that of the stage's result, flattened leaf by leaf.
     """
     expect(fit, Fit, "the result of jaxlogit.fit")
@@ -123,19 +194,25 @@ def covariance(
         raise FitError("This is a functional of a model, not a fit to data. See efficiency().covariance.")
     if np.shape(X)[:1] + matrix(X)[0].shape[1:] != (shape := (*fit.kept.shape, fit.width)):
         raise FitError(f"X must have the shape of the fitted data, {shape}, not {np.shape(X)}.")
-    weights, offset = fit.weights if weights is None else weights, fit.offset if offset is None else offset
-    sample = Sample(X, y, weights=weights, offset=offset, intercept=fit.has_intercept, soft=fit.soft)
+    units = fit.units or Units()
+    if weights is None and sampling_weights is None:
+        weights = fit.weights  # They include the fit's sampling weights.
+    elif sampling_weights is None:
+        sampling_weights = units.factors
+    sample = Sample(
+        X,
+        y,
+        weights=weights,
+        offset=fit.offset if offset is None else offset,
+        intercept=fit.has_intercept,
+        soft=fit.soft,
+        cluster=units.cluster if cluster is None else cluster,
+        sampling_weights=sampling_weights,
+    )
+    if sampling_weights is None and units.factors is not None:
+        sample = sample.replace(units=(sample.units or units).replace(factors=units.factors))
     fitted, given = fit.legend.coding, sample.legend.coding
     if fitted.categories is not None and (given.categories is not None or fitted.dtype.kind in "biuf"):
         # The fit's own order of the labels holds, whatever container they now come in.
         sample = sample.replace(y=fitted.encode(given.decode(sample.y)), legend=sample.legend._replace(coding=fitted))
-    estimator = fit.estimator.up_to(stage)
-    found = fit.found[: len(estimator.stages)]
-    compiled = sample.replace(padded_width=fit.padded_width).compiled()
-    result, status, positions = run(_covariance, estimator, compiled, found, kind=kind, differentiable=tracing())
-    raise_failure(status, sample)
-    if not fit.padded_width:
-        return result
-    leaves = jax.tree.leaves(without_padded_columns(positions, fit.padded_width, fit.width))
-    real = (jnp if isinstance(result, Array) else np).concatenate([leaf.ravel() for leaf in leaves])
-    return result[real][:, real]
+    return covariance_at(fit, sample.replace(groups=fit.groups), kind, stage)

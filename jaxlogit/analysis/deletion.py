@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from ..distributions.base import Distribution
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..estimators.solve import solve
@@ -18,9 +19,10 @@ from ..host.warning import warn
 from ..numerics.blocks import map_blocks
 from ..numerics.status import nan_unless
 from .calls import expect_sample, optional_function
-from .expansion import Function, expand, over_grid, point_influence, work_per_point
+from .expansion import Function, expand, over_rows, point_influence, work_per_point
 from .fitting import run_fit
 from .refits import refit, refits
+from .result import Fit
 
 _LEVERAGES = -0.5, 0.8  # Beyond these, summing the series would magnify the error of its first terms.
 
@@ -33,13 +35,13 @@ def _expanded(
     rows, expansion = sample.checked()[0].probabilities(), expand(solution, of)
     influence = point_influence(solution, of, expansion)
 
-    def at(x: Array, y: Array, offset: Array | None) -> tuple[Array, ...]:
-        first, second, feedback = influence(x, y, offset)
+    def at(point: Distribution) -> tuple[Array, ...]:
+        first, second, feedback = influence(point)
         own, fed_back = ravel_pytree(first)[0], ravel_pytree(feedback)[0]
         size = (own * own).sum()
         return first, second, (own * fed_back).sum() / jnp.where(size > 1e-30, size, 1)
 
-    first, second, feedback = over_grid(at, rows.X, rows.y, rows.offset, work_per_point(solution, expansion))
+    first, second, feedback = over_rows(at, sample, rows, work_per_point(solution, expansion))
 
     # Deleting is H + tΔ at t = −weight. The row's leverage h feeds its own change back, which gives
     # a geometric series in h; expanding in t/(1 − h) instead of t sums that series.
@@ -51,6 +53,13 @@ def _expanded(
 
     params = solution.params()
     return nan_unless(solution.ok, jax.tree.map(deleted, params if of is None else of(params), first, second))
+
+
+def without_each_row(fit: Fit, sample: Sample) -> Array:
+    """The approximate `leave_one_out` of a fit that is at hand."""
+    compiled = sample.replace(padded_width=fit.padded_width).compiled()
+    params = run(_expanded, fit.estimator, compiled, fit.found, None, traced=False)
+    return params[: len(sample.X), : sample.width + 1]
 
 
 def _refitted(estimator: Estimator, sample: Sample, status: Array, of: Function | None) -> Array:

@@ -16,7 +16,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from ..distributions.base import Distribution
+from ..distributions.points import Points
 from ..distributions.reduction import Reduction
+from ..distributions.rows import Rows
 from ..estimators.solve import Solution
 from ..estimators.stage import Found
 from ..numerics.blocks import map_blocks
@@ -244,6 +247,16 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
 
     results = map_blocks(lambda block: jax.vmap(one)(*block), (x.reshape(-1, x.shape[-1]), *columns), width)
     return jax.tree.map(lambda result: result.reshape(*grid, *result.shape[1:]), results)
+
+
+def over_rows(function: PointFunction, sample: Distribution, rows: Rows, width: int) -> Any:
+    """Map over the rows of a sample as point masses, a block at a time."""
+
+    def one(row: Rows) -> Any:
+        single = jax.tree.map(lambda leaf: leaf[None], row.replace(weights=jnp.ones_like(row.weights)))
+        return function(Points(sample.hardened(single)))
+
+    return map_blocks(jax.vmap(one), rows, width)
 
 
 def work_per_point(solution: Solution, expansion: Shared) -> int:

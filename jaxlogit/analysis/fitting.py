@@ -136,6 +136,8 @@ def fit(
     intercept: bool = True,
     distance_columns: Sequence[int | str] | None = None,
     soft: bool = False,
+    cluster: Any = None,
+    sampling_weights: Any = None,
     init: Any = None,
 ) -> Fit:
     """Fit a logistic rule, by default with `robust()`. The other arguments are those of `Sample`.
@@ -155,7 +157,15 @@ def fit(
         array([-2.875,  5.179,  4.562])
     """
     sample = Sample(
-        X, y, weights=weights, offset=offset, intercept=intercept, distance_columns=distance_columns, soft=soft
+        X,
+        y,
+        weights=weights,
+        offset=offset,
+        intercept=intercept,
+        distance_columns=distance_columns,
+        soft=soft,
+        cluster=cluster,
+        sampling_weights=sampling_weights,
     )
     result = functional(estimator, sample, init=init)
     if sample.candidates is not None and not tracing():

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ..distributions.sample import Sample
+from ..distributions.units import Units
 from ..estimators.chain import Estimator
 from ..estimators.solve import solve
 from ..host.boundary import run
@@ -49,13 +50,17 @@ def _most_useful(gains: Array, margin: Array, most: Array) -> Array:
     return rank < jnp.minimum(jnp.maximum(needed // 2, 1), most)
 
 
-def _remove(estimator: Estimator, sample: Sample, critical: Array, limit: Array, index: int, sign: bool) -> _Round:
+def _remove(
+    estimator: Estimator, sample: Sample, units: Units | None, critical: Array, limit: Array, index: int, sign: bool
+) -> _Round:
     """Remove the most influential rows, refit and rank again, until the conclusion changes."""
 
     def statistic(kept: Array) -> tuple[Array, Array]:
         solution = solve(estimator, sample.with_rows(sample.rows.scaled(kept)))
         value = solution.params()[index]
-        return (value if sign else value * lax.rsqrt(sandwich(solution)[0][index, index])), solution.status
+        return (
+            value if sign else value * lax.rsqrt(sandwich(solution, units=units).covariance[index, index])
+        ), solution.status
 
     def advance(old: _Round) -> _Round:
         (value, status), slope = jax.value_and_grad(statistic, has_aux=True)(old.kept)
@@ -76,10 +81,12 @@ def _remove(estimator: Estimator, sample: Sample, critical: Array, limit: Array,
     return loops.while_loop(lambda state: ~state.done, advance, first)
 
 
-def _fragility(estimator: Estimator, sample: Sample, level: Array, most: Array, *, index: int, sign: bool) -> Fragility:
+def _fragility(
+    estimator: Estimator, sample: Sample, units: Units | None, level: Array, most: Array, *, index: int, sign: bool
+) -> Fragility:
     limit = jnp.floor(most * (sample.rows.weights > 0).sum()).astype(jnp.int32)
     last = lax.stop_gradient(
-        _remove(*lax.stop_gradient((estimator, sample, -jax.scipy.special.ndtri(level / 2))), limit, index, sign)
+        _remove(*lax.stop_gradient((estimator, sample, units, -jax.scipy.special.ndtri(level / 2))), limit, index, sign)
     )
     valid = require((most > 0) & (most <= 1) & (level > 0) & (level < 1), Status.OUT_OF_RANGE)
     status = first_failure(jnp.where(last.number == 1, last.status, 0), valid)  # Only the full data must have a fit.
@@ -118,6 +125,7 @@ def fragility(
     if flip not in ("sign", "significance"):
         raise FitError(f"flip must be 'sign' or 'significance', not {flip!r}.")
     compiled = run_fit(estimator, sample)[0]
-    result = run(_fragility, estimator, compiled, level, max_share, index=positions[index], sign=flip == "sign")
+    units = sample.compiled_units(len(compiled.y))
+    result = run(_fragility, estimator, compiled, units, level, max_share, index=positions[index], sign=flip == "sign")
     raise_failure(result.status)
     return result.replace(removed=result.removed[: len(sample.X)])

@@ -108,7 +108,8 @@ def contamination(distribution: Distribution, other: Distribution) -> Distributi
 def _mixture(distribution: Distribution, other: Distribution, eps: ArrayLike) -> Distribution:
     if not isinstance(distribution, Sample):
         return distribution.mixed(other, check_share(eps))
-    return distribution.with_rows(run(_mixed, distribution.compiled(pad=False), other, check_share(eps)).rows)  # type: ignore[attr-defined]
+    mixed: Any = run(_mixed, distribution.compiled(pad=False), other, check_share(eps))
+    return distribution.with_rows(mixed.rows).replace(units=None)
 
 
 def mix(distribution: Distribution, other: Distribution, eps: ArrayLike) -> Distribution:

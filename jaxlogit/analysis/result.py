@@ -8,6 +8,7 @@ from jax import Array
 
 from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.sample import Sample
+from ..distributions.units import Units
 from ..estimators.chain import Estimator
 from ..estimators.losses import Link
 from ..estimators.stage import Found, Reason
@@ -76,6 +77,8 @@ class Fit(Record):
     estimator: Estimator = None  # type: ignore[assignment]
     weights: Array | None = None
     offset: Array | None = None
+    groups: Array | None = None
+    units: Units | None = None
     has_intercept: bool = static(default=True)
     soft: bool = static(default=False)
     padded_width: int = static(default=0)  # That of the sample, and so of what was `found`.
@@ -89,7 +92,8 @@ class Fit(Record):
             per_column = {name: getattr(self, name) for name in ("params", "theta", "distance_columns")}
             cut |= without_padded_columns(per_column, sample.padded_width, sample.width)
         given = {
-            name: getattr(sample, name) for name in ("width", "padded_width", "weights", "offset", "soft", "legend")
+            name: getattr(sample, name)
+            for name in ("width", "padded_width", "weights", "offset", "groups", "units", "soft", "legend")
         }
         return self.replace(**cut, **given, has_intercept=sample.intercept)
 

@@ -7,15 +7,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..host.cells import listing
 from ..host.inputs import beside, column_mask, matrix, numbers, per_row, require_same_index, time_columns
-from ..host.labels import Coding, Legend
+from ..host.labels import Coding, Legend, cluster_codes
 from ..host.padding import padded, padded_length
 from ..numerics.blocks import sum_in_blocks
 from ..numerics.pytree import Record, static
-from ..numerics.status import Status, first_failure, require, valid_or
+from ..numerics.status import FitError, Status, first_failure, require, valid_or
 from .base import Breakpoints, Distribution, under
 from .design import Design
 from .rows import Rows, measure
+from .units import Units, at_mean_one
+
+
+def _known(codes: Any, weights: Any) -> Any:
+    """The codes of the clusters as integers. Only an absent row may lack one."""
+    if isinstance(codes, Array):
+        return codes.astype(jnp.int32)
+    absent = False if weights is None or isinstance(weights, Array) else weights == 0
+    if (rows := np.flatnonzero(np.isnan(codes) & ~np.asarray(absent))).size:
+        raise FitError(f"The cluster is missing in rows {listing(rows)}. Remove them.")
+    return np.nan_to_num(codes).astype(np.int32)
 
 
 class Sample(Record, Distribution):
@@ -32,12 +44,17 @@ class Sample(Record, Distribution):
             Columns that are not continuous are left out in any case.
         soft: Whether y holds probabilities of the event. A row then counts as an event with that share of its
             weight, and as the other class with the rest. Results are differentiable in y.
+        cluster: A label for each row. Standard errors and the bootstrap then take the clusters as independent.
+        sampling_weights: Inverse chances of being sampled, at any scale. Unlike `weights`, they add no rows.
     """
 
     X: Array
     y: Array
     weights: Array | None = None
     offset: Array | None = None
+    groups: Array | None = None  # See `Rows`. The sample is then soft, and its weights count trials.
+    units: Units | None = None
+    design_effect: Array | None = None  # Of the sampling weights.
     candidates: Array | None = None  # (p,), the columns that distances may use
     variables: Array | None = None  # (p, p); if given, leverage rules measure X @ variables in place of X
     absent: Array | None = None  # (p,), in the compiled form: the columns of zeros that pad it
@@ -60,18 +77,29 @@ class Sample(Record, Distribution):
         intercept: bool = True,
         distance_columns: Sequence[int | str] | None = None,
         soft: bool = False,
+        cluster: Any = None,
+        sampling_weights: Any = None,
     ) -> None:
-        require_same_index(X=X, y=y, weights=weights, offset=offset)
+        require_same_index(X=X, y=y, weights=weights, offset=offset, cluster=cluster, sampling_weights=sampling_weights)
         values, names = matrix(X)
         coding, codes = (Coding(), y) if soft else Coding.of(y)
 
         def column(given: Any, name: str) -> Any:
             return None if given is None else per_row(beside(values, numbers(given, name)), len(values), name)
 
+        weights, factors = column(weights, "weights"), column(sampling_weights, "sampling_weights")
+        design_effect = None
+        if factors is not None:
+            counts = 1 if weights is None else weights
+            factors, design_effect = at_mean_one(factors, counts)
+            weights = counts * factors
+        clusters = None if cluster is None else _known(column(cluster_codes(cluster), "cluster"), weights)
         self.set_fields(
             X=values,
             y=column(codes, "y"),
-            weights=column(weights, "weights"),
+            weights=weights,
+            units=None if clusters is None and factors is None else Units(clusters, factors),
+            design_effect=design_effect if isinstance(design_effect, Array | None) else float(design_effect),
             offset=column(offset, "offset"),
             candidates=None if distance_columns is None else column_mask(distance_columns, values.shape[1], names),
             intercept=bool(intercept),
@@ -80,15 +108,15 @@ class Sample(Record, Distribution):
         )
 
     def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
-        """With weights, padded with absent rows, and without the legend, so that other names compile nothing."""
+        """With weights, padded with absent rows, and without the legend and the units, on which no fit depends."""
         n, arrays = len(self.X), jnp if isinstance(self.X, Array) else np
         y = arrays.asarray(self.y, self.X.dtype) if arrays is jnp else self.y
         weights = arrays.ones(n, self.X.dtype) if self.weights is None else self.weights
         sample = self._widened() if self.padded_width else self
-        columns = {"X": sample.X, "y": y, "weights": weights, "offset": self.offset}
+        columns = {"X": sample.X, "y": y, "weights": weights, "offset": self.offset, "groups": self.groups}
         if pad and (length := padded_length(self.X)) > n:
             columns = {name: padded(column, length) for name, column in columns.items() if column is not None}
-        return sample.replace(**columns, legend=Legend())
+        return sample.replace(**columns, units=None, legend=Legend())
 
     def _widened(self) -> Self:
         """With absent columns, and with every optional field about columns, since its absence would compile anew."""
@@ -101,10 +129,19 @@ class Sample(Record, Distribution):
             absent=np.arange(self.padded_width) >= self.width,
         )
 
+    def compiled_units(self, length: int) -> Units | None:
+        """For the compiled form of that length."""
+        return None if self.units is None else self.units.padded(length)
+
+    def unit_sizes(self, units: Units | None) -> Any:
+        """The weight that one independent draw of each row adds: its sampling weight times its trials."""
+        factors = 1 if units is None or units.factors is None else units.factors
+        return factors * (1 if self.groups is None else self.groups[:, 1])
+
     @property
     def rows(self) -> Rows:
         assert self.weights is not None
-        return Rows(self.X, self.y, self.weights, self.offset)
+        return Rows(self.X, self.y, self.weights, self.offset, self.groups)
 
     def with_rows(self, rows: Rows) -> Self:
         return self.replace(**vars(rows))
@@ -124,6 +161,8 @@ class Sample(Record, Distribution):
     @property
     def evidence(self) -> Array:
         """How many rows a test of significance may count on: `size`, or Kish's number if the weights are shares."""
+        if self.design_effect is not None:
+            return self.size / self.design_effect
         shares = self.probabilities().weights
         return jnp.maximum(self.size, 1 / jnp.maximum(shares @ shares, jnp.finfo(shares.dtype).tiny))
 

@@ -1,5 +1,6 @@
 """Labels of classes, rows and columns, which compiled code never sees."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +39,23 @@ def _distinct(labels: np.ndarray) -> np.ndarray:
     odd = odd or [row for row, label in enumerate(labels.flat) if type(label) is not type(labels.flat[0])]
     example = quoted(labels.flat[odd[:1]])
     raise FitError(f"The labels are missing, non-finite or of another type in rows {listing(odd)}, such as {example}.")
+
+
+def cluster_codes(cluster: Any) -> Any:
+    """A number from 0 for each distinct value of any type, and NaN where one is missing or blank."""
+    if isinstance(cluster, jax.Array):
+        return jax.numpy.unique(cluster, return_inverse=True, size=cluster.size)[1]
+    cells = np.asarray(cluster)
+    if cells.dtype.kind in "biufMm":
+        return np.where(cells == cells, np.unique(cells, return_inverse=True)[1], np.nan)
+    present = [None if is_missing(cell) or not str(cell).strip() else cell for cell in cells.flat]
+    codes = {cell: code for code, cell in enumerate(dict.fromkeys(cell for cell in present if cell is not None))}
+    texts = [str(cell) for cell in codes]
+    if spellings := respellings(texts) or [text for text, count in Counter(texts).items() if count > 1]:
+        raise FitError(
+            f"The clusters {quoted(spellings)} differ only in letter case, spaces or type. Spell them alike."
+        )
+    return np.array([codes.get(cell, np.nan) for cell in present], float).reshape(cells.shape)
 
 
 class Coding(NamedTuple):

@@ -45,6 +45,7 @@ class Status(enum.IntEnum):
     DIVERGENT = 23
     BAD_DENSITY = 24
     TRIMMED = 25
+    ONE_CLUSTER = 26
 
     @property
     def message(self) -> str:
@@ -127,6 +128,7 @@ _MESSAGES = {
         "robust() trims the tails of this population, and the motion of its cut-off cannot be differentiated. Its "
         "functional exists, but for influence use a fixed rule, such as by(leverage=leverage(centres='either'))."
     ),
+    Status.ONE_CLUSTER: "All rows lie in one cluster, so nothing shows how clusters vary. Several dozen are needed.",
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
     Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
 }
