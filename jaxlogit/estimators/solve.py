@@ -112,6 +112,12 @@ class Solution(NamedTuple):
     def with_found(self, index: int, found: Found) -> "Solution":
         return self._replace(found=(*self.found[:index], found, *self.found[index + 1 :]))
 
+    def plain(self) -> "Solution":
+        """With the last stage in its `plain` form."""
+        *earlier, last = self.estimator.stages
+        stage, found = last.plain(self.found[-1])
+        return self._replace(estimator=self.estimator.replace(stages=(*earlier, stage))).with_found(len(earlier), found)
+
     def with_status(self, status: Array) -> "Solution":
         """The last root carries it too, for the kernels that start from the roots."""
         return self._replace(status=status, found=(*self.found[:-1], self.found[-1].replace(status=status)))
@@ -172,15 +178,15 @@ def _search(
 def _refined(solution: Solution, index: int) -> Solution:
     """From a rough root, such as that on a population's sample, to that of the exact integrals."""
     mean, root, unravel = solution.problem(index)
-    failure = solution.estimator.stages[index].failure
+    stage = solution.estimator.stages[index]
     if len(root):
-        problem = newton.equations(mean) if solution.distribution.discrete else newton.differenced(mean)
+        problem = newton.differenced(mean) if stage.whitened else newton.equations(mean, lean=solution.lean)
         root, status, _ = newton.minimise(problem, root, solution.status)
         solution = solution._replace(status=status)
     # A population is neither collinear nor separated, whatever the solver makes of a failure.
     misread = (solution.status == Status.SINGULAR) | (solution.status == Status.NO_FINITE_FIT)
     solution = solution.with_found(index, solution.found[index].replace(unknowns=unravel(root)))
-    return solution.with_status(jnp.where(misread, jnp.int32(failure), solution.status))
+    return solution.with_status(jnp.where(misread, jnp.int32(stage.failure), solution.status))
 
 
 def _with_derivatives(solution: Solution) -> Solution:

@@ -119,6 +119,7 @@ class Stage(Setting):
     likelihood: ClassVar[Fact] = False  # It leaves the fit an ML one, whose covariance is the inverse information.
     has_ellipsoids: ClassVar[Fact] = False  # Its integrals at the normal model are not along one line.
     symmetric: ClassVar[Fact] = False  # It is affine equivariant at that model, and has rules in reduced coordinates.
+    whitened: ClassVar[Fact] = False  # Its equations bend only over moves of order one, wherever the rows lie.
     grouped: ClassVar[Fact] = False  # It takes successes out of trials as one row, from `Rows.groups`.
     takes_absent_columns: ClassVar[Fact] = False  # Columns of zeros, marked in `Design.absent`, change nothing.
     copies: ClassVar[int] = 4  # About how many of the data its search works on at once. It sizes a batch's blocks.

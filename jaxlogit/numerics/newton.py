@@ -226,7 +226,7 @@ def restricted(objective: Objective, origin: Array, free: Array) -> Objective:
 
 
 def equations(
-    residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change
+    residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change, *, lean: bool = False
 ) -> Objective:
     """The objective on which `minimise` takes Newton's steps for `residual(point) = 0`."""
     residual = jax.jit(residual)  # Traced once for both uses.
@@ -235,7 +235,7 @@ def equations(
         values = residual(point)
         return Local(values.sum(), values, change(step, point))
 
-    return Objective(evaluate, lambda point, _: jacobian(residual, point), symmetric=False)
+    return Objective(evaluate, lambda point, _: jacobian(residual, point, lean=lean), symmetric=False)
 
 
 def differenced(residual: Callable[[Array], Array]) -> Objective:

@@ -101,7 +101,7 @@ class ScatterStage(Stage):
     infinite: bool = static(default=False, kw_only=True)  # The equations are those of the method's `limit`.
 
     conditional, failure = False, Status.NO_SCATTER
-    converges = has_ellipsoids = True
+    converges = has_ellipsoids = whitened = True
     copies = STARTS
 
     def __post_init__(self) -> None:
