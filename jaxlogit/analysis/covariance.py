@@ -71,11 +71,8 @@ def _from_influence(
     solution: Solution, unknown: tuple[int, ...], kind: str, units: Units | None
 ) -> tuple[Array, Array, Array]:
     """The sum over the rows of IF·IFᵀ, the adjoints, and a status."""
-    sample, stages = solution.distribution, solution.estimator.stages
+    sample, limit = solution.distribution, solution.plain()
     assert isinstance(sample, Sample)
-    last, root = stages[-1].plain(solution.found[-1])
-    limit = solution._replace(estimator=solution.estimator.replace(stages=(*stages[:-1], last)))
-    limit = limit.with_found(len(stages) - 1, root)
     if kind == "model":
         expected_rows = sample.rows.with_both_labels(_chances(solution, sample.rows))
         limit = limit._replace(distribution=sample.with_rows(expected_rows))

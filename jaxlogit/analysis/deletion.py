@@ -55,11 +55,11 @@ def _expanded(
     return nan_unless(solution.ok, jax.tree.map(deleted, params if of is None else of(params), first, second))
 
 
-def without_each_row(fit: Fit, sample: Sample) -> Array:
+def without_each_row(fit: Fit, sample: Sample) -> np.ndarray:
     """The approximate `leave_one_out` of a fit that is at hand."""
     compiled = sample.replace(padded_width=fit.padded_width).compiled()
     params = run(_expanded, fit.estimator, compiled, fit.found, None, traced=False)
-    return params[: len(sample.X), : sample.width + 1]
+    return np.asarray(params)[: len(sample.X), : sample.width + 1]
 
 
 def _refitted(estimator: Estimator, sample: Sample, status: Array, of: Function | None) -> Array:

@@ -262,8 +262,8 @@ def over_rows(function: PointFunction, sample: Distribution, rows: Rows, width: 
 def work_per_point(solution: Solution, expansion: Shared) -> int:
     """About how many numbers the engine holds for each point."""
     if isinstance(expansion, wide.WideExpansion):
-        unknowns = System(solution, expansion.stages).as_vector()[0]
-        return _VECTORS * len(unknowns) + solution.distribution.as_sample().X.size
+        vector = System(solution, expansion.stages).as_vector()[0]
+        return _VECTORS * len(vector) + solution.distribution.as_sample().X.size
     outputs, unknowns = expansion.gradients.shape
     columns = unknowns if solution.reduction is None else max(unknowns, len(solution.reduction.axis))
     return _TEMPORARIES + columns * outputs

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Protocol
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from ..distributions.base import Breakpoints, Distribution
@@ -12,7 +11,7 @@ from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics.lbfgs import conjugate_gradients
 from ..numerics.newton import Objective
-from ..numerics.pytree import static, tuning
+from ..numerics.pytree import is_scalar, static, tuning
 from ..numerics.status import FitError, Status
 from .descent import Descent, Solver, loss_gradient
 from .flatness import is_flat
@@ -124,7 +123,7 @@ class LossStage(Stage):
 
     @property
     def takes_absent_columns(self) -> bool:
-        return self.init is None and not np.ndim(self.ridge) and (self.start is None or self.start.takes_absent_columns)
+        return self.init is None and is_scalar(self.ridge) and (self.start is None or self.start.takes_absent_columns)
 
     @property
     def likelihood(self) -> bool:

@@ -163,6 +163,11 @@ class _Function(Record):
         return self.function(*self.bound, *args, **named)
 
 
+def is_scalar(value: Any) -> bool:
+    """None counts as one."""
+    return np.ndim(value) == 0
+
+
 def same_shapes(first: Any, second: Any) -> bool:
     def layout(tree: Any) -> Any:
         return jax.tree.structure(tree), [np.shape(leaf) for leaf in jax.tree.leaves(tree)]

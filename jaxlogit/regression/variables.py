@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..host.cells import floats
+from ..inference.spans import combination
 from ..numerics.status import FitError
 from .code import names_in
 from .encoding import Encoded, Encoder
 from .libraries import pd
-
-_EXACT = 1e-8  # A relative error below this is rounding, even in a badly conditioned basis.
 
 
 class Variables(NamedTuple):
@@ -37,9 +36,9 @@ def underlying_variables(encoder: Encoder, rows: Encoded) -> Variables | None:
     for code, sources in _candidates(encoder, frame):
         if sum(other <= sources for other in chosen.values()) >= len(sources) or len(chosen) == len(matrix):
             continue  # Its variables are measured already.
-        combination = _combination(table, _values(code, encoder, rows))
-        if combination is not None:
-            matrix[:, len(chosen)] = combination
+        coefficients = _up_to_a_shift(table, _values(code, encoder, rows))
+        if coefficients is not None:
+            matrix[:, len(chosen)] = coefficients
             chosen[code] = sources
     return Variables(list(chosen), matrix)
 
@@ -79,21 +78,12 @@ def _values(code: str, encoder: Encoder, rows: Encoded) -> np.ndarray | None:
     return numbers[:, 0] if numbers.shape[1] == 1 else None
 
 
-def _combination(table: np.ndarray, values: np.ndarray | None) -> np.ndarray | None:
+def _up_to_a_shift(table: np.ndarray, values: np.ndarray | None) -> np.ndarray | None:
     """The coefficients that give `values` from the columns, up to a shift; None if there are none."""
     if values is None:
         return None
-    if (same := (table == values[:, None]).all(0)).any():
-        return np.eye(len(same))[same.argmax()]
     both = np.column_stack([table, values])
     both = both[np.isfinite(both).all(1)]
     both -= np.median(both, axis=0)
-    scales = np.where(both.any(0), np.abs(both).mean(0), 1)
-    # Scaling the rows too keeps an outlier from hiding the misfit of the others.
-    both = np.column_stack([np.ones(len(both)), both / scales])
-    both /= np.abs(both).max(1, keepdims=True)
-    coefficients = np.linalg.lstsq(both[:, :-1], both[:, -1])[0]
-    if np.abs(both[:, :-1] @ coefficients - both[:, -1]).max() > _EXACT * np.abs(both[:, -1]).mean():
-        return None
-    # Exact zeros for the columns of other variables keep this one's ties exact.
-    return np.where(np.abs(coefficients[1:]) > _EXACT, coefficients[1:], 0) * scales[-1] / scales[:-1]
+    coefficients = combination(np.column_stack([both[:, :-1], np.ones(len(both))]), both[:, -1])
+    return None if coefficients is None else coefficients[:-1]

@@ -4,14 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from ...distributions.ellipsoids import FAR, Ellipsoids
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...numerics.blocks import map_blocks
-from ...numerics.pytree import tuning
+from ...numerics.pytree import is_scalar, tuning
 from ...numerics.special import ChiSquare
 from ...numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from ...numerics.weighted import quantile, total_weight, whole
@@ -84,7 +83,7 @@ class Screening(Stage):
 
     @property
     def takes_absent_columns(self) -> bool:
-        return not np.ndim(self.ridge) and (self.scatter is None or self.scatter.takes_absent_columns)
+        return is_scalar(self.ridge) and (self.scatter is None or self.scatter.takes_absent_columns)
 
     def _screen(self, sample: Sample, descent: Descent, status: Array) -> tuple[Screened, Array]:
         """Also the status of the ML fit alone."""

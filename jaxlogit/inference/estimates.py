@@ -1,0 +1,92 @@
+"""The fitted coefficients, and what follows from them and their covariance."""
+
+import functools
+from typing import Literal
+
+import jax
+import numpy as np
+from scipy.special import expit
+
+from ..analysis.covariance import covariance_at, default_kind
+from ..analysis.deletion import without_each_row
+from ..analysis.result import Fit
+from ..distributions.sample import Sample
+from ..estimators.firth import Firth
+from ..numerics.status import FitError
+from .objective import Profile
+from .wald import columns, critical, wald_columns
+
+Interval = Literal["wald", "profile"]
+
+
+class Estimates:
+    """A fit with its sample. The params here leave out an intercept that was not fitted."""
+
+    def __init__(self, fit: Fit, sample: Sample) -> None:
+        self.fit, self.sample, self.fitted = fit, sample, slice(1 - sample.intercept, sample.width + 1)
+        self.params, self.kind = np.array(fit.params[self.fitted]), default_kind(fit.estimator, sample, sample.units)
+
+    @property
+    def count(self) -> int:
+        """The number of unknowns, which a user's objective may have more of than params."""
+        return sum(np.size(leaf) for leaf in jax.tree.leaves(self.fit.theta)) - (not self.sample.intercept)
+
+    @property
+    def maximises_likelihood(self) -> bool:
+        """Of all the rows."""
+        estimator = self.fit.estimator
+        plain = len(estimator.stages) == 1 and estimator.ridge is None and not isinstance(estimator.last, Firth)
+        return plain and estimator.last.likelihood
+
+    def covariance_of_kind(self, kind: str | None) -> np.ndarray:
+        return np.array(covariance_at(self.fit, self.sample, kind)[self.fitted, self.fitted])
+
+    @functools.cached_property
+    def covariance(self) -> np.ndarray:
+        return self.covariance_of_kind(None)
+
+    @property
+    def errors(self) -> np.ndarray:
+        return np.sqrt(np.diag(self.covariance))
+
+    @functools.cached_property
+    def profile(self) -> Profile:
+        return Profile(self.fit, self.sample, self.fitted)
+
+    def interval(self, asked: Interval | None) -> Interval:
+        """Near separation, where Firth's fit is used, the objective is far from quadratic and Wald's method fails."""
+        if asked not in (None, "wald", "profile"):
+            raise FitError(f"interval must be 'wald' or 'profile', not {asked!r}.")
+        return asked or ("profile" if isinstance(self.fit.estimator.last, Firth) else "wald")
+
+    def table(self, level: float, interval: Interval | None) -> dict:
+        if self.interval(interval) == "wald":
+            return wald_columns(self.params, self.errors, level)
+        profile, z = self.profile, critical(level)
+        each = [(profile.signed_root(j), profile.bound(j, -z), profile.bound(j, z)) for j in range(len(self.params))]
+        return columns(self.params, self.errors, *np.transpose(each))
+
+    def require_logistic_link(self) -> None:
+        scores = np.linspace(-3, 3, 7)
+        if not np.allclose(self.fit.log_odds(scores), scores, atol=1e-6):
+            raise FitError("This loss does not imply the logistic link, so exp(estimate) is no odds ratio.")
+
+    def scores(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        return X @ self.params + (0 if offset is None else offset)
+
+    def log_odds(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        return np.asarray(self.fit.log_odds(self.scores(X, offset)))
+
+    def predictions(self, X: np.ndarray, offset: np.ndarray | None, level: float) -> dict:
+        scores, error = self.scores(X, offset), np.sqrt(np.maximum(((X @ self.covariance) * X).sum(1), 0))
+        half = critical(level) * error
+        lower, middle, upper = np.asarray(self.fit.log_odds(np.stack([scores - half, scores, scores + half])))
+        lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
+        if self.fit.link is not None:  # By the secant over the interval.
+            error = (upper - lower) / (2 * critical(level))
+        chances = {"probability": expit(middle), "lower": expit(lower), "upper": expit(upper)}
+        return chances | {"label": self.fit.labels[(middle > 0).astype(int)], "log_odds": middle, "std_error": error}
+
+    def shifts(self) -> np.ndarray:
+        """How far deleting each row of the sample moves each param, in its standard errors."""
+        return (without_each_row(self.fit, self.sample)[:, self.fitted] - self.params) / self.errors

@@ -1,0 +1,188 @@
+"""Tests and intervals from the rise of a fit's objective under a restriction on the params, on the same rows.
+
+With A the objective's Hessian, V the covariance of the params and R the restriction, 2n times the rise tends to
+Σ λⱼ χ²₁, where the λⱼ are the eigenvalues of (R A⁻¹ Rᵀ)⁻¹ R nV Rᵀ. For a likelihood they are all one.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.linalg import eigh, null_space
+from scipy.optimize import brentq
+
+from ..analysis.calls import raise_failure
+from ..analysis.covariance import sandwich
+from ..analysis.result import Fit
+from ..distributions.base import under
+from ..distributions.sample import Sample
+from ..distributions.units import Units
+from ..estimators.chain import Estimator
+from ..estimators.losses import QuasiDeviance
+from ..estimators.solve import Solution, solve
+from ..estimators.stage import Found
+from ..host.boundary import run
+from ..numerics import newton
+from ..numerics.derivatives import jacobian
+from ..numerics.status import FitError
+from .chi_square import weighted_tail
+from .wald import Restriction
+
+_TRIALS = 24  # Steps outwards for one end of an interval. They double, so they reach millions of standard errors.
+_PRECISION = 1e-7  # Of that end, and of the restriction at a refit, in standard errors.
+
+
+class ObjectiveTest(NamedTuple):
+    """A test of the rise in the objective under a restriction on the listed coefficients.
+
+    `statistic` is twice the rise in the sum over the rows, divided by the mean of `weights`: for ML, the likelihood
+    ratio. `p_value` is from the law of that rise, a sum of `df` χ² variables with those `weights`.
+    """
+
+    statistic: float
+    df: int
+    p_value: float
+    coefficients: tuple[str, ...]
+    weights: tuple[float, ...]
+
+
+class _Geometry(NamedTuple):
+    unknowns: Array
+    rates: Array  # Of the params in the unknowns.
+    bread: Array  # A⁻¹, in the params.
+    covariance: Array
+    size: Array
+    status: Array
+
+
+def _params_at(solution: Solution, unknowns: Array) -> Array:
+    plain = solution.plain()
+    return plain.params((*plain.unknowns[:-1], unknowns))
+
+
+def _objective(solution: Solution) -> newton.Objective:
+    estimator, chain = solution.estimator, solution.equations(solution.unknowns)
+    earlier = {name: equations.result for name, equations in zip(estimator.names[:-1], chain, strict=False)}
+    rows = under(chain[-1].breakpoints.rule, solution.distribution.as_sample().probabilities())
+    objective = estimator.last.objective(solution.found[-1], earlier, rows)
+    if objective is None:
+        raise FitError(f"{type(estimator.last).__name__} solves equations and has no objective. Use Wald's method.")
+    return objective
+
+
+def _geometry(
+    estimator: Estimator, sample: Sample, found: tuple[Found, ...], units: Units | None, *, kind: str | None
+) -> _Geometry:
+    solution = solve(estimator, sample, found, differentiable=False)
+    _objective(solution)  # It raises if there is none.
+    covariance, adjoints, status = sandwich(solution, kind, units)
+    unknowns = solution.plain().unknowns[-1]
+    rates = jacobian(lambda at: _params_at(solution, at), unknowns)
+    bread = adjoints[:, -len(unknowns) :] @ rates.T
+    return _Geometry(unknowns, rates, bread, covariance, jnp.asarray(solution.distribution.size), status)
+
+
+def _refit(
+    estimator: Estimator, sample: Sample, found: tuple[Found, ...], start: Array, free: Array
+) -> tuple[Array, Array, Array]:
+    """The params that minimise the objective along `free`, its value there, and a status."""
+    solution = solve(estimator, sample, found, differentiable=False)
+    objective = _objective(solution)
+    move, status, _ = newton.minimise(newton.restricted(objective, start, free), jnp.zeros_like(start))
+    unknowns = start + free @ move
+    return _params_at(solution, unknowns), objective.evaluate(unknowns, 0 * move).value, status
+
+
+class Profile:
+    """The objective of a fit around its minimum. The params here are the `fitted` ones among the fit's."""
+
+    def __init__(self, fit: Fit, sample: Sample, fitted: slice) -> None:
+        compiled = sample.replace(padded_width=fit.padded_width).compiled()
+        self._arguments, self._fitted = (fit.estimator, compiled, fit.found), fitted
+        units = sample.compiled_units(len(compiled.y))
+        # Cantoni and Ronchetti define their test with the model's expectations.
+        quasi = isinstance(getattr(fit.estimator.last, "loss", None), QuasiDeviance) and units is None
+        kind = "model" if quasi else None
+        geometry: Any = run(_geometry, *self._arguments, units, kind=kind)
+        raise_failure(geometry.status, sample)
+        self._root, self._rates, self._size = geometry.unknowns, geometry.rates[fitted], geometry.size
+        self._bread, self._covariance = (matrix[fitted, fitted] for matrix in (geometry.bread, geometry.covariance))
+        self._params, self._errors = np.asarray(fit.params[fitted]), np.sqrt(np.diag(self._covariance))
+        self._least: Any = run(_refit, *self._arguments, self._root, np.zeros(2 * self._root.shape))[1]
+
+    def _weights(self, restriction: Restriction) -> np.ndarray:
+        bread = restriction.matrix @ self._bread @ restriction.matrix.T
+        return eigh(self._size * restriction.variance(self._covariance), bread, eigvals_only=True)
+
+    def _nearest(self, restriction: Restriction, params: np.ndarray) -> np.ndarray:
+        """The params that meet the restriction at the least cost, if the objective were quadratic."""
+        pull = self._bread @ restriction.matrix.T
+        return params + pull @ np.linalg.solve(
+            restriction.matrix @ pull, restriction.values - restriction.matrix @ params
+        )
+
+    def _rise(self, restriction: Restriction, guess: np.ndarray) -> tuple[float, np.ndarray]:
+        """Twice the rise in the sum over the rows, or NaN if there is no minimum; and the params there."""
+        rates, move = (
+            self._rates / self._errors[:, None],
+            (self._nearest(restriction, guess) - self._params) / self._errors,
+        )
+        normals = restriction.matrix @ self._rates
+        basis = null_space(normals / np.linalg.norm(normals, axis=1, keepdims=True))
+        start = self._root + np.linalg.lstsq(rates, move)[0]
+        params, value, status = map(np.asarray, run(_refit, *self._arguments, start, basis @ basis.T))
+        if status != 0:
+            return np.nan, guess
+        gap = restriction.matrix @ params[self._fitted] - restriction.values
+        if np.abs(gap).max() > 100 * _PRECISION * (1 + np.abs(restriction.values).max()):
+            raise FitError(
+                "The params are no linear function of theta, so a refit cannot hold them. Use Wald's method."
+            )
+        return 2 * self._size * max(value - self._least, 0), params[self._fitted]
+
+    def test(self, restriction: Restriction, names: list[str], guess: np.ndarray | None = None) -> ObjectiveTest:
+        """`guess` holds params near those of the restricted fit."""
+        restriction = restriction.independent(self._errors)
+        rise, weights = self._lowest_rise(restriction, guess), self._weights(restriction)
+        if np.isnan(rise):
+            raise FitError("The objective has no regular minimum under the restriction. Use Wald's method.")
+        involved, p_value = restriction.involved(self._errors, names), weighted_tail(weights, rise)
+        return ObjectiveTest(float(rise / weights.mean()), len(weights), p_value, involved, tuple(weights.tolist()))
+
+    def _lowest_rise(self, restriction: Restriction, guess: np.ndarray | None = None) -> float:
+        """A bounded loss has several minima, so the refit starts from the fit, and from no effects at all."""
+        guesses = [self._params, 0 * self._params, *([] if guess is None else [guess])]
+        return float(np.fmin.reduce([self._rise(restriction, each)[0] for each in guesses]))
+
+    def _holding(self, index: int, value: float) -> Restriction:
+        return Restriction(
+            np.eye(len(self._params))[[index]] / self._errors[index], np.array([value / self._errors[index]])
+        )
+
+    def signed_root(self, index: int) -> float:
+        """The z of the test that one param is zero."""
+        restriction = self._holding(index, 0)
+        return np.sign(self._params[index]) * np.sqrt(self._lowest_rise(restriction) / self._weights(restriction)[0])
+
+    def bound(self, index: int, z: float) -> float:
+        """The value of one param, above its estimate if z > 0, that the test just rejects; infinite if none is."""
+        weight, guess = self._weights(self._holding(index, 0))[0], self._params
+
+        def value(distance: float) -> float:
+            return self._params[index] + np.sign(z) * distance * self._errors[index]
+
+        def excess(distance: float) -> float:
+            nonlocal guess
+            rise, guess = self._rise(self._holding(index, value(distance)), guess)
+            return np.sqrt(rise / weight) - abs(z)
+
+        inside, step = 0.0, abs(z)
+        for _ in range(_TRIALS):
+            beyond = excess(inside + step)
+            if beyond >= 0:  # A value without a minimum cannot be rejected.
+                return value(
+                    brentq(lambda at: np.nan_to_num(excess(at), nan=-1), inside, inside + step, xtol=_PRECISION)
+                )
+            inside, step = (inside, step / 2) if np.isnan(beyond) else (inside + step, 2 * step)
+        return np.sign(z) * np.inf
