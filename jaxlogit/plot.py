@@ -22,7 +22,14 @@ with needing("plot", "matplotlib"):
     from matplotlib import pyplot
     from matplotlib.axes import Axes
 
-__all__ = ["decision_boundary", "diagnostic_index", "influence_curve", "influence_surface", "worst_error_curve"]
+__all__ = [
+    "calibration_curve",
+    "decision_boundary",
+    "diagnostic_index",
+    "influence_curve",
+    "influence_surface",
+    "worst_error_curve",
+]
 
 _LINES = ("-", "--", "-.", ":")
 
@@ -121,6 +128,17 @@ def diagnostic_index(diagnosis: Diagnosis, *, labels: Sequence[Any] | None = Non
         text = _plain(row if labels is None else labels[row])
         ax.annotate(text, (row, d[row]), xytext=(0, 4), textcoords="offset points", ha="center", fontsize="small")
     ax.set(xlabel="Row", ylabel="D", ylim=(0, 1.12 * max(d.max(), 1)))
+    return ax
+
+
+def calibration_curve(table: Any, *, ax: Axes | None = None) -> Axes:
+    """A regression's `calibration` table: the observed shares with their intervals, against the predicted ones."""
+    ax = _axes(ax)
+    ax.axline((0, 0), slope=1, color="0.6", linestyle="--", linewidth=0.8)
+    ax.vlines(table["predicted"], table["lower"], table["upper"], linewidth=1)
+    ax.plot(table["predicted"], table["observed"], "o")
+    top = min(1.05 * max(table["upper"].max(), table["predicted"].max()), 1)
+    ax.set(xlabel="Predicted probability", ylabel="Observed share", xlim=(0, top), ylim=(0, top), aspect="equal")
     return ax
 
 

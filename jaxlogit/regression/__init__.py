@@ -20,6 +20,8 @@ def regress(
     weights: Any = None,
     offset: Any = None,
     trials: Any = None,
+    cluster: Any = None,
+    sampling_weights: Any = None,
     context: Mapping[str, Any] | None = None,
 ) -> "Regression":
     """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a pandas, Polars or Arrow frame.
@@ -34,8 +36,17 @@ def regress(
         weights: Row counts: a column's name or an array.
         offset: Added to the linear predictor: a column's name or an array.
         trials: Makes the response a count of successes out of these: a column's name or an array.
+        cluster: Groups of rows that may depend on each other: a column's name or an array.
+        sampling_weights: Inverse chances of being sampled, at any scale: a column's name or an array.
         context: Further functions and values that the formula may use.
     """
     from .result import Regression  # Deferred, since its dependencies are optional.
 
-    return Regression(formula, data, estimator, {"weights": weights, "offset": offset, "trials": trials}, context or {})
+    arguments = {
+        "weights": weights,
+        "offset": offset,
+        "trials": trials,
+        "cluster": cluster,
+        "sampling_weights": sampling_weights,
+    }
+    return Regression(formula, data, estimator, arguments, context or {})

@@ -11,6 +11,7 @@ from ..numerics.status import FitError
 from .libraries import formulaic
 
 _TESTS = {"isin", "between", "isna", "notna", "isnull", "notnull", "contains", "startswith", "endswith", "eq", "ne"}
+_LAGS = "lag", "shift"
 _SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "rank", "cumsum"}
 
 
@@ -75,6 +76,7 @@ class Usage(NamedTuple):
     only_in_c: set[str]
     logical: set[str]  # In a factor that has &, |, ^ or ~.
     own_row: set[str]  # Outside lag() and shift(), so that a missing value makes its row incomplete.
+    lagged: set[str]  # Inside them.
 
 
 def _trees(side: Any) -> list[ast.AST]:
@@ -103,7 +105,8 @@ def usage(side: Any) -> Usage:
         levelled=bare | operands(ast.Compare) | _direct(argument for call in unlisted for argument in call.args[:1]),
         only_in_c=_direct(in_c) - _direct(node for node in nodes if node not in in_c),
         logical=among(root for root in trees if any(isinstance(node, logic) for node in ast.walk(root))),
-        own_row=among(trees, "lag", "shift"),
+        own_row=among(trees, *_LAGS),
+        lagged=among(node for node in nodes if _called(node) in _LAGS),
     )
 
 

@@ -1,6 +1,6 @@
 """Frames as users hold them, and the columns that a formula or an argument names."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -57,12 +57,14 @@ def _why_absent(frame: pd.DataFrame, absent: list[str]) -> str:
     return f"It has {quoted(frame.columns, most=20)}."
 
 
-def column_of(value: Any, data: Any, frame: pd.DataFrame, name: str) -> np.ndarray:
-    """An argument that is a column's name or an array, as numbers. `frame` is `data` in pandas."""
+def column_of(
+    value: Any, data: Any, frame: pd.DataFrame, name: str, coded: Callable[[Any], Any] | None = None
+) -> np.ndarray:
+    """An argument that is a column's name or an array, as numbers, or as `coded`. `frame` is `data` in pandas."""
     if isinstance(value, str):
         require_columns(frame, [value])
         value, name = frame[value], f"Column {value}"
     else:
         require_same_index(data=data, **{name: value})
-    values = np.array(numbers(value, name), float)
+    values = np.array(numbers(value, name) if coded is None else coded(value), float)
     return per_row(np.full(len(frame), values) if values.ndim == 0 else values, len(frame), name)

@@ -1,130 +1,62 @@
-"""The result of `regress`: named estimates, tests, predictions and diagnostics."""
+"""The result of `regress`. It names things; the statistics are in `jaxlogit.inference`."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 import numpy as np
-from scipy.special import expit, log_expit, ndtr, ndtri, xlogy
 
 from ..analysis.bootstrap import bootstrap
-from ..analysis.calls import expect_estimator
-from ..analysis.covariance import covariance
 from ..analysis.deletion import leave_one_out
-from ..analysis.diagnostics import Diagnosis, diagnose
-from ..analysis.explain import Separated
-from ..analysis.fitting import functional
-from ..analysis.result import Fit, require_rule
-from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
-from ..host.cells import floats, listing
-from ..host.labels import RowLabels
-from ..host.padding import shared_width
+from ..host.inputs import require_count
+from ..inference.estimates import Estimates, Interval
+from ..inference.objective import ObjectiveTest
+from ..inference.outcomes import Measures, Outcomes, Residual
+from ..inference.wald import Restriction, WaldTest, critical, wald_columns, wald_test
 from ..numerics.status import FitError
-from .encoding import Encoded, training_rows
-from .frames import as_pandas, column_of
-from .kinds import one_class_level
+from . import tables
+from .effects import marginal_effects
+from .hypotheses import restriction_of
 from .libraries import pd
-from .probes import dependent_columns
-from .summary import Summary, describe, rejections
-from .variables import underlying_variables
-from .wald import WaldTest, nesting, wald_test
+from .summary import Summary, facts_of
+from .training import Training
 
 
-class BootstrapTable(NamedTuple):
-    """Standard errors and percentile intervals, the params of each draw, and how many had no fit."""
-
-    table: pd.DataFrame
-    draws: pd.DataFrame
-    failed: int
-
-    def __repr__(self) -> str:
-        return f"{self.table}\n{self.failed} of {len(self.draws)} draws had no fit and are left out."
-
-
-def _critical(level: float) -> float:
-    if not 0 < level < 1:
-        raise FitError(f"level must lie strictly between 0 and 1, not {level!r}.")
-    return float(ndtri((1 + level) / 2))
-
-
-def _counted(response: Any, trials: np.ndarray | None, index: pd.Index) -> np.ndarray | None:
-    """Successes and failures (n, 2), if the response is grouped."""
-    if trials is not None:
-        if response.ndim == 2:
-            raise FitError("With trials, the response must be one column that counts the successes.")
-        successes = floats(response.set_axis(index), f"With trials, column {response.name}")
-        response = np.column_stack([successes, trials - successes])
-    if response.ndim == 1:
-        return None
-    if response.shape[1] != 2:
-        raise FitError("cbind takes two columns: the successes and the failures.")
-    if (bad := ((response < 0) | ~np.isclose(response, response.round())).any(1)).any():
-        raise FitError(f"Successes and failures must be whole numbers, none negative; see rows {listing(index[bad])}.")
-    return response
+def _measure(name: str, meaning: str) -> Any:
+    return property(lambda self: getattr(self._measures, name), doc=meaning)
 
 
 class Regression:
     """A fitted formula. Tables are pandas objects, and rows keep the frame's own labels.
 
+    The measures of fit are those of the binomial likelihood over all fitted rows, at this estimator's estimates.
+    Only `ml()` maximises it, so for another estimator they describe the fit, and their differences are no test.
+
     Attributes:
         params: The named coefficients, intercept first.
         fit: The underlying `Fit`.
-        sample: The `Sample` that it was fitted to, for `influence` and the other tools. Grouped
-            data appear in it twice: all the successes, then all the failures.
+        sample: The `Sample` that it was fitted to, for `influence` and the other tools. Grouped data appear in it
+            twice, all the successes and then all the failures; for `mqle(grouped=True)`, once.
         omitted: The labels of the rows that were left out for missing values.
     """
+
+    log_likelihood = _measure("log_likelihood", "With the binomial coefficients of grouped data.")
+    deviance = _measure("deviance", "The sum of the squared deviance residuals.")
+    null_deviance = _measure("null_deviance", "That of ML with only the intercept and the offset.")
+    aic = _measure("aic", "2·(coefficients − log_likelihood).")
+    bic = _measure("bic", "log(rows)·coefficients − 2·log_likelihood.")
+    pseudo_r2 = _measure("pseudo_r2", "McFadden's, for the single trials.")
 
     def __init__(
         self, formula: str, data: Any, estimator: Estimator, arguments: Mapping[str, Any], context: Mapping[str, Any]
     ) -> None:
-        frame = as_pandas(data)
-        given = {name: column_of(value, data, frame, name) for name, value in arguments.items() if value is not None}
-        present = ~np.isnan(sum(given.values(), np.zeros(len(frame))))
-        self._encoder, rows, response = training_rows(formula, frame, present, context)
-        given = {name: values[rows.positions] for name, values in given.items()}
-        self.formula = formula
-        self._offset_column = arguments["offset"] if isinstance(arguments["offset"], str) else None
-        self._needs_offset = arguments["offset"] is not None
-        self._index, self.omitted = frame.index[rows.positions], frame.index.delete(rows.positions)
-        self._encoded_rows, self._rows = rows, _with_offset(rows, given.get("offset"))
-        self._weights = given.get("weights", np.ones(len(self._index)))
-        self._counts = _counted(response, given.get("trials"), self._index)
-
-        names = list(rows.X.columns)
-        intercept = "1" in self._encoder.terms and len(names) > 1  # A lone intercept is an ordinary column.
-        copies = np.arange(len(self._index)) if self._counts is None else np.tile(np.arange(len(self._index)), 2)
-        weights = self._weights[copies] * (1 if self._counts is None else self._counts.T.ravel())
-        self._labels = self._index[copies]
-        self.sample = Sample(
-            rows.X.iloc[copies, int(intercept) :],
-            response if self._counts is None else np.repeat([1, 0], len(self._index)),
-            weights=weights,
-            offset=None if self._rows.offset is None else self._rows.offset[copies],
-            intercept=intercept,
-            distance_columns=[name for name in self._encoder.numeric_columns if name in names[intercept:]],
-        )
-        variables = underlying_variables(self._encoder, rows._replace(X=rows.X.iloc[:, int(intercept) :]))
-        legend = self.sample.legend._replace(
-            rows=RowLabels(self._labels), variable_names=variables and tuple(variables.names)
-        )
-        self.sample = self.sample.replace(variables=variables and variables.matrix, legend=legend)
-        expect_estimator(estimator)
-        width = shared_width(*self.sample.X.shape) if estimator.takes_absent_columns else 0
-        try:
-            self.fit: Fit = functional(estimator, self.sample.replace(padded_width=width))
-        except Separated as error:
-            raise Separated(" ".join([*self._one_class_levels(rows.positions[copies]), str(error)])) from None
-        require_rule(self.fit.params, self.fit.width)
-        self._fitted = slice(1 - intercept, None)
-        self.params = pd.Series(np.array(self.fit.params[self._fitted]), names, name="estimate")
-
-    def _one_class_levels(self, positions: np.ndarray) -> list[str]:
-        """A stray spelling makes a level of its own, which is the usual cause of separation in a frame."""
-        present = np.asarray(self.sample.weights) > 0
-        frame = self._encoder.training.frame.iloc[positions].set_axis(self._labels)[present]
-        factors = [name for name, kind in self._encoder.reader.kinds.items() if kind.levels]
-        return [text for name in factors if (text := one_class_level(frame[name], np.asarray(self.sample.y)[present]))]
+        self._training = Training(formula, data, arguments, context)
+        self.formula, self.omitted = formula, self._training.omitted
+        self.sample = self._training.sample_for(estimator)
+        self.fit = self._training.fit(estimator, self.sample)
+        self._estimates, self._names = Estimates(self.fit, self.sample), self._training.names
+        self.params = pd.Series(self._estimates.params, self._names, name="estimate", copy=True)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -134,218 +66,164 @@ class Regression:
 
     def covariance(self, kind: str | None = None) -> pd.DataFrame:
         """The covariance of `params`; see `jaxlogit.covariance` for `kind`."""
-        labels = self.sample.legend.coding.decode(self.sample.y)
-        matrix = covariance(self.fit, self.sample.X, labels, kind=kind)[self._fitted, self._fitted]
-        return pd.DataFrame(np.array(matrix), self.params.index, self.params.index)
-
-    @functools.cached_property
-    def _covariance(self) -> pd.DataFrame:
-        return self.covariance()
+        return pd.DataFrame(self._estimates.covariance_of_kind(kind), self._names, self._names)
 
     @property
     def std_errors(self) -> pd.Series:
         """The standard errors, from the estimator's default covariance."""
-        return pd.Series(np.sqrt(np.diag(self._covariance)), self.params.index, name="std_error")
+        return pd.Series(self._estimates.errors, self._names, name="std_error")
 
-    @property
-    def leverage_weights(self) -> pd.Series:
-        """Each row's leverage weight. Zero marks a rejected row."""
-        return pd.Series(np.array(self.fit.leverage_weights)[: len(self._index)], self._index, name="leverage_weight")
+    def tidy(self, level: float = 0.95, *, interval: Interval | None = None) -> pd.DataFrame:
+        """Estimates, standard errors, z, two-sided p-values and intervals.
 
-    def set_aside(self) -> pd.Series:
-        """Why each rejected row went, by the frame's row labels."""
-        reasons = {row % len(self._index): why for row, why in self.fit.set_aside().items()}
-        return pd.Series(list(reasons.values()), self._index[list(reasons)], dtype=object, name="reason")
+        The intervals are "wald", or for `firth()` "profile". With those, z and the p-value are `objective_test`'s.
+        """
+        return pd.DataFrame(self._estimates.table(level, interval), self._names)
 
-    def _distance_names(self) -> list[str]:
-        parts, legend = self.fit.ellipsoids, self.sample.legend
-        names = (parts and parts[0].variables is not None and legend.variable_names) or legend.columns(
-            self.sample.width
-        )
-        return [name for j, name in enumerate(names) if any(part.dims[j] > 0 for part in parts)]
-
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """Estimates, standard errors, z, two-sided p-values and Wald intervals."""
-        estimate, error = self.params, self.std_errors
-        z, half = estimate / error, _critical(level) * error
-        columns = {"estimate": estimate, "std_error": error, "z": z, "p_value": 2 * ndtr(-z.abs())}
-        return pd.DataFrame(columns | {"lower": estimate - half, "upper": estimate + half})
-
-    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
+    def odds_ratios(self, level: float = 0.95, *, interval: Interval | None = None) -> pd.DataFrame:
         """exp(estimate), with its interval."""
-        scores = np.linspace(-3, 3, 7)
-        if not np.allclose(self.fit.log_odds(scores), scores, atol=1e-6):
-            raise FitError("This loss does not imply the logistic link, so exp(estimate) is no odds ratio.")
-        return np.exp(self.tidy(level)[["estimate", "lower", "upper"]]).rename(columns={"estimate": "odds_ratio"})
+        self._estimates.require_logistic_link()
+        with np.errstate(over="ignore"):
+            ratios = np.exp(self.tidy(level, interval=interval)[["estimate", "lower", "upper"]])
+        return ratios.rename(columns={"estimate": "odds_ratio"})
 
-    def summary(self, level: float = 0.95) -> Summary:
+    def summary(self, level: float = 0.95, *, interval: Interval | None = None) -> Summary:
         """The fit and its table, for a terminal or a notebook."""
-        fit, total = self.fit, np.asarray(self.sample.weights).sum()
-        rejected = ", ".join(
-            f"{n:g} with label {label}" for n, label in zip(np.asarray(fit.rejected), fit.labels, strict=True)
+        facts = facts_of(self.formula, self._training, self._estimates, level, self._estimates.interval(interval))
+        return Summary(facts, self.tidy(level, interval=interval))
+
+    def delta_method(self, function: Callable[[dict[str, Any]], Any], level: float = 0.95) -> pd.DataFrame:
+        """A JAX function of the dict of coefficients, with columns as in `tidy`.
+
+        It may return a number, an array or a dict of them: `lambda b: {"ED50": -b["Intercept"] / b["dose"]}`.
+        """
+        return tables.delta_table(function, self._names, self._estimates, level)
+
+    def marginal_effects(self, *variables: str, level: float = 0.95) -> pd.DataFrame:
+        """The average effect of each variable on the probability, over the rows kept, with columns as in `tidy`.
+
+        It is the slope for a number, and the difference from the first level for a factor or a two-valued number. Where
+        the formula makes a number jump, as `I(age > 40)` does, it is the difference between the quartiles.
+        """
+        effects = marginal_effects(self._training, self._estimates, variables)
+        return pd.DataFrame(
+            wald_columns(effects.estimate.to_numpy(), effects.std_error.to_numpy(), level), effects.index
         )
-        counted = f" ({total:g} counting weights and trials)" if total != len(self._index) else ""
-        kind = fit.estimator.covariance_kind
-        facts = {
-            "Formula": self.formula,
-            "Estimator": describe(fit),
-            "Event": f"{self.formula.split('~')[0].strip()} = {fit.event}"
-            if self._counts is None
-            else "a success (label 1)",
-            "Rows": f"{len(self._index)}{counted}; {len(self.omitted)} left out for missing values",
-            "Rejected": "\n".join([rejected, *rejections(self.set_aside())]),
-            "Distances": listing(self._distance_names()) or "none",
-            "Inference": f"{'inverse information' if kind == 'model' else kind}, {100 * level:g}% Wald intervals",
-        }
-        return Summary(facts, self.tidy(level))
 
-    @functools.cached_property
-    def _dependent_columns(self) -> list[str]:
-        return dependent_columns(self._encoder, self._encoded_rows)
+    def _restriction(self, hypotheses: tuple[str, ...]) -> Restriction:
+        return restriction_of(hypotheses, self._names, self._training.encoder.terms)
 
-    def _encoded(self, data: Any, offset: Any) -> tuple[Encoded, pd.Index]:
-        if data is None:
-            if offset is not None:
-                raise FitError("The fitted rows keep their own offset. To predict with another offset, pass data too.")
-            return self._rows._replace(positions=np.arange(len(self._index))), self._index
-        offset = self._offset_column if offset is None else offset
-        if offset is None and self._needs_offset:
-            raise FitError("The fit had an array as its offset, so new data need offset= too.")
-        frame = as_pandas(data)
-        typed = self._encoder.reader.read(frame)
-        if not typed.frame.equals(self._encoder.training.frame) and self._dependent_columns:
-            raise FitError(
-                f"The value of {listing(self._dependent_columns)} depends on the other rows, so new data would change "
-                "its meaning. Use center(), scale(), poly() or bs(), which remember the training data, or make it a "
-                "column of the frame."
-            )
-        rows = self._encoder.encode(typed)
-        given = None if offset is None else column_of(offset, data, frame, "offset")[rows.positions]
-        return _with_offset(rows, given), frame.index
+    def wald_test(self, *terms: str) -> WaldTest:
+        """Test together that terms or single coefficients are zero, and equations such as `"k5 = k618"`."""
+        return wald_test(self._estimates.params, self._estimates.covariance, self._restriction(terms), self._names)
 
-    def _scores(self, rows: Encoded) -> np.ndarray:
-        return rows.X.to_numpy() @ self.params.to_numpy() + (0 if rows.offset is None else rows.offset)
+    def objective_test(self, *terms: str) -> ObjectiveTest:
+        """As `wald_test`, from the rise in the objective under a refit on the same rows."""
+        return self._estimates.profile.test(self._restriction(terms), self._names)
+
+    def wald_table(self) -> pd.DataFrame:
+        """`wald_test` of each term, given all the others."""
+        tests = {term: self.wald_test(term)[:3] for term in self._training.encoder.terms if term != "1"}
+        return pd.DataFrame.from_dict(tests, orient="index", columns=list(WaldTest._fields[:3]))
+
+    def compare(self, other: "Regression", *, test: Literal["wald", "objective"] = "wald") -> WaldTest | ObjectiveTest:
+        """Test, in the larger of two nested models and on the rows that it kept, the restriction to the smaller."""
+        if test not in ("wald", "objective"):
+            raise FitError(f"test must be 'wald' or 'objective', not {test!r}.")
+        small, large = sorted((self, other), key=lambda model: len(model.params))
+        small._training.require_same_data(large._training)
+        estimates, present = large._estimates, large._outcomes.counts > 0
+        narrow, wide = (model._training.rows.X.to_numpy()[present] for model in (small, large))
+        restriction, embedding = Restriction.to_span(narrow, wide, estimates.errors)
+        if test == "wald":
+            return wald_test(estimates.params, estimates.covariance, restriction, large._names)
+        return estimates.profile.test(restriction, large._names, embedding @ small._estimates.params)
 
     def predict(self, data: Any = None, *, level: float = 0.95, offset: Any = None) -> pd.DataFrame:
         """For each row of `data`, or each fitted row: the event's probability, its interval and the label.
 
         `log_odds` and its `std_error` are given too. A row with a missing value gets missing values.
         """
-        rows, index = self._encoded(data, offset)
-        X, scores = rows.X.to_numpy(), self._scores(rows)
-        error = np.sqrt(((X @ self._covariance.to_numpy()) * X).sum(1))
-        half = _critical(level) * error
-        lower, middle, upper = np.asarray(self.fit.log_odds(np.stack([scores - half, scores, scores + half])))
-        lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
-        if self.fit.link is not None:  # By the secant over the interval.
-            error = (upper - lower) / (2 * _critical(level))
-        table = pd.DataFrame(
-            {"probability": expit(middle), "lower": expit(lower), "upper": expit(upper)}, rows.positions
-        )
-        table = table.assign(label=self.fit.labels[(middle > 0).astype(int)], log_odds=middle, std_error=error)
-        return table[~np.isnan(scores)].reindex(range(len(index))).set_axis(index)
+        rows, index = self._training.encoded(data, offset)
+        table = pd.DataFrame(self._estimates.predictions(rows.X.to_numpy(), rows.offset, level), rows.positions)
+        return table[table.log_odds.notna()].reindex(range(len(index))).set_axis(index)
 
-    def residuals(self, kind: Literal["deviance", "pearson", "response"] = "deviance") -> pd.Series:
+    @property
+    def _outcomes(self) -> Outcomes:
+        return self._training.outcomes(np.asarray(self.fit.codes)[1])
+
+    @functools.cached_property
+    def _log_odds(self) -> np.ndarray:
+        return self._estimates.log_odds(self._training.rows.X.to_numpy(), self._training.rows.offset)
+
+    @functools.cached_property
+    def _measures(self) -> Measures:
+        return self._training.measures(self._estimates, self._outcomes)
+
+    def residuals(self, kind: Residual = "deviance") -> pd.Series:
         """The residual of each fitted row, rejected ones too, as R's `glm` defines it."""
-        scores = self.fit.log_odds(self._scores(self._rows))
-        trials = 1 if self._counts is None else self._counts.sum(1)
-        if self._counts is None:
-            share = (np.asarray(self.sample.y) == np.asarray(self.fit.codes)[1]).astype(float)
-        else:
-            share = self._counts[:, 0] / np.maximum(trials, 1)
-        raw, count = share * expit(-scores) - (1 - share) * expit(scores), self._weights * trials
-        if kind == "pearson":
-            raw = np.sqrt(count) * np.where(raw == 0, 0, raw * 2 * np.cosh(np.clip(scores, -1400, 1400) / 2))
-        elif kind == "deviance":
-            half = sum(
-                xlogy(part, part) - part * log_expit(sign * scores) for part, sign in ((share, 1), (1 - share, -1))
-            )
-            raw = np.sign(raw) * np.sqrt(2 * count * np.maximum(half, 0))
-        elif kind != "response":
-            raise FitError(f"kind must be 'deviance', 'pearson' or 'response', not {kind!r}.")
-        return pd.Series(raw, self._index, name=f"{kind}_residual")
+        return pd.Series(self._outcomes.residuals(self._log_odds, kind), self._training.index, name=f"{kind}_residual")
 
-    def wald_test(self, *terms: str) -> WaldTest:
-        """Test that the given terms, or single coefficients, are all zero."""
-        known = {name: [name] for name in self.params.index} | self._encoder.terms
-        if not terms or any(term not in known for term in terms):
-            raise FitError(f"Name one or more of {listing(known, most=30)}; not {listing(terms) or 'nothing'}.")
-        chosen = self.params.index.isin([name for term in terms for name in known[term]])
-        return self._wald(np.eye(len(chosen))[chosen])
+    def calibration(self, bins: int = 10, *, level: float = 0.95) -> pd.DataFrame:
+        """The predicted and the observed share of events in bins of all fitted rows, with Wilson's interval."""
+        require_count(bins, "bins")
+        return pd.DataFrame(self._outcomes.calibration(self._log_odds, bins, critical(level)))
 
-    def _wald(self, restriction: np.ndarray) -> WaldTest:
-        errors = self.std_errors.to_numpy()
-        correlation = self._covariance.to_numpy() / np.outer(errors, errors)
-        return wald_test(self.params.to_numpy() / errors, correlation, restriction, list(self.params.index))
+    @property
+    def leverage_weights(self) -> pd.Series:
+        """Each row's leverage weight. Zero marks a rejected row."""
+        index = self._training.index
+        return pd.Series(np.array(self.fit.leverage_weights)[: len(index)], index, name="leverage_weight")
 
-    def wald_table(self) -> pd.DataFrame:
-        """`wald_test` of each term, given all the others."""
-        tests = {term: self.wald_test(term)[:3] for term in self._encoder.terms if term != "1"}
-        return pd.DataFrame.from_dict(tests, orient="index", columns=list(WaldTest._fields[:3]))
+    def set_aside(self) -> pd.Series:
+        """Why each rejected row went, by the frame's row labels."""
+        return self._training.set_aside(self.fit)
 
-    def compare(self, other: "Regression") -> WaldTest:
-        """The Wald test, in the larger of two nested models, of the restriction that gives the smaller."""
-        small, large = sorted((self, other), key=lambda model: len(model.params))
-        same = (
-            np.array_equal(*(getattr(model.sample, part) for model in (small, large)))
-            for part in ("y", "weights", "offset")
-        )
-        if not (small._index.equals(large._index) and all(same)):
-            raise FitError("The two models must be fitted to the same rows, response, weights and offset.")
-        return large._wald(nesting(small._rows.X.to_numpy(), large._rows.X.to_numpy() * large.std_errors.to_numpy()))
+    def influential_rows(self, count: int = 10) -> pd.DataFrame:
+        """The rows that were set aside and why, then the `count` kept rows whose deletion would matter most.
+
+        For those, `shift` is about how far the `coefficient` that moves most would go, in its standard errors.
+        """
+        return tables.influential_rows(self._estimates, self._names, count)
 
     def bootstrap(
         self, draws: int = 1000, *, level: float = 0.95, seed: int = 0, progress: bool = False
-    ) -> BootstrapTable:
-        """Standard errors and percentile intervals from refits on resampled rows."""
-        _critical(level)
+    ) -> tables.BootstrapTable:
+        """Standard errors and percentile intervals from refits on resampled rows or clusters."""
+        critical(level)
         result = bootstrap(self.fit.estimator, self.sample, draws, seed=seed, progress=progress)
-        lower, upper = result.interval(level)[self._fitted].T
-        table = pd.DataFrame(
-            {"estimate": self.params, "std_error": result.std_errors[self._fitted], "lower": lower, "upper": upper}
-        )
-        return BootstrapTable(
-            table, pd.DataFrame(result.params[:, self._fitted], columns=self.params.index), result.failed
-        )
+        return tables.bootstrap_table(result, self.params, self._estimates.fitted, level)
 
     def leave_one_out(self, *, exact: bool = False, progress: bool = False) -> pd.DataFrame:
         """The params without each row of `sample`; see `jaxlogit.leave_one_out`."""
         params = leave_one_out(self.fit.estimator, self.sample, exact=exact, progress=progress)
-        return pd.DataFrame(np.array(params[:, self._fitted]), self._labels, self.params.index)
-
-    def _diagnosis(self, *args: Any, **options: Any) -> tuple[Diagnosis, np.ndarray]:
-        sample, used = self.sample, np.asarray(self.sample.candidates)
-        frame = pd.DataFrame(sample.X, columns=sample.legend.names)
-        if "columns" not in options and np.any(used & self.fit.distance_columns):
-            used = used & np.asarray(self.fit.distance_columns)
-        options = {"columns": list(frame.columns[used])} | options
-        return diagnose(frame, sample.y, *args, weights=sample.weights, **options), np.asarray(sample.weights) > 0
+        return pd.DataFrame(np.array(params[:, self._estimates.fitted]), self.sample.legend.rows.labels, self._names)
 
     def diagnose(self, *args: Any, **options: Any) -> pd.DataFrame:
         """Equation (14) for each row and label, on the continuous columns; see `jaxlogit.diagnose`."""
-        diagnosis, present = self._diagnosis(*args, **options)
-        columns = {
-            "label": self.sample.legend.coding.decode(self.sample.y),
-            "d": diagnosis.d,
-            "flagged": diagnosis.flagged,
-        }
-        return pd.DataFrame(columns, self._labels)[present]
+        sample = self._training.trials
+        diagnosis = tables.diagnosis_of(sample, self.fit, *args, **options)
+        columns = {"label": sample.legend.coding.decode(sample.y), "d": diagnosis.d, "flagged": diagnosis.flagged}
+        return pd.DataFrame(columns, sample.legend.rows.labels)[np.asarray(sample.weights) > 0]
 
     def plot_diagnostics(self, *args: Any, ax: Any = None, **options: Any) -> Any:
         """The index plot of `diagnose`, with the flagged rows labelled."""
         from ..plot import diagnostic_index
 
-        diagnosis, present = self._diagnosis(*args, **options)
-        return diagnostic_index(diagnosis.replace(d=diagnosis.d[present]), labels=self._labels[present], ax=ax)
+        table = self.diagnose(*args, **options)
+        return diagnostic_index(table, labels=table.index, ax=ax)
+
+    def plot_calibration(self, bins: int = 10, *, level: float = 0.95, ax: Any = None) -> Any:
+        """`calibration`, against the diagonal."""
+        from ..plot import calibration_curve
+
+        return calibration_curve(self.calibration(bins, level=level), ax=ax)
 
     def plot_boundary(self, *, ax: Any = None) -> Any:
         """The rows and the decision boundary of a model with two columns."""
         from ..plot import decision_boundary
 
-        sample, present = self.sample, np.asarray(self.sample.weights) > 0
+        sample = self._training.trials
+        present = np.asarray(sample.weights) > 0
         frame = pd.DataFrame(sample.X[present], columns=sample.legend.names)
         return decision_boundary(self.fit, frame, sample.legend.coding.decode(sample.y[present]), ax=ax)
-
-
-def _with_offset(rows: Encoded, offset: np.ndarray | None) -> Encoded:
-    return rows if offset is None else rows._replace(offset=offset + (0 if rows.offset is None else rows.offset))

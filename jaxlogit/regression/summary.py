@@ -3,18 +3,84 @@
 import html
 from typing import Any, NamedTuple
 
-from ..analysis.result import Fit
+import numpy as np
+
 from ..host.cells import listing
+from ..inference.estimates import Estimates, Interval
+from ..inference.outcomes import Measures
+from ..numerics.status import FitError
+from .training import Training
+
+_FEW_CLUSTERS = 40  # With fewer, 95% intervals of the sandwich cover clearly less.
 
 
-def describe(fit: Fit) -> str:
+def _rejected(training: Training, estimates: Estimates) -> str:
+    fit, reasons = estimates.fit, training.set_aside(estimates.fit)
+    counts = (f"{n:g} with label {label}" for n, label in zip(np.asarray(fit.rejected), fit.labels, strict=True))
+    lines = (f"{reason}: rows {listing(rows.index)}" for reason, rows in reasons.groupby(reasons, sort=False))
+    return "\n".join([", ".join(counts), *lines])
+
+
+def _distances(estimates: Estimates) -> str:
+    parts, legend = estimates.fit.ellipsoids, estimates.sample.legend
+    variables = legend.variable_names if parts and parts[0].variables is not None else None
+    names = variables or legend.columns(estimates.sample.width)
+    return listing(name for j, name in enumerate(names) if any(part.dims[j] > 0 for part in parts)) or "none"
+
+
+def _errors(estimates: Estimates) -> str:
+    units = estimates.sample.units
+    if units is None:
+        by_model = "inverse information" if estimates.fit.estimator.last.likelihood else "model-based sandwich"
+        return by_model if estimates.kind == "model" else "sandwich"
+    parts = ["sandwich", *([] if units.factors is None else ["with sampling weights"])]
+    if units.cluster is not None:
+        count = len(np.unique(np.asarray(units.cluster)[np.asarray(estimates.sample.weights) > 0]))
+        parts.append(f"over {count} clusters" + " (so few make intervals too short)" * (count < _FEW_CLUSTERS))
+    return " ".join(parts)
+
+
+def _listed(measures: Measures) -> str:
+    return (
+        f"log-likelihood {measures.log_likelihood:.6g}, AIC {measures.aic:.6g}, BIC {measures.bic:.6g}\n"
+        f"deviance {measures.deviance:.6g} (null {measures.null_deviance:.6g}), McFadden's R² {measures.pseudo_r2:.3f}"
+    )
+
+
+def _fit(training: Training, estimates: Estimates) -> str:
+    outcomes, sample = training.outcomes(np.asarray(estimates.fit.codes)[1]), estimates.sample
+    try:
+        lines = [_listed(training.measures(estimates, outcomes))]
+    except FitError:  # A user's function that implies no link.
+        return "no likelihood, since the estimator implies no probabilities"
+    if not estimates.maximises_likelihood:
+        lines.append("These are for all rows at estimates that do not maximise the likelihood.")
+    if sample.units is not None:
+        lines.append("They treat the rows as a simple random sample, so AIC and BIC are only rough guides.")
+    if not (kept := np.asarray(estimates.fit.kept)[: len(training.index)]).all():
+        own = training.measures(estimates, outcomes._replace(weights=outcomes.weights * kept))
+        lines.append(f"On the rows kept, McFadden's R² is {own.pseudo_r2:.3f}.")
+    return "\n".join(lines)
+
+
+def facts_of(
+    formula: str, training: Training, estimates: Estimates, level: float, interval: Interval
+) -> dict[str, str]:
+    fit, rows, total = estimates.fit, len(training.index), np.asarray(estimates.sample.weights).sum()
+    counted = "" if np.isclose(total, rows) else f" ({total:g} counting weights and trials)"
     stood_in = "; ML on its rows, since BY's loss has no regular minimum there" if fit.ml_stood_in else ""
-    return f"{fit.estimator}{stood_in}"
-
-
-def rejections(reasons: Any) -> list[str]:
-    """A line for each reason in a Series of them, with the labels of its rows."""
-    return [f"{reason}: rows {listing(rows.index)}" for reason, rows in reasons.groupby(reasons, sort=False)]
+    event = f"{formula.split('~')[0].strip()} = {fit.event}" if training.counts is None else "a success (label 1)"
+    method = "Wald intervals" if interval == "wald" else "profile intervals and tests"
+    return {
+        "Formula": formula,
+        "Estimator": f"{fit.estimator}{stood_in}",
+        "Event": event,
+        "Rows": f"{rows}{counted}; {len(training.omitted)} left out for missing values",
+        "Rejected": _rejected(training, estimates),
+        "Distances": _distances(estimates),
+        "Fit": _fit(training, estimates),
+        "Inference": f"{_errors(estimates)}, {100 * level:g}% {method}",
+    }
 
 
 class Summary(NamedTuple):

@@ -1,0 +1,119 @@
+"""Average marginal effects of a frame's variables, through whatever terms a formula makes of them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..inference.delta import AverageChange, Points, delta
+from ..inference.estimates import Estimates
+from ..numerics.status import FitError
+from . import code
+from .libraries import pd
+from .training import Training
+
+# A formula's code is NumPy's, so a slope is a central difference. This share of the spread leaves it ten digits.
+_STEP = 1e-5
+_SMOOTH = 1e-2  # A slope that changes by more, in standard errors, when the step is four times as long, is a jump.
+
+Effect = tuple[float, float]  # With its standard error.
+
+
+class Effects:
+    """Averages over the rows that the fit kept, under their weights."""
+
+    def __init__(self, training: Training, estimates: Estimates) -> None:
+        training.require_own_rows()
+        self._training, self._estimates, self._typed = training, estimates, training.encoder.training
+        weights = (np.asarray(estimates.sample.weights) * estimates.fit.kept).reshape(-1, len(training.index)).sum(0)
+        self._used = weights > 0
+        self._positions, self._weights = training.positions[self._used], weights[self._used] / weights.sum()
+        self._offset = training.given.get("offset", 0 * weights)[self._used]
+        self._lagged = code.usage(training.encoder.spec.terms).lagged
+
+    def _points(self, name: str, values: Any) -> Points:
+        """The rows of the design if the variable had these values."""
+        frame = self._typed.frame.copy()
+        frame[name] = values
+        rows = self._training.encoder.encode(self._typed._replace(frame=frame))
+        if not np.isin(self._positions, rows.positions).all():
+            raise FitError(f"The formula has no value at some rows when {name} changes. Name the other variables.")
+        found = np.searchsorted(rows.positions, self._positions)
+        offset = self._offset + (0 if rows.offset is None else rows.offset[found])
+        return Points(rows.X.to_numpy()[found], offset)
+
+    def _change(self, low: Points, high: Points, steps: Any = 1) -> Effect:
+        change = AverageChange(self._estimates.fit.link, low, high, self._weights / steps)
+        value, (error,) = delta(change, self._estimates.params, self._estimates.covariance)
+        return float(value), error
+
+    def _everywhere(self, name: str, position: int) -> Points:
+        """With the value of one row in all rows."""
+        column = self._typed.frame[name]
+        return self._points(name, column.iloc[np.full(len(column), position)].array)
+
+    def _slope(self, name: str, step: float) -> tuple[Effect, np.ndarray]:
+        """Also which columns it moves."""
+        values = self._typed.frame[name].to_numpy()
+        used = values[self._positions]
+        deviations = np.abs(used - np.median(used))
+        spread = np.median(deviations[deviations > 0])
+        # A logarithm or a ratio bends on the scale of the value itself, if that has one sign.
+        scale = np.clip(np.abs(values), step * spread, spread) if used.min() > 0 or used.max() < 0 else spread
+        scale = np.maximum(step * scale, 1e3 * np.spacing(np.abs(values)))
+        # A spline has no value beyond the data.
+        ends = [np.clip(values + side * scale, np.nanmin(values), np.nanmax(values)) for side in (-1, 1)]
+        low, high = (self._points(name, end) for end in ends)
+        return self._change(low, high, (ends[1] - ends[0])[self._positions]), (low.X != high.X).any(0)
+
+    def of(self, name: str) -> Iterator[tuple[str, Effect]]:
+        """The labelled effects of one variable. It has none if it is constant, or only in an offset."""
+        kind, column = self._training.encoder.reader.kinds[name], self._typed.frame[name].iloc[self._positions].dropna()
+        distinct = column.drop_duplicates().sort_values()  # Its index holds the position of a row with each value.
+        if len(distinct) < 2:
+            return
+        first = self._everywhere(name, distinct.index[0])
+        if kind.levels:
+            for position, level in distinct.iloc[1:].items():
+                yield f"{name}[T.{_shown(level)}]", self._change(first, self._everywhere(name, position))
+            return
+        last = self._everywhere(name, distinct.index[-1])
+        if len(distinct) == 2:
+            if (first.X != last.X).any():
+                yield name, self._change(first, last)
+            return
+        quartiles = column.sort_values().iloc[[len(column) // 4, 3 * len(column) // 4]]
+        quartiles = quartiles if quartiles.nunique() == 2 else distinct.iloc[[0, -1]]
+        low, high = (self._everywhere(name, position) for position in quartiles.index)
+        depends = (first.X != last.X).any(0) | (low.X != high.X).any(0)
+        if not depends.any():
+            return
+        if kind.name != "time" and name not in self._lagged and (slope := self._smooth_slope(name, depends)):
+            yield name, slope
+        else:
+            yield f"{name}[{' to '.join(map(_shown, quartiles))}]", self._change(low, high)
+
+    def _smooth_slope(self, name: str, depends: np.ndarray) -> Effect | None:
+        """None if a column that `depends` on the variable jumps, so that no slope describes it."""
+        try:
+            ((slope, error), moved), ((coarse, _), _) = (self._slope(name, step) for step in (_STEP, 4 * _STEP))
+        except FitError:  # A value between those of the data is a level that the fit never saw.
+            return None
+        return (slope, error) if moved[depends].all() and abs(coarse - slope) <= _SMOOTH * error else None
+
+
+def _shown(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+
+
+def marginal_effects(training: Training, estimates: Estimates, variables: tuple[str, ...]) -> pd.DataFrame:
+    """An estimate and its standard error in each row."""
+    kinds = training.encoder.reader.kinds
+    if unknown := [name for name in variables if name not in kinds]:
+        raise FitError(f"The formula's variables are {', '.join(kinds)}; not {', '.join(map(str, unknown))}.")
+    in_order = [
+        name for term in training.encoder.spec.terms for name in sorted(code.usage([term]).names) if name in kinds
+    ]
+    effects = Effects(training, estimates)
+    rows = dict(pair for name in variables or dict.fromkeys(in_order) for pair in effects.of(name))
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "std_error"], dtype=float)

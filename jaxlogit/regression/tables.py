@@ -1,0 +1,97 @@
+"""Tables of a regression that take more than a line to lay out."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from ..analysis.bootstrap import Bootstrap
+from ..analysis.diagnostics import Diagnosis, diagnose
+from ..analysis.result import Fit
+from ..distributions.sample import Sample
+from ..host.inputs import require_count
+from ..inference.delta import delta
+from ..inference.estimates import Estimates
+from ..inference.wald import wald_columns
+from ..numerics.pytree import Record, static
+from ..numerics.status import FitError
+from .libraries import pd
+
+
+class BootstrapTable(NamedTuple):
+    """Standard errors and percentile intervals, the params of each draw, and how many had no fit."""
+
+    table: pd.DataFrame
+    draws: pd.DataFrame
+    failed: int
+
+    def __repr__(self) -> str:
+        return f"{self.table}\n{self.failed} of {len(self.draws)} draws had no fit and are left out."
+
+
+def bootstrap_table(result: Bootstrap, params: pd.Series, fitted: slice, level: float) -> BootstrapTable:
+    lower, upper = result.interval(level)[fitted].T
+    table = pd.DataFrame({"estimate": params, "std_error": result.std_errors[fitted], "lower": lower, "upper": upper})
+    return BootstrapTable(table, pd.DataFrame(result.params[:, fitted], columns=params.index), result.failed)
+
+
+class _Coefficients(dict):
+    def __missing__(self, name: str) -> Array:
+        raise FitError(f"There is no coefficient {name!r}. There are {', '.join(self)}.")
+
+
+class _OfNames(Record):
+    """A user's function of the named coefficients, as one of their vector. Its values come back with their labels."""
+
+    function: Callable[[dict[str, Array]], Any] = static()
+    names: tuple[str, ...] = static()
+
+    def __call__(self, params: Array) -> Any:
+        value = self.function(_Coefficients(zip(self.names, params, strict=True)))
+        parts = value if isinstance(value, dict) else {"value": value}
+        # An OrderedDict keeps the user's order, where JAX would sort the keys of a plain one.
+        return OrderedDict((label, jax.numpy.asarray(part, float)) for label, part in parts.items())
+
+
+def delta_table(function: Callable[..., Any], names: list[str], estimates: Estimates, level: float) -> pd.DataFrame:
+    try:
+        parts, errors = delta(_OfNames(function, tuple(names)), estimates.params, estimates.covariance)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise FitError("The function is differentiated by JAX. Write it with jax.numpy, not NumPy or math.") from error
+    labels = [
+        f"{label}{list(index)}" if index else label for label, part in parts.items() for index in np.ndindex(part.shape)
+    ]
+    values = np.concatenate([np.ravel(part) for part in parts.values()])
+    return pd.DataFrame(wald_columns(values, errors, level), labels)
+
+
+def influential_rows(estimates: Estimates, names: list[str], count: int) -> pd.DataFrame:
+    require_count(count, "count")
+    fit, sample, shifts = estimates.fit, estimates.sample, estimates.shifts()
+    rows, most, reasons = np.arange(len(shifts)), np.abs(shifts).argmax(1), fit.set_aside()
+    kept = np.asarray(fit.kept) & (np.asarray(sample.weights) > 0)
+    table = pd.DataFrame(
+        {
+            "label": sample.y if sample.soft else sample.legend.coding.decode(sample.y),
+            "probability": fit.predict_proba(sample.X, offset=sample.offset),
+            "leverage_weight": fit.leverage_weights,
+            "set_aside": [reasons.get(row, "") for row in range(len(rows))],
+            "coefficient": np.where(kept, np.array(names)[most], ""),
+            "shift": np.where(kept, shifts[rows, most], np.nan),
+        },
+        sample.legend.rows.labels,
+    )
+    order = rows[kept][np.argsort(-np.abs(table["shift"].to_numpy()[kept]), kind="stable")]
+    return table.iloc[[*reasons, *order[:count]]]
+
+
+def diagnosis_of(sample: Sample, fit: Fit, *args: Any, **options: Any) -> Diagnosis:
+    """By default on the numeric columns that the fit's own distances used."""
+    frame, used = pd.DataFrame(sample.X, columns=sample.legend.names), np.asarray(sample.candidates)
+    if "columns" not in options and np.any(used & fit.distance_columns):
+        used = used & np.asarray(fit.distance_columns)
+    options = {"columns": list(frame.columns[used])} | options
+    return diagnose(frame, sample.y, *args, weights=sample.weights, **options)
