@@ -4,23 +4,31 @@ from typing import Any, Self
 
 import numpy as np
 
-from .analysis.fitting import fit
+from .analysis.fitting import functional
 from .analysis.result import require_rule
+from .distributions.sample import Sample
 from .estimators import named
 from .estimators.chain import Estimator
 from .extras import needing
-from .host.inputs import frame_names, matrix, require_same_index, require_same_times, time_columns
+from .host.cells import listing
+from .host.inputs import frame_names, matrix, per_row, require_same_index, require_same_times, time_columns
 from .numerics.status import FitError
 
 with needing("sklearn", "scikit-learn"):
+    from scipy.sparse import issparse
     from scipy.special import expit, log_expit
     from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.utils.class_weight import compute_class_weight
     from sklearn.utils.multiclass import check_classification_targets, type_of_target
     from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 __all__ = ["RobustLogisticRegression"]
 
 _METHODS = ("robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif", "mqle")
+
+
+def _dense(X: Any) -> np.ndarray:
+    return X.toarray() if issparse(X) else X
 
 
 class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
@@ -32,6 +40,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         C: The inverse strength of the ridge penalty, as in `LogisticRegression`. `None` keeps the
             estimator's own penalty, and is needed for one that has its own or takes none.
         fit_intercept: Whether to fit an intercept.
+        class_weight: A factor on the weights of each class, as a dict, or "balanced" for equal totals.
 
     Attributes:
         coef_: The slopes, shape (1, p).
@@ -41,13 +50,22 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
     """
 
     def __init__(
-        self, method: str | Estimator = "robust", *, C: float | None = 1.0, fit_intercept: bool = True
+        self,
+        method: str | Estimator = "robust",
+        *,
+        C: float | None = 1.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
     ) -> None:
-        self.method, self.C, self.fit_intercept = method, C, fit_intercept
+        self.method, self.C, self.fit_intercept, self.class_weight = method, C, fit_intercept, class_weight
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fit_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
         return tags
 
     def _estimator(self, size: float) -> Estimator:
@@ -65,26 +83,43 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
     def _validated(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
         """scikit-learn's checks, on a frame's columns as `jaxlogit.fit` reads them."""
         if not frame_names(X):
-            return validate_data(self, X, y, dtype=np.float64, reset=reset)
+            checked = validate_data(self, X, y, accept_sparse=("csr", "csc", "coo"), dtype=np.float64, reset=reset)
+            return (_dense(checked[0]), checked[1]) if reset else _dense(checked)
         validate_data(self, X, y, skip_check_array=True, reset=reset)
         values, names = matrix(X)
+        if bad := [name for name, column in zip(names or (), values.T, strict=True) if not np.isfinite(column).all()]:
+            raise FitError(f"The columns {listing(bad)} hold NaN or infinity. Impute them, or remove those rows.")
         if not reset:
             require_same_times(X, names, self.fit_.legend.times)
         return check_X_y(values, y, estimator=self) if reset else check_array(values, estimator=self)
 
+    def _weights(self, y: np.ndarray, sample_weight: Any) -> np.ndarray:
+        given = np.asarray(1 if sample_weight is None else sample_weight, float)
+        weights = np.full(len(y), given) if given.ndim == 0 else per_row(given, len(y), "sample_weight")
+        if self.class_weight is None:
+            return weights
+        classes, codes = np.unique(y, return_inverse=True)
+        if self.class_weight != "balanced":
+            return weights * compute_class_weight(self.class_weight, classes=classes, y=y)[codes]
+        totals = np.bincount(codes, weights)
+        return weights * (totals.sum() / len(totals) / np.where(totals > 0, totals, 1))[codes]
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the rule. `sample_weight` holds row counts."""
+        for learned in ("fit_", "classes_", "intercept_", "coef_"):  # After a failure, none of the last fit remains.
+            self.__dict__.pop(learned, None)
         require_same_index(X=X, y=y, sample_weight=sample_weight)
-        (X, y), times = self._validated(X, y, reset=True), time_columns(X)
+        columns, times = frame_names(X), time_columns(X)
+        X, y = self._validated(X, y, reset=True)
         check_classification_targets(y)
         if (kind := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
             raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
-        weights = None if sample_weight is None else np.asarray(sample_weight, float)
-        weights = np.full(len(y), weights) if weights is not None and weights.ndim == 0 else weights
-        estimator = self._estimator(len(y) if weights is None else weights.sum())
-        fitted = fit(X, y, estimator, weights=weights, intercept=self.fit_intercept)
+        weights = self._weights(y, sample_weight)
+        sample = Sample(X, y, weights=weights, intercept=self.fit_intercept)
+        legend = sample.legend._replace(names=tuple(map(str, columns)) if columns else None, times=times)
+        fitted = functional(self._estimator(weights.sum()), sample.replace(legend=legend))
         require_rule(fitted.params, fitted.width)
-        self.fit_ = fitted.replace(legend=fitted.legend._replace(times=times))
+        self.fit_ = fitted
         self.classes_ = self.fit_.labels
         self.intercept_, self.coef_ = np.array(self.fit_.params[:1]), np.array(self.fit_.coef)[None]
         return self

@@ -5,9 +5,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 from support import close, logistic_data, newton_in_numpy, traces
 
@@ -50,3 +51,27 @@ def test_a_search_over_separated_folds_traces_once_and_pickles():
     assert not events and search.best_score_ > 0.9
     assert named.feature_names_in_.tolist() == ["a", "b"]
     assert (pickle.loads(pickle.dumps(search)).predict(X) == search.predict(X)).all()
+
+
+def test_a_one_hot_pipeline_and_class_weights():
+    X, y = logistic_data()
+    levels = np.digitize(X[:, :1], [0])
+    sparse, dense = (
+        make_pipeline(OneHotEncoder(sparse_output=flag), RobustLogisticRegression()).fit(levels, y)
+        for flag in (True, False)
+    )
+    close(sparse.predict_proba(levels), dense.predict_proba(levels), 1e-12)
+    for class_weight, weights in (({1: 3}, 1 + 2 * y), ("balanced", np.where(y, 0.5 / y.mean(), 0.5 / (1 - y.mean())))):
+        ours = RobustLogisticRegression("ml", C=None, class_weight=class_weight).fit(X, y)
+        close(ours.fit_.params, newton_in_numpy(X, y, weights), 1e-9)
+
+
+def test_a_failed_fit_names_the_columns_and_leaves_nothing_fitted():
+    X, y = logistic_data()
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    model = RobustLogisticRegression("ml", C=None).fit(frame, y)
+    for spoilt, message in ((frame.assign(b=y), "by the columns b"), (frame.assign(a=np.nan), "columns a hold NaN")):
+        with pytest.raises(jl.FitError, match=message):
+            model.fit(spoilt, y)
+        with pytest.raises(NotFittedError):
+            model.predict(frame)
