@@ -26,7 +26,7 @@ def shapes_of(work, count, dtype):
 def test_the_benchmarks_programs_lower_for_cuda(index, accelerator_blocks):
     work, dtype = accelerator.WORK[index], (np.float64, np.float32)[index % 2]
     text = (
-        jax.jit(work.function).trace(*shapes_of(work, work.count, dtype)).lower(lowering_platforms=("cuda",)).as_text()
+        jax.jit(work.function).trace(*shapes_of(work, work.size, dtype)).lower(lowering_platforms=("cuda",)).as_text()
     )
     assert "cusolver" in text or "cholesky" in text
     assert "lapack" not in text and "callback" not in text

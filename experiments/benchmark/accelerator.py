@@ -19,7 +19,7 @@ _TOLERANCES = {"float64": 1e-7, "float32": 5e-3}
 
 class Work(NamedTuple):
     name: str
-    count: int
+    size: int
     goal: float | None  # For each second, in float64 on an H100.
     function: Callable[..., tuple[jax.Array, jax.Array]]  # It gives values and statuses.
     data: Callable[[int], tuple[jax.Array, ...]]
@@ -97,6 +97,4 @@ def throughput(scale: float = 1, works: list[Work] = WORK) -> list[dict[str, obj
         print("No accelerator: its rows are unmeasured.")
         return []
     with jax.enable_x64(True):
-        return [
-            _measure(work, max(int(work.count * scale), _CHECKED), dtype) for work in works for dtype in _TOLERANCES
-        ]
+        return [_measure(work, max(int(work.size * scale), _CHECKED), dtype) for work in works for dtype in _TOLERANCES]
