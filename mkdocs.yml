@@ -21,9 +21,11 @@ nav:
   - The default estimator: default.md
   - Choosing an estimator: estimators.md
   - Formulas and scikit-learn: interfaces.md
+  - Tests, effects and errors: inference.md
   - Data frames: frames.md
   - Research tools: research.md
   - Tutorials:
+      - From a messy frame to a report: tutorials/report.md
       - Differentiate through a fit: tutorials/differentiate.md
       - A large influence surface: tutorials/surface.md
       - Write your own estimator: tutorials/own-estimator.md

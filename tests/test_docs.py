@@ -21,6 +21,7 @@ GROUPS = {
     "architecture": "stages",
     "own-estimator": "warm start",
     "populations": "any population",
+    "report": "regress",
 }
 
 
