@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ def _frame(rng: np.random.Generator, clusters: int | None, flipped: float) -> pd
     """Rows of a cluster often share their x, their z or their noise. The model still holds for each row."""
     site = np.arange(ROWS) % (clusters or ROWS)
 
-    def shared(draw: Callable[[int], np.ndarray]) -> np.ndarray:
+    def shared(draw: Callable[..., Any]) -> np.ndarray:
         return np.where(rng.random(ROWS) < 0.6, draw(ROWS)[site], draw(ROWS))
 
     x, z, noise = (shared(draw) for draw in (rng.standard_normal, rng.standard_normal, lambda n: rng.logistic(size=n)))

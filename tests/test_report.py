@@ -43,7 +43,7 @@ def test_the_summary_says_what_was_fitted_and_what_its_likelihood_is():
         jl.regress(FULL, FRAME, jl.robust(cutoff=0.99), cluster="site").summary().facts,
     )
     assert (plain["Estimator"], robust["Estimator"]) == ("ml()", "robust(cutoff=0.99)")
-    assert "do not maximise" in robust["Fit"] and "do not maximise" not in plain["Fit"]
+    assert "need not maximise" in robust["Fit"] and "need not maximise" not in plain["Fit"]
     assert "over 40 clusters" in robust["Inference"]
     assert repr(jl.by(1, leverage=jl.leverage(jl.box(2)))) == "by(1, leverage=leverage(box(2)))"
     assert "ridge=0.5" in repr(jl.ml().with_ridge(0.5))

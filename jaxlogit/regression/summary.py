@@ -54,7 +54,7 @@ def _fit(training: Training, estimates: Estimates) -> str:
     except FitError:  # A user's function that implies no link.
         return "no likelihood, since the estimator implies no probabilities"
     if not estimates.maximises_likelihood:
-        lines.append("These are for all rows at estimates that do not maximise the likelihood.")
+        lines.append("These are for all rows, at estimates that need not maximise the likelihood.")
     if sample.units is not None:
         lines.append("They treat the rows as a simple random sample, so AIC and BIC are only rough guides.")
     if not (kept := np.asarray(estimates.fit.kept)[: len(training.index)]).all():

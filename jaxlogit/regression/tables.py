@@ -1,5 +1,6 @@
 """Tables of a regression that take more than a line to lay out."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -57,8 +58,9 @@ class _OfNames(Record):
 
 
 def delta_table(function: Callable[..., Any], names: list[str], estimates: Estimates, level: float) -> pd.DataFrame:
+    fresh = functools.partial(function)  # It is traced again, since the values that it closes over may have changed.
     try:
-        parts, errors = delta(_OfNames(function, tuple(names)), estimates.params, estimates.covariance)
+        parts, errors = delta(_OfNames(fresh, tuple(names)), estimates.params, estimates.covariance)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise FitError("The function is differentiated by JAX. Write it with jax.numpy, not NumPy or math.") from error
     labels = [
