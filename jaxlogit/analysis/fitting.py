@@ -16,6 +16,7 @@ from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found, Verdict
 from ..host.boundary import run, tracing
 from ..host.cells import listing
+from ..host.padding import shared_width
 from ..host.warning import warn
 from ..numerics.status import Status, all_finite, first_failure, nan_unless
 from .accuracy import disagreement
@@ -110,6 +111,12 @@ def functional(estimator: Estimator, distribution: Distribution, *, init: Any = 
     if not traced:
         _warn_if_many_rejected(result)
     return result
+
+
+def fit_in_shared_shape(estimator: Estimator, sample: Sample) -> Fit:
+    """`functional` with padded columns where that is cheap, for callers who try many sets of columns."""
+    width = shared_width(*sample.X.shape) if estimator.takes_absent_columns else 0
+    return functional(estimator, sample.replace(padded_width=width))
 
 
 def _warn_if_many_rejected(result: Fit) -> None:

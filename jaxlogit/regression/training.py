@@ -8,13 +8,12 @@ import numpy as np
 
 from ..analysis.calls import expect_estimator
 from ..analysis.explain import Separated
-from ..analysis.fitting import functional
+from ..analysis.fitting import fit_in_shared_shape
 from ..analysis.result import Fit, require_rule
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..host.cells import floats, listing
 from ..host.labels import RowLabels, cluster_codes
-from ..host.padding import shared_width
 from ..inference.estimates import Estimates
 from ..inference.outcomes import Measures, Outcomes
 from ..numerics.status import FitError
@@ -110,9 +109,8 @@ class Training:
         return sample.replace(groups=np.column_stack([share, trials]))
 
     def fit(self, estimator: Estimator, sample: Sample) -> Fit:
-        width = shared_width(*sample.X.shape) if estimator.takes_absent_columns else 0
         try:
-            fit = functional(estimator, sample.replace(padded_width=width))
+            fit = fit_in_shared_shape(estimator, sample)
         except Separated as error:
             raise Separated(" ".join([*self._one_class_levels(), str(error)])) from None
         require_rule(fit.params, fit.width)
