@@ -7,14 +7,19 @@ import tempfile
 import jax
 import matplotlib
 
-os.environ["XLA_FLAGS"] = " ".join(
-    [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
-    + ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
-)
+# The time goes into each kernel's fixed cost, so either of the later flags makes fewer or cheaper kernels.
+_FLAGS = [
+    "--xla_backend_optimization_level=0",
+    "--xla_cpu_use_fusion_emitters=false"
+    if jax.__version_info__ < (0, 11)
+    else "--xla_backend_extra_options=xla_cpu_use_multi_output_fusion,xla_cpu_disable_tiled_emitter",
+]
+os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_traceback_in_locations_limit", 0)

@@ -8,6 +8,7 @@ import pytest
 from support import DATA, close, grouped, reference
 
 import jaxlogit as jl
+from jaxlogit.analysis.fitting import fit_in_shared_shape
 
 CASES = reference("hard")
 WORDS = {
@@ -24,6 +25,18 @@ def load(kind):
     return table.filter(regex="^x"), table["y"], table.get("weight")
 
 
+def fitted(kind, estimator):
+    """The few cases of other shapes share two more programs, through absent rows and columns."""
+    X, y, weights = load(kind)
+    if len(X) > 256:
+        index = pd.RangeIndex(2048)
+        weights = pd.Series(1 if weights is None else weights, X.index).reindex(index, fill_value=0)
+        X, y = X.reindex(index), y.reindex(index, fill_value=0)
+    sample = jl.Sample(X, y, weights=weights)
+    usual = len(X) <= 256 and X.shape[1] == 2
+    return jl.functional(estimator, sample) if usual else fit_in_shared_shape(estimator, sample)
+
+
 @pytest.mark.parametrize(
     ("kind", "name"),
     [
@@ -33,13 +46,13 @@ def load(kind):
     ],
 )
 def test_outcome(kind, name):
-    (X, y, weights), want = load(kind), CASES[kind]["expected"][name]
+    estimator, want = getattr(jl, name)(), CASES[kind]["expected"][name]
     if "coef" in want:
-        error = jl.fit(X, y, getattr(jl, name)(), weights=weights).params - want["coef"]
+        error = fitted(kind, estimator).params - want["coef"]
         assert (np.abs(error) <= 10 * np.array(want["atol"])).all()
         return
     with pytest.raises(jl.FitError, match=WORDS.get(want["cause"], want["cause"])) as raised:
-        jl.fit(X, y, getattr(jl, name)(), weights=weights)
+        fitted(kind, estimator)
     assert all(str(detail) in str(raised.value) for detail in want["columns"] + want["rows"])
 
 
@@ -49,8 +62,7 @@ def test_outcome(kind, name):
     [k for k, case in CASES.items() if case["outliers"] and "coef" in case["expected"].get("wby", {})],
 )
 def test_the_default_rejects_the_outliers_and_little_else(kind):
-    X, y, weights = load(kind)
-    kept = jl.fit(X, y, weights=weights).kept
+    kept = fitted(kind, jl.robust()).kept
     assert not kept[CASES[kind]["outliers"]].any()
     assert np.delete(kept, CASES[kind]["outliers"]).mean() > 0.85
 
