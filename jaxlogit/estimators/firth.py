@@ -1,6 +1,8 @@
 """Firth's bias-reduced fit, which is finite on separated data."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,10 @@ from jax import Array
 from ..distributions.base import Distribution
 from ..distributions.design import Design
 from ..distributions.rows import Rows
-from ..numerics import newton
+from ..numerics import loops, newton
+from ..numerics.blocks import map_blocks
 from ..numerics.derivatives import jacobian
-from ..numerics.linalg import factor, gram, identity, matmul, pack_lower, squared_norms, unpack_lower
+from ..numerics.linalg import epsilon, factor, gram, identity, matmul, pack_lower, squared_norms, unpack_lower
 from ..numerics.special import sigmoids
 from ..numerics.status import Status, require
 from .descent import Descent, require_dense
@@ -21,6 +24,8 @@ from .scores import Block, sums_over
 from .stage import Equations, Results, Stage, Task
 
 _FAR = 1e15  # Whitened coordinates stop here, so that their squares fit in float32.
+# With these, the search finds the lowest of a hundred random starts on nearly all separated samples.
+_HOP, _LEAST_HAT, _MOST_HOPS = 4, 0.1, 40
 
 
 class Unknowns(NamedTuple):
@@ -63,6 +68,60 @@ def _penalised(design: Design, rows: Rows, size: Array, frame: Array) -> newton.
     return newton.Objective(evaluate, curvature)
 
 
+def _hop(task: Task, whitener_at: Callable[[Array], Array], point: Array, below: Array) -> tuple[Array, Array]:
+    """The largest hat value `below` a bound, and a step that moves that row's score by `_HOP` standard errors.
+
+    The hat value is 0 unless the classes are so nearly separated that a few rows hold all the information.
+    """
+    rows, size, whitener = task.rows, task.sample.size, whitener_at(point)
+
+    def terms(block: Rows) -> tuple[Array, Array]:
+        columns = task.design.columns(block.X)
+        up, down = sigmoids(point @ columns + (0 if block.offset is None else block.offset))
+        return up * down, up * down * squared_norms(jnp.clip(matmul(whitener, columns), -_FAR, _FAR)) / size
+
+    variances, hats = map_blocks(terms, rows, len(point))
+    hats = jnp.where((rows.weights > 0) & (hats < below) & (size * rows.weights @ variances < len(point)), hats, 0)
+    z = whitener @ task.design.columns(rows.X[hats.argmax()][None])[:, 0]
+    return hats.max(), _HOP * z @ whitener / jnp.sqrt(size * z @ z)
+
+
+class _Search(NamedTuple):
+    point: Array  # The lowest minimum so far.
+    value: Array
+    status: Array
+    start: Array  # The next one to try.
+    hat: Array  # Of the row that it moves.
+    turn: Array
+
+
+def _lowest_minimum(
+    objective: newton.Objective, hop: Callable[..., Any], start: Array, status: Array
+) -> tuple[Array, Array]:
+    """Near separation there can be a minimum for each set of rows that pins the boundary. So hop from the lowest one,
+    to either side of each such row in turn."""
+
+    def advance(old: _Search) -> _Search:
+        point, found, _ = newton.minimise(objective, old.start, status)
+        value = objective.evaluate(point, 0 * point).value
+        lower = (old.turn == 0) | (
+            (found == 0) & (value < old.value * (1 - jnp.sign(old.value) * epsilon(value) ** 0.5))
+        )
+        point, value, found = jax.tree.map(lambda a, b: jnp.where(lower, a, b), (point, value, found), old[:3])
+        other_side = ~lower & (old.turn % 2 == 1)
+        hat, step = hop(point, jnp.where(lower, jnp.inf, old.hat * (1 - epsilon(value) ** 0.5)))
+        following = jnp.where(other_side, 2 * old.point - old.start, point + step)
+        turn = old.turn + 1 + (lower & (old.turn % 2 == 1))  # Odd for the first side of a row.
+        return _Search(point, value, found, following, jnp.where(other_side, old.hat, hat), turn)
+
+    def promising(search: _Search) -> Array:
+        return (search.status == 0) & (search.hat > _LEAST_HAT) & (search.turn < _MOST_HOPS)
+
+    one = jnp.ones_like(start[0])
+    last = loops.while_loop(promising, advance, _Search(start, one, status, start, one, jnp.int32(0)))
+    return last.point, last.status
+
+
 class Firth(Stage):
     """Minimise the mean deviance minus log det I/(2n), where I is the information."""
 
@@ -76,10 +135,11 @@ class Firth(Stage):
             return factor(descent.objective(Deviance(), task.rows).curvature(point, jnp.array(False))).whitener
 
         null = descent.null_fit(task.rows)
-        start = null if self.init is None else task.design.coefficients(self.init)
-        point, status, _ = newton.minimise(
-            _penalised(task.design, task.rows, size, whitener_at(null)), start, task.status
-        )
+        objective = _penalised(task.design, task.rows, size, whitener_at(null))
+        if self.init is None:
+            point, status = _lowest_minimum(objective, partial(_hop, task, whitener_at), null, task.status)
+        else:
+            point, status, _ = newton.minimise(objective, task.design.coefficients(self.init), task.status)
         status = status if self.init is None else require(status == 0, Status.NO_ROOT)
         whitener = whitener_at(point)
         return Penalised(Unknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)

@@ -23,6 +23,7 @@ from ..estimators.losses import QuasiDeviance
 from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found
 from ..host.boundary import run
+from ..host.warning import warn
 from ..numerics import newton
 from ..numerics.derivatives import jacobian
 from ..numerics.status import FitError
@@ -31,6 +32,7 @@ from .wald import Restriction
 
 _TRIALS = 24  # Steps outwards for one end of an interval. They double, so they reach millions of standard errors.
 _PRECISION = 1e-7  # Of that end, and of the restriction at a refit, in standard errors.
+_NOTICEABLE = 1e-3  # A χ² statistic that is no rounding error.
 
 
 class ObjectiveTest(NamedTuple):
@@ -139,7 +141,10 @@ class Profile:
             raise FitError(
                 "The params are no linear function of theta, so a refit cannot hold them. Use Wald's method."
             )
-        return 2 * self._size * max(value - self._least, 0), params[self._fitted]
+        rise = 2 * self._size * (value - self._least)
+        if rise < -_NOTICEABLE:
+            warn("The objective has a lower minimum than the fit's, so tests and profile intervals are too cautious.")
+        return max(rise, 0), params[self._fitted]
 
     def test(self, restriction: Restriction, names: list[str], guess: np.ndarray | None = None) -> ObjectiveTest:
         """`guess` holds params near those of the restricted fit."""
