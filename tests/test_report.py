@@ -182,6 +182,32 @@ def test_equivalent_formulas_have_the_same_effects_and_a_jump_has_a_difference()
     close(result.marginal_effects().estimate, np.diff(chances)[::2], 1e-10)
 
 
+def test_effects_cross_a_far_cut_and_follow_the_formulas_reference():
+    frame = FRAME.assign(k=FRAME.n % 3)
+    result = ml("y ~ I(n > 35) + I(k == 1) + C(g, contr.treatment('b'))", frame)
+    effects = result.marginal_effects()
+    assert effects.index.str[:2].tolist() == ["n[", "k[", "g[", "g["] and effects.index[2:].tolist() == [
+        "g[T.a]",
+        "g[T.c]",
+    ]
+    changes = [
+        result.predict(frame.assign(**high)).probability - result.predict(frame.assign(**low)).probability
+        for low, high in [({"n": 1}, {"n": 39}), ({"g": "b"}, {"g": "a"})]
+    ]
+    close(effects.estimate.iloc[[0, 2]], np.mean(changes, 1), 1e-10)
+    assert (effects.std_error > 0).all()
+
+
+def test_firth_finds_the_lower_of_two_minima():
+    rng = np.random.default_rng(1)
+    x, z = rng.normal(size=200), rng.lognormal(size=200)
+    close(
+        jl.regress("y ~ x + z", pd.DataFrame({"x": x, "z": z, "y": x > 0}), jl.firth()).params,
+        [-0.610, 96.63, 0.772],
+        1e-4,
+    )
+
+
 def test_clustered_and_sampled_errors_are_those_of_the_sandwich_package():
     close(in_rs_order(ml(cluster="site").std_errors), R["clustered"], 1e-7)
     close(
@@ -283,6 +309,10 @@ def test_calibration_and_the_rows_that_matter_most():
     moved = (ml(frame=FRAME.drop(row.name)).params - result.params) / result.std_errors
     close(row["shift"], moved[row.coefficient], 0.01)
     assert moved.abs().idxmax() == row.coefficient
+    result = ml("s ~ x + z", trials="n")
+    row = result.influential_rows(1).iloc[0]
+    moved = (ml("s ~ x + z", FRAME.drop(row.name), trials="n").params - result.params) / result.std_errors
+    close(row["shift"], moved[row.coefficient], 0.01)
 
 
 def test_a_warning_points_to_the_users_line():

@@ -87,6 +87,6 @@ class Estimates:
         chances = {"probability": expit(middle), "lower": expit(lower), "upper": expit(upper)}
         return chances | {"label": self.fit.labels[(middle > 0).astype(int)], "log_odds": middle, "std_error": error}
 
-    def shifts(self) -> np.ndarray:
-        """How far deleting each row of the sample moves each param, in its standard errors."""
-        return (without_each_row(self.fit, self.sample)[:, self.fitted] - self.params) / self.errors
+    def shifts(self, rows: Sample) -> np.ndarray:
+        """How far deleting each of the `rows`, which are the same data, moves each param, in its standard errors."""
+        return (without_each_row(self.fit, rows)[:, self.fitted] - self.params) / self.errors

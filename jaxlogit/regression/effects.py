@@ -66,40 +66,60 @@ class Effects:
         low, high = (self._points(name, end) for end in ends)
         return self._change(low, high, (ends[1] - ends[0])[self._positions]), (low.X != high.X).any(0)
 
+    def _columns(self, name: str, *, alone: bool = False) -> np.ndarray:
+        """Which columns the variable enters, or is `alone` in."""
+        encoder = self._training.encoder
+        uses = {str(term): code.usage([term]).names.intersection(encoder.reader.kinds) for term in encoder.spec.terms}
+        terms = [term for term in encoder.terms if (uses[term] == {name} if alone else name in uses[term])]
+        return np.isin(self._training.names, [column for term in terms for column in encoder.terms[term]])
+
     def of(self, name: str) -> Iterator[tuple[str, Effect]]:
         """The labelled effects of one variable. It has none if it is constant, or only in an offset."""
-        kind, column = self._training.encoder.reader.kinds[name], self._typed.frame[name].iloc[self._positions].dropna()
-        distinct = column.drop_duplicates().sort_values()  # Its index holds the position of a row with each value.
-        if len(distinct) < 2:
+        kind, depends = self._training.encoder.reader.kinds[name], self._columns(name)
+        values = self._typed.frame[name].iloc[self._positions].dropna().sort_values()  # Indexed by the rows' positions.
+        distinct = values.drop_duplicates()
+        if len(distinct) < 2 or not depends.any():
             return
-        first = self._everywhere(name, distinct.index[0])
         if kind.levels:
-            for position, level in distinct.iloc[1:].items():
-                yield f"{name}[T.{_shown(level)}]", self._change(first, self._everywhere(name, position))
-            return
-        last = self._everywhere(name, distinct.index[-1])
-        if len(distinct) == 2:
-            if (first.X != last.X).any():
-                yield name, self._change(first, last)
-            return
-        quartiles = column.sort_values().iloc[[len(column) // 4, 3 * len(column) // 4]]
-        quartiles = quartiles if quartiles.nunique() == 2 else distinct.iloc[[0, -1]]
-        low, high = (self._everywhere(name, position) for position in quartiles.index)
-        depends = (first.X != last.X).any(0) | (low.X != high.X).any(0)
-        if not depends.any():
-            return
-        if kind.name != "time" and name not in self._lagged and (slope := self._smooth_slope(name, depends)):
-            yield name, slope
+            yield from self._of_levels(name, distinct)
+        elif len(distinct) == 2:
+            yield name, self._change(*(self._everywhere(name, position) for position in distinct.index))
         else:
-            yield f"{name}[{' to '.join(map(_shown, quartiles))}]", self._change(low, high)
+            slope, jumps = (
+                (None, depends) if kind.name == "time" or name in self._lagged else self._smooth_slope(name, depends)
+            )
+            yield (name, slope) if slope else self._across(name, values, jumps)
 
-    def _smooth_slope(self, name: str, depends: np.ndarray) -> Effect | None:
-        """None if a column that `depends` on the variable jumps, so that no slope describes it."""
+    def _of_levels(self, name: str, levels: pd.Series) -> Iterator[tuple[str, Effect]]:
+        """Against the formula's reference, which is the level that has no column of its own."""
+        rows = self._training.rows.X.to_numpy()[np.searchsorted(self._training.positions, levels.index)]
+        base = levels.index[rows[:, self._columns(name, alone=True)].any(1).argmin()]
+        reference = self._everywhere(name, base)
+        for position, level in levels.drop(base).items():
+            yield f"{name}[T.{_shown(level)}]", self._change(reference, self._everywhere(name, position))
+
+    def _smooth_slope(self, name: str, depends: np.ndarray) -> tuple[Effect | None, np.ndarray]:
+        """The slope, or None and the columns that may jump."""
         try:
             ((slope, error), moved), ((coarse, _), _) = (self._slope(name, step) for step in (_STEP, 4 * _STEP))
         except FitError:  # A value between those of the data is a level that the fit never saw.
-            return None
-        return (slope, error) if moved[depends].all() and abs(coarse - slope) <= _SMOOTH * error else None
+            return None, depends
+        # A column can be zero in all the rows kept.
+        flat = depends & ~moved & self._training.rows.X.to_numpy()[self._used].any(0)
+        if flat.any():
+            return None, flat
+        return (slope, error) if abs(coarse - slope) <= _SMOOTH * error else None, depends
+
+    def _across(self, name: str, values: pd.Series, jumps: np.ndarray) -> tuple[str, Effect]:
+        """From one quartile to the other; or if no jump lies between, from the middle of one side to the other's."""
+        ends = values.iloc[[len(values) // 4, 3 * len(values) // 4]]
+        low, high = (self._everywhere(name, position) for position in ends.index)
+        beyond = self._positions[(self._training.rows.X.to_numpy()[self._used] != low.X)[:, jumps].any(1)]
+        if (low.X == high.X)[:, jumps].all() and len(beyond):
+            sides = [side for _, side in values.groupby(values.index.isin(beyond))]
+            ends = pd.concat([side.iloc[[len(side) // 2]] for side in sides]).sort_values()
+            low, high = (self._everywhere(name, position) for position in ends.index)
+        return f"{name}[{' to '.join(map(_shown, ends))}]", self._change(low, high)
 
 
 def _shown(value: Any) -> str:

@@ -55,9 +55,10 @@ def restriction_of(hypotheses: Sequence[str], names: list[str], terms: Mapping[s
             else:
                 rows += _equations(text, names)
         except SyntaxError:
+            choices = listing([name for name in known if name != "1"], most=30)
             raise FitError(
-                f"Name one or more of {listing(known, most=30)}; or give a linear equation in the coefficients, such "
-                f"as '2 * {names[-1]} = 1'; not {text}."
+                f"Name one or more of {choices}; or give a linear equation in the coefficients, such as "
+                f"'2 * {names[-1]} = 1'; not {text}."
             ) from None
     table = np.array(rows)
     return Restriction(table[:, :-1], -table[:, -1])

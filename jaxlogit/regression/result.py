@@ -102,8 +102,8 @@ class Regression:
     def marginal_effects(self, *variables: str, level: float = 0.95) -> pd.DataFrame:
         """The average effect of each variable on the probability, over the rows kept, with columns as in `tidy`.
 
-        It is the slope for a number, and the difference from the first level for a factor or a two-valued number. Where
-        the formula makes a number jump, as `I(age > 40)` does, it is the difference between the quartiles.
+        It is the slope for a number, and the difference from the reference for a factor or a two-valued number. Where
+        the formula makes a number jump, as `I(age > 40)` does, it is the difference between the values in its label.
         """
         effects = marginal_effects(self._training, self._estimates, variables)
         return pd.DataFrame(
@@ -184,7 +184,7 @@ class Regression:
 
         For those, `shift` is about how far the `coefficient` that moves most would go, in its standard errors.
         """
-        return tables.influential_rows(self._estimates, self._names, count)
+        return tables.influential_rows(self._training, self._estimates, count)
 
     def bootstrap(
         self, draws: int = 1000, *, level: float = 0.95, seed: int = 0, progress: bool = False

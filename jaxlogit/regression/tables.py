@@ -20,6 +20,7 @@ from ..inference.wald import wald_columns
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError
 from .libraries import pd
+from .training import Training
 
 
 class BootstrapTable(NamedTuple):
@@ -70,16 +71,17 @@ def delta_table(function: Callable[..., Any], names: list[str], estimates: Estim
     return pd.DataFrame(wald_columns(values, errors, level), labels)
 
 
-def influential_rows(estimates: Estimates, names: list[str], count: int) -> pd.DataFrame:
+def influential_rows(training: Training, estimates: Estimates, count: int) -> pd.DataFrame:
     require_count(count, "count")
-    fit, sample, shifts = estimates.fit, estimates.sample, estimates.shifts()
-    rows, most, reasons = np.arange(len(shifts)), np.abs(shifts).argmax(1), fit.set_aside()
-    kept = np.asarray(fit.kept) & (np.asarray(sample.weights) > 0)
+    fit, sample, names = estimates.fit, training.by_row(), training.names
+    shifts, rows = estimates.shifts(sample), np.arange(len(training.index))
+    most, reasons = np.abs(shifts).argmax(1), {row % len(rows): why for row, why in fit.set_aside().items()}
+    kept = (np.asarray(sample.weights) > 0) & ~np.isin(rows, list(reasons))
     table = pd.DataFrame(
         {
             "label": sample.y if sample.soft else sample.legend.coding.decode(sample.y),
             "probability": fit.predict_proba(sample.X, offset=sample.offset),
-            "leverage_weight": fit.leverage_weights,
+            "leverage_weight": np.asarray(fit.leverage_weights)[rows],
             "set_aside": [reasons.get(row, "") for row in range(len(rows))],
             "coefficient": np.where(kept, np.array(names)[most], ""),
             "shift": np.where(kept, shifts[rows, most], np.nan),

@@ -55,7 +55,11 @@ class Training:
     """
 
     def __init__(self, formula: str, data: Any, arguments: Mapping[str, Any], context: Mapping[str, Any]) -> None:
-        frame = as_pandas(data)
+        frame, cluster = as_pandas(data), arguments["cluster"]
+        if isinstance(cluster, list | tuple) and len(cluster) < len(frame) and all(name in frame for name in cluster):
+            raise FitError(
+                "cluster takes one column. For nested clusters, give the outer ones; crossed ones are not supported."
+            )
         given = {
             name: column_of(value, data, frame, name, cluster_codes if name == "cluster" else None)
             for name, value in arguments.items()
@@ -102,7 +106,11 @@ class Training:
     def sample_for(self, estimator: Estimator) -> Sample:
         """`trials`, or a row for each group if the estimator takes groups."""
         expect_estimator(estimator)
-        if self.counts is None or not estimator.last.grouped:
+        return self.by_row() if estimator.last.grouped else self.trials
+
+    def by_row(self) -> Sample:
+        """The sample with one row for each of the frame's."""
+        if self.counts is None:
             return self.trials
         share, trials, _ = self.outcomes(event=1)
         sample = self._sample(np.arange(len(share)), share, trials, soft=True)
