@@ -19,6 +19,7 @@ SLOPE = 1.0  # Of x. The variables z and g have no effect.
 SETTINGS = {
     "independent rows": (None, 0),
     "5% of labels flipped": (None, 0.05),
+    "20 clusters": (20, 0),
     "40 clusters": (40, 0),
     "120 clusters": (120, 0),
 }

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
-from scipy.stats import binom, chi2
+from scipy.stats import binom, chi2, t
 from support import DATA, close, inside_a_kernel, reference
 
 import jaxlogit as jl
@@ -215,6 +215,11 @@ def test_clustered_and_sampled_errors_are_those_of_the_sandwich_package():
         R["sampled_and_clustered"],
         1e-7,
     )
+    clustered = ml(cluster="site")
+    row = clustered.tidy().loc["z"]
+    close([row.upper, row.p_value], [row.estimate + t.ppf(0.975, 39) * row.std_error, 2 * t.sf(abs(row.z), 39)], 1e-10)
+    close(clustered.wald_test("z").p_value, row.p_value, 1e-10)
+    close(clustered.objective_test("z").p_value, clustered.tidy(interval="profile").p_value.z, 1e-10)
     result = ml(sampling_weights="w")
     close(in_rs_order(result.std_errors), R["sampled"], 1e-7)
     X, y, site = result.sample.X, FRAME.y, FRAME.site.tolist()

@@ -14,7 +14,8 @@ from ..distributions.sample import Sample
 from ..estimators.firth import Firth
 from ..numerics.status import FitError
 from .objective import Profile
-from .wald import columns, critical, wald_columns
+from .reference import Reference
+from .wald import Restriction, WaldTest, wald_test
 
 Interval = Literal["wald", "profile"]
 
@@ -25,6 +26,13 @@ class Estimates:
     def __init__(self, fit: Fit, sample: Sample) -> None:
         self.fit, self.sample, self.fitted = fit, sample, slice(1 - sample.intercept, sample.width + 1)
         self.params, self.kind = np.array(fit.params[self.fitted]), default_kind(fit.estimator, sample, sample.units)
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        units = self.sample.units
+        if units is None or units.cluster is None:
+            return Reference()
+        return Reference(len(np.unique(np.asarray(units.cluster)[np.asarray(self.sample.weights) > 0])))
 
     @property
     def count(self) -> int:
@@ -51,7 +59,10 @@ class Estimates:
 
     @functools.cached_property
     def profile(self) -> Profile:
-        return Profile(self.fit, self.sample, self.fitted)
+        return Profile(self.fit, self.sample, self.fitted, self.reference)
+
+    def wald_test(self, restriction: Restriction, names: list[str]) -> WaldTest:
+        return wald_test(self.params, self.covariance, restriction, names, self.reference)
 
     def interval(self, asked: Interval | None) -> Interval:
         """Near separation, where Firth's fit is used, the objective is far from quadratic and Wald's method fails."""
@@ -61,10 +72,10 @@ class Estimates:
 
     def table(self, level: float, interval: Interval | None) -> dict:
         if self.interval(interval) == "wald":
-            return wald_columns(self.params, self.errors, level)
-        profile, z = self.profile, critical(level)
+            return self.reference.wald_columns(self.params, self.errors, level)
+        profile, z = self.profile, self.reference.critical(level)
         each = [(profile.signed_root(j), profile.bound(j, -z), profile.bound(j, z)) for j in range(len(self.params))]
-        return columns(self.params, self.errors, *np.transpose(each))
+        return self.reference.columns(self.params, self.errors, *np.transpose(each))
 
     def require_logistic_link(self) -> None:
         scores = np.linspace(-3, 3, 7)
@@ -79,11 +90,11 @@ class Estimates:
 
     def predictions(self, X: np.ndarray, offset: np.ndarray | None, level: float) -> dict:
         scores, error = self.scores(X, offset), np.sqrt(np.maximum(((X @ self.covariance) * X).sum(1), 0))
-        half = critical(level) * error
+        half = self.reference.critical(level) * error
         lower, middle, upper = np.asarray(self.fit.log_odds(np.stack([scores - half, scores, scores + half])))
         lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
         if self.fit.link is not None:  # By the secant over the interval.
-            error = (upper - lower) / (2 * critical(level))
+            error = (upper - lower) / (2 * self.reference.critical(level))
         chances = {"probability": expit(middle), "lower": expit(lower), "upper": expit(upper)}
         return chances | {"label": self.fit.labels[(middle > 0).astype(int)], "log_odds": middle, "std_error": error}
 

@@ -27,7 +27,7 @@ from ..host.warning import warn
 from ..numerics import newton
 from ..numerics.derivatives import jacobian
 from ..numerics.status import FitError
-from .chi_square import weighted_tail
+from .reference import Reference
 from .wald import Restriction
 
 _TRIALS = 24  # Steps outwards for one end of an interval. They double, so they reach millions of standard errors.
@@ -99,9 +99,9 @@ def _refit(
 class Profile:
     """The objective of a fit around its minimum. The params here are the `fitted` ones among the fit's."""
 
-    def __init__(self, fit: Fit, sample: Sample, fitted: slice) -> None:
+    def __init__(self, fit: Fit, sample: Sample, fitted: slice, reference: Reference) -> None:
         compiled = sample.replace(padded_width=fit.padded_width).compiled()
-        self._arguments, self._fitted = (fit.estimator, compiled, fit.found), fitted
+        self._arguments, self._fitted, self._reference = (fit.estimator, compiled, fit.found), fitted, reference
         units = sample.compiled_units(len(compiled.y))
         # Cantoni and Ronchetti define their test with the model's expectations.
         quasi = isinstance(getattr(fit.estimator.last, "loss", None), QuasiDeviance) and units is None
@@ -152,7 +152,7 @@ class Profile:
         rise, weights = self._lowest_rise(restriction, guess), self._weights(restriction)
         if np.isnan(rise):
             raise FitError("The objective has no regular minimum under the restriction. Use Wald's method.")
-        involved, p_value = restriction.involved(self._errors, names), weighted_tail(weights, rise)
+        involved, p_value = restriction.involved(self._errors, names), self._reference.weighted_tail(rise, weights)
         return ObjectiveTest(float(rise / weights.mean()), len(weights), p_value, involved, tuple(weights.tolist()))
 
     def _lowest_rise(self, restriction: Restriction, guess: np.ndarray | None = None) -> float:

@@ -1,12 +1,12 @@
-"""Wald tests and intervals, and linear restrictions on the coefficients."""
+"""Wald tests, and linear restrictions on the coefficients."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import null_space, orth
-from scipy.special import chdtrc, ndtr, ndtri
 
 from ..numerics.status import FitError
+from .reference import Reference
 from .spans import combination
 
 _ROUNDING = 1e-7  # A relative size below this is rounding.
@@ -14,7 +14,7 @@ _SINGULAR = 1e-13  # So is an eigenvalue of a correlation matrix.
 
 
 class WaldTest(NamedTuple):
-    """A χ² test of a restriction on the listed coefficients, which usually is that they are all zero."""
+    """A test of a restriction on the listed coefficients, which usually is that they are all zero."""
 
     statistic: float
     df: int
@@ -67,34 +67,11 @@ class Restriction(NamedTuple):
         return variance
 
 
-def wald_test(params: np.ndarray, covariance: np.ndarray, restriction: Restriction, names: list[str]) -> WaldTest:
+def wald_test(
+    params: np.ndarray, covariance: np.ndarray, restriction: Restriction, names: list[str], reference: Reference
+) -> WaldTest:
     errors = np.sqrt(np.diag(covariance))
     restriction = restriction.independent(errors)
     gap = restriction.matrix @ params - restriction.values
     statistic = float(gap @ np.linalg.solve(restriction.variance(covariance), gap))
-    return WaldTest(statistic, len(gap), float(chdtrc(len(gap), statistic)), restriction.involved(errors, names))
-
-
-def critical(level: float) -> float:
-    """The normal quantile of a two-sided interval."""
-    if not 0 < level < 1:
-        raise FitError(f"level must lie strictly between 0 and 1, not {level!r}.")
-    return float(ndtri((1 + level) / 2))
-
-
-def columns(estimate: np.ndarray, error: np.ndarray, z: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> dict:
-    """Those of every table of estimates."""
-    return {
-        "estimate": estimate,
-        "std_error": error,
-        "z": z,
-        "p_value": 2 * ndtr(-abs(z)),
-        "lower": lower,
-        "upper": upper,
-    }
-
-
-def wald_columns(estimate: np.ndarray, error: np.ndarray, level: float) -> dict:
-    half = critical(level) * error
-    z = np.divide(estimate, error, out=np.full_like(estimate, np.nan), where=error > 0)
-    return columns(estimate, error, z, estimate - half, estimate + half)
+    return WaldTest(statistic, len(gap), reference.wald_tail(statistic, len(gap)), restriction.involved(errors, names))

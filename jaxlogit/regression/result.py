@@ -13,7 +13,8 @@ from ..host.inputs import require_count
 from ..inference.estimates import Estimates, Interval
 from ..inference.objective import ObjectiveTest
 from ..inference.outcomes import Measures, Outcomes, Residual
-from ..inference.wald import Restriction, WaldTest, critical, wald_columns, wald_test
+from ..inference.reference import Reference
+from ..inference.wald import Restriction, WaldTest
 from ..numerics.status import FitError
 from . import tables
 from .effects import marginal_effects
@@ -106,16 +107,15 @@ class Regression:
         the formula makes a number jump, as `I(age > 40)` does, it is the difference between the values in its label.
         """
         effects = marginal_effects(self._training, self._estimates, variables)
-        return pd.DataFrame(
-            wald_columns(effects.estimate.to_numpy(), effects.std_error.to_numpy(), level), effects.index
-        )
+        values, errors = effects.to_numpy().T
+        return pd.DataFrame(self._estimates.reference.wald_columns(values, errors, level), effects.index)
 
     def _restriction(self, hypotheses: tuple[str, ...]) -> Restriction:
         return restriction_of(hypotheses, self._names, self._training.encoder.terms)
 
     def wald_test(self, *terms: str) -> WaldTest:
         """Test together that terms or single coefficients are zero, and equations such as `"k5 = k618"`."""
-        return wald_test(self._estimates.params, self._estimates.covariance, self._restriction(terms), self._names)
+        return self._estimates.wald_test(self._restriction(terms), self._names)
 
     def objective_test(self, *terms: str) -> ObjectiveTest:
         """As `wald_test`, from the rise in the objective under a refit on the same rows."""
@@ -136,7 +136,7 @@ class Regression:
         narrow, wide = (model._training.rows.X.to_numpy()[present] for model in (small, large))
         restriction, embedding = Restriction.to_span(narrow, wide, estimates.errors)
         if test == "wald":
-            return wald_test(estimates.params, estimates.covariance, restriction, large._names)
+            return estimates.wald_test(restriction, large._names)
         return estimates.profile.test(restriction, large._names, embedding @ small._estimates.params)
 
     def predict(self, data: Any = None, *, level: float = 0.95, offset: Any = None) -> pd.DataFrame:
@@ -167,7 +167,7 @@ class Regression:
     def calibration(self, bins: int = 10, *, level: float = 0.95) -> pd.DataFrame:
         """The predicted and the observed share of events in bins of all fitted rows, with Wilson's interval."""
         require_count(bins, "bins")
-        return pd.DataFrame(self._outcomes.calibration(self._log_odds, bins, critical(level)))
+        return pd.DataFrame(self._outcomes.calibration(self._log_odds, bins, Reference().critical(level)))
 
     @property
     def leverage_weights(self) -> pd.Series:
@@ -190,7 +190,7 @@ class Regression:
         self, draws: int = 1000, *, level: float = 0.95, seed: int = 0, progress: bool = False
     ) -> tables.BootstrapTable:
         """Standard errors and percentile intervals from refits on resampled rows or clusters."""
-        critical(level)
+        Reference().critical(level)  # It checks the level.
         result = bootstrap(self.fit.estimator, self.sample, draws, seed=seed, progress=progress)
         return tables.bootstrap_table(result, self.params, self._estimates.fitted, level)
 

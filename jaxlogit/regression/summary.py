@@ -11,8 +11,6 @@ from ..inference.outcomes import Measures
 from ..numerics.status import FitError
 from .training import Training
 
-_FEW_CLUSTERS = 40  # With fewer, 95% intervals of the sandwich cover clearly less.
-
 
 def _rejected(training: Training, estimates: Estimates) -> str:
     fit, reasons = estimates.fit, training.set_aside(estimates.fit)
@@ -34,9 +32,8 @@ def _errors(estimates: Estimates) -> str:
         by_model = "inverse information" if estimates.fit.estimator.last.likelihood else "model-based sandwich"
         return by_model if estimates.kind == "model" else "sandwich"
     parts = ["sandwich", *([] if units.factors is None else ["with sampling weights"])]
-    if units.cluster is not None:
-        count = len(np.unique(np.asarray(units.cluster)[np.asarray(estimates.sample.weights) > 0]))
-        parts.append(f"over {count} clusters" + " (so few make intervals too short)" * (count < _FEW_CLUSTERS))
+    if count := estimates.reference.clusters:
+        parts.append(f"over {count} clusters, t on {count - 1} degrees of freedom")
     return " ".join(parts)
 
 

@@ -16,7 +16,6 @@ from ..distributions.sample import Sample
 from ..host.inputs import require_count
 from ..inference.delta import delta
 from ..inference.estimates import Estimates
-from ..inference.wald import wald_columns
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError
 from .libraries import pd
@@ -68,7 +67,7 @@ def delta_table(function: Callable[..., Any], names: list[str], estimates: Estim
         f"{label}{list(index)}" if index else label for label, part in parts.items() for index in np.ndindex(part.shape)
     ]
     values = np.concatenate([np.ravel(part) for part in parts.values()])
-    return pd.DataFrame(wald_columns(values, errors, level), labels)
+    return pd.DataFrame(estimates.reference.wald_columns(values, errors, level), labels)
 
 
 def influential_rows(training: Training, estimates: Estimates, count: int) -> pd.DataFrame:
