@@ -155,6 +155,7 @@ def _worst_refit(
     starts: int,
     traced: bool,
 ) -> WorstCase:
+    """Each step of the search is a whole refit."""
 
     def mixture(x: Array, y: Array) -> Distribution:
         offset = None if distribution.offset is None else jnp.zeros_like(y)

@@ -84,10 +84,10 @@ class Effects:
             yield from self._of_levels(name, distinct)
         elif len(distinct) == 2:
             yield name, self._change(*(self._everywhere(name, position) for position in distinct.index))
+        elif kind.name == "time" or name in self._lagged:
+            yield self._across(name, values, depends)
         else:
-            slope, jumps = (
-                (None, depends) if kind.name == "time" or name in self._lagged else self._smooth_slope(name, depends)
-            )
+            slope, jumps = self._smooth_slope(name, depends)
             yield (name, slope) if slope else self._across(name, values, jumps)
 
     def _of_levels(self, name: str, levels: pd.Series) -> Iterator[tuple[str, Effect]]:
@@ -108,7 +108,8 @@ class Effects:
         flat = depends & ~moved & self._training.rows.X.to_numpy()[self._used].any(0)
         if flat.any():
             return None, flat
-        return (slope, error) if abs(coarse - slope) <= _SMOOTH * error else None, depends
+        steady = abs(coarse - slope) <= _SMOOTH * error
+        return ((slope, error) if steady else None), depends
 
     def _across(self, name: str, values: pd.Series, jumps: np.ndarray) -> tuple[str, Effect]:
         """From one quartile to the other; or if no jump lies between, from the middle of one side to the other's."""
