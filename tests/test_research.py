@@ -68,6 +68,15 @@ def test_the_worst_case_of_wml_lies_on_its_cutoff_and_moves_with_it():
             close(both(size)[1], (on_the_ellipse(0.976) - on_the_ellipse(0.974)) / 0.002, 2e-2)
 
 
+def test_the_worst_case_has_a_derivative_in_the_contamination():
+    def worst(eps):
+        return jl.worst_case(jl.ml(), MODEL, [-5, 0], [0, 4], eps=eps, starts=4).value
+
+    with jax.enable_x64(True):
+        slope = jax.jit(jax.grad(worst))(0.05)
+    close(slope, (worst(0.0501) - worst(0.0499)) / 2e-4, 1e-4)
+
+
 def test_the_worst_case_at_finite_contamination():
     worst = jl.worst_case(jl.ml(), MODEL, [-5, 0], [0, 4], eps=0.05, starts=4)
     corner = jl.functional(jl.ml(), jl.contaminate(MODEL, [-5, 4], 1, 0.05)).params
