@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .analysis.fitting import fit_in_shared_shape
+from .analysis.fitting import functional
 from .analysis.result import require_rule
 from .distributions.sample import Sample
 from .estimators import named
@@ -117,7 +117,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         weights = self._weights(y, sample_weight)
         sample = Sample(X, y, weights=weights, intercept=self.fit_intercept)
         legend = sample.legend._replace(names=tuple(map(str, columns)) if columns else None, times=times)
-        fitted = fit_in_shared_shape(self._estimator(weights.sum()), sample.replace(legend=legend))
+        fitted = functional(self._estimator(weights.sum()), sample.replace(legend=legend))
         require_rule(fitted.params, fitted.width)
         self.fit_ = fitted
         self.classes_ = self.fit_.labels
