@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 _PRELUDE = """
-import ctypes, gc, resource, time
+import ctypes, functools, gc, resource, time
 import jax, jax.extend, numpy as np
 start = time.perf_counter()
 import jaxlogit as jl
@@ -21,6 +21,8 @@ def clock(function):
     start = time.perf_counter()
     jax.block_until_ready(function())
     return time.perf_counter() - start
+
+jit = functools.cache(jax.jit)  # This keeps the programs, so that their kernels can be counted.
 
 def kernels():
     programs = jax.extend.backend.get_backend().live_executables()
@@ -65,11 +67,11 @@ _FIRST_CALLS = {
     "ML fit": ("200, 3", "jl.fit(X, y, jl.ml())", 1),
     "WBY fit": ("200, 3", "jl.fit(X, y, jl.wby())", 3),
     "default fit": ("200, 3", "jl.fit(X, y)", 2),
-    "jitted gradient of it": ("200, 3", "jax.jit(jax.grad(slope(jl.robust(), X, y)))(1 + 0 * y)", 3),
+    "jitted gradient of it": ("200, 3", "jit(jax.grad(slope(jl.robust(), X, y)))(1 + 0 * y)", 3),
     "ten formulas with summaries": ("500, 11", "formulas(X, y)", 8),
     "ML surface": ("10**6, 2", _SURFACE.format("ml"), ""),
     "WBY surface": ("10**6, 2", _SURFACE.format("wby"), 3.5),
-    "gradient of WBY's IF2 in its cut-off": ("1, 1", "jax.jit(jax.grad(if2))(0.975)", 9),
+    "gradient of WBY's IF2 in its cut-off": ("1, 1", "jit(jax.grad(if2))(0.975)", 9),
     "worst case of WBY at eps = 0.05": ("1, 1", "jl.worst_case(jl.wby(), model, -6, 6, eps=0.05)", 7),
     "python -m jaxlogit": ("1, 1", "demonstration()", 10),
 }
