@@ -94,6 +94,5 @@ class Design(Record):
 
     def penalty(self, ridge: Array | float | None) -> Array:
         """The same for all the coefficients, with that of the absent columns."""
-        return jnp.pad(
-            self.slope_penalty(ridge) + (0 if self.absent is None else self.absent), (int(self.intercept), 0)
-        )
+        slopes = self.slope_penalty(ridge) + (0 if self.absent is None else self.absent)
+        return jnp.pad(slopes, (int(self.intercept), 0))

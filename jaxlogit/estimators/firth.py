@@ -104,12 +104,11 @@ def _lowest_minimum(
     def advance(old: _Search) -> _Search:
         point, found, _ = newton.minimise(objective, old.start, status)
         value = objective.evaluate(point, 0 * point).value
-        lower = (old.turn == 0) | (
-            (found == 0) & (value < old.value * (1 - jnp.sign(old.value) * epsilon(value) ** 0.5))
-        )
+        margin = epsilon(value) ** 0.5  # Within it, two minima or two hat values are the same.
+        lower = (old.turn == 0) | ((found == 0) & (value < old.value - margin * jnp.abs(old.value)))
         point, value, found = jax.tree.map(lambda a, b: jnp.where(lower, a, b), (point, value, found), old[:3])
         other_side = ~lower & (old.turn % 2 == 1)
-        hat, step = hop(point, jnp.where(lower, jnp.inf, old.hat * (1 - epsilon(value) ** 0.5)))
+        hat, step = hop(point, jnp.where(lower, jnp.inf, old.hat * (1 - margin)))
         following = jnp.where(other_side, 2 * old.point - old.start, point + step)
         turn = old.turn + 1 + (lower & (old.turn % 2 == 1))  # Odd for the first side of a row.
         return _Search(point, value, found, following, jnp.where(other_side, old.hat, hat), turn)

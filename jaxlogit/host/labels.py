@@ -53,7 +53,8 @@ def cluster_codes(cluster: Any) -> Any:
     texts = [str(cell) for cell in codes]
     if spellings := respellings(texts) or [text for text, count in Counter(texts).items() if count > 1]:
         raise FitError(
-            f"The clusters {quoted(spellings)} differ only in letter case, spaces or type. Spell them alike."
+            f"The clusters {quoted(spellings)} differ only in letter case, spaces or type. Spell them alike, "
+            "or number the clusters."
         )
     return np.array([codes.get(cell, np.nan) for cell in present], float).reshape(cells.shape)
 

@@ -120,16 +120,13 @@ class Profile:
     def _nearest(self, restriction: Restriction, params: np.ndarray) -> np.ndarray:
         """The params that meet the restriction at the least cost, if the objective were quadratic."""
         pull = self._bread @ restriction.matrix.T
-        return params + pull @ np.linalg.solve(
-            restriction.matrix @ pull, restriction.values - restriction.matrix @ params
-        )
+        gap = restriction.values - restriction.matrix @ params
+        return params + pull @ np.linalg.solve(restriction.matrix @ pull, gap)
 
     def _rise(self, restriction: Restriction, guess: np.ndarray) -> tuple[float, np.ndarray]:
         """Twice the rise in the sum over the rows, or NaN if there is no minimum; and the params there."""
-        rates, move = (
-            self._rates / self._errors[:, None],
-            (self._nearest(restriction, guess) - self._params) / self._errors,
-        )
+        rates = self._rates / self._errors[:, None]
+        move = (self._nearest(restriction, guess) - self._params) / self._errors
         normals = restriction.matrix @ self._rates
         basis = null_space(normals / np.linalg.norm(normals, axis=1, keepdims=True))
         start = self._root + np.linalg.lstsq(rates, move)[0]
@@ -161,9 +158,8 @@ class Profile:
         return float(np.fmin.reduce([self._rise(restriction, each)[0] for each in guesses]))
 
     def _holding(self, index: int, value: float) -> Restriction:
-        return Restriction(
-            np.eye(len(self._params))[[index]] / self._errors[index], np.array([value / self._errors[index]])
-        )
+        error = self._errors[index]
+        return Restriction(np.eye(len(self._params))[[index]] / error, np.array([value / error]))
 
     def signed_root(self, index: int) -> float:
         """The z of the test that one param is zero."""
