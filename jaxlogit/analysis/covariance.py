@@ -145,7 +145,7 @@ def _covariance(
 
 def covariance_at(fit: Fit, sample: Sample, kind: str | None = None, stage: str | None = None) -> Array:
     """`covariance`, given the sample that was fitted."""
-    estimator, compiled = fit.estimator.up_to(stage), sample.replace(padded_width=fit.padded_width).compiled()
+    estimator, compiled = fit.estimator.up_to(stage), fit.compiled_sample(sample)
     found, units = fit.found[: len(estimator.stages)], sample.compiled_units(len(compiled.y))
     result, status, positions = run(_covariance, estimator, compiled, found, units, kind=kind, differentiable=tracing())
     raise_failure(status, sample)

@@ -57,7 +57,7 @@ def _expanded(
 
 def without_each_row(fit: Fit, sample: Sample) -> np.ndarray:
     """The approximate `leave_one_out` of a fit that is at hand."""
-    compiled = sample.replace(padded_width=fit.padded_width).compiled()
+    compiled = fit.compiled_sample(sample)
     params = run(_expanded, fit.estimator, compiled, fit.found, None, traced=False)
     return np.asarray(params)[: len(sample.X), : sample.width + 1]
 

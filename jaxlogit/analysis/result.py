@@ -97,6 +97,10 @@ class Fit(Record):
         }
         return self.replace(**cut, **given, has_intercept=sample.intercept)
 
+    def compiled_sample(self, sample: Sample) -> Sample:
+        """The fitted sample in the shape of what was `found`."""
+        return sample.replace(padded_width=self.padded_width).compiled()
+
     def __repr__(self) -> str:
         return f"Fit(params={self.params}, status={self.status!r}, rejected={self.rejected})"
 

@@ -100,7 +100,7 @@ class Profile:
     """The objective of a fit around its minimum. The params here are the `fitted` ones among the fit's."""
 
     def __init__(self, fit: Fit, sample: Sample, fitted: slice, reference: Reference) -> None:
-        compiled = sample.replace(padded_width=fit.padded_width).compiled()
+        compiled = fit.compiled_sample(sample)
         self._arguments, self._fitted, self._reference = (fit.estimator, compiled, fit.found), fitted, reference
         units = sample.compiled_units(len(compiled.y))
         # Cantoni and Ronchetti define their test with the model's expectations.

@@ -74,7 +74,7 @@ def influential_rows(training: Training, estimates: Estimates, count: int) -> pd
     require_count(count, "count")
     fit, sample, names = estimates.fit, training.by_row(), training.names
     shifts, rows = estimates.shifts(sample), np.arange(len(training.index))
-    most, reasons = np.abs(shifts).argmax(1), {row % len(rows): why for row, why in fit.set_aside().items()}
+    most, reasons = np.abs(shifts).argmax(1), training.reasons(fit)
     kept = (np.asarray(sample.weights) > 0) & ~np.isin(rows, list(reasons))
     table = pd.DataFrame(
         {

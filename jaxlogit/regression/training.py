@@ -147,8 +147,12 @@ class Training:
         null = outcomes.null_fit(estimates.fit.log_odds, self.rows.offset, "1" in self.encoder.terms)
         return outcomes.measures(estimates.log_odds(self.rows.X.to_numpy(), self.rows.offset), null, estimates.count)
 
+    def reasons(self, fit: Fit) -> dict[int, str]:
+        """Why each rejected row went, by its position among the fitted rows."""
+        return {row % len(self.index): why for row, why in fit.set_aside().items()}
+
     def set_aside(self, fit: Fit) -> pd.Series:
-        reasons = {row % len(self.index): why for row, why in fit.set_aside().items()}
+        reasons = self.reasons(fit)
         return pd.Series(list(reasons.values()), self.index[list(reasons)], dtype=object, name="reason")
 
     def require_same_data(self, other: "Training") -> None:
