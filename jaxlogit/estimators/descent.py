@@ -103,8 +103,9 @@ class Descent(NamedTuple):
 
             return over(sums) + jnp.diag(penalty)
 
+        objective = Objective(evaluate, curvature, convex=loss.convex and loss.monotone)
         if not self._small(rows):
-            return Objective(evaluate, curvature)
+            return objective
         bordered = self.design.replace(intercept=True).columns(rows.X)  # Its row of ones sums the other terms.
         first = 1 - self.design.intercept
         columns, k = bordered[first:], self.design.size
@@ -117,7 +118,7 @@ class Descent(NamedTuple):
             hessian, gradient, (change8, wrong) = sums[:k, first:], sums[k, first:], sums[k + 1 :, 0]
             return local(point, terms.values().sum(), gradient, change8, wrong), hessian + jnp.diag(penalty)
 
-        return Objective(evaluate, curvature, at_once=at_once)
+        return objective._replace(at_once=at_once)
 
     def _small(self, rows: Rows) -> bool:
         return self.design.size <= _FEW_COEFFICIENTS and len(rows.y) * self.design.size <= _FEW_CELLS
@@ -127,7 +128,7 @@ class Descent(NamedTuple):
         coefficients = jnp.zeros(self.design.size, rows.X.dtype)
         if not self.design.intercept:
             return coefficients
-        events, others = rows.weights @ rows.y, rows.weights @ (1 - rows.y)
+        others, events = (rows.weights * rows.classes).sum(1)
         intercept = jnp.log(events / others)
         if rows.offset is not None:
             intercept -= rows.weights @ rows.offset / (events + others)

@@ -26,6 +26,9 @@ FAST_RATE = 0.3
 # is 4e-10 in float64: a margin for the prediction below the 1e-8 to which fits are tested.
 SECANT_DIGITS = 0.58
 
+# Up to this `change`, the slopes at both ends of a step give its decrease, by the trapezoid rule.
+SHORT_CHANGE = 1
+
 _RUNNING = -1
 
 
@@ -43,6 +46,7 @@ class Objective(NamedTuple):
     curvature: Callable[[Array, Array], Array]  # (point, cautious): Hessian, or a convex stand-in
     symmetric: bool = True  # If not, these are equations: the gradient is their residual, and the value is unused.
     at_once: Callable[[Array, Array, Array], tuple[Local, Array]] | None = None  # Both, if they share their work.
+    convex: bool = False  # Then slopes judge a step, and the value is never computed.
 
     def both(self, point: Array, step: Array, cautious: Array) -> tuple[Local, Array]:
         if self.at_once is not None:
@@ -149,6 +153,10 @@ def _before_the_start(start: Array, status: ArrayLike, reuse: tuple[Array, Array
 
 def _acceptable(objective: Objective, old: _State, new: Local, step: Array) -> Array:
     """The line search: enough decrease, or a step too small for the values to judge."""
+    if objective.convex:
+        before, after = old.local.gradient @ step, new.gradient @ step
+        estimated = (new.change < SHORT_CHANGE) & ((before + after) / 2 <= DECREASE * before)
+        return jnp.isfinite(after) & ((after <= 0) | estimated | (new.change <= tolerance(step)))
     if objective.symmetric:
         rounding = 32 * epsilon(step) * jnp.abs(old.local.value)  # Of a sum over many rows.
         decreased = new.value <= old.local.value + DECREASE * (old.local.gradient @ step) + rounding
