@@ -46,7 +46,8 @@ class _Bracket(NamedTuple):
     missing: Array  # The weight that is wanted, less that up to `floor`.
     spare: Array  # The weight up to `high`, less that which is wanted.
     rose: Array  # Whether the last probe raised the floor.
-    open: Array  # Whether any member of the batch still has more than one value to choose from.
+    near: Array  # Whether it came within one row, so that the answer is the nearest value on the other side of it.
+    probes: Array  # Left before the next snap.
 
 
 def select(over: BlockSum, count: Array) -> Array:
@@ -55,31 +56,42 @@ def select(over: BlockSum, count: Array) -> Array:
     False position in its Illinois form. The bounds snap to the data, so outliers cost one round and the end is exact.
     """
 
-    def probe(_: Array, old: _Bracket) -> _Bracket:
+    def tally(_: Array, weights: Array) -> tuple[Array, Array]:
+        return weights.sum(-1), jnp.where(weights > 0, weights, jnp.inf).min(-1)
+
+    total, lightest = over(tally, lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1])))
+
+    def probe(old: _Bracket) -> _Bracket:
         share = jnp.clip(jnp.nan_to_num(old.missing / (old.missing + old.spare)), _NEAREST, 1 - _NEAREST)
         between = (1 - share) * old.low + share * old.high
         point = jnp.where((between > old.low) & (between < old.high), between, old.low)
+        point = jnp.where(old.near, jnp.where(old.rose, old.low, old.high), point)
         excess = total_weight(over, lambda values: values <= point[..., None]) - count
         rises = (excess < 0) & (point < old.high)
         fading = jnp.where(rises == old.rose, 0.5, 1)  # An end that stays twice pulls less.
-        return old._replace(
+        near = jnp.abs(excess) < lightest
+        return _Bracket(
             floor=jnp.where(rises, point, old.floor),
             low=jnp.where(rises, point, old.low),
             high=jnp.where(rises, old.high, point),
             missing=jnp.where(rises, -excess, fading * old.missing),
             spare=jnp.where(rises, fading * old.spare, excess),
             rose=rises,
+            near=near,
+            probes=jnp.where((near | (old.low >= old.high)).all(), 0, old.probes - 1),
         )
 
     def narrow(old: _Bracket) -> _Bracket:
+        old = loops.while_loop(lambda bracket: bracket.probes > 0, probe, old)
         low, high = extent(over, old.floor, old.high)
-        snapped = old._replace(low=low, high=high, open=(low < high).any())
-        return loops.repeat(_PROBES * snapped.open, probe, snapped)
+        low, high = jnp.where(old.near & ~old.rose, high, low), jnp.where(old.near & old.rose, low, high)
+        return old._replace(low=low, high=high, probes=jnp.int32(_PROBES))
 
     sums = jax.eval_shape(lambda: total_weight(over, jnp.isfinite))
-    far, guess = jnp.full(sums.shape, jnp.inf, sums.dtype), jnp.full(sums.shape, count, sums.dtype)
-    everything = _Bracket(-far, -far, far, guess, guess, jnp.zeros(sums.shape, bool), jnp.array(True))
-    found = loops.while_loop(lambda bracket: bracket.open, narrow, everything, like=count).low
+    far, no = jnp.full(sums.shape, jnp.inf, sums.dtype), jnp.zeros(sums.shape, bool)
+    missing, spare = (jnp.full(sums.shape, weight, sums.dtype) for weight in (count, total - count))
+    everything = _Bracket(-far, -far, far, missing, spare, no, no, jnp.int32(0))
+    found = loops.while_loop(lambda bracket: (bracket.low < bracket.high).any(), narrow, everything, like=count).low
     return jnp.where(jnp.isfinite(found), found, 0)
 
 
