@@ -15,6 +15,7 @@ from . import loops
 
 # Numbers in a block. They should fit a CPU's cache, but keep an accelerator busy for far longer than a launch takes.
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**18, 2**26
+STRETCH = 1024  # Rows. A tall block holds a whole number of them, for `linalg.gram`.
 
 
 def platform() -> str:
@@ -58,7 +59,9 @@ def _layout(rows: Any, width: int) -> _Layout:
     n = len(jax.tree.leaves(rows)[0])
     shares = device_shares(n)
     length, most = max(n // shares, 1), max(block_size() // max(width, 1), 1)
-    return _Layout(shares, length, -(-length // -(-length // most)))
+    size = math.ceil(length / math.ceil(length / most))
+    unit = STRETCH if size > 8 * STRETCH else 1
+    return _Layout(shares, length, min(math.ceil(size / unit) * unit, length))
 
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
