@@ -103,7 +103,7 @@ class Descent(NamedTuple):
 
             return over(sums) + jnp.diag(penalty)
 
-        objective = Objective(evaluate, curvature, convex=loss.convex and loss.monotone)
+        objective = Objective(evaluate, curvature, smooth=loss.monotone, convex=loss.convex)
         if not self._small(rows):
             return objective
         bordered = self.design.replace(intercept=True).columns(rows.X)  # Its row of ones sums the other terms.

@@ -26,8 +26,9 @@ FAST_RATE = 0.3
 # is 4e-10 in float64: a margin for the prediction below the 1e-8 to which fits are tested.
 SECANT_DIGITS = 0.58
 
-# Up to this `change`, the slopes at both ends of a step give its decrease, by the trapezoid rule.
-SHORT_CHANGE = 1
+# Up to this `change`, the slopes at both ends of a step give its decrease, by the trapezoid rule. A convex function
+# has no other basin to leap into, so there the estimate may be rougher.
+_SHORT, _SHORT_IF_CONVEX = 0.3, 1
 
 _RUNNING = -1
 
@@ -46,7 +47,8 @@ class Objective(NamedTuple):
     curvature: Callable[[Array, Array], Array]  # (point, cautious): Hessian, or a convex stand-in
     symmetric: bool = True  # If not, these are equations: the gradient is their residual, and the value is unused.
     at_once: Callable[[Array, Array, Array], tuple[Local, Array]] | None = None  # Both, if they share their work.
-    convex: bool = False  # Then slopes judge a step, and the value is never computed.
+    smooth: bool = False  # It bends only over a `change` of order one. The value is then computed only for long steps,
+    convex: bool = False  # and if this holds too, never.
 
     def both(self, point: Array, step: Array, cautious: Array) -> tuple[Local, Array]:
         if self.at_once is not None:
@@ -152,18 +154,30 @@ def _before_the_start(start: Array, status: ArrayLike, reuse: tuple[Array, Array
 
 
 def _acceptable(objective: Objective, old: _State, new: Local, step: Array) -> Array:
-    """The line search: enough decrease, or a step too small for the values to judge."""
-    if objective.convex:
-        before, after = old.local.gradient @ step, new.gradient @ step
-        estimated = (new.change < SHORT_CHANGE) & ((before + after) / 2 <= DECREASE * before)
-        return jnp.isfinite(after) & ((after <= 0) | estimated | (new.change <= tolerance(step)))
-    if objective.symmetric:
-        rounding = 32 * epsilon(step) * jnp.abs(old.local.value)  # Of a sum over many rows.
-        decreased = new.value <= old.local.value + DECREASE * (old.local.gradient @ step) + rounding
-    else:  # Deuflhard's test, which no scaling of the equations changes: the same Jacobian asks for a shorter step.
+    """The line search: enough decrease, or a step too small to judge."""
+    before, after = old.local.gradient @ step, new.gradient @ step
+    finite = jnp.isfinite(after if objective.smooth else new.value)
+
+    def enough(values: Array | tuple[Array, Array]) -> Array:
+        rounding = 32 * epsilon(step) * jnp.abs(values[0])  # Of a sum over many rows.
+        return values[1] <= values[0] + DECREASE * before + rounding
+
+    def value(end: Array, values: Array) -> Array:
+        return values.at[end].set(objective.evaluate(old.point + end * step, step).value)
+
+    if not objective.symmetric:
+        # Deuflhard's test, which no scaling of the equations changes: the same Jacobian asks for a shorter step.
         following = jnp.linalg.norm(old.metric.inverse @ new.gradient)
         decreased = old.length * following <= (1 - DECREASE * old.length) * jnp.linalg.norm(step)
-    return decreased | ((new.change <= tolerance(step)) & jnp.isfinite(new.value))
+    elif not objective.smooth:
+        decreased = enough((old.local.value, new.value))
+    elif objective.convex:
+        decreased = (after <= 0) | ((new.change < _SHORT_IF_CONVEX) & (before + after <= 2 * DECREASE * before))
+    else:
+        short = new.change < _SHORT
+        values = loops.repeat(2 * ~short, value, jnp.zeros(2, step.dtype), like=step)  # Unlike a branch, vmap skips it.
+        decreased = jnp.where(short, before + after <= 2 * DECREASE * before, enough(values))
+    return finite & (decreased | (new.change <= tolerance(step)))
 
 
 def _shortening(change: Array) -> Array:
