@@ -12,7 +12,7 @@ from jaxlogit.numerics import newton
 pytestmark = pytest.mark.xdist_group("numerics")
 
 
-def minimum_of(function, start, status=Status.OK, **options):
+def minimum_of(function, start, status=Status.OK, facts=(), **options):
     def evaluate(point, step):
         return newton.Local(*jax.value_and_grad(function)(point), newton.relative_change(step, point))
 
@@ -20,8 +20,8 @@ def minimum_of(function, start, status=Status.OK, **options):
         return jnp.where(cautious, jnp.eye(len(point)), jax.hessian(function)(point))
 
     with inside_a_kernel():
-        found = newton.minimise(newton.Objective(evaluate, curvature), jnp.array(start), status, **options)
-        return jax.device_get(found)
+        objective = newton.Objective(evaluate, curvature, **dict.fromkeys(facts, True))
+        return jax.device_get(newton.minimise(objective, jnp.array(start), status, **options))
 
 
 def rosenbrock(point):
@@ -34,9 +34,10 @@ def test_a_curved_valley_is_followed_to_rounding_level():
     close(found.point, [1, 1], 1e-10)
 
 
-def test_a_step_that_overshoots_is_shortened():
+@pytest.mark.parametrize("facts", [(), ("smooth",), ("smooth", "convex")])
+def test_a_step_that_overshoots_is_shortened(facts):
     """Plain Newton steps on √(1 + x²) diverge from |x| > 1."""
-    close(minimum_of(lambda x: jnp.sqrt(1 + (x[0] - 3) ** 2), [50.0]).point, [3], 1e-12)
+    close(minimum_of(lambda x: jnp.sqrt(1 + (x[0] - 3) ** 2), [50.0], facts=facts).point, [3], 1e-12)
 
 
 def test_a_start_near_a_maximum_descends_into_its_own_basin():

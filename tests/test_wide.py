@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from support import close, logistic_data
+from support import close, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
 
@@ -22,6 +22,18 @@ def test_influence_and_covariance_in_many_columns_match_refits():
     close(first[3], (above - below) / (2 * step), 1e-5)
     close(second[3], (above - 2 * middle + below) / step**2, 1e-3)
     close(jl.covariance(jl.fit(X, y, estimator), X, y), first.T @ first / len(y) ** 2, 1e-8)
+
+
+def test_a_wide_fit_is_exact_even_where_float32_cannot_tell_its_columns_apart():
+    X, y = logistic_data(n=2000, p=70)
+    X /= 3
+    want = newton_in_numpy(X, y)
+    close(jl.fit(X, y, jl.ml()).params, want, 1e-9)
+    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    close(jl.fit(X, y, jl.ml()).params[2] * 1e-4, want[2], 1e-7)
+    X[:, 1] = X[:, 0]
+    with pytest.raises(jl.FitError, match="collinear"):
+        jl.fit(X, y, jl.ml())
 
 
 def test_a_jacobian_that_cannot_fit_in_memory_is_refused_before_it_compiles():

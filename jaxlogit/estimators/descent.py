@@ -1,6 +1,6 @@
 """Minimising a mean loss of the linear score over weighted rows."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ from jax import Array
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics import lbfgs, loops, newton
-from ..numerics.linalg import matmul
+from ..numerics.blocks import platform
+from ..numerics.linalg import factor, matmul
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
 from .losses import Loss
@@ -25,6 +26,7 @@ _LEAST_CURVATURE = 0.05
 _FEW_COEFFICIENTS, _FEW_CELLS = 17, 2**15
 # Rows for each coefficient: a subsample's fit is a useful start from the first, and its Hessian from the second.
 _ROWS_FOR_A_START, _ROWS_FOR_A_HESSIAN = 64, 256
+_MANY_COEFFICIENTS = 64  # Beyond, a CPU spends most of a fit on the Hessians, and float32 halves their cost.
 
 
 def require_dense(design: Design) -> None:
@@ -72,6 +74,18 @@ class _Terms:
         return change8, (wrong & (self.weights > 0)).astype(moved.dtype)
 
 
+def _steered_in_float32(objective: Objective) -> Objective:
+    """A Hessian only steers. So its products are in float32, unless it is singular to that precision."""
+    hessian: Any = objective.curvature
+
+    def curvature(point: Array, cautious: Array) -> Array:
+        rough = hessian(point, cautious, jnp.float32)
+        regular = factor(rough.astype(jnp.float32)).regular
+        return loops.if_needed(~regular, lambda at: hessian(at, cautious), point, rough)
+
+    return objective._replace(curvature=curvature)
+
+
 class Descent(NamedTuple):
     """The settings that all descents of one fit share."""
 
@@ -96,10 +110,10 @@ class Descent(NamedTuple):
 
             return local(point, *over(sums))
 
-        def curvature(point: Array, cautious: Array) -> Array:
+        def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
             def sums(block: Block, weights: Array) -> Array:
                 terms = _Terms(loss, block.linear(point), block.y, weights, block.offset)
-                return block.gram(terms.curvatures(cautious))
+                return block.gram(terms.curvatures(cautious), dtype)
 
             return over(sums) + jnp.diag(penalty)
 
@@ -128,7 +142,7 @@ class Descent(NamedTuple):
         coefficients = jnp.zeros(self.design.size, rows.X.dtype)
         if not self.design.intercept:
             return coefficients
-        others, events = (rows.weights * rows.classes).sum(1)
+        events, others = ((rows.weights * share).sum() for share in (rows.y, 1 - rows.y))
         intercept = jnp.log(events / others)
         if rows.offset is not None:
             intercept -= rows.weights @ rows.offset / (events + others)
@@ -143,6 +157,9 @@ class Descent(NamedTuple):
         require_dense(self.design)
         if self._small(rows):
             return newton.minimise(objective, point, status)[:2]
+
+        if k > _MANY_COEFFICIENTS and point.dtype == jnp.float64 and platform() == "cpu":
+            objective = _steered_in_float32(objective)
 
         # The Hessian is now reused. On tall data a sixteenth of the rows gives the first one, and a start.
         few, reuse = max(n // 16, _ROWS_FOR_A_START * k), (jnp.eye(k, dtype=point.dtype), jnp.array(False))

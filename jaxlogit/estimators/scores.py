@@ -1,6 +1,6 @@
 """Sums over rows of functions of the linear score, a block at a time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -35,9 +35,10 @@ class Block(NamedTuple):
         slopes = matmul(values, self.table)
         return jnp.concatenate([values.sum(keepdims=True), slopes]) if self.intercept else slopes
 
-    def gram(self, weights: Array) -> Array:
-        """Σ wᵢ zᵢ zᵢᵀ."""
-        inner = lax.dot_general(self.table * weights[:, None], self.table, (((0,), (0,)), ((), ())))
+    def gram(self, weights: Array, dtype: Any = None) -> Array:
+        """Σ wᵢ zᵢ zᵢᵀ, with the products in `dtype` if it is given."""
+        left, right = (jnp.asarray(part, dtype) for part in (self.table * weights[:, None], self.table))
+        inner = lax.dot_general(left, right, (((0,), (0,)), ((), ()))).astype(weights.dtype)
         if not self.intercept:
             return inner
         edge = self.total(weights)

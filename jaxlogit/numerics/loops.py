@@ -36,6 +36,15 @@ def repeat(count: Array | int, body: Callable[[Any, T], T], first: T, like: Any 
     return lax.fori_loop(0, count, lambda index, old: varying_like(body(index, old), old), varying_like(first, like))
 
 
+def if_needed(needed: Array, function: Callable[[Array], T], argument: Array, otherwise: T) -> T:
+    """A branch that `vmap` skips when no member needs it. With `lax.cond`, every member would take both ways."""
+
+    def once(index: Array, _: T) -> T:
+        return function(argument + index)  # The index is 0. Without it, XLA would move the work out of the loop.
+
+    return repeat(needed.astype(jnp.int32), once, otherwise)
+
+
 def first_success(attempt: Callable[[Any], tuple[Array, Array]], count: int, blank: Array) -> tuple[Array, ...]:
     """The result, status and index of the first `attempt(index)` with status 0, or else of the last."""
 
