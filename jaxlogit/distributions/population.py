@@ -18,13 +18,13 @@ from .base import Breakpoints, RowRule, under
 from .design import Design
 from .integrals import grid
 from .integrals.choice import Choice
-from .integrals.sobol import sobol_rule
+from .integrals.lattice import lattice_rule
 from .laws import Density, Law, Unimodal, require_laws
 from .model import Model
 from .rows import Rows, finite_rows
 from .sample import Sample
 
-_ROWS = 1e6  # The rows that Sobol nodes stand for: so many that chance explains nothing that matters.
+_ROWS = 1e6  # The rows that lattice nodes stand for: so many that chance explains nothing that matters.
 _SLIVER = 1e-7  # The motion of so little probability is within the error of the integrals.
 _STEIN = 0.1  # A density that jumps misses Stein's identity by more than this, and quadrature by less.
 
@@ -101,7 +101,7 @@ class Continuous(Model):
 
     def as_sample(self) -> Sample:
         """Each node carries both labels in the true proportions, so no classes are separated by chance."""
-        rows = self._rows(lambda law, _: sobol_rule(law, self.radial), self.components)
+        rows = self._rows(lambda law, _: lattice_rule(law, self.radial), self.components)
         rows = rows.with_both_labels(self._chances(rows.X)).scaled(_ROWS)
         return Sample.from_fields(**vars(rows), continuous=True, radial=self.radial)
 

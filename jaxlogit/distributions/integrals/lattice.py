@@ -1,0 +1,58 @@
+"""A law as a very large sample, to search on. Beyond two columns, its moments are right only to 3% or worse."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..laws import Unimodal
+
+_REACH = 7  # Beyond a normal law's typical radius. Less than 1e-11 of the probability lies further out.
+_HEAVY_REACH = 6.5  # In asinh of the radius over its typical value: over 300 times that.
+
+
+def _kronecker(count: int, dimensions: int) -> np.ndarray:
+    """Evenly spread points of the unit cube. SciPy's are no better here, and take half a second to import."""
+    golden = 2.0
+    for _ in range(60):  # Roberts's generalised golden ratio. Each step at least halves the error.
+        golden = (1 + golden) ** (1 / dimensions)
+    steps = np.append(1 / count, golden ** -np.arange(1.0, dimensions))
+    return np.outer(np.arange(count) + 0.5, steps) % 1
+
+
+def _directions(unit: np.ndarray, p: int) -> np.ndarray:
+    """Unit vectors, from uniform coordinates in pairs, by the method of Box and Muller."""
+    angles, lengths = 2 * np.pi * unit[:, ::2], np.sqrt(-np.log(unit[:, 1::2]))
+    normal = np.hstack([lengths * np.cos(angles), lengths * np.sin(angles)])[:, :p]
+    return normal / np.linalg.norm(normal, axis=1, keepdims=True)
+
+
+@functools.cache
+def _standard_nodes(p: int, heavy: bool, radial: int) -> tuple[np.ndarray, np.ndarray]:
+    """Lattice points and their mirror images, with evenly spread radii, and the logarithms of their volumes."""
+    digits = max(9, math.ceil(math.log2(32 * p))) + heavy  # Enough nodes for a scatter matrix.
+    unit = _kronecker(2**digits, p + p % 2 + 2)
+    if heavy:
+        u = _HEAVY_REACH * unit[:, 0] ** 2  # Most of the nodes belong in the bulk.
+        radii, lengths = math.sqrt(p) * np.sinh(u), np.cosh(u) * unit[:, 0]
+    else:
+        low, high = max(math.sqrt(p) - _REACH, 0), math.sqrt(p) + _REACH
+        radii, lengths = low + (high - low) * unit[:, 0], np.ones(len(unit))
+    points = radii[:, None] * _directions(unit[:, 1:-1], p)
+    if radial:
+        from scipy.special import gammaincinv  # Deferred: it takes longer to import than the package.
+
+        points = np.column_stack([points, np.sqrt(2 * gammaincinv(radial / 2, unit[:, -1]))])
+    return np.concatenate([points, -points]), np.tile(np.log(lengths) + (p - 1) * np.log(radii), 2)
+
+
+def lattice_rule(law: Unimodal, radial: int = 0) -> tuple[Array, Array]:
+    """Nodes far into the tails. If `radial`, the last coordinate is a radius in so many dimensions."""
+    p = law.width - (radial > 0)
+    points, log_volumes = (jnp.asarray(part, law.centre.dtype) for part in _standard_nodes(p, law.heavy, radial))
+    X = law.centre + points @ law.root.T
+    log_density = law.log_profile((points[:, :p] ** 2).sum(1), p) if law.elliptical else law.log_density(X)
+    return X, jax.nn.softmax(log_volumes + log_density)
