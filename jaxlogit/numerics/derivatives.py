@@ -19,18 +19,17 @@ def jacobian(function: Callable[[Array], Array], point: Array, *, lean: bool = F
 
 
 def taylor(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:
-    """The Jacobian (m, k) and the Hessians (m, k, k), from derivatives along k(k + 1)/2 lines in turn."""
+    """The Jacobian (m, k) and the Hessians (m, k, k), from the k(k + 1)/2 pairs of axes in turn."""
 
-    def along(direction: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda at: jax.jvp(function, (at,), (direction,))[1], (point,), (direction,))
+    def along(pair: Array) -> tuple[Array, Array]:
+        return jax.jvp(lambda at: jax.jvp(function, (at,), (pair[0],))[1], (point,), (pair[1],))
 
     k, eye = len(point), np.eye(len(point), dtype=point.dtype)
     rows, columns = np.tril_indices(k)
-    line = np.zeros((k, k), int)
-    line[rows, columns] = line[columns, rows] = np.arange(len(rows))
-    first, second = (each.T for each in lax.map(along, jnp.asarray((eye[rows] + eye[columns]) / 2)))
-    own = second[:, np.diag(line)]
-    return first[:, np.diag(line)], 2 * second[:, line] - (own[:, None] + own[..., None]) / 2
+    turn = np.zeros((k, k), int)
+    turn[rows, columns] = turn[columns, rows] = np.arange(len(rows))
+    first, second = (each.T for each in lax.map(along, jnp.asarray(eye[np.column_stack([rows, columns])])))
+    return first[:, np.diag(turn)], second[:, turn]
 
 
 def preimage(function: Callable[[Array], Array], target: Array, point: Array) -> Array:
