@@ -161,6 +161,8 @@ class _Quadratic(NamedTuple):
     def of(cls, function: Function, params: Any) -> "_Quadratic":
         vector, as_params = ravel_pytree(params)
         flat = _flat(lambda at: function(as_params(at)))
+        if len(vector) <= _FEW_UNKNOWNS:
+            return cls(*taylor(flat, vector), function(params))
         return cls(jax.jacrev(flat)(vector), jax.hessian(flat)(vector), function(params))
 
     def after_all(self, expansion: Expansion) -> Expansion:
@@ -173,9 +175,9 @@ class _Quadratic(NamedTuple):
     def after_each(self, terms: PointFunction) -> PointFunction:
         """The function's terms, from the params'. If those lack IF2, this IF2 is right where the slopes vanish."""
         vectors = Vectors(short=self.curvatures.size <= _FEW_PRODUCTS)
-        slopes, curvatures = vectors.matrix(self.slopes), vectors.matrix(self.curvatures)
 
         def at(*point: Any) -> PointTerms:
+            slopes, curvatures = vectors.matrix(self.slopes), vectors.matrix(self.curvatures)
             inner = terms(*point)
             first = vectors.vector(inner.first)
             second = curvatures @ first @ first
@@ -190,14 +192,14 @@ def _terms(solution: Solution, expansion: Expansion, output: Any) -> PointFuncti
     """The function from a point to its terms, each a pytree like `output`."""
     system = System(solution, expansion.stages)
     vectors = Vectors(short=expansion.gradients.size * len(expansion.inverse) <= _FEW_PRODUCTS)
-    adjoints, theta = vectors.matrix(expansion.adjoints), system.root
-    if expansion.matrices is not None:
-        inverse, matrices = vectors.matrix(expansion.inverse), vectors.matrix(expansion.matrices)
+    all_adjoints, theta = expansion.adjoints, system.root
 
     def at(*point: Any) -> PointTerms:
+        adjoints = vectors.matrix(all_adjoints)  # Taken apart outside the points' loop, each entry would be a kernel.
         psi = functools.partial(system.psi, contamination=system.contamination(*point))
         if expansion.matrices is None:
             return PointTerms(vectors.tree(-(adjoints @ vectors.vector(psi(theta))), output))
+        inverse, matrices = vectors.matrix(expansion.inverse), vectors.matrix(expansion.matrices)
         value, derivative = jax.linearize(psi, theta)
         value = vectors.vector(value)
         first, v = -(adjoints @ value), -(inverse @ value)
