@@ -9,7 +9,7 @@ from scipy.stats import chi2, norm
 from support import close, inside_a_kernel
 
 from jaxlogit.numerics.quadrature import chord, find_kinks, panels, whole_chord
-from jaxlogit.numerics.special import ChiSquare
+from jaxlogit.numerics.special import ChiSquare, chi2_cdf
 
 pytestmark = pytest.mark.xdist_group("numerics")
 
@@ -65,4 +65,5 @@ def test_chi_square(df):
     levels = np.array([0.01, 0.5, 0.975])
     with inside_a_kernel():
         quantiles = jax.jit(lambda df: jax.vmap(ChiSquare(df, 50).quantile)(jnp.asarray(levels)))(1.0 * df)
+        close(jax.jit(chi2_cdf, static_argnums=1)(quantiles, df), levels, 1e-11)
     close(quantiles, chi2.ppf(levels, df), 1e-11)

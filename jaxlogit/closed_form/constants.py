@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..numerics import loops
+from ..numerics import loops, special
 from ..numerics.implicit import bisect, implicit
-from ..numerics.special import chi2_pdf
 
 
 def rule(breaks: Array, order: int) -> tuple[Array, Array]:
@@ -22,7 +21,7 @@ def rule(breaks: Array, order: int) -> tuple[Array, Array]:
 
 def chi2_cdf(x: Array, df: int) -> Array:
     positive = x > 0
-    return positive * (lax.igamma(jnp.full_like(x, df / 2), jnp.where(positive, x, 1) / 2) if df else 1)
+    return positive * (special.chi2_cdf(jnp.where(positive, x, 1), df) if df else 1)
 
 
 def chi2_quantile(level: Array | float, df: int, dtype: Any) -> Array:
@@ -31,8 +30,8 @@ def chi2_quantile(level: Array | float, df: int, dtype: Any) -> Array:
 
 def biweight_moments(c2: Array, p: int) -> Array:
     """E[tᵏ; t ≤ 1] for t = χ²(p)/c² and k from 0 to 3."""
-    k = jnp.arange(4, dtype=c2.dtype)
-    return np.cumprod([1.0, p, p + 2, p + 4]).astype(c2.dtype) * lax.igamma(p / 2 + k, jnp.full_like(k, c2 / 2)) / c2**k
+    factors = np.cumprod([1.0, p, p + 2, p + 4])
+    return jnp.stack([float(factors[k]) * chi2_cdf(c2, p + 2 * k) / c2**k for k in range(4)])
 
 
 def biweight_constant(breakdown: Array | float, p: int, dtype: Any) -> Array:
@@ -64,7 +63,7 @@ def pooled_s(means: Array, priors: Array, p: int, breakdown: Array | float) -> t
             edge = jnp.sqrt(b * jnp.maximum(c2 - z**2, 1e-12))
             inner, outer = jnp.minimum(edge, max(p**0.5 - 7, 0)), jnp.minimum(edge, p**0.5 + 7)
             r = inner + (outer - inner) * unit
-            mass, r2 = mass * (outer - inner) * widths * 2 * r * chi2_pdf(r**2, p - 1), r**2 / b
+            mass, r2 = mass * (outer - inner) * widths * 2 * r * special.chi2_pdf(r**2, p - 1), r**2 / b
         slack = 1 - (z**2 + r2) / c2
         w = mass * slack**2
         scale = p / ((w * (z**2 + r2)).sum() + (breakdown - 1 + (w * slack).sum()) * c2 / 3)
