@@ -110,6 +110,13 @@ def test_formulas_are_evaluated_before_incomplete_rows_go():
     for term in "lag(x)", "scale(lag(x))":
         result = regress(f"y ~ {term} + age", frame)
         close(result.predict().probability, probabilities(rest.x, rest.age, y=rest.y), 1e-8)
+    for term, rows in (
+        ("I(lag(x) > 0)", rest),
+        ("I(0 < x.shift().fillna(0))", frame.assign(x=frame.x.shift().fillna(0))),
+    ):
+        rows = rows.dropna()
+        result = regress(f"y ~ {term} + age", frame)
+        close(result.predict().probability, probabilities(rows.x > 0, rows.age, y=rows.y), 1e-8)
     rest = frame.dropna()
     for terms in "poly(x, 2)", "bs(x, degree=2, df=2)":
         close(regress(f"y ~ {terms}", frame).predict().probability, probabilities(rest.x, rest.x**2, y=rest.y), 1e-8)

@@ -77,6 +77,7 @@ class Usage(NamedTuple):
     logical: set[str]  # In a factor that has &, |, ^ or ~.
     own_row: set[str]  # Outside lag() and shift(), so that a missing value makes its row incomplete.
     lagged: set[str]  # Inside them.
+    compared_lags: set[str]  # The code of each side of a comparison that has a lag in it.
 
 
 def _trees(side: Any) -> list[ast.AST]:
@@ -98,6 +99,7 @@ def usage(side: Any) -> Usage:
     in_c = [argument for call in factors for argument in call.args[:1]]
     logic = ast.BitAnd, ast.BitOr, ast.BitXor, ast.Invert
     bare = _direct(trees)
+    compared = [side for node in nodes if isinstance(node, ast.Compare) for side in (node.left, *node.comparators)]
     return Usage(
         names=among(trees),
         bare=bare,
@@ -107,6 +109,7 @@ def usage(side: Any) -> Usage:
         logical=among(root for root in trees if any(isinstance(node, logic) for node in ast.walk(root))),
         own_row=among(trees, *_LAGS),
         lagged=among(node for node in nodes if _called(node) in _LAGS),
+        compared_lags={ast.unparse(side) for side in compared if set(map(_called, ast.walk(side))) & {*_LAGS}},
     )
 
 

@@ -28,11 +28,16 @@ class Typed(NamedTuple):
     incomplete: np.ndarray
 
 
+def _gaps(values: Any) -> np.ndarray:
+    return np.asarray(pd.isna(values), float)
+
+
 class Reader(NamedTuple):
     """How one side of a formula reads a frame."""
 
     kinds: dict[str, Kind]
     own_row: set[str]
+    compared_lags: set[str]
     context: dict[str, Any]
 
     def read(self, frame: pd.DataFrame) -> Typed:
@@ -55,6 +60,9 @@ class Reader(NamedTuple):
                 warnings.catch_warnings(action="error", category=_UNSEEN),
                 np.errstate(invalid="ignore", divide="ignore"),
             ):
+                for lag in self.compared_lags:  # A comparison would take a missing value as false.
+                    gaps = formulaic.model_matrix(f"0 + _gaps({lag})", typed.frame, context=context | {"_gaps": _gaps})
+                    dropped.update(np.flatnonzero(gaps).tolist())
                 return formulaic.model_matrix(spec, typed.frame, context=context, drop_rows=dropped)
         except _UNSEEN as warning:
             levels = re.search(r"\{(.*)\}", str(warning))
@@ -75,7 +83,7 @@ def _reader(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Reade
     kinds = {name: decide(frame[name], used) for name in names}
     code.refuse_ambiguous_operators(side, {name for name, kind in kinds.items() if kind.name == "flag"})
     own = {name: _own(context[name], frame, name) for name in used.names.difference(names).intersection(context)}
-    return Reader(kinds, used.own_row, {**context, **own})
+    return Reader(kinds, used.own_row, used.compared_lags, {**context, **own})
 
 
 def _own(value: Any, frame: pd.DataFrame, name: str) -> Any:
