@@ -29,7 +29,7 @@ _ROWS_FOR_A_START, _ROWS_FOR_A_HESSIAN = 64, 256
 _MANY_COEFFICIENTS = 64  # Beyond, a CPU spends most of a fit on the Hessians, and float32 halves their cost.
 
 
-def require_dense(design: Design) -> None:
+def require_few_columns(design: Design) -> None:
     if design.size > MAX_COLUMNS + 1:
         raise FitError(
             f"A dense Newton step is limited to {MAX_COLUMNS} columns, and X has {len(design.centre)}. "
@@ -154,7 +154,7 @@ class Descent(NamedTuple):
         point = self.null_fit(rows) if start is None else start
         if self.solver == "lbfgs":
             return lbfgs.minimise(objective, point, status)
-        require_dense(self.design)
+        require_few_columns(self.design)
         if self._small(rows):
             return newton.minimise(objective, point, status)[:2]
 

@@ -11,7 +11,7 @@ from ..distributions.rows import Rows
 from ..numerics.linalg import factor, gram, matmul
 from ..numerics.pytree import static
 from ..numerics.status import FitError, Status, first_failure, require, valid_or
-from .descent import require_dense
+from .descent import require_few_columns
 from .scatter.stage import Scattered
 from .stage import Equations, Found, Results, Stage, Task, Verdict
 
@@ -73,7 +73,7 @@ class Discriminant(Stage):
         distribution, design = task.distribution, task.design
         if not distribution.intercept or distribution.offset is not None:
             raise FitError("Fisher's rule always has an intercept, and takes no offset.")
-        require_dense(design)
+        require_few_columns(design)
         scatter, breakpoints = self._scatter(task.earlier)
         rows, one_row = distribution.nodes(breakpoints), jnp.asarray(1 / distribution.size, design.scale.dtype)
 

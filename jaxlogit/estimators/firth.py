@@ -17,7 +17,7 @@ from ..numerics.derivatives import jacobian
 from ..numerics.linalg import epsilon, factor, gram, identity, matmul, pack_lower, squared_norms, unpack_lower
 from ..numerics.special import sigmoids
 from ..numerics.status import Status, require
-from .descent import Descent, require_dense
+from .descent import Descent, require_few_columns
 from .loss_stage import Descended, LossStage
 from .losses import Deviance, residual
 from .scores import Block, sums_over
@@ -127,7 +127,7 @@ class Firth(Stage):
     converges = counts_rows = likelihood = True
 
     def search(self, task: Task) -> Penalised:
-        require_dense(task.design)
+        require_few_columns(task.design)
         descent, size = Descent(task.design), task.sample.size
 
         def whitener_at(point: Array) -> Array:
