@@ -98,14 +98,17 @@ def test_leave_one_out():
     close(jl.leave_one_out(jl.ml(), sample, of=MODEL.error_rate), rates, 0.02 * np.ptp(rates))
 
 
-@pytest.mark.parametrize("flip", ["sign", "significance"])
-def test_fragility_is_confirmed_by_a_refit(flip):
+@pytest.mark.parametrize(
+    ("flip", "cluster", "critical"),
+    [("sign", None, 0), ("significance", None, 1.959964), ("significance", np.arange(120) % 5, 2.776445)],
+)
+def test_fragility_is_confirmed_by_a_refit(flip, cluster, critical):
     X, y = logistic_data()
-    found = jl.fragility(jl.ml(), jl.Sample(X, y), 2, flip=flip)
+    found = jl.fragility(jl.ml(), jl.Sample(X, y, cluster=cluster), 2, flip=flip)
 
     def statistic(kept):
-        fit = jl.fit(X, y, jl.ml(), weights=kept)
-        return fit.params[2] / np.sqrt(jl.covariance(fit, X, y)[2, 2]) + (0 if flip == "sign" else 1.959964)
+        fit = jl.fit(X, y, jl.ml(), weights=kept, cluster=cluster)
+        return fit.params[2] / np.sqrt(jl.covariance(fit, X, y)[2, 2]) + critical
 
     assert found.flipped and 0 < found.count == found.removed.sum() < 20
     assert statistic(np.ones(120)) * statistic(~found.removed) < 0

@@ -15,6 +15,7 @@ from ..host.boundary import run
 from ..host.cells import listing
 from ..numerics import loops
 from ..numerics.pytree import Record
+from ..numerics.special import student_critical
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .calls import expect_sample, raise_failure
 from .covariance import sandwich
@@ -35,7 +36,7 @@ class Fragility(Record):
 
 class _Round(NamedTuple):
     kept: Array
-    original: Array  # The statistic with every row.
+    original: Array  # The statistic with every row, in units of its critical value if there is one.
     number: Array
     flipped: Array
     status: Array
@@ -50,8 +51,15 @@ def _most_useful(gains: Array, margin: Array, most: Array) -> Array:
     return rank < jnp.minimum(jnp.maximum(needed // 2, 1), most)
 
 
+def _critical(level: Array, units: Units | None, weights: Array) -> Array:
+    """That of the Wald test: normal, or with clusters Student's, as in a regression's table."""
+    if units is None or units.cluster is None:
+        return -jax.scipy.special.ndtri(level / 2)
+    return student_critical(level, units.clusters(weights) - 1)
+
+
 def _remove(
-    estimator: Estimator, sample: Sample, units: Units | None, critical: Array, limit: Array, index: int, sign: bool
+    estimator: Estimator, sample: Sample, units: Units | None, level: Array, limit: Array, index: int, sign: bool
 ) -> _Round:
     """Remove the most influential rows, refit and rank again, until the conclusion changes."""
 
@@ -64,11 +72,14 @@ def _remove(
 
     def advance(old: _Round) -> _Round:
         (value, status), slope = jax.value_and_grad(statistic, has_aux=True)(old.kept)
+        if not sign:
+            critical = _critical(level, units, sample.rows.weights * old.kept)
+            value, slope = value / critical, slope / critical
         original = jnp.where(old.number == 0, value, old.original)
         # A significant coefficient is pushed towards zero, and one that is not, away from it.
-        outward = (not sign) & (jnp.abs(original) < critical)
+        outward = (not sign) & (jnp.abs(original) < 1)
         direction = jnp.sign(original) * jnp.where(outward, -1, 1)
-        margin = direction * value + (0 if sign else jnp.where(outward, critical, -critical))
+        margin = direction * value + (0 if sign else jnp.where(outward, 1, -1))
         gains = jnp.where(sample.rows.weights * old.kept > 0, direction * slope, -jnp.inf)
 
         flipped, spare = (status == 0) & (margin < 0), limit - (old.kept == 0).sum()
@@ -77,7 +88,7 @@ def _remove(
         return _Round(jnp.where(going & ~done, 0, old.kept), original, old.number + 1, flipped, status, done)
 
     no = jnp.array(False)
-    first = _Round(jnp.ones_like(sample.y), 0 * critical, jnp.int32(0), no, jnp.int32(Status.OK), no)
+    first = _Round(jnp.ones_like(sample.y), 0 * level, jnp.int32(0), no, jnp.int32(Status.OK), no)
     return loops.while_loop(lambda state: ~state.done, advance, first)
 
 
@@ -85,9 +96,7 @@ def _fragility(
     estimator: Estimator, sample: Sample, units: Units | None, level: Array, most: Array, *, index: int, sign: bool
 ) -> Fragility:
     limit = jnp.floor(most * (sample.rows.weights > 0).sum()).astype(jnp.int32)
-    last = lax.stop_gradient(
-        _remove(*lax.stop_gradient((estimator, sample, units, -jax.scipy.special.ndtri(level / 2))), limit, index, sign)
-    )
+    last = lax.stop_gradient(_remove(*lax.stop_gradient((estimator, sample, units, level)), limit, index, sign))
     valid = require((most > 0) & (most <= 1) & (level > 0) & (level < 1), Status.OUT_OF_RANGE)
     status = first_failure(jnp.where(last.number == 1, last.status, 0), valid)  # Only the full data must have a fit.
     params = fit_at(estimator, sample.with_rows(sample.rows.scaled(last.kept))).params
@@ -114,7 +123,7 @@ def fragility(
         sample: The data.
         index: A position in the params, where 0 is the intercept, or a column's name.
         flip: Which conclusion to overturn.
-        level: The level of the two-sided Wald test.
+        level: The level of the two-sided Wald test. With clusters it uses Student's t.
         max_share: The largest share of the rows to remove.
     """
     expect_sample(sample)

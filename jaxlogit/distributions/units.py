@@ -21,6 +21,11 @@ class Units(Record):
     def padded(self, length: int) -> Self:
         return jax.tree.map(lambda column: padded(column, length), self)
 
+    def clusters(self, weights: Array) -> Array:
+        """How many have any weight."""
+        assert self.cluster is not None
+        return (jax.ops.segment_sum(weights, self.cluster, len(weights)) > 0).sum(dtype=weights.dtype)
+
     def sum_of_squares(self, values: Array, weights: Array, sizes: Array) -> tuple[Array, Array]:
         """G/(G − 1) times the Gram matrix of the G units' totals of `values` (n, m), and G.
 
@@ -30,8 +35,7 @@ class Units(Record):
             squares, count = gram(values.T, weights * sizes), (weights / jnp.where(sizes > 0, sizes, 1)).sum()
         else:
             totals = jax.ops.segment_sum(values * weights[:, None], self.cluster, len(weights))
-            present = jax.ops.segment_sum(weights, self.cluster, len(weights)) > 0
-            squares, count = totals.T @ totals, present.sum(dtype=weights.dtype)
+            squares, count = totals.T @ totals, self.clusters(weights)
         return squares * count / jnp.where(count > 1, count - 1, 1), count
 
 

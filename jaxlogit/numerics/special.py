@@ -102,3 +102,19 @@ class ChiSquare(Record):
     def quantile(self, level: ArrayLike) -> Array:
         high = jnp.log(2 * self.df + 200)  # Beyond every level that a float can tell from 1.
         return jnp.exp(bisect(lambda log_x: self.cdf(jnp.exp(log_x)) - level, high - 40, high))
+
+
+def student_critical(level: Array, df: Array) -> Array:
+    """The value that the size of Student's t exceeds with probability `level`."""
+
+    def excess(log_t: Array) -> Array:
+        return level - lax.betainc(df / 2, jnp.full_like(df, 0.5), df / (df + jnp.exp(2 * log_t)))
+
+    return jnp.exp(bisect(excess, jnp.full_like(df, -40), jnp.full_like(df, 40)))  # Beyond any level that is used.
+
+
+def wilson_interval(share: Any, reach: Any) -> tuple[Any, Any]:
+    """The chances from which a `share` of events is within z standard errors. `reach` is z² over the trials."""
+    middle, half = share + reach / 2, abs(reach * share * (1 - share) + reach**2 / 4) ** 0.5
+    low, high = (((middle + side * half) / (1 + reach)).clip(0, 1) for side in (-1, 1))
+    return low, high
