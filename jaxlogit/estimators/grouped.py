@@ -12,7 +12,7 @@ from ..numerics.linalg import gram
 from ..numerics.newton import Objective
 from ..numerics.pytree import tuning
 from ..numerics.quadrature import panels
-from ..numerics.special import sigmoid, sigmoids, softplus
+from ..numerics.special import sigmoid, sigmoids, softplus, wilson_interval
 from ..numerics.status import Status
 from .descent import Descent
 from .loss_stage import Descended, LossStage
@@ -66,8 +66,7 @@ class GroupQuasiDeviance(Loss):
     def value(self, s: Array, y: Array) -> Array:
         (share, trials, near), reach = y.T, self.c**2 / y[:, 1]
         # The residual is not clipped within Wilson's interval for the share.
-        middle, half = share + reach / 2, jnp.sqrt(reach * share * (1 - share) + reach**2 / 4)
-        low, high = (jax.scipy.special.logit(jnp.clip((middle + side * half) / (1 + reach), 0, 1)) for side in (-1, 1))
+        low, high = map(jax.scipy.special.logit, wilson_interval(share, reach))
         free = jnp.clip(s, low, high)
         beyond = 2 * jnp.sqrt(reach) * jnp.abs(jnp.arctan(jnp.exp(s / 2)) - jnp.arctan(jnp.exp(free / 2)))
         # The correction for consistency has no closed form, so it is integrated from the score that is near.

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, gammaln, log_expit, logit, xlogy
 
+from ..numerics.special import wilson_interval
 from ..numerics.status import FitError
 
 Residual = Literal["deviance", "pearson", "response"]
@@ -92,7 +93,5 @@ class Outcomes(NamedTuple):
         index = np.unique(np.searchsorted(edges, log_odds), return_inverse=True)[1]
         count = np.bincount(index, counts)
         predicted, observed = (np.bincount(index, counts * values) / count for values in (expit(log_odds), share))
-        reach = z**2 / count
-        middle, half = observed + reach / 2, np.sqrt(np.maximum(reach * observed * (1 - observed), 0) + reach**2 / 4)
-        lower, upper = np.clip([(middle - half) / (1 + reach), (middle + half) / (1 + reach)], 0, 1)
+        lower, upper = wilson_interval(observed, z**2 / count)
         return {"count": count, "predicted": predicted, "observed": observed, "lower": lower, "upper": upper}
