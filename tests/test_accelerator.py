@@ -28,7 +28,7 @@ def test_the_benchmarks_programs_lower_for_cuda(index, accelerator_blocks):
     text = (
         jax.jit(work.function).trace(*shapes_of(work, work.size, dtype)).lower(lowering_platforms=("cuda",)).as_text()
     )
-    assert "cusolver" in text or "cholesky" in text
+    assert "stablehlo.while" in text
     assert "lapack" not in text and "callback" not in text
 
 
