@@ -6,15 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from jaxlogit.host import code_space
+
 CODE = """
 import jax, numpy as np, jaxlogit as jl
 from jaxlogit.host import code_space
-code_space._MOST_PROGRAMS, mappings = 1, []
+code_space._MOST_PROGRAMS, mappings = 1, []  # Each program takes about 60 mappings.
 for p in range(1, 8):
     model = jl.NormalModel.canonical(p)
     jax.grad(model.error_rate)(np.ones(p + 1))
     mappings.append(open("/proc/self/maps").read().count("\\n"))
-print(min(np.diff(mappings)) < 0 and not code_space.crowded(0))
+print(mappings[-1] - mappings[1] < 100 and not code_space.crowded(0))
 """
 
 
@@ -22,3 +24,11 @@ print(min(np.diff(mappings)) < 0 and not code_space.crowded(0))
 def test_a_crowded_process_releases_its_compilations_under_grad_too():
     done = subprocess.run([sys.executable, "-c", CODE], capture_output=True, text=True, cwd=Path(__file__).parents[1])
     assert done.stdout.strip() == "True"
+
+
+def test_a_program_in_steady_use_is_kept(monkeypatch):
+    monkeypatch.setattr(code_space, "crowded", lambda count: count > 4)
+    programs, made = code_space.Programs(), []
+    for key in [key for once in range(10) for key in ("steady", once)] + [0]:
+        programs.get(key, lambda key=key: made.append(key) or print)
+    assert made == ["steady", *range(10), 0]

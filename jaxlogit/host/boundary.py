@@ -1,8 +1,6 @@
 """The one way into compiled code: it chooses the precision and the kind of array that comes back."""
 
 import contextlib
-import functools
-import gc
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,12 +12,12 @@ import numpy as np
 from ..numerics.blocks import platform
 from ..numerics.loops import varying_like
 from ..numerics.pytree import Setting
-from .code_space import Ledger
+from .code_space import Programs
 from .sharding import automatically_sharded
 
 T = TypeVar("T")
 
-_ledger = Ledger()
+_programs = Programs()
 
 with jax.core.eval_context():
     _UNTRACED = jax.extend.core.get_opaque_trace_state()
@@ -34,16 +32,13 @@ def tracing() -> bool:
 _FAST_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
 
-@functools.cache
-def _compiled(kernel: Callable[..., Any], dtype: Any, traced: bool, *options: tuple[str, Any]) -> Callable[..., Any]:
+def _program(kernel: Callable[..., Any], structure: Any, dtype: Any, traced: bool, options: Any) -> Callable[..., Any]:
     def cast(leaf: jax.Array) -> jax.Array:
         return jnp.asarray(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
-    def function(structure: Any, *leaves: jax.Array) -> Any:
-        _ledger.programs += 1
-
+    def function(*leaves: jax.Array) -> Any:
         def call(*leaves: jax.Array) -> Any:
-            return kernel(*structure.unflatten(varying_like([cast(leaf) for leaf in leaves])), **dict(options))
+            return kernel(*structure.unflatten(varying_like([cast(leaf) for leaf in leaves])), **options)
 
         with (
             # This keeps TF32 out. "highest" would too, but it makes a CPU's matrix-vector products three times slower.
@@ -55,7 +50,7 @@ def _compiled(kernel: Callable[..., Any], dtype: Any, traced: bool, *options: tu
             return automatically_sharded(call, *leaves)
 
     function.__name__ = kernel.__name__
-    return jax.jit(function, static_argnums=0, compiler_options=None if traced else _FAST_COMPILATION)
+    return jax.jit(function, compiler_options=None if traced else _FAST_COMPILATION)
 
 
 def _holds_jax_data(args: tuple[Any, ...]) -> bool:
@@ -78,16 +73,18 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     Without data in JAX arrays and outside transformations, it computes in float64 and returns NumPy.
     """
     (given, structure), traced = jax.tree.flatten(args), tracing()
-    if _ledger.must_release():
-        _compiled.cache_clear()
-        gc.collect()
     leaves = [leaf if hasattr(leaf, "dtype") else np.float64(leaf) for leaf in given]
+
+    def call(dtype: Any) -> Any:
+        key = kernel, structure, dtype, traced, *options.items(), *(leaf.shape for leaf in leaves)
+        return _programs.get(key, lambda: _program(kernel, structure, dtype, traced, options))(*leaves)
+
     if traced or _holds_jax_data(args):
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
         with jax.numpy_dtype_promotion("standard"):
             dtype = jnp.promote_types(jnp.result_type(*floats or [float]), jnp.float32)
         with _beside(leaves):
-            return _compiled(kernel, dtype, traced, *options.items())(structure, *leaves)
+            return call(dtype)
     with jax.enable_x64(True):
-        result = _compiled(kernel, np.float64, False, *options.items())(structure, *leaves)
+        result = call(np.float64)
     return jax.tree.map(lambda leaf: np.asarray(leaf)[()], result)

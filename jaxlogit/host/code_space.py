@@ -4,30 +4,39 @@ XLA maps every CPU kernel separately, and aborts the process when Linux's memory
 about eighty robust fits of different shapes.
 """
 
+import gc
 import sys
+from collections.abc import Callable, Hashable
 from pathlib import Path
+from typing import Any
 
 _MOST_PROGRAMS = 200  # Several times what one analysis compiles. Each holds a few megabytes.
+_SHARE = 0.75  # Of the mappings. By default, the rest holds four of the largest programs.
 
 
 def crowded(programs: int) -> bool:
-    """Whether so many `programs` are too many, or the process uses over half of the mappings that it may have."""
+    """Whether so many `programs` are too many, or the process uses most of the mappings that it may have."""
     limit = Path("/proc/sys/vm/max_map_count")
     if programs > _MOST_PROGRAMS or sys.platform != "linux" or not limit.exists():
         return programs > _MOST_PROGRAMS
-    return 2 * Path("/proc/self/maps").read_bytes().count(b"\n") > int(limit.read_text())
+    return Path("/proc/self/maps").read_bytes().count(b"\n") > _SHARE * int(limit.read_text())
 
 
-class Ledger:
-    """Counts the programs that were traced since the code was last released."""
+class Programs:
+    """The programs in the order of their last use. When there are too many, the older half goes."""
 
     def __init__(self) -> None:
-        self.programs = self._checked = 0
+        self._by_key: dict[Hashable, Callable[..., Any]] = {}
 
-    def must_release(self) -> bool:
-        """Reading the mappings takes milliseconds, so they are read only after a new program."""
-        if self.programs == self._checked:
-            return False
-        full = crowded(self.programs)
-        self.programs = self._checked = 0 if full else self.programs
-        return full
+    def get(self, key: Hashable, make: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+        program = self._by_key.pop(key, None)
+        if program is None:
+            self._make_room()  # Reading the mappings takes milliseconds, so only a new program does it.
+            program = make()
+        self._by_key[key] = program
+        return program
+
+    def _make_room(self) -> None:
+        if crowded(len(self._by_key)):
+            self._by_key = dict(list(self._by_key.items())[(len(self._by_key) + 1) // 2 :])
+            gc.collect()
