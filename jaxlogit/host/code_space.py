@@ -4,7 +4,6 @@ XLA maps every CPU kernel separately, and aborts the process when Linux's memory
 about eighty robust fits of different shapes.
 """
 
-import gc
 import sys
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -39,4 +38,3 @@ class Programs:
     def _make_room(self) -> None:
         if crowded(len(self._by_key)):
             self._by_key = dict(list(self._by_key.items())[(len(self._by_key) + 1) // 2 :])
-            gc.collect()
