@@ -7,9 +7,10 @@ import tempfile
 import jax
 import matplotlib
 
-# The time goes into each kernel's fixed cost, so either of the later flags makes fewer or cheaper kernels.
+# The time goes into each kernel's fixed cost, so the later flags make fewer or cheaper kernels.
 _FLAGS = [
     "--xla_backend_optimization_level=0",
+    "--xla_disable_hlo_passes=tree_reduction_rewriter",
     "--xla_cpu_use_fusion_emitters=false"
     if jax.__version_info__ < (0, 11)
     else "--xla_backend_extra_options=xla_cpu_use_multi_output_fusion,xla_cpu_disable_tiled_emitter",

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.optimize import brentq, fsolve
 from scipy.special import expit
-from scipy.stats import chi2, norm, t
+from scipy.stats import chi2, t
 
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(60)
-DENSITIES = (lambda x: 0.55 * t.pdf(x + 0.8, 4), lambda x: 0.45 * norm.pdf(x, 1.0, 1.3))
+DENSITIES = (lambda x: 0.55 * t.pdf(x + 0.8, 4), lambda x: 0.45 * t.pdf(x, 12, 1.0, 1.3))
 
 
 def mean(function, breaks, point, eps):

@@ -15,7 +15,7 @@ import jaxlogit as jl
 from jaxlogit.laws import Density, Mixture, Normal, StudentT
 
 pytestmark = pytest.mark.xdist_group("any population")
-UNEVEN = jl.Population(StudentT(4, -0.8, 1), Normal(1, 1.3**2), 0.45)
+UNEVEN = jl.Population(StudentT(4, -0.8, 1), StudentT(12, 1, 1.3**2), 0.45)  # Laws of one kind share their nodes' code.
 UNEQUAL = jl.Population(Normal(-1, 0.25), Normal(1, 1), 0.5)
 
 

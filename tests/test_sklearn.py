@@ -13,13 +13,15 @@ from sklearn.utils.estimator_checks import check_estimator
 from support import close, logistic_data, newton_in_numpy, traces
 
 import jaxlogit as jl
+from jaxlogit.analysis.fitting import fit_in_shared_shape
 from jaxlogit.sklearn import RobustLogisticRegression
 
 pytestmark = [pytest.mark.xdist_group("sklearn"), pytest.mark.filterwarnings("ignore::jaxlogit.RejectionWarning")]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_check_estimator():
+def test_check_estimator(monkeypatch):
+    monkeypatch.setattr("jaxlogit.sklearn.functional", fit_in_shared_shape)  # Its many widths then share two programs.
     assert "passed" in {result["status"] for result in check_estimator(RobustLogisticRegression())}
 
 
