@@ -104,19 +104,26 @@ def test_new_data_take_the_training_types():
         regress("y ~ x + day", D.assign(day=DAY)).predict(D.assign(day=D.age))
 
 
+@pytest.mark.parametrize(
+    ("term", "omitted"),
+    [
+        *((term, [0, 8]) for term in ("I(lag(x) > 0)", "I(x.shift().gt(0))", "I(center(lag(x)) > 0)")),
+        *((term, []) for term in ("I(0 < x.shift().fillna(0))", "I((lag(x) > 0) | lag(x).isna())")),
+        ("I(x.diff() > 0)", [0, 7, 8]),
+        ("I(age > 50 + lag(x).mean())", []),
+    ],
+)
+def test_a_comparison_takes_no_missing_lag_as_false(term, omitted):
+    result = regress(f"y ~ {term} + age", D.assign(x=D.x.mask(D.index == 7)))
+    assert list(result.omitted) == omitted
+
+
 def test_formulas_are_evaluated_before_incomplete_rows_go():
     frame = D.assign(y=D.y.mask(D.index % 5 == 0), x=D.x.mask(D.index == 7))
     rest = frame.assign(x=frame.x.shift()).dropna()
     for term in "lag(x)", "scale(lag(x))":
         result = regress(f"y ~ {term} + age", frame)
         close(result.predict().probability, probabilities(rest.x, rest.age, y=rest.y), 1e-8)
-    for term, rows in (
-        ("I(lag(x) > 0)", rest),
-        ("I(0 < x.shift().fillna(0))", frame.assign(x=frame.x.shift().fillna(0))),
-    ):
-        rows = rows.dropna()
-        result = regress(f"y ~ {term} + age", frame)
-        close(result.predict().probability, probabilities(rows.x > 0, rows.age, y=rows.y), 1e-8)
     rest = frame.dropna()
     for terms in "poly(x, 2)", "bs(x, degree=2, df=2)":
         close(regress(f"y ~ {terms}", frame).predict().probability, probabilities(rest.x, rest.x**2, y=rest.y), 1e-8)

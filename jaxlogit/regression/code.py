@@ -10,7 +10,9 @@ from ..host.cells import quoted
 from ..numerics.status import FitError
 from .libraries import formulaic
 
-_TESTS = {"isin", "between", "isna", "notna", "isnull", "notnull", "contains", "startswith", "endswith", "eq", "ne"}
+_COMPARISONS = {"isin", "between", "eq", "ne", "lt", "le", "gt", "ge"}
+_TESTS_FOR_GAPS = {"isna", "notna", "isnull", "notnull", "isnan"}
+_TESTS = _COMPARISONS | _TESTS_FOR_GAPS | {"contains", "startswith", "endswith"}
 _LAGS = "lag", "shift"
 _SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "rank", "cumsum"}
 
@@ -77,7 +79,6 @@ class Usage(NamedTuple):
     logical: set[str]  # In a factor that has &, |, ^ or ~.
     own_row: set[str]  # Outside lag() and shift(), so that a missing value makes its row incomplete.
     lagged: set[str]  # Inside them.
-    compared_lags: set[str]  # The code of each side of a comparison that has a lag in it.
 
 
 def _trees(side: Any) -> list[ast.AST]:
@@ -99,7 +100,6 @@ def usage(side: Any) -> Usage:
     in_c = [argument for call in factors for argument in call.args[:1]]
     logic = ast.BitAnd, ast.BitOr, ast.BitXor, ast.Invert
     bare = _direct(trees)
-    compared = [side for node in nodes if isinstance(node, ast.Compare) for side in (node.left, *node.comparators)]
     return Usage(
         names=among(trees),
         bare=bare,
@@ -109,8 +109,31 @@ def usage(side: Any) -> Usage:
         logical=among(root for root in trees if any(isinstance(node, logic) for node in ast.walk(root))),
         own_row=among(trees, *_LAGS),
         lagged=among(node for node in nodes if _called(node) in _LAGS),
-        compared_lags={ast.unparse(side) for side in compared if set(map(_called, ast.walk(side))) & {*_LAGS}},
     )
+
+
+def _compared(node: Any) -> list[ast.AST]:
+    """The operands, if the node is a comparison."""
+    if isinstance(node, ast.Compare):
+        return [node.left, *node.comparators]
+    is_method = _called(node) in _COMPARISONS and isinstance(node.func, ast.Attribute)
+    return [node.func.value, *node.args] if is_method else []
+
+
+def compared_lags(side: Any, stateful: set[str]) -> set[str]:
+    """The code of what is compared and may be missing for want of an earlier row, unless its factor tests for that."""
+
+    def calls(node: ast.AST, names: Iterable[str]) -> list[ast.AST]:
+        return [part for part in ast.walk(node) if _called(part) in names]
+
+    found = []
+    for root in (root for root in _trees(side) if not calls(root, _TESTS_FOR_GAPS)):
+        for operand in (operand for node in ast.walk(root) for operand in _compared(node)):
+            if calls(operand, stateful):  # Apart from its term, a transform would lack its state.
+                found += calls(operand, _LAGS)
+            elif calls(operand, (*_LAGS, "diff", "pct_change", "rolling")):
+                found.append(operand)
+    return set(map(ast.unparse, found))
 
 
 def refuse_ambiguous_operators(side: Any, flags: set[str]) -> None:

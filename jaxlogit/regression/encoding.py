@@ -28,8 +28,14 @@ class Typed(NamedTuple):
     incomplete: np.ndarray
 
 
-def _gaps(values: Any) -> np.ndarray:
-    return np.asarray(pd.isna(values), float)
+def _missing_rows(expression: str, frame: pd.DataFrame, context: dict[str, Any]) -> list[int]:
+    def is_missing(values: Any) -> np.ndarray:
+        return np.zeros(len(frame)) + np.asarray(pd.isna(values))
+
+    column = formulaic.model_matrix(
+        f"0 + is_missing({expression})", frame, context=context | {"is_missing": is_missing}
+    )
+    return np.flatnonzero(column).tolist()
 
 
 class Reader(NamedTuple):
@@ -61,8 +67,7 @@ class Reader(NamedTuple):
                 np.errstate(invalid="ignore", divide="ignore"),
             ):
                 for lag in self.compared_lags:  # A comparison would take a missing value as false.
-                    gaps = formulaic.model_matrix(f"0 + _gaps({lag})", typed.frame, context=context | {"_gaps": _gaps})
-                    dropped.update(np.flatnonzero(gaps).tolist())
+                    dropped.update(_missing_rows(lag, typed.frame, context))
                 return formulaic.model_matrix(spec, typed.frame, context=context, drop_rows=dropped)
         except _UNSEEN as warning:
             levels = re.search(r"\{(.*)\}", str(warning))
@@ -83,7 +88,7 @@ def _reader(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Reade
     kinds = {name: decide(frame[name], used) for name in names}
     code.refuse_ambiguous_operators(side, {name for name, kind in kinds.items() if kind.name == "flag"})
     own = {name: _own(context[name], frame, name) for name in used.names.difference(names).intersection(context)}
-    return Reader(kinds, used.own_row, used.compared_lags, {**context, **own})
+    return Reader(kinds, used.own_row, code.compared_lags(side, transforms.STATEFUL), {**context, **own})
 
 
 def _own(value: Any, frame: pd.DataFrame, name: str) -> Any:
