@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import expit
 from support import close, grouped, logistic_data, newton_in_numpy, traces
 
 import jaxlogit as jl
@@ -107,6 +108,15 @@ def test_tall_data_are_fitted_exactly(kind):
 
 
 @pytest.mark.xdist_group("tall")
+def test_offsets_in_the_thousands():
+    """The loss is nearly piecewise linear, so that good steps overshoot by far."""
+    rng = np.random.default_rng(165)
+    X = rng.normal(size=(50, 3))
+    y, offset = rng.random(50) < expit(X[:, 0]), np.append(3000 * rng.normal(size=4), np.zeros(46))
+    Z = np.column_stack([np.ones(50), X])
+    close(Z.T @ (y - expit(offset + Z @ jl.fit(X, y, jl.ml(), offset=offset).params)), np.zeros(4), 1e-9)
+
+
 def test_tall_data_without_a_fit():
     X, y = logistic_data(n=60_001, p=6)
     X[:, 2], X[1000:1003, 2], y[1000:1003] = 0, 1, 1

@@ -26,9 +26,8 @@ FAST_RATE = 0.3
 # is 4e-10 in float64: a margin for the prediction below the 1e-8 to which fits are tested.
 SECANT_DIGITS = 0.58
 
-# Up to this `change`, the slopes at both ends of a step give its decrease, by the trapezoid rule. A convex function
-# has no other basin to leap into, so there the estimate may be rougher.
-_SHORT, _SHORT_IF_CONVEX = 0.3, 1
+# Up to this `change`, the slopes at both ends of a step give its decrease, by the trapezoid rule.
+SHORT_CHANGE = 0.3
 
 _RUNNING = -1
 
@@ -47,8 +46,8 @@ class Objective(NamedTuple):
     curvature: Callable[[Array, Array], Array]  # (point, cautious): Hessian, or a convex stand-in
     symmetric: bool = True  # If not, these are equations: the gradient is their residual, and the value is unused.
     at_once: Callable[[Array, Array, Array], tuple[Local, Array]] | None = None  # Both, if they share their work.
-    smooth: bool = False  # It bends only over a `change` of order one. The value is then computed only for long steps,
-    convex: bool = False  # and if this holds too, never.
+    smooth: bool = False  # It bends only over a `change` of order one, so short steps need no value.
+    convex: bool = False  # Nor then do steps that end downhill.
 
     def both(self, point: Array, step: Array, cautious: Array) -> tuple[Local, Array]:
         if self.at_once is not None:
@@ -155,29 +154,36 @@ def _before_the_start(start: Array, status: ArrayLike, reuse: tuple[Array, Array
 
 def _acceptable(objective: Objective, old: _State, new: Local, step: Array) -> Array:
     """The line search: enough decrease, or a step too small to judge."""
-    before, after = old.local.gradient @ step, new.gradient @ step
-    finite = jnp.isfinite(after if objective.smooth else new.value)
-
-    def enough(values: Array | tuple[Array, Array]) -> Array:
-        rounding = 32 * epsilon(step) * jnp.abs(values[0])  # Of a sum over many rows.
-        return values[1] <= values[0] + DECREASE * before + rounding
-
-    def value(end: Array, values: Array) -> Array:
-        return values.at[end].set(objective.evaluate(old.point + end * step, step).value)
-
     if not objective.symmetric:
         # Deuflhard's test, which no scaling of the equations changes: the same Jacobian asks for a shorter step.
         following = jnp.linalg.norm(old.metric.inverse @ new.gradient)
         decreased = old.length * following <= (1 - DECREASE * old.length) * jnp.linalg.norm(step)
-    elif not objective.smooth:
-        decreased = enough((old.local.value, new.value))
-    elif objective.convex:
-        decreased = (after <= 0) | ((new.change < _SHORT_IF_CONVEX) & (before + after <= 2 * DECREASE * before))
+    elif objective.smooth:
+        decreased = _decreased_by_slopes(objective, old, new, step)
     else:
-        short = new.change < _SHORT
-        values = loops.repeat(2 * ~short, value, jnp.zeros(2, step.dtype), like=step)  # Unlike a branch, vmap skips it.
-        decreased = jnp.where(short, before + after <= 2 * DECREASE * before, enough(values))
+        decreased = _decreased(old.local.value, new.value, old.local.gradient @ step)
+    finite = jnp.isfinite(new.gradient @ step if objective.smooth else new.value)
     return finite & (decreased | (new.change <= tolerance(step)))
+
+
+def _decreased(old: Array, new: Array, slope: Array) -> Array:
+    rounding = 32 * epsilon(old) * jnp.abs(old)  # Of a sum over many rows.
+    return new <= old + DECREASE * slope + rounding
+
+
+def _decreased_by_slopes(objective: Objective, old: _State, new: Local, step: Array) -> Array:
+    """Values are computed here, only where the slopes cannot tell. XLA drops those in `Local`, which nothing reads."""
+    before, after = old.local.gradient @ step, new.gradient @ step
+    short, downhill = new.change < SHORT_CHANGE, objective.convex & (after <= 0)
+
+    def store(end: Array, values: Array) -> Array:
+        return values.at[end].set(objective.evaluate(old.point + end * step, step).value)
+
+    # Under `vmap` a loop of no turns costs nothing, where a branch would be taken by all.
+    values = loops.repeat(jnp.where(short | downhill, 0, 2), store, jnp.zeros(2, step.dtype), like=step)
+    return downhill | jnp.where(
+        short, (before + after) / 2 <= DECREASE * before, _decreased(values[0], values[1], before)
+    )
 
 
 def _shortening(change: Array) -> Array:
