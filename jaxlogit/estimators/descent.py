@@ -13,7 +13,7 @@ from ..numerics.blocks import platform
 from ..numerics.linalg import factor, matmul
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
-from .losses import Loss
+from .losses import LogisticLoss, Loss
 from .scores import Block, score_change, sums_over
 
 Solver = Literal["newton", "lbfgs"]
@@ -27,6 +27,7 @@ _FEW_COEFFICIENTS, _FEW_CELLS = 17, 2**15
 # Rows for each coefficient: a subsample's fit is a useful start from the first, and its Hessian from the second.
 _ROWS_FOR_A_START, _ROWS_FOR_A_HESSIAN = 64, 256
 _MANY_COEFFICIENTS = 64  # Beyond, a CPU spends most of a fit on the Hessians, and float32 halves their cost.
+_FLOAT32_INFLATION = 500  # Up to this variance inflation, such a Hessian costs a fit no digit.
 
 
 def require_few_columns(design: Design) -> None:
@@ -75,12 +76,12 @@ class _Terms:
 
 
 def _steered_in_float32(objective: Objective) -> Objective:
-    """A Hessian only steers. So its products are in float32, unless it is singular to that precision."""
+    """A Hessian only steers. So its products are in float32, unless the columns are too collinear for that."""
     hessian: Any = objective.curvature
 
     def curvature(point: Array, cautious: Array) -> Array:
         rough = hessian(point, cautious, jnp.float32)
-        regular = factor(rough.astype(jnp.float32)).regular
+        regular = factor(rough, limit=_FLOAT32_INFLATION).regular
         return loops.if_needed(~regular, lambda at: hessian(at, cautious), point, rough)
 
     return objective._replace(curvature=curvature)
@@ -117,7 +118,7 @@ class Descent(NamedTuple):
 
             return over(sums) + jnp.diag(penalty)
 
-        objective = Objective(evaluate, curvature, smooth=loss.monotone, convex=loss.convex)
+        objective = Objective(evaluate, curvature, smooth=isinstance(loss, LogisticLoss), convex=loss.convex)
         if not self._small(rows):
             return objective
         bordered = self.design.replace(intercept=True).columns(rows.X)  # Its row of ones sums the other terms.

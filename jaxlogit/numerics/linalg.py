@@ -75,7 +75,7 @@ def invert_lower(lower: Array) -> Array:
 
 
 def whiten(matrix: Array) -> Array:
-    """The inverse Cholesky factor. It is not finite unless the matrix is positive definite."""
+    """The inverse Cholesky factor, from the lower triangle. It is not finite unless the matrix is positive definite."""
     if len(matrix) > _SMALL:
         return invert_lower(lax.linalg.cholesky(matrix, symmetrize_input=False))
     size, index = len(matrix), np.arange(len(matrix))[:, None]
@@ -86,7 +86,7 @@ def whiten(matrix: Array) -> Array:
         row *= lax.rsqrt(lax.dynamic_index_in_dim(row, j, 0, keepdims=False, allow_negative_indices=False))
         return jnp.where(index == j, row, table - jnp.where(index > j, row[:size, None], 0) * row)
 
-    return loops.repeat(size, eliminate, jnp.hstack([matrix, identity(matrix)]))[:, size:]
+    return loops.repeat(size, eliminate, jnp.hstack([matrix.T, identity(matrix)]))[:, size:]
 
 
 def inflation_limit(like: Array) -> float:
@@ -94,15 +94,16 @@ def inflation_limit(like: Array) -> float:
     return 1 / (200 * epsilon(like))
 
 
-def factor(matrix: Array, *, jitter: bool = True) -> Factor:
-    """Factor and classify a matrix. With `jitter`, a semidefinite one factors too."""
+def factor(matrix: Array, *, jitter: bool = True, limit: float | None = None) -> Factor:
+    """Factor and classify a matrix. With `jitter`, a semidefinite one factors too. `limit` bounds the inflation."""
     eye = identity(matrix)
     rounding = 16 * epsilon(matrix)  # Enough to keep the pivots of collinear columns positive.
     whitener = whiten(matrix * (1 + rounding * eye) if jitter else matrix)
     # The variance inflation of a column does not depend on the pivot order, unlike its pivot.
     inflation = ((whitener * jnp.sqrt((matrix * eye).sum(0))) ** 2).sum(0)
     worst = jnp.where(jnp.isfinite(inflation), inflation, jnp.inf).max()
-    return Factor(jnp.where(worst < jnp.inf, whitener, eye), worst < jnp.inf, worst < inflation_limit(matrix))
+    regular = worst < (limit or inflation_limit(matrix))
+    return Factor(jnp.where(worst < jnp.inf, whitener, eye), worst < jnp.inf, regular)
 
 
 def factor_unsymmetric(matrix: Array) -> tuple[Array, Array, Array]:
