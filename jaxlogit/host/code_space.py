@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 _MOST_PROGRAMS = 200  # Several times what one analysis compiles. Each holds a few megabytes.
-_SHARE = 0.75  # Of the mappings. By default, the rest holds four of the largest programs.
+_SHARE = 0.75  # Of the mappings. Under Linux's usual limit, the rest holds four of the largest programs.
 
 
 def crowded(programs: int) -> bool:

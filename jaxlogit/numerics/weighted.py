@@ -27,7 +27,7 @@ def extent(over: BlockSum, floor: Array, ceiling: Array) -> tuple[Array, Array]:
     def outermost(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
         if jax.device_count() > 1:  # Devices can combine their results only by XLA's own operations.
             return jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])
-        # Those pass a NaN on, which cannot get here, and take three times as long.
+        # XLA's minimum takes three times as long, to pass on a NaN that cannot get here.
         return jnp.where(a[0] < b[0], a[0], b[0]), jnp.where(a[1] > b[1], a[1], b[1])
 
     def block(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -56,6 +56,7 @@ def select(over: BlockSum, count: Array) -> Array:
     """The smallest value that has at least `count` weight at or below it; 0 if none is present.
 
     False position in its Illinois form. The bounds snap to the data, so outliers cost one round and the end is exact.
+    The probes stop once they come within one row of `count`.
     """
 
     def tally(_: Array, weights: Array) -> tuple[Array, Array]:
@@ -67,7 +68,7 @@ def select(over: BlockSum, count: Array) -> Array:
         share = jnp.clip(jnp.nan_to_num(old.missing / (old.missing + old.spare)), _NEAREST, 1 - _NEAREST)
         between = (1 - share) * old.low + share * old.high
         point = jnp.where((between > old.low) & (between < old.high), between, old.low)
-        point = jnp.where(old.near, jnp.where(old.rose, old.low, old.high), point)
+        point = jnp.where(old.near, jnp.where(old.rose, old.low, old.high), point)  # It waits for the others.
         excess = total_weight(over, lambda values: values <= point[..., None]) - count
         rises = (excess < 0) & (point < old.high)
         fading = jnp.where(rises == old.rose, 0.5, 1)  # An end that stays twice pulls less.
@@ -86,6 +87,7 @@ def select(over: BlockSum, count: Array) -> Array:
     def narrow(old: _Bracket) -> _Bracket:
         old = loops.while_loop(lambda bracket: bracket.probes > 0, probe, old)
         low, high = extent(over, old.floor, old.high)
+        # Within one row, the answer is the first value above the last probe, or the last one below it.
         low, high = jnp.where(old.near & ~old.rose, high, low), jnp.where(old.near & old.rose, low, high)
         return old._replace(low=low, high=high, probes=jnp.int32(_PROBES))
 
