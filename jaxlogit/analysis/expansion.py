@@ -193,13 +193,16 @@ def _terms(solution: Solution, expansion: Expansion, output: Any) -> PointFuncti
     system = System(solution, expansion.stages)
     vectors = Vectors(short=expansion.gradients.size * len(expansion.inverse) <= _FEW_PRODUCTS)
     all_adjoints, theta = expansion.adjoints, system.root
+    # Each entry that is taken apart outside the points' loop compiles as a kernel. Only the inverse repays that: it
+    # makes "IF2 of WBY's params" 1.5 times faster.
+    inverse: Any = None if expansion.matrices is None else vectors.matrix(expansion.inverse)
 
     def at(*point: Any) -> PointTerms:
-        adjoints = vectors.matrix(all_adjoints)  # Taken apart outside the points' loop, each entry would be a kernel.
+        adjoints = vectors.matrix(all_adjoints)
         psi = functools.partial(system.psi, contamination=system.contamination(*point))
         if expansion.matrices is None:
             return PointTerms(vectors.tree(-(adjoints @ vectors.vector(psi(theta))), output))
-        inverse, matrices = vectors.matrix(expansion.inverse), vectors.matrix(expansion.matrices)
+        matrices = vectors.matrix(expansion.matrices)
         value, derivative = jax.linearize(psi, theta)
         value = vectors.vector(value)
         first, v = -(adjoints @ value), -(inverse @ value)
