@@ -3,7 +3,7 @@
 import ast
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..host.cells import quoted
@@ -123,7 +123,7 @@ def _compared(node: Any) -> list[ast.AST]:
 def compared_lags(side: Any, stateful: set[str]) -> set[str]:
     """The code of what is compared and may be missing for want of an earlier row, unless its factor tests for that."""
 
-    def calls(node: ast.AST, names: Iterable[str]) -> list[ast.AST]:
+    def calls(node: ast.AST, names: Container[str]) -> list[ast.AST]:
         return [part for part in ast.walk(node) if _called(part) in names]
 
     found = []
