@@ -1,4 +1,4 @@
-"""A law as a very large sample, to search on. Beyond two columns, its moments are right only to 3% or worse."""
+"""A law as a very large sample, to search on. Beyond two columns, its moments are off by 3% or more."""
 
 import functools
 import math
