@@ -107,7 +107,6 @@ def test_tall_data_are_fitted_exactly(kind):
     close(jl.fit(X, y, jl.ml(), weights=weights).params, newton_in_numpy(X, y, weights), 1e-8)
 
 
-@pytest.mark.xdist_group("tall")
 def test_offsets_in_the_thousands():
     """The loss is nearly piecewise linear, so that good steps overshoot by far."""
     rng = np.random.default_rng(165)
@@ -117,6 +116,7 @@ def test_offsets_in_the_thousands():
     close(Z.T @ (y - expit(offset + Z @ jl.fit(X, y, jl.ml(), offset=offset).params)), np.zeros(4), 1e-9)
 
 
+@pytest.mark.xdist_group("tall")
 def test_tall_data_without_a_fit():
     X, y = logistic_data(n=60_001, p=6)
     X[:, 2], X[1000:1003, 2], y[1000:1003] = 0, 1, 1

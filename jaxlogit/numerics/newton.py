@@ -181,9 +181,8 @@ def _decreased_by_slopes(objective: Objective, old: _State, new: Local, step: Ar
 
     # Under `vmap` a loop of no turns costs nothing, where a branch would be taken by all.
     values = loops.repeat(jnp.where(short | downhill, 0, 2), store, jnp.zeros(2, step.dtype), like=step)
-    return downhill | jnp.where(
-        short, (before + after) / 2 <= DECREASE * before, _decreased(values[0], values[1], before)
-    )
+    estimated = (before + after) / 2 <= DECREASE * before
+    return downhill | jnp.where(short, estimated, _decreased(values[0], values[1], before))
 
 
 def _shortening(change: Array) -> Array:
