@@ -16,7 +16,7 @@ from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.cells import listing
 from ..host.warning import warn
-from ..numerics.blocks import map_blocks
+from ..numerics.blocks import map_rows
 from ..numerics.status import nan_unless
 from .calls import expect_sample, optional_function
 from .expansion import Function, expand, over_rows, point_influence, work_per_point
@@ -69,7 +69,7 @@ def _refitted(estimator: Estimator, sample: Sample, status: Array, of: Function 
     def without(row: Array) -> Array:
         return refit(estimator, sample, sample.rows.weights * (rows != row), of, differentiable=True)
 
-    return nan_unless(status == 0, map_blocks(jax.vmap(without), rows, sample.X.size))
+    return nan_unless(status == 0, map_rows(without, rows, sample.X.size))
 
 
 def leave_one_out(

@@ -22,7 +22,7 @@ from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
 from ..estimators.solve import Solution
 from ..estimators.stage import Found
-from ..numerics.blocks import map_blocks
+from ..numerics.blocks import map_rows
 from ..numerics.columns import Vectors
 from ..numerics.derivatives import jacobian, taylor
 from ..numerics.implicit import require_dense
@@ -250,7 +250,7 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
     def one(x: Array, *own: Any) -> Any:
         return function(x, *(a if b is None else b for a, b in zip(shared, own, strict=True)))
 
-    results = map_blocks(lambda block: jax.vmap(one)(*block), (x.reshape(-1, x.shape[-1]), *columns), width)
+    results = map_rows(lambda point: one(*point), (x.reshape(-1, x.shape[-1]), *columns), width)
     return jax.tree.map(lambda result: result.reshape(*grid, *result.shape[1:]), results)
 
 
@@ -261,7 +261,7 @@ def over_rows(function: PointFunction, sample: Distribution, rows: Rows, width: 
         single = jax.tree.map(lambda leaf: leaf[None], row.replace(weights=jnp.ones_like(row.weights)))
         return function(Points(sample.hardened(single)))
 
-    return map_blocks(jax.vmap(one), rows, width)
+    return map_rows(one, rows, width)
 
 
 def work_per_point(solution: Solution, expansion: Shared) -> int:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from . import loops
-from .blocks import map_blocks
+from .blocks import map_rows
 
 # The wide rounds share the starts. Each narrow one searches a quarter of the last radius, to find a jump to 1e-4.
 _WIDE_ROUNDS, _NARROW_ROUNDS, _STEPS = 4, 5, 12
@@ -46,9 +46,7 @@ def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> t
         turn = index * half + jnp.arange(half)
         us = us.at[:half].set(jnp.where(wide, seeds[turn % len(seeds)], us[:half]))
         ys = jnp.where(wide, jnp.append(turn, turn + 1) % 2, best[1])
-        us, heights = map_blocks(
-            lambda block: jax.vmap(climb, (0, 0, None))(block[0], block[1], radius / 8), (us, ys), width
-        )
+        us, heights = map_rows(lambda start: climb(*start, radius / 8), (us, ys), width)
         top = heights.argmax()
         return jax.tree.map(
             lambda a, b: jnp.where(heights[top] > best[2], a, b), (us[top], ys[top], heights[top]), best

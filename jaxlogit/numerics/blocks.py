@@ -90,6 +90,13 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     return jax.tree.map(lambda r: r.reshape(layout.shares * layout.length, *r.shape[2:]), results)
 
 
+def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
+    """`function` of each row, which works on about `width` numbers."""
+    if width >= block_size() and jax.device_count() == 1:  # Each block would hold one row, and `vmap` compiles slowly.
+        return lax.map(function, rows)
+    return map_blocks(jax.vmap(function), rows, width)
+
+
 def batched_in_blocks(function: Callable[..., Any], copies: int) -> Callable[..., Any]:
     """`function`, which `vmap` then maps a block of members at a time. It must close over no tracer.
 
