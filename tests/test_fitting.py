@@ -116,6 +116,23 @@ def test_offsets_in_the_thousands():
     close(Z.T @ (y - expit(offset + Z @ jl.fit(X, y, jl.ml(), offset=offset).params)), np.zeros(4), 1e-9)
 
 
+@pytest.mark.parametrize("code", [99999, -1e12])
+def test_one_wild_offset_acts_as_any_that_saturates_its_row(code):
+    X, y = logistic_data(n=50, p=3)
+    first = np.arange(50) == 0
+    close(
+        jl.fit(X, y, jl.ml(), offset=code * first).params,
+        newton_in_numpy(X, y, offset=40 * np.sign(code) * first),
+        1e-9,
+    )
+
+
+def test_an_exposure_without_its_logarithm_is_named():
+    X, y = logistic_data(n=50, p=3)
+    with pytest.raises(jl.FitError, match="offset lies up to .* logarithm"):
+        jl.fit(X, y, jl.ml(), offset=np.random.default_rng(0).lognormal(12, 1, 50))
+
+
 @pytest.mark.xdist_group("tall")
 def test_tall_data_without_a_fit():
     X, y = logistic_data(n=60_001, p=6)

@@ -14,6 +14,7 @@ from ..host.labels import RowLabels
 from ..numerics.status import FitError, Status, largest_value
 
 _SEPARATED = "The classes are separated"
+_FAR_OFFSET = 100  # From the median. Odds of e¹⁰⁰ to one are no model's, and fits have failed only beyond 500.
 
 
 class Separated(FitError):
@@ -51,7 +52,7 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
                     f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows, "
                     f"which leaves no fit. {message} The rejected rows are {rows}."
                 )
-        message = message or _extreme_values(sample, present)
+        message = message or _extreme_offsets(sample, present) or _extreme_values(sample, present)
         if message and status == Status.NO_ROOT:
             message = f"{status.message} The data may be the cause. {message}"
     return Separated(message) if _SEPARATED in (message or "") else FitError(message or status.message)
@@ -173,6 +174,19 @@ def _separating_direction(signed: np.ndarray, intercept: bool) -> np.ndarray | N
         if not violated.size:
             return direction if margins.min() >= -1e-9 else None
         active = np.append(active, violated[np.argsort(margins[violated])[: 20 * k]])
+
+
+def _extreme_offsets(sample: Sample, present: np.ndarray) -> str | None:
+    if sample.offset is None:
+        return None
+    offset = np.asarray(sample.offset, float)
+    distance = np.where(present, np.abs(offset - np.median(offset[present])), 0)
+    if not (rows := np.flatnonzero(distance > _FAR_OFFSET)).size:
+        return None
+    return (
+        f"The offset lies up to {distance.max():.0e} from its median, in rows {sample.legend.rows.listing(rows)}. "
+        "It is in log odds, so that leaves the fit no information. For an exposure, give its logarithm."
+    )
 
 
 def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:

@@ -13,6 +13,7 @@ from ..numerics.blocks import platform
 from ..numerics.linalg import factor, matmul
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
+from ..numerics.weighted import median, whole
 from .losses import LogisticLoss, Loss
 from .scores import Block, score_change, sums_over
 
@@ -145,8 +146,8 @@ class Descent(NamedTuple):
             return coefficients
         events, others = ((rows.weights * share).sum() for share in (rows.y, 1 - rows.y))
         intercept = jnp.log(events / others)
-        if rows.offset is not None:
-            intercept -= rows.weights @ rows.offset / (events + others)
+        if rows.offset is not None:  # With the mean, one wild offset would saturate every other row.
+            intercept -= median(whole(rows.offset, rows.weights), events + others)
         return coefficients.at[0].set(jnp.nan_to_num(intercept, posinf=0, neginf=0))
 
     def run(self, loss: Loss, rows: Rows, status: Array, start: Array | None = None) -> tuple[Array, Array]:
