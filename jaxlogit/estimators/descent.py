@@ -57,6 +57,7 @@ class _Terms:
     def __init__(self, loss: Loss, linear: Array, y: Array, weights: Array, offset: Array | None) -> None:
         self.loss, self.linear, self.y, self.weights = loss, linear, y, weights
         self.scores = jnp.where(weights > NEGLIGIBLE, linear if offset is None else linear + offset, 0)
+        # With `loss.curvature`, XLA would compute the exponentials twice.
         self.slope, self.second = jax.jvp(lambda s: loss.slope(s, y), (self.scores,), (jnp.ones_like(linear),))
 
     def values(self) -> Array:
