@@ -166,15 +166,13 @@ def test_large_grids_of_any_shape(name):
 
 
 @on_one_worker
-def test_new_models_and_constants_trace_nothing():
-    def surface(model, c, points):
-        return jl.influence(
-            jl.wby(c, cutoff=0.9 + c / 100), model, np.ones((points, 2)), np.ones(points), of=model.error_rate
-        )
+def test_new_models_constants_and_labels_trace_nothing():
+    def surface(model, c, points, y):
+        return jl.influence(jl.wby(c, cutoff=0.9 + c / 100), model, np.ones((points, 2)), y, of=model.error_rate)
 
-    surface(MODEL, 0.5, 12)
+    surface(MODEL, 0.5, 12, np.ones(12))
     with traces() as events:
-        surface(random_model(2, 0), 2, 100)
+        surface(random_model(2, 0), 2, 100, 1)
     assert not events
 
 

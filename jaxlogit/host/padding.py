@@ -11,6 +11,7 @@ import numpy as np
 from .boundary import tracing
 
 _SHORTEST = 256  # Below this, a call's fixed cost hides the rows'.
+_SHORT = 2048  # Up to this, doubling the rows costs little.
 _ALIGNMENT = 64  # Bytes. JAX copies a buffer that is not aligned, which makes "ML, 1000000 x 50" 2.5 times slower.
 # Formulas of up to 16 columns share one program. Beyond these columns or cells, padding costs more than it saves.
 _NARROWEST, _MOST_COLUMNS, _MOST_CELLS = 16, 128, 2**20
@@ -34,7 +35,7 @@ def without_padded_columns(tree: Any, width: int, p: int) -> Any:
 
 def bucket(n: int) -> int:
     """The padded length for n rows. The more rows cost, the more lengths there are in each doubling."""
-    lengths = 1 if n <= 2048 else 4 if n <= 2**16 else 16
+    lengths = 1 if n <= _SHORT else 4 if n <= 2**16 else 16
     unit = max(2 ** (n - 1).bit_length() // (2 * lengths), 1)
     return max(math.ceil(n / unit) * unit, _SHORTEST)
 
@@ -65,7 +66,14 @@ def on_grid(call: Callable[..., Any], x: Any, *per_point: Any) -> Any:
         return call(x, *per_point)
     shape, flat = x.shape[:-1], x.reshape(-1, x.shape[-1])
     length = padded_length(flat)
+
+    def column(values: Any) -> Any:
+        """On a short grid even a scalar is written out, so that it needs no program of its own."""
+        if values is None or (np.ndim(values) == 0 and length > _SHORT):
+            return values
+        each = np.broadcast_to(values, shape).ravel()
+        return padded(each, length, each[0] if len(each) else 0)
+
     # Repeating a real point and label keeps the padding free of NaN.
-    extras = (padded(a.ravel(), length, a.ravel()[0] if a.size else 0) if np.ndim(a) else a for a in per_point)
-    results = call(padded(flat, length, flat[0] if len(flat) else 0), *extras)
+    results = call(padded(flat, length, flat[0] if len(flat) else 0), *map(column, per_point))
     return jax.tree.map(lambda r: r[: len(flat)].reshape((*shape, *r.shape[1:]))[()] if r.ndim else r, results)
