@@ -4,9 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
-from jaxlogit.host import code_space
+from jaxlogit.host import boundary, code_space
 
 CODE = """
 import jax, numpy as np, jaxlogit as jl
@@ -24,6 +26,13 @@ print(mappings[-1] - mappings[1] < 100 and not code_space.crowded(0))
 def test_a_crowded_process_releases_its_compilations_under_grad_too():
     done = subprocess.run([sys.executable, "-c", CODE], capture_output=True, text=True, cwd=Path(__file__).parents[1])
     assert done.stdout.strip() == "True"
+
+
+def test_each_size_of_batch_counts_as_a_program(monkeypatch):
+    monkeypatch.setattr(boundary, "_programs", code_space.Programs())
+    for size in (2, 3, 3):
+        jax.vmap(jax.grad(lambda x: boundary.run(jax.numpy.sum, x)))(np.ones((size, 4)))
+    assert len(boundary._programs._by_key) == 2
 
 
 def test_a_program_in_steady_use_is_kept(monkeypatch):

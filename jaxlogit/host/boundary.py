@@ -28,6 +28,16 @@ def tracing() -> bool:
     return jax.extend.core.get_opaque_trace_state() != _UNTRACED
 
 
+def _batch_sizes() -> list[int]:
+    """Those of the `vmap`s under way. A tracer's shape hides them, yet each new one compiles."""
+    with jax.extend.core.take_current_trace() as trace:
+        sizes = []
+        while hasattr(trace, "parent_trace"):
+            sizes += [trace.axis_data.size] if hasattr(trace, "axis_data") else []
+            trace = trace.parent_trace
+        return sizes
+
+
 # On jax 0.10, XLA's older CPU emitters compile a third faster and run as fast. Later versions lack them.
 _FAST_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 
@@ -75,8 +85,10 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     (given, structure), traced = jax.tree.flatten(args), tracing()
     leaves = [leaf if hasattr(leaf, "dtype") else np.float64(leaf) for leaf in given]
 
+    batches = _batch_sizes() if traced else ()
+
     def call(dtype: Any) -> Any:
-        key = kernel, structure, dtype, traced, *options.items(), *(leaf.shape for leaf in leaves)
+        key = kernel, structure, dtype, traced, *options.items(), *(leaf.shape for leaf in leaves), *batches
         return _programs.get(key, lambda: _program(kernel, structure, dtype, traced, options))(*leaves)
 
     if traced or _holds_jax_data(args):
