@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxlogit as jl
-from experiments.benchmark import accelerator
+from experiments.benchmark import accelerator, timing
 from jaxlogit.host import boundary
 from jaxlogit.numerics import blocks
 
@@ -29,6 +29,9 @@ def test_the_benchmarks_programs_lower_for_cuda(index, accelerator_blocks):
         jax.jit(work.function).trace(*shapes_of(work, work.size, dtype)).lower(lowering_platforms=("cuda",)).as_text()
     )
     assert "stablehlo.while" in text
+    assert (
+        "of 200 x 3" in work.name or "cusolver" in text or "cholesky" in text
+    )  # Tiny matrices are factored in a loop.
     assert "lapack" not in text and "callback" not in text
 
 
@@ -55,7 +58,8 @@ def test_blocks_are_sized_for_the_platform_of_the_data(monkeypatch):
     assert sizes == blocks._CPU_BLOCK
 
 
-def test_the_accelerator_benchmark_checks_its_answers_at_a_small_scale():
+def test_the_accelerator_benchmark_checks_its_answers_at_a_small_scale(monkeypatch):
+    monkeypatch.setattr(timing, "LEAST_SECONDS", 0)
     rows = accelerator.throughput(1e-5, [accelerator.WORK[0], accelerator.WORK[2]])
     assert [row["dtype"] for row in rows] == ["float64", "float32"] * 2
     assert all(row["failed"] == 0 and row["answers"].startswith("agree") for row in rows)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+LEAST_SECONDS = 1  # Long enough that a hiccup of the machine does not move the median.
+
 
 class Missing(Exception):
     """A peer is not installed."""
@@ -47,11 +49,11 @@ def data(n: int, p: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
 
 def warm(function: Callable[[], Any], scale: float = 1) -> Timer:
-    """The median of at least three calls and one second, after a first call; times `scale`."""
+    """The median of at least three calls and `LEAST_SECONDS`, after a first call; times `scale`."""
 
     def timer() -> Timed:
         answer, times = jax.block_until_ready(function()), list[float]()
-        while len(times) < 3 or sum(times) < 1:
+        while len(times) < 3 or sum(times) < LEAST_SECONDS:
             start = time.perf_counter()
             jax.block_until_ready(function())
             times.append(time.perf_counter() - start)
