@@ -40,6 +40,19 @@ def test_a_step_that_overshoots_is_shortened(facts):
     close(minimum_of(lambda x: jnp.sqrt(1 + (x[0] - 3) ** 2), [50.0], facts=facts).point, [3], 1e-12)
 
 
+def test_a_bound_on_the_curvature_accepts_only_steps_that_descend():
+    """The values are withheld, so the slopes and the bound must judge every long step."""
+
+    def evaluate(point, step):
+        return newton.Local(jnp.nan + point[0], jnp.tanh(point), jnp.abs(step[0]), bend=step @ step)
+
+    objective = newton.Objective(evaluate, lambda x, _: jnp.diag(jnp.cosh(x) ** -2), smooth=True, convex=True)
+    with inside_a_kernel():
+        descend = jax.jit(lambda start: newton.minimise(objective, start[None]))
+        found = jax.device_get(jax.vmap(descend)(jnp.linspace(0.5, 6, 23)))
+    assert not found.status.any() and np.abs(found.point).max() < 1e-12
+
+
 def test_a_start_near_a_maximum_descends_into_its_own_basin():
     for side in (-1, 1):
         close(minimum_of(lambda x: (x[0] ** 2 - 1) ** 2, [0.1 * side]).point, [side], 1e-12)

@@ -108,10 +108,13 @@ class Descent(NamedTuple):
         def evaluate(point: Array, step: Array) -> Local:
             def sums(block: Block, weights: Array) -> tuple[Array, ...]:
                 terms = _Terms(loss, block.linear(point), block.y, weights, block.offset)
-                change8, wrong = terms.progress(block.linear(step))
-                return terms.values().sum(), block.total(terms.slopes()), change8.sum(), wrong.sum()
+                moved = block.linear(step)
+                change8, wrong = terms.progress(moved)
+                gradient, squared_moves = block.total(terms.slopes()), (weights * moved) @ moved
+                return terms.values().sum(), gradient, change8.sum(), wrong.sum(), squared_moves
 
-            return local(point, *over(sums))
+            *totals, squared_moves = over(sums)
+            return local(point, *totals)._replace(bend=loss.most_curvature * squared_moves + penalty @ step**2)
 
         def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
             def sums(block: Block, weights: Array) -> Array:

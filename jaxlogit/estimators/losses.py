@@ -35,6 +35,7 @@ class Loss(Record, Link):
     """
 
     convex: ClassVar[bool] = False  # So it needs no robust start.
+    most_curvature: ClassVar[float] = math.inf  # The line search of a built-in convex loss uses this bound.
     bounded: ClassVar[bool] = False  # So a minimum where it is flat is refused.
     monotone: ClassVar[bool] = False  # It is finite and falls with the margin, so separated data have no fit.
     logistic: ClassVar[bool] = False  # Its slope is (F − y)·h(s), so it is Fisher consistent with the logistic link.
@@ -86,6 +87,7 @@ def residual(s: Array, y: Array) -> Array:
 
 class Deviance(LogisticLoss):
     convex = True
+    most_curvature = 0.25
 
     def value(self, s: Array, y: Array) -> Array:
         return softplus((1 - 2 * y) * s)
