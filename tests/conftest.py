@@ -24,7 +24,7 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_traceback_in_locations_limit", 0)
-gc.set_threshold(100_000)  # Tracing makes millions of small objects, and the default scans them over and over.
+gc.set_threshold(100_000, 1000)  # Tracing makes millions of small objects, and the default scans them over and over.
 matplotlib.use("agg")
 
 

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 import jaxlogit as jl
 
 DATA = Path(__file__).parent / "data"
+TALL = 56_000  # Rows. They are padded to the same length as the lattice.
 MODEL = jl.NormalModel.canonical(p=2, delta=2.0)
 
 
@@ -35,6 +36,12 @@ def logistic_data(seed=0, n=120, p=2):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, p))
     return X, (0.3 + X @ np.linspace(1, -0.6, p) + rng.logistic(size=n) > 0).astype(float)
+
+
+def as_long_as_the_lattice(X, y):
+    """A sample with absent rows added, so that it shares the lattice's programs."""
+    more = TALL - len(y)
+    return jl.Sample(np.pad(X, ((0, more), (0, 0))), np.pad(y, (0, more)), weights=np.arange(TALL) < len(y))
 
 
 def lattice():

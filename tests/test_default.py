@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.interpolate import BSpline
 from scipy.special import expit
-from support import MODEL, close, lattice, logistic_data, newton_in_numpy
+from support import MODEL, TALL, close, lattice, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
 
@@ -147,16 +147,16 @@ def test_the_breakdown_point_and_the_scatter_are_the_cores():
 def tall_data(kind):
     rng = np.random.default_rng(0)
     if kind == "rare events":  # More bad events than real ones.
-        y = 1.0 * (rng.random(20_000) < 0.01)
-        return with_cluster(rng.normal(size=(20_000, 2)) + 1.4 * y[:, None], y, 250, [-8, -8])
-    return with_cluster(*labelled(rng, rng.standard_t(5, (20_000, 2))), 1000, [-4.5, 2.7])
+        y = 1.0 * (rng.random(TALL) < 0.01)
+        return with_cluster(rng.normal(size=(TALL, 2)) + 1.4 * y[:, None], y, 700, [-8, -8])
+    return with_cluster(*labelled(rng, rng.standard_t(5, (TALL, 2))), TALL // 20, [-4.5, 2.7])
 
 
 @pytest.mark.parametrize("kind", ["rare events", "heavy tails"])
 def test_tall_contaminated_data_in_any_order_units_signs_and_labels(kind):
     X, y = tall_data(kind)
     fit, order, units = jl.fit(X, y), np.lexsort((X[:, 0], y)), np.array([-1e4, 3e-3])
-    assert not fit.kept[:250].any() and fit.coef[0] > 0.7
+    assert not fit.kept[:700].any() and fit.coef[0] > 0.7
     other = jl.fit((X * units + 7)[order], 1 - y[order])
     assert (other.reasons == fit.reasons[order]).all()
     close(-other.coef * units, fit.coef, 1e-8)
@@ -188,8 +188,8 @@ def test_ml_stands_in_where_the_loss_is_flat():
 
 def test_a_steep_rule_with_many_flipped_labels_is_regular():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(20_000, 2))
-    y = (60 * X[:, 0] + rng.logistic(size=20_000) > 0) ^ (rng.random(20_000) < 0.015)
+    X = rng.normal(size=(TALL, 2))
+    y = (60 * X[:, 0] + rng.logistic(size=TALL) > 0) ^ (rng.random(TALL) < 0.015)
     fit = jl.fit(X, y)
     assert not fit.ml_stood_in and fit.coef[0] > 3 * newton_in_numpy(X, 1.0 * y)[1]
 

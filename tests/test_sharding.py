@@ -8,13 +8,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import MODEL, close, logistic_data, newton_in_numpy
+from support import MODEL, as_long_as_the_lattice, close, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
 
 X, Y = logistic_data(n=8000)
 X[5, 1] = 999
-pytestmark = pytest.mark.xdist_group("sharding")
+pytestmark = pytest.mark.xdist_group("robust")
+
+
+def on_one_device(X, y):
+    return jl.functional(jl.robust(), as_long_as_the_lattice(X, y)).params
 
 
 def answers(count):
@@ -22,8 +26,9 @@ def answers(count):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, str(Path(__file__).with_name("sharded_worker.py")), str(port)]
-    # Without the suite's XLA flags, the workers also test fully optimised code.
-    environment = os.environ | {"PYTHONPATH": str(Path(jl.__file__).parents[1]), "XLA_FLAGS": ""}
+    environment = os.environ | {"PYTHONPATH": str(Path(jl.__file__).parents[1])}
+    if count > 1:  # Without the suite's XLA flags, these workers also test fully optimised code.
+        environment["XLA_FLAGS"] = ""
     workers = [
         subprocess.Popen([*command, str(rank), str(count)], stdout=subprocess.PIPE, env=environment)
         for rank in range(count)
@@ -43,14 +48,14 @@ def answers(count):
 
 def test_four_devices():
     found = answers(1)
-    close(found["rows"], jl.fit(X, Y).params, 1e-8)
+    close(found["rows"], on_one_device(X, Y), 1e-8)
     close(found["grid"], jl.closed_form.error_rate_if2(jl.ml(), MODEL, X[:30], 1), 1e-9)
     close(found["replications"][3:6], newton_in_numpy(X[200:400], Y[200:400]), 1e-9)
-    close(found["shard_map"], jl.fit(X[:2000], Y[:2000]).params, 1e-8)
+    close(found["shard_map"], on_one_device(X[:2000], Y[:2000]), 1e-8)
     close(found["mcd"], jl.scatter_estimate(X, jl.mcd(reweight=False)).scatter.ravel(), 1e-8)
 
 
 def test_two_processes():
     found = answers(2)
-    close(found["rows"], jl.fit(X, Y).params, 1e-8)
+    close(found["rows"], on_one_device(X, Y), 1e-8)
     close(found["untraced"], newton_in_numpy(X, Y), 1e-8)

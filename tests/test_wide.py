@@ -6,12 +6,14 @@ import pytest
 from support import close, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
+from jaxlogit.analysis import wide
 
 pytestmark = pytest.mark.xdist_group("wide")
 
 
-def test_influence_and_covariance_in_many_columns_match_refits():
-    (X, y), estimator, step = logistic_data(n=250, p=32), jl.robust_lda(), 2e-5
+def test_influence_and_covariance_in_many_columns_match_refits(monkeypatch):
+    monkeypatch.setattr(wide, "_MOST_NUISANCE", 100)  # Ten columns then take the way of thirty, in a tenth of the time.
+    (X, y), estimator, step = logistic_data(n=250, p=10), jl.robust_lda(), 2e-5
     weights = np.eye(len(y))[3]
 
     def refit(eps):
