@@ -157,7 +157,9 @@ class Descent(NamedTuple):
     def run(self, loss: Loss, rows: Rows, status: Array, start: Array | None = None) -> tuple[Array, Array]:
         """The minimum reached from `start`, or for a convex loss from anywhere, and its status."""
         objective, n, k = self.objective(loss, rows), len(rows.y), self.design.size
-        point = self.null_fit(rows) if start is None else start
+        few = max(n // 16, _ROWS_FOR_A_START * k)
+        subsample = rows.thinned(few) if n >= 4 * few and start is None and not self._small(rows) else None
+        point = self.null_fit(subsample or rows) if start is None else start  # Thinning keeps each class's weight.
         if self.solver == "lbfgs":
             return lbfgs.minimise(objective, point, status)
         require_few_columns(self.design)
@@ -168,9 +170,9 @@ class Descent(NamedTuple):
             objective = _steered_in_float32(objective)
 
         # The Hessian is now reused. On tall data a sixteenth of the rows gives the first one, and a start.
-        few, reuse = max(n // 16, _ROWS_FOR_A_START * k), (jnp.eye(k, dtype=point.dtype), jnp.array(False))
-        if n >= 4 * few and start is None:
-            rough = newton.minimise(self.objective(loss, rows.thinned(few)), point, status)
+        reuse = jnp.eye(k, dtype=point.dtype), jnp.array(False)
+        if subsample is not None:
+            rough = newton.minimise(self.objective(loss, subsample), point, status)
             reuse = rough.inverse, (rough.status == 0) & (few >= _ROWS_FOR_A_HESSIAN * k)
             point = jnp.where(rough.status == 0, rough.point, point)
         return newton.minimise(objective, point, status, reuse=reuse)[:2]

@@ -13,6 +13,8 @@ from ..numerics.linalg import matmul
 # So many stay in a CPU's last cache, so they are standardised once and not in every pass. "Mqle, 100000 x 10" gains
 # 1.3 to 1.9 times, and compiles a fifth faster.
 _CACHED_CELLS = 1_400_000
+# Beyond so many rows, a product that is written out gets repeated in each sum. "ML, 1000000 x 4" gains 1.8 times.
+_TALL = 2**15
 
 
 class Block(NamedTuple):
@@ -24,7 +26,8 @@ class Block(NamedTuple):
     offset: Array | None
 
     def linear(self, coefficients: Array) -> Array:
-        linear = matmul(self.table, coefficients[self.intercept :])
+        slopes = coefficients[self.intercept :]
+        linear = self.table @ slopes if len(self.table) > _TALL else matmul(self.table, slopes)
         return linear + coefficients[0] if self.intercept else linear
 
     def scores(self, coefficients: Array) -> Array:
