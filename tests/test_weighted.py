@@ -1,10 +1,11 @@
-"""Weighted order statistics, against NumPy on the repeated rows."""
+"""Weighted order statistics and thinning, against NumPy."""
 
 import jax
 import numpy as np
 import pytest
-from support import inside_a_kernel
+from support import close, inside_a_kernel
 
+from jaxlogit.numerics import thinning
 from jaxlogit.numerics.blocks import sum_in_blocks
 from jaxlogit.numerics.weighted import median, quantile
 
@@ -24,3 +25,15 @@ def test_medians_and_quantiles_are_exact(n):
             middle, upper = jax.device_get(statistics(X, 1.0 * counts))
         assert (middle == np.median(X.repeat(counts, 0), 0)).all()
         assert (upper == np.quantile(X.repeat(counts, 0), 0.75, 0, method="inverted_cdf")).all()
+
+
+@pytest.mark.parametrize("cached", [0, 10**6])
+def test_thinning_picks_a_present_row_of_each_residue_and_gives_it_their_weight(cached, monkeypatch):
+    monkeypatch.setattr(thinning, "_CACHED_ROWS", cached)
+    rng = np.random.default_rng(0)
+    weights = rng.exponential(size=500) * (rng.random(500) < 0.1)
+    weights[300] = 1e9
+    with inside_a_kernel():
+        picks, totals = jax.device_get(jax.jit(lambda weights: thinning.thin(weights, 31))(weights))
+    close(totals, np.bincount(np.arange(500) % 31, weights), 1e-15)
+    assert (picks % 31 == np.arange(31)).all() and ((weights[picks] > 0) == (totals > 0)).all() and 300 in picks

@@ -7,7 +7,7 @@ from jax import Array
 
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, zero_if_invalid
-from ..numerics.weighted import thin
+from ..numerics.thinning import thin
 from .rows import Rows
 
 # A handful of rows scale the columns well enough. Both sizes are prime, so that no period in the rows meets them.

@@ -9,7 +9,7 @@ from jax import Array
 from ..numerics.linalg import matmul
 from ..numerics.pytree import Record
 from ..numerics.status import Status, largest_value, require, valid_or, zero_if_invalid
-from ..numerics.weighted import thin
+from ..numerics.thinning import thin
 
 
 class Rows(Record):

@@ -1,15 +1,14 @@
-"""Order statistics and subsamples of weighted rows, without sorting, so sharded rows stay put."""
+"""Order statistics of weighted rows, without sorting, so sharded rows stay put."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from . import loops
-from .blocks import BlockSum, device_shares
+from .blocks import BlockSum
 from .linalg import epsilon
 
 _PROBES = 7  # Between two snaps of a bracket to the data, each of which costs about three probes.
@@ -151,33 +150,3 @@ def majority(values: Array, weights: Array) -> tuple[Array, Array]:
     """For each column, the value that holds over half the weight, if one does, and its lead (Boyer-Moore)."""
     zero = loops.varying_like(jnp.zeros((), values.dtype), values)
     return lax.reduce((values, jnp.broadcast_to(weights[:, None], values.shape)), (zero, zero), vote, (0,))
-
-
-def thin(weights: Array, size: int) -> tuple[Array, Array]:
-    """Indices and weights of `size` rows that stand for all, favouring heavy rows.
-
-    Row i competes with the rows congruent to it modulo `size`, and the winner takes their weight.
-    So sorted rows, or a few present rows among many absent ones, are still spread over the picks.
-    """
-    shares = device_shares(len(weights)) if len(weights) >= 2 * size * jax.device_count() else 1
-    length = len(weights) // shares
-    depth = -(-length // size)
-    table = jnp.pad(weights.reshape(shares, length), ((0, 0), (0, depth * size - length)))
-    table = table.reshape(shares, depth, size)
-    index = jnp.arange(shares, dtype=jnp.uint32)[:, None] * length + jnp.arange(depth * size, dtype=jnp.uint32)
-    index = index.reshape(table.shape)
-    noise = (index + 1) * np.uint32(0x9E3779B1)
-    noise = (noise ^ (noise >> 15)) * np.uint32(0x85EBCA6B)
-    priority = table / ((noise >> 8).astype(jnp.int32) + 1).astype(weights.dtype)
-
-    def best(priority: Array, index: Array, axis: int) -> tuple[Array, Array]:
-        top = priority.max(axis, keepdims=True)
-        return top.squeeze(axis), jnp.where(priority >= top, index, len(weights) - 1).min(axis)
-
-    # Each share first finds its own winners. Turning them to the place of its first row makes the result the same
-    # for any number of shares.
-    place = np.arange(shares)[:, None], (np.arange(size) - length * np.arange(shares)[:, None]) % size
-    top, winners, totals = (*best(priority, index.astype(jnp.int32), 1), table.sum(1))
-    if shares > 1:
-        top, winners, totals = top[place], winners[place], totals[place]
-    return best(top, winners, 0)[1], totals.sum(0)
