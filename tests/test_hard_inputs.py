@@ -26,15 +26,13 @@ def load(kind):
 
 
 def fitted(kind, estimator):
-    """The few cases of other shapes share two more programs, through absent rows and columns."""
+    """The few cases of other shapes share one more program, through absent rows and columns."""
     X, y, weights = load(kind)
-    if len(X) > 256:
-        index = pd.RangeIndex(2048)
-        weights = pd.Series(1 if weights is None else weights, X.index).reindex(index, fill_value=0)
-        X, y = X.reindex(index), y.reindex(index, fill_value=0)
-    sample = jl.Sample(X, y, weights=weights)
-    usual = len(X) <= 256 and X.shape[1] == 2
-    return jl.functional(estimator, sample) if usual else fit_in_shared_shape(estimator, sample)
+    if len(X) <= 256 and X.shape[1] == 2:
+        return jl.fit(X, y, estimator, weights=weights)
+    index = pd.RangeIndex(2048)
+    weights = pd.Series(1 if weights is None else weights, X.index).reindex(index, fill_value=0)
+    return fit_in_shared_shape(estimator, jl.Sample(X.reindex(index), y.reindex(index, fill_value=0), weights=weights))
 
 
 @pytest.mark.parametrize(
@@ -62,15 +60,15 @@ def test_outcome(kind, name):
     [k for k, case in CASES.items() if case["outliers"] and "coef" in case["expected"].get("wby", {})],
 )
 def test_the_default_rejects_the_outliers_and_little_else(kind):
-    kept = fitted(kind, jl.robust()).kept
+    kept = fitted(kind, jl.robust()).kept[: len(load(kind)[1])]
     assert not kept[CASES[kind]["outliers"]].any()
     assert np.delete(kept, CASES[kind]["outliers"]).mean() > 0.85
 
 
 @pytest.mark.xdist_group("robust")
 def test_a_small_distant_class_is_kept():
-    X, y, _ = load("minority_rejected")
-    assert jl.fit(X, y).kept[y == 1].mean() > 0.8
+    y = load("minority_rejected")[1]
+    assert fitted("minority_rejected", jl.robust()).kept[np.flatnonzero(y)].mean() > 0.8
 
 
 @pytest.mark.parametrize("name", grouped("ml", "by"))

@@ -13,7 +13,6 @@ from sklearn.utils.estimator_checks import check_estimator
 from support import close, logistic_data, newton_in_numpy, traces
 
 import jaxlogit as jl
-from jaxlogit.analysis.fitting import fit_in_shared_shape
 from jaxlogit.sklearn import RobustLogisticRegression
 
 pytestmark = [pytest.mark.xdist_group("sklearn"), pytest.mark.filterwarnings("ignore::jaxlogit.RejectionWarning")]
@@ -21,7 +20,11 @@ pytestmark = [pytest.mark.xdist_group("sklearn"), pytest.mark.filterwarnings("ig
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator(monkeypatch):
-    monkeypatch.setattr("jaxlogit.sklearn.functional", fit_in_shared_shape)  # Its many widths then share two programs.
+    def in_one_width(estimator, sample):
+        """The checks' many widths then share one program."""
+        return jl.functional(estimator, sample.replace(padded_width=32))
+
+    monkeypatch.setattr("jaxlogit.sklearn.functional", in_one_width)
     assert "passed" in {result["status"] for result in check_estimator(RobustLogisticRegression())}
 
 

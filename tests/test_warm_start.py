@@ -25,7 +25,7 @@ def by_loss(params, X, y, c=0.5):
 
 @pytest.mark.parametrize("name", ["ml", "by", "wby", "robust", "firth", "lda", "bednarski_score"])
 def test_a_nearby_start_gives_the_same_fit(name):
-    estimator = getattr(jl, name)()
+    estimator = jl.bednarski_score(h=jax.numpy.tanh) if name == "bednarski_score" else getattr(jl, name)()
     close(jl.fit(X, Y, estimator, init=jl.fit(X[:90], Y[:90], jl.ml())).params, jl.fit(X, Y, estimator).params, 1e-8)
 
 
