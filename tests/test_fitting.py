@@ -122,6 +122,16 @@ def test_offsets_in_the_thousands():
     close(Z.T @ (y - expit(offset + Z @ jl.fit(X, y, jl.ml(), offset=offset).params)), np.zeros(4), 1e-9)
 
 
+def test_a_rare_level_comes_back_from_a_step_that_throws_it_far_out():
+    """The level's rows start with no curvature, and the first step gains enough elsewhere to be taken."""
+    for seed in range(20):
+        X, y = logistic_data(seed, n=50, p=3)
+        X[:, 2], y[:2] = np.arange(50) < 3, (0, 1)
+        weights, offset = np.where(X[:, 2], 1e-5, 1), -10 * X[:, 2]
+        params = jl.fit(X, y, jl.ml(), weights=weights, offset=offset).params
+        close(params - [0, 0, 0, 10], newton_in_numpy(X, y, weights), 1e-8)
+
+
 @pytest.mark.parametrize("code", [99999, -1e12])
 def test_one_wild_offset_acts_as_any_that_saturates_its_row(code):
     X, y = logistic_data(n=50, p=3)

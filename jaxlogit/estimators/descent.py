@@ -21,8 +21,8 @@ Solver = Literal["newton", "lbfgs"]
 
 MAX_COLUMNS = 10_000  # The Hessian then takes 0.8 GB.
 NEGLIGIBLE = 1e-30  # A row of less weight may have a score at which the loss overflows.
-# Where a loss is concave, its stand-in has this curvature per unit of slope, so a score moves by at most 20.
-_LEAST_CURVATURE = 0.05
+# Where a loss is concave or straight, its stand-in lets a score move this far.
+_LONGEST_MOVE = 20
 # Up to so many coefficients, and cells that fit the cache, a Hessian costs little more than a gradient.
 _FEW_COEFFICIENTS, _FEW_CELLS = 17, 2**15
 # Rows for each coefficient: a subsample's fit is a useful start from the first, and its Hessian from the second.
@@ -67,7 +67,9 @@ class _Terms:
         return self.weights * self.slope
 
     def curvatures(self, cautious: Array) -> Array:
-        least = _LEAST_CURVATURE * jnp.abs(self.slope)
+        # A convex loss may come back from any distance at once. One step can throw a rare level's rows very far.
+        longest = jnp.maximum(_LONGEST_MOVE, jnp.abs(self.scores)) if self.loss.convex else _LONGEST_MOVE
+        least = jnp.abs(self.slope) / longest
         return self.weights * jnp.where(cautious, jnp.maximum(self.second, least), self.second)
 
     def progress(self, moved: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from jax import Array, lax
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics.blocks import BlockSum, sum_in_blocks
-from ..numerics.linalg import matmul
+from ..numerics.linalg import epsilon, matmul
 
 # So many stay in a CPU's last cache, so they are standardised once and not in every pass. "Mqle, 100000 x 10" gains
 # 1.3 to 1.9 times, and compiles a fifth faster.
@@ -62,4 +62,5 @@ def sums_over(design: Design, rows: Rows) -> BlockSum:
 
 def score_change(scores: Array, moved: Array) -> Array:
     """How far a step moved each score, relative to where it was. Summed in eighth powers, this bounds the largest."""
-    return jnp.minimum(jnp.abs(moved) / (1 + jnp.abs(scores - moved)), 1e3)  # The cap keeps those powers finite.
+    cap = epsilon(moved) ** -0.5  # It keeps those powers finite, and far beyond it rounding hides the former score.
+    return jnp.minimum(jnp.abs(moved) / (1 + jnp.abs(scores - moved)), cap)
