@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support import close, inside_a_kernel
 
+import jaxlogit as jl
 from jaxlogit.numerics import thinning
 from jaxlogit.numerics.blocks import sum_in_blocks
 from jaxlogit.numerics.weighted import median, quantile
@@ -37,3 +38,12 @@ def test_thinning_picks_a_present_row_of_each_residue_and_gives_it_their_weight(
         picks, totals = jax.device_get(jax.jit(lambda weights: thinning.thin(weights, 31))(weights))
     close(totals, np.bincount(np.arange(500) % 31, weights), 1e-15)
     assert (picks % 31 == np.arange(31)).all() and ((weights[picks] > 0) == (totals > 0)).all() and 300 in picks
+
+
+def test_a_gradient_passes_over_the_thinning_of_tall_rows():
+    def slope(weights, X, y):
+        return jl.fit(X, y, jl.wml(), weights=weights).params[1]
+
+    n = 2 * thinning._CACHED_ROWS
+    rows = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((n,), (n, 2), (n,))]
+    assert jax.eval_shape(jax.grad(slope), *rows).shape == (n,)

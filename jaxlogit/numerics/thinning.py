@@ -15,7 +15,7 @@ _CACHED_ROWS = 2**19
 def _contest(priority: Array, index: Array, weights: Array, axis: int) -> tuple[Array, Array, Array]:
     """Along an axis: the highest priority, the first index that has it, and the total weight."""
     none = jnp.int32(np.iinfo(np.int32).max)
-    if axis == 0 or priority.size <= _CACHED_ROWS:
+    if axis == 0 or priority.size <= _CACHED_ROWS:  # The first axis crosses devices, which need XLA's own reductions.
         top = priority.max(axis, keepdims=True)
         return top.squeeze(axis), jnp.where(priority >= top, index, none).min(axis), weights.sum(axis)
 
@@ -32,7 +32,9 @@ def thin(weights: Array, size: int) -> tuple[Array, Array]:
 
     Row i competes with the rows congruent to it modulo `size`, and the winner takes their weight.
     So sorted rows, or a few present rows among many absent ones, are still spread over the picks.
+    The picks serve searches, so their weights have no derivatives.
     """
+    weights = lax.stop_gradient(weights)
     shares = device_shares(len(weights)) if len(weights) >= 2 * size * jax.device_count() else 1
     length = len(weights) // shares
     depth = -(-length // size)
