@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 from typing import Any
 
 import jax
@@ -45,12 +45,16 @@ def bucket(n: int) -> int:
 
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     """Threads share a large copy, which mostly waits for fresh memory. "ML, 1000000 x 50" gains up to 1.3 times."""
-    parts = source.size // _COPIED_AT_ONCE
+    parts = min(source.size // _COPIED_AT_ONCE, os.cpu_count() or 1)
     if parts < 2:
         np.copyto(target, source)
         return
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(np.copyto, np.array_split(target, parts), np.array_split(source, parts)))
+    pairs = zip(np.array_split(target, parts), np.array_split(source, parts), strict=True)
+    threads = [Thread(target=np.copyto, args=pair) for pair in pairs]  # A pool stops when the main thread ends.
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
 def padded(array: Any, length: int, fill: Any = 0) -> Any:
@@ -82,7 +86,7 @@ def on_grid(call: Callable[..., Any], x: Any, *per_point: Any) -> Any:
     length = padded_length(flat)
 
     def column(values: Any) -> Any:
-        """On a short grid even a scalar is written out, so that it needs no program of its own."""
+        """On a short grid even a scalar is broadcast, so that it needs no program of its own."""
         if values is None or (np.ndim(values) == 0 and length > _SHORT):
             return values
         each = np.broadcast_to(values, shape).ravel()
