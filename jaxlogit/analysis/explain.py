@@ -14,7 +14,7 @@ from ..host.labels import RowLabels
 from ..numerics.status import FitError, Status, largest_value
 
 _SEPARATED = "The classes are separated"
-_FAR_OFFSET = 100  # From the median. Odds of e¹⁰⁰ to one are no model's, and fits have failed only beyond 500.
+_FAR_OFFSET = 100  # From the median. No model has odds of e¹⁰⁰ to one.
 
 
 class Separated(FitError):
@@ -52,7 +52,9 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
                     f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows, "
                     f"which leaves no fit. {message} The rejected rows are {rows}."
                 )
-        message = message or _extreme_offsets(sample, present) or _extreme_values(sample, present)
+        message = message or _extreme_values(sample, present)
+        if status in (Status.SINGULAR, Status.NO_FINITE_FIT):
+            message = message or _extreme_offsets(sample, present)
         if message and status == Status.NO_ROOT:
             message = f"{status.message} The data may be the cause. {message}"
     return Separated(message) if _SEPARATED in (message or "") else FitError(message or status.message)
@@ -185,7 +187,8 @@ def _extreme_offsets(sample: Sample, present: np.ndarray) -> str | None:
         return None
     return (
         f"The offset lies up to {distance.max():.0e} from its median, in rows {sample.legend.rows.listing(rows)}. "
-        "It is in log odds, so that leaves the fit no information. For an exposure, give its logarithm."
+        "An offset is in log odds, so those rows' probabilities are 0 or 1. For an exposure, give its logarithm. "
+        "Remove rows that hold a code for a missing value."
     )
 
 
