@@ -242,7 +242,7 @@ _SMALL = jl.Sample(*data(200, 3))
 CASES = [
     *(
         Case(f"ML, {n} x {p}", goal, partial(ml, n, p))
-        for n, p, goal in [(200, 3, "2"), (10**4, 10, "2"), (10**6, 10, "3"), (10**6, 50, "3")]
+        for n, p, goal in [(200, 3, "2"), (10**4, 10, "2"), (10**6, 4, "3"), (10**6, 10, "3"), (10**6, 50, "3")]
     ),
     *(Case(f"ML, {n} x {p}", "2", partial(ml, n, p)) for n, p in [(3000, 25), (10**5, 5), (20000, 200)]),
     Case("robust, 700000 x 12", "1", partial(default, 700_000, 12), _loose),
