@@ -44,7 +44,7 @@ def test_a_bound_on_the_curvature_accepts_only_steps_that_descend():
     """The values are withheld, so the slopes and the bound must judge every long step."""
 
     def evaluate(point, step):
-        return newton.Local(jnp.nan + point[0], jnp.tanh(point), jnp.abs(step[0]), bend=step @ step)
+        return newton.Local(jnp.nan + point[0], jnp.tanh(point), jnp.abs(step[0]), most_curvature=step @ step)
 
     objective = newton.Objective(evaluate, lambda x, _: jnp.diag(jnp.cosh(x) ** -2), smooth=True, convex=True)
     with inside_a_kernel():

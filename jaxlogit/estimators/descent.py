@@ -116,7 +116,9 @@ class Descent(NamedTuple):
                 return terms.values().sum(), gradient, change8.sum(), wrong.sum(), squared_moves
 
             *totals, squared_moves = over(sums)
-            return local(point, *totals)._replace(bend=loss.most_curvature * squared_moves + penalty @ step**2)
+            return local(point, *totals)._replace(
+                most_curvature=loss.most_curvature * squared_moves + penalty @ step**2
+            )
 
         def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
             def sums(block: Block, weights: Array) -> Array:
@@ -161,7 +163,8 @@ class Descent(NamedTuple):
         objective, n, k = self.objective(loss, rows), len(rows.y), self.design.size
         few = max(n // 16, _ROWS_FOR_A_START * k)
         subsample = rows.thinned(few) if n >= 4 * few and start is None and not self._small(rows) else None
-        point = self.null_fit(subsample or rows) if start is None else start  # Thinning keeps each class's weight.
+        # A subsample has the weight of each class, and about the same offsets.
+        point = self.null_fit(rows if subsample is None else subsample) if start is None else start
         if self.solver == "lbfgs":
             return lbfgs.minimise(objective, point, status)
         require_few_columns(self.design)

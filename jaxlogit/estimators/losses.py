@@ -35,7 +35,7 @@ class Loss(Record, Link):
     """
 
     convex: ClassVar[bool] = False  # So it needs no robust start.
-    most_curvature: ClassVar[float] = math.inf  # The line search of a built-in convex loss uses this bound.
+    most_curvature: ClassVar[float] = math.inf  # A bound on φ″. Only the built-in losses' line search uses it.
     bounded: ClassVar[bool] = False  # So a minimum where it is flat is refused.
     monotone: ClassVar[bool] = False  # It is finite and falls with the margin, so separated data have no fit.
     logistic: ClassVar[bool] = False  # Its slope is (F − y)·h(s), so it is Fisher consistent with the logistic link.

@@ -10,10 +10,10 @@ from ..distributions.rows import Rows
 from ..numerics.blocks import BlockSum, sum_in_blocks
 from ..numerics.linalg import epsilon, matmul
 
-# So many stay in a CPU's last cache, so they are standardised once and not in every pass. "Mqle, 100000 x 10" gains
-# 1.3 to 1.9 times, and compiles a fifth faster.
+# A table of up to so many cells stays in a CPU's last cache, so it is standardised once and not in every pass.
+# "Mqle, 100000 x 10" gains 1.3 to 1.9 times, and compiles a fifth faster.
 _CACHED_CELLS = 1_400_000
-# Beyond so many rows, a product that is written out gets repeated in each sum. "ML, 1000000 x 4" gains 1.8 times.
+# Beyond so many rows, XLA repeats a short `matmul` in each sum that uses it. "ML, 1000000 x 4" gains 1.8 times.
 _TALL = 2**15
 
 

@@ -39,7 +39,7 @@ class Local(NamedTuple):
     gradient: Array
     change: Array  # How far the step that led here moved the quantities that matter, relatively.
     hopeless: ArrayLike = False  # The point proves that there is no minimum.
-    bend: ArrayLike = jnp.inf  # For a convex objective, a bound on its second derivative along that step.
+    most_curvature: ArrayLike = jnp.inf  # A bound on the second derivative along that step.
 
 
 class Objective(NamedTuple):
@@ -48,7 +48,7 @@ class Objective(NamedTuple):
     symmetric: bool = True  # If not, these are equations: the gradient is their residual, and the value is unused.
     at_once: Callable[[Array, Array, Array], tuple[Local, Array]] | None = None  # Both, if they share their work.
     smooth: bool = False  # It bends only over a `change` of order one, so short steps need no value.
-    convex: bool = False  # Nor then do steps that end downhill, or nearly so.
+    convex: bool = False  # Nor then do steps whose slopes prove that it has not risen.
 
     def both(self, point: Array, step: Array, cautious: Array) -> tuple[Local, Array]:
         if self.at_once is not None:
@@ -175,16 +175,17 @@ def _decreased(old: Array, new: Array, slope: Array) -> Array:
 def _decreased_by_slopes(objective: Objective, old: _State, new: Local, step: Array) -> Array:
     """Values are computed here, only where the slopes cannot tell. XLA drops those in `Local`, which nothing reads."""
     before, after = old.local.gradient @ step, new.gradient @ step
-    most_increase = after - (after - before) ** 2 / (2 * new.bend)  # If the slope rose as early as it can.
-    short, downhill = new.change < SHORT_CHANGE, objective.convex & (most_increase <= 0)
+    # At share t of the step, a convex objective's slope is at most min(before + t·most_curvature, after).
+    most_increase = after - (after - before) ** 2 / (2 * new.most_curvature)  # The integral of that bound.
+    short, no_higher = new.change < SHORT_CHANGE, objective.convex & (most_increase <= 0)
 
     def store(end: Array, values: Array) -> Array:
         return values.at[end].set(objective.evaluate(old.point + end * step, step).value)
 
     # Under `vmap` a loop of no turns costs nothing, where a branch would be taken by all.
-    values = loops.repeat(jnp.where(short | downhill, 0, 2), store, jnp.zeros(2, step.dtype), like=step)
+    values = loops.repeat(jnp.where(short | no_higher, 0, 2), store, jnp.zeros(2, step.dtype), like=step)
     estimated = (before + after) / 2 <= DECREASE * before
-    return downhill | jnp.where(short, estimated, _decreased(values[0], values[1], before))
+    return no_higher | jnp.where(short, estimated, _decreased(values[0], values[1], before))
 
 
 def _shortening(change: Array) -> Array:
