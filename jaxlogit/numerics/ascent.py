@@ -46,7 +46,7 @@ def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> t
         turn = index * half + jnp.arange(half)
         us = us.at[:half].set(jnp.where(wide, seeds[turn % len(seeds)], us[:half]))
         ys = jnp.where(wide, jnp.append(turn, turn + 1) % 2, best[1])
-        us, heights = map_rows(lambda start: climb(*start, radius / 8), (us, ys), width)
+        us, heights = map_rows(lambda start: climb(start[0], start[1], radius / 8), (us, ys), width)
         top = heights.argmax()
         return jax.tree.map(
             lambda a, b: jnp.where(heights[top] > best[2], a, b), (us[top], ys[top], heights[top]), best
