@@ -109,7 +109,7 @@ def test_a_density_of_your_own():
     ]
     population = jl.Population(*laws)
     close(population.error_rate([-2.0, 1.0]), (stats.norm.sf(np.log(2) + 1) + stats.norm.cdf(np.log(2) - 1)) / 2, 1e-10)
-    X, y = population.sample(1500)
+    X, y = population.sample(4000)
     assert stats.kstest(np.log(X[:, 0]) - (2 * y - 1), "norm").pvalue > 0.01
     with pytest.raises(jl.FitError, match="no jump"):
         flat = Density(lambda x: jnp.where(abs(x) < 1, 0, -jnp.inf), 0, 0.3)
