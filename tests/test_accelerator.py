@@ -29,9 +29,8 @@ def test_the_benchmarks_programs_lower_for_cuda(index, accelerator_blocks):
         jax.jit(work.function).trace(*shapes_of(work, work.size, dtype)).lower(lowering_platforms=("cuda",)).as_text()
     )
     assert "stablehlo.while" in text
-    assert (
-        "of 200 x 3" in work.name or "cusolver" in text or "cholesky" in text
-    )  # Tiny matrices are factored in a loop.
+    if "of 200 x 3" not in work.name:  # Those matrices are so small that a loop factors them.
+        assert "cusolver" in text or "cholesky" in text
     assert "lapack" not in text and "callback" not in text
 
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.xdist_group("wide")
 
 
 def test_influence_and_covariance_in_many_columns_match_refits(monkeypatch):
-    monkeypatch.setattr(wide, "_MOST_NUISANCE", 100)  # Ten columns then take the way of thirty, in a tenth of the time.
+    monkeypatch.setattr(wide, "_MOST_NUISANCE", 100)  # Ten columns then take the matrix-free way.
     (X, y), estimator, step = logistic_data(n=250, p=10), jl.robust_lda(), 2e-5
     weights = np.eye(len(y))[3]
 
