@@ -11,9 +11,7 @@ import matplotlib
 _FLAGS = [
     "--xla_backend_optimization_level=0",
     "--xla_disable_hlo_passes=tree_reduction_rewriter",
-    "--xla_cpu_use_fusion_emitters=false"
-    if jax.__version_info__ < (0, 11)
-    else "--xla_backend_extra_options=xla_cpu_use_multi_output_fusion,xla_cpu_disable_tiled_emitter",
+    "--xla_backend_extra_options=xla_cpu_use_multi_output_fusion,xla_cpu_disable_tiled_emitter",
 ]
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

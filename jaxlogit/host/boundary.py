@@ -38,11 +38,7 @@ def _batch_sizes() -> list[int]:
         return sizes
 
 
-# On jax 0.10, XLA's older CPU emitters compile a third faster and run as fast. Later versions lack them.
-_FAST_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-
-
-def _program(kernel: Callable[..., Any], structure: Any, dtype: Any, traced: bool, options: Any) -> Callable[..., Any]:
+def _program(kernel: Callable[..., Any], structure: Any, dtype: Any, options: Any) -> Callable[..., Any]:
     def cast(leaf: jax.Array) -> jax.Array:
         return jnp.asarray(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
@@ -60,7 +56,7 @@ def _program(kernel: Callable[..., Any], structure: Any, dtype: Any, traced: boo
             return automatically_sharded(call, *leaves)
 
     function.__name__ = kernel.__name__
-    return jax.jit(function, compiler_options=None if traced else _FAST_COMPILATION)
+    return jax.jit(function)
 
 
 def _holds_jax_data(args: tuple[Any, ...]) -> bool:
@@ -89,7 +85,7 @@ def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
 
     def call(dtype: Any) -> Any:
         key = kernel, structure, dtype, traced, *options.items(), *(leaf.shape for leaf in leaves), *batches
-        return _programs.get(key, lambda: _program(kernel, structure, dtype, traced, options))(*leaves)
+        return _programs.get(key, lambda: _program(kernel, structure, dtype, options))(*leaves)
 
     if traced or _holds_jax_data(args):
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
