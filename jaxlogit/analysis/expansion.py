@@ -158,7 +158,7 @@ class _Quadratic(NamedTuple):
     value: Any
 
     @classmethod
-    def of(cls, function: Function, params: Any) -> "_Quadratic":
+    def of(cls, function: Function, params: Any) -> _Quadratic:
         vector, as_params = ravel_pytree(params)
         flat = _flat(lambda at: function(as_params(at)))
         if len(vector) <= _FEW_UNKNOWNS:

@@ -31,7 +31,7 @@ class _Geometry(NamedTuple):
     theta: Array
 
     @classmethod
-    def of(cls, model: NormalModel) -> "_Geometry":
+    def of(cls, model: NormalModel) -> _Geometry:
         gap, scale = model.mu1 - model.mu0, jnp.sqrt(jnp.diag(model.sigma))
         precision = jnp.linalg.inv(model.sigma / scale / scale[:, None]) / scale / scale[:, None]
         beta, theta = precision @ gap, jnp.log(model.prior1 / (1 - model.prior1))

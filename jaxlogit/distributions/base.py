@@ -135,7 +135,7 @@ class Distribution:
         """Whether `true_params` hold, and no region of x is cut off from the rest."""
         return False
 
-    def as_sample(self) -> "Sample":
+    def as_sample(self) -> Sample:
         """Rows that stand for the distribution closely enough to search on."""
         raise NotImplementedError
 
@@ -167,11 +167,11 @@ class Distribution:
         """n rows, and whether each is an event."""
         raise NotImplementedError
 
-    def mixed(self, other: "Distribution", share: Array) -> "Distribution":
+    def mixed(self, other: Distribution, share: Array) -> Distribution:
         """(1 − share)·self + share·other."""
         raise NotImplementedError
 
-    def reduced(self) -> tuple["Distribution", "Reduction | None"]:
+    def reduced(self) -> tuple[Distribution, Reduction | None]:
         """The smallest problem that an affine equivariant estimator cannot tell from this one, and the way back."""
         return self, None
 

@@ -45,7 +45,7 @@ class Law(Record):
     """The base of all laws."""
 
     @property
-    def parts(self) -> list[tuple[Any, "Unimodal"]]:
+    def parts(self) -> list[tuple[Any, Unimodal]]:
         """The weight and the law of each component."""
         raise NotImplementedError
 
@@ -90,7 +90,7 @@ class Unimodal(Law):
         self.set_fields(centre=centre, scatter=scatter, **others)
 
     @property
-    def parts(self) -> list[tuple[Any, "Unimodal"]]:
+    def parts(self) -> list[tuple[Any, Unimodal]]:
         return [(1.0, self)]
 
     @property

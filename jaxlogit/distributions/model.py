@@ -40,7 +40,7 @@ class Model(Distribution):
         rows = self.nodes(Breakpoints(steep, lambda: 0 * params[:1], degree=1))
         return rows.weights @ ((steep[0] + rows.X @ steep[1:] > 0) != (rows.y == 1))
 
-    def mixed(self, other: Distribution, share: Array) -> "Contaminated":
+    def mixed(self, other: Distribution, share: Array) -> Contaminated:
         return Contaminated(self, other, share)
 
 

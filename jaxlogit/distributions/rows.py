@@ -35,7 +35,7 @@ class Rows(Record):
         """The same points, with their weights multiplied."""
         return self.replace(weights=self.weights * factors)
 
-    def join(self, other: "Rows") -> Self:
+    def join(self, other: Rows) -> Self:
         pair = (self, other) if self.groups is None and other.groups is None else (self.grouped(), other.grouped())
         return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), *pair)
 

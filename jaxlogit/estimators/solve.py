@@ -88,7 +88,7 @@ class Solution(NamedTuple):
             nodes = distribution.nodes(own.breakpoints)
             return tails_status(lambda rows: ravel_pytree(own.total(rows))[0], nodes, distribution.design())
 
-        return list(map(status, self.equations(self.unknowns), self.unknowns))
+        return list(map(status, self.equations(self.unknowns), self.unknowns, strict=True))
 
     def theta(self, unknowns: Unknowns = ()) -> Any:
         """The last stage's result as users see it, by default at the root."""
@@ -109,16 +109,16 @@ class Solution(NamedTuple):
         root, unravel = ravel_pytree(self.found[index].unknowns)
         return lambda vector: self.mean((*self.unknowns[:index], unravel(vector))), root, unravel
 
-    def with_found(self, index: int, found: Found) -> "Solution":
+    def with_found(self, index: int, found: Found) -> Solution:
         return self._replace(found=(*self.found[:index], found, *self.found[index + 1 :]))
 
-    def plain(self) -> "Solution":
+    def plain(self) -> Solution:
         """With the last stage in its `plain` form."""
         *earlier, last = self.estimator.stages
         stage, found = last.plain(self.found[-1])
         return self._replace(estimator=self.estimator.replace(stages=(*earlier, stage))).with_found(len(earlier), found)
 
-    def with_status(self, status: Array) -> "Solution":
+    def with_status(self, status: Array) -> Solution:
         """The last root carries it too, for the kernels that start from the roots."""
         return self._replace(status=status, found=(*self.found[:-1], self.found[-1].replace(status=status)))
 

@@ -163,10 +163,10 @@ class Stage(Setting):
         """What solves a system in the Jacobian of so many equations, if forming that matrix costs too much."""
         return None
 
-    def limit(self, name: str) -> dict[str, "Stage"]:
+    def limit(self, name: str) -> dict[str, Stage]:
         """The named stages that this one becomes at a population, which has infinitely many rows."""
         return {name: self}
 
-    def plain(self, found: Any) -> tuple["Stage", Found]:
+    def plain(self, found: Any) -> tuple[Stage, Found]:
         """The stage whose equations give standard errors, with the same root. Its unknowns come first among these."""
         return self, found

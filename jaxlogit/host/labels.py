@@ -66,7 +66,7 @@ class Coding(NamedTuple):
     categories: tuple[Any, ...] | None = None
 
     @classmethod
-    def of(cls, y: Any) -> tuple["Coding", Any]:
+    def of(cls, y: Any) -> tuple[Coding, Any]:
         """The coding of some labels, and their codes. A categorical's own order comes before the sorted one."""
         if isinstance(y, jax.Array):
             return cls(y.dtype), numbers(y, "y")

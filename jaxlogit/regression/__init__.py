@@ -23,7 +23,7 @@ def regress(
     cluster: Any = None,
     sampling_weights: Any = None,
     context: Mapping[str, Any] | None = None,
-) -> "Regression":
+) -> Regression:
     """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a pandas, Polars or Arrow frame.
 
     Rows with a missing value are left out and counted. A leverage rule measures each numeric variable

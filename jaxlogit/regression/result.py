@@ -126,7 +126,7 @@ class Regression:
         tests = {term: self.wald_test(term)[:3] for term in self._training.encoder.terms if term != "1"}
         return pd.DataFrame.from_dict(tests, orient="index", columns=list(WaldTest._fields[:3]))
 
-    def compare(self, other: "Regression", *, test: Literal["wald", "objective"] = "wald") -> WaldTest | ObjectiveTest:
+    def compare(self, other: Regression, *, test: Literal["wald", "objective"] = "wald") -> WaldTest | ObjectiveTest:
         """Test, in the larger of two nested models and on the rows that it kept, the restriction to the smaller."""
         if test not in ("wald", "objective"):
             raise FitError(f"test must be 'wald' or 'objective', not {test!r}.")

@@ -155,11 +155,11 @@ class Training:
         reasons = self.reasons(fit)
         return pd.Series(list(reasons.values()), self.index[list(reasons)], dtype=object, name="reason")
 
-    def require_same_data(self, other: "Training") -> None:
+    def require_same_data(self, other: Training) -> None:
         def parts(sample: Sample) -> list[Any]:
             return [sample.y, sample.weights, sample.offset, sample.units and sample.units.cluster]
 
-        same = map(np.array_equal, parts(self.trials), parts(other.trials))
+        same = map(np.array_equal, parts(self.trials), parts(other.trials), strict=True)
         if not (self.index.equals(other.index) and all(same)):
             raise FitError("The two models must be fitted to the same rows, response, weights, clusters and offset.")
 

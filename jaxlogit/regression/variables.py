@@ -73,7 +73,7 @@ def _values(code: str, encoder: Encoder, rows: Encoded) -> np.ndarray | None:
     try:
         values = frame[[code]] if code in frame else encoder.reader.evaluate(f"0 + I({code})", encoder.training)
         numbers = floats(values.loc[rows.positions], code)
-    except (FitError, KeyError):  # Text, or a part that has no meaning alone.
+    except FitError, KeyError:  # Text, or a part that has no meaning alone.
         return None
     return numbers[:, 0] if numbers.shape[1] == 1 else None
 

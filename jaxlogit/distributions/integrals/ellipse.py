@@ -52,7 +52,7 @@ class _Ellipse(NamedTuple):
     depth: Array  # The largest r².
 
     @classmethod
-    def of(cls, centre: Array, whitener: Array, radius2: Array, frame: Array) -> "_Ellipse":
+    def of(cls, centre: Array, whitener: Array, radius2: Array, frame: Array) -> _Ellipse:
         """`frame` holds the unit vectors of u and v in its rows."""
         q = len(frame)
         factor, centre = matmul(whitener[:q, :q], frame.T), matmul(frame, centre[:q])

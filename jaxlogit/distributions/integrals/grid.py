@@ -49,7 +49,7 @@ class _Section(NamedTuple):
     slopes: Array  # In the remaining whitened coordinates.
 
     @classmethod
-    def of(cls, earlier: Array, centre: Array, whitener: Array, radii2: Array, params: Array) -> "_Section":
+    def of(cls, earlier: Array, centre: Array, whitener: Array, radii2: Array, params: Array) -> _Section:
         j, slopes = earlier.shape[1], params[1:] @ invert_lower(whitener)
         z = (earlier - centre[:j]) @ whitener[: j + 1, :j].T
         room = radii2 - (z[:, :j] ** 2).sum(1, keepdims=True)

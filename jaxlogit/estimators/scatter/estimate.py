@@ -33,7 +33,7 @@ class Estimate(Record):
     settled: Array
     whole: bool = static(default=True)  # At a population it uses every column.
 
-    def again(self, method: Any, rows: Rows) -> "Estimate":
+    def again(self, method: Any, rows: Rows) -> Estimate:
         """With the constants of `method` computed anew, so that they have derivatives."""
         size = rows.weights.sum()
         constants = method.constants(self.ellipsoids.chi_square, jnp.where(size > 0, size, 1))

@@ -48,12 +48,12 @@ class Scatter(Setting):
         return jnp.zeros(0)
 
     @property
-    def limit(self) -> "Scatter":
+    def limit(self) -> Scatter:
         """The estimator at a population, where order statistics have become equations."""
         return self
 
     @property
-    def initial(self) -> "Scatter | None":
+    def initial(self) -> Scatter | None:
         """The estimator to start from, in place of a search over many starts."""
         return None
 
