@@ -13,8 +13,8 @@ import jaxlogit as jl
 
 from .common import Run, fit_all, logistic_labels, replicate
 
-Draw = Callable[[np.random.Generator, int], np.ndarray]
-Data = tuple[np.ndarray, np.ndarray]
+type Draw = Callable[[np.random.Generator, int], np.ndarray]
+type Data = tuple[np.ndarray, np.ndarray]
 COLUMNS = 4
 SLOPES = np.array([1.0, -0.7, 0.5, 0.0])
 

@@ -30,7 +30,7 @@ class Scheme(NamedTuple):
 
 SCHEMES = Scheme(1), Scheme(1, prior1=2 / 3), Scheme(3), Scheme(1, spread0=0.5), Scheme(2, lognormal=True)
 DISTANCES = {"none": 0, "I": 2, "II": 5}
-Rules = dict[tuple[str, str], Array]
+type Rules = dict[tuple[str, str], Array]
 
 
 def printed_rules(X: Array, y: Array, weights: Array) -> Rules:

@@ -19,7 +19,7 @@ from .. import table1
 from ..common import Run
 from .timing import Case, Timed, Timer, data, in_r, in_x64, largest_gap, warm
 
-Timers = tuple[Timer, dict[str, Timer]]
+type Timers = tuple[Timer, dict[str, Timer]]
 MODEL = jl.NormalModel.canonical(p=2, delta=2.0)
 T_CLASSES = jl.Population(jl.laws.StudentT(4, MODEL.mu0, np.eye(2)), jl.laws.StudentT(4, MODEL.mu1, np.eye(2)))
 

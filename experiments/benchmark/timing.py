@@ -23,7 +23,7 @@ class Timed(NamedTuple):
     answer: Any
 
 
-Timer = Callable[[], Timed]
+type Timer = Callable[[], Timed]
 
 
 def largest_gap(ours: Any, theirs: Any, tolerance: float = 1e-5) -> str:

@@ -58,7 +58,7 @@ class Expansion(Record):
         return self.gradients @ self.inverse
 
 
-Shared = Expansion | wide.WideExpansion
+type Shared = Expansion | wide.WideExpansion
 
 
 def _flat(function: Function) -> Function:

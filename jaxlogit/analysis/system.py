@@ -11,8 +11,8 @@ from ..distributions.points import Points
 from ..distributions.rows import Rows
 from ..estimators.solve import Solution, Unknowns
 
-Function = Callable[[Any], Any]
-PointFunction = Callable[..., Any]  # Of x (p,), y and the offset; or, unless reduced, of a distribution.
+type Function = Callable[[Any], Any]
+type PointFunction = Callable[..., Any]  # Of x (p,), y and the offset; or, unless reduced, of a distribution.
 
 
 class PointTerms(NamedTuple):

@@ -32,7 +32,7 @@ from .fitting import fit_at, run_fit
 from .points import check_share
 from .result import Fit
 
-Harm = Callable[[Array, Array], Array]  # Of a point and its label, 0 or 1.
+type Harm = Callable[[Array, Array], Array]  # Of a point and its label, 0 or 1.
 
 _REFIT_WIDTH = 2**18  # About how many numbers a refit holds. That fills a CPU's block, so refits take turns there.
 _ON_EDGE = 1e-2  # The ascent ends within this share of the squared radius of a cut-off.

@@ -32,8 +32,8 @@ from .scatter.subsets import RawMCD, ReweightedMCD, Rocke
 from .screening.rule import Screening
 from .weightings import Box, Cutoff, Mallows, Region, Taper, Weighting
 
-Number = float | Array
-Function = Callable[[Array], Array]
+type Number = float | Array
+type Function = Callable[[Array], Array]
 
 
 def _refuse_ignored(name: str, value: Any, default: Any, reason: str) -> None:

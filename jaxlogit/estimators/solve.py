@@ -18,7 +18,7 @@ from ..numerics.status import Status, first_failure, require
 from .chain import Estimator
 from .stage import Equations, Found, Task, Verdict
 
-Unknowns = tuple[Any, ...]  # Those of the first few stages. A method that takes them is about the last of these.
+type Unknowns = tuple[Any, ...]  # Those of the first few stages. A method that takes them is about the last of these.
 
 
 class Solution(NamedTuple):

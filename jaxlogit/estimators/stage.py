@@ -21,7 +21,7 @@ from ..numerics.pytree import Fact, Record, Setting, static
 from ..numerics.status import FitError, Status
 from .losses import Link
 
-Results = Mapping[str, Any]  # Those of the earlier stages, by name.
+type Results = Mapping[str, Any]  # Those of the earlier stages, by name.
 
 
 class Reason(enum.IntEnum):

@@ -18,7 +18,7 @@ from ..numerics.status import FitError
 
 _PLANES = 4  # As many as a taper has.
 
-Weigher = Callable[[Array], Array]  # From whitened residuals (p, n) to weights (n,).
+type Weigher = Callable[[Array], Array]  # From whitened residuals (p, n) to weights (n,).
 
 
 class Weighting(Record):

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.extend.core
@@ -14,8 +14,6 @@ from ..numerics.loops import varying_like
 from ..numerics.pytree import Setting
 from .code_space import Programs
 from .sharding import automatically_sharded
-
-T = TypeVar("T")
 
 _programs = Programs()
 
@@ -73,7 +71,7 @@ def _beside(leaves: list[Any]) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext() if own == platform() else jax.default_device(own)
 
 
-def run(kernel: Callable[..., T], *args: Any, **options: Any) -> T:
+def run[T](kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     """Call a compiled `kernel` on pytrees; `options` are static.
 
     Without data in JAX arrays and outside transformations, it computes in float64 and returns NumPy.

@@ -12,7 +12,7 @@ from ..numerics.status import FitError
 from .boundary import tracing
 from .cells import declared_levels, floats, holds_times, listing
 
-Names = tuple[str, ...] | None
+type Names = tuple[str, ...] | None
 
 
 def require_count(value: Any, name: str, hint: str = "") -> None:

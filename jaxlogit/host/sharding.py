@@ -2,15 +2,13 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-T = TypeVar("T")
 
-
-def automatically_sharded(function: Callable[..., T], *leaves: jax.Array) -> T:
+def automatically_sharded[T](function: Callable[..., T], *leaves: jax.Array) -> T:
     """`function(*leaves)`, in which per-row results follow the rows."""
     meshes = [mesh for leaf in leaves if (mesh := jax.typeof(leaf).sharding.mesh).explicit_axes]
     if not meshes:

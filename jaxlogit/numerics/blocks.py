@@ -127,7 +127,7 @@ def batched_in_blocks(function: Callable[..., Any], copies: int) -> Callable[...
     return mapped
 
 
-BlockSum = Callable[..., Any]
+type BlockSum = Callable[..., Any]
 
 
 def _add(first: Any, second: Any) -> Any:

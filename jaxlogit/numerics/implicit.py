@@ -1,7 +1,7 @@
 """The implicit-derivative rule: how a root moves when its equations do."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,7 @@ from .linalg import epsilon
 from .pytree import holds_function
 from .status import FitError
 
-T = TypeVar("T")
-LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
+type LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
 
 _RESTART, _CYCLES = 60, 5  # One cycle is usually enough. Each of its steps keeps a vector.
 MOST_DENSE = 10_001  # Unknowns. Their Jacobian then takes 0.8 GB.
@@ -51,7 +50,7 @@ def matrix_free(matvec: Callable[[Array], Array], target: Array) -> Array:
     return lax.custom_linear_solve(matvec, target, solve, solve)
 
 
-def without_derivatives(search: Callable[..., T], *args: Any, copies: int = 1) -> T:
+def without_derivatives[T](search: Callable[..., T], *args: Any, copies: int = 1) -> T:
     """Run a search outside differentiation, and keep what a failed one returns finite."""
 
     def finite(*args: Any) -> T:

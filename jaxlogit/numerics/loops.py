@@ -5,20 +5,18 @@ its type. So a carry that starts as a constant must be marked as varying like th
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-
-T = TypeVar("T")
 
 
 def _axes(tree: Any) -> set[Any]:
     return {axis for leaf in jax.tree.leaves(tree) for axis in jax.typeof(leaf).manual_axis_type.varying}
 
 
-def varying_like(tree: T, like: Any = None) -> T:
+def varying_like[T](tree: T, like: Any = None) -> T:
     """`tree`, with every leaf varying over all the mesh axes that any leaf of it or of `like` varies over."""
     axes = _axes((tree, like))
     if not axes:
@@ -26,17 +24,17 @@ def varying_like(tree: T, like: Any = None) -> T:
     return jax.tree.map(lambda leaf: lax.pcast(leaf, tuple(axes - _axes(leaf)), to="varying"), tree)
 
 
-def while_loop(proceed: Callable[[T], Any], body: Callable[[T], T], first: T, like: Any = None) -> T:
+def while_loop[T](proceed: Callable[[T], Any], body: Callable[[T], T], first: T, like: Any = None) -> T:
     """`lax.while_loop`. If nothing in `first` comes from the data, `like` must."""
     return lax.while_loop(proceed, lambda old: varying_like(body(old), old), varying_like(first, like))
 
 
-def repeat(count: Array | int, body: Callable[[Any, T], T], first: T, like: Any = None) -> T:
+def repeat[T](count: Array | int, body: Callable[[Any, T], T], first: T, like: Any = None) -> T:
     """`lax.fori_loop` from zero. If nothing in `first` comes from the data, `like` must."""
     return lax.fori_loop(0, count, lambda index, old: varying_like(body(index, old), old), varying_like(first, like))
 
 
-def if_needed(needed: Array, function: Callable[[Array], T], argument: Array, otherwise: T) -> T:
+def if_needed[T](needed: Array, function: Callable[[Array], T], argument: Array, otherwise: T) -> T:
     """A branch that `vmap` skips when no member needs it. With `lax.cond`, every member would take both ways."""
 
     def once(index: Array, _: T) -> T:

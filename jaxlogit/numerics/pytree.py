@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, ParamSpec, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,7 @@ from jax import Array
 
 from .status import FitError, valid_or
 
-P = ParamSpec("P")
-R = TypeVar("R", bound="Record")
-Fact = Any  # A bool that a class states about itself, and that a subclass may compute in a property.
+type Fact = Any  # A bool that a class states about itself, and that a subclass may compute in a property.
 _CALL = "_call"  # It is no field, so that another spelling compiles nothing.
 
 
@@ -111,7 +109,7 @@ class Record:
         return record
 
 
-def shown_as_called(factory: Callable[P, R]) -> Callable[P, R]:
+def shown_as_called[**P, R: Record](factory: Callable[P, R]) -> Callable[P, R]:
     """Make a factory's result print as the call that made it, until it is changed or rebuilt by JAX."""
 
     def shown(value: Any) -> str:
@@ -131,7 +129,7 @@ class Setting(Record):
     """A record that holds constants and not data, so its arrays do not choose the precision of a call."""
 
 
-def in_range(record: R) -> tuple[R, Array]:
+def in_range[R: Record](record: R) -> tuple[R, Array]:
     """Check traced tuning constants: the record with harmless stand-ins, and whether all were valid."""
     ok, changes = jnp.array(True), dict[str, Any]()
     for field in record.__dataclass_fields__.values():

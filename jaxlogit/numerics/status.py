@@ -2,14 +2,12 @@
 
 import enum
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
-
-T = TypeVar("T")
 
 
 class FitError(ValueError):
@@ -151,7 +149,7 @@ def all_finite(tree: Any) -> Array:
     return require(jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(tree))), Status.OVERFLOW)
 
 
-def nan_unless(ok: ArrayLike, tree: T, *, keep_values: bool = False) -> T:
+def nan_unless[T](ok: ArrayLike, tree: T, *, keep_values: bool = False) -> T:
     """Make the derivatives of a result NaN unless `ok`, and its values too unless `keep_values`."""
     return jax.tree.map(lambda value: _nan_unless(ok, value, value if keep_values else jnp.nan), tree)
 

@@ -16,7 +16,7 @@ from .training import Training
 _STEP = 1e-5
 _SMOOTH = 1e-2  # A slope that changes by more, in standard errors, when the step is four times as long, is a jump.
 
-Effect = tuple[float, float]  # With its standard error.
+type Effect = tuple[float, float]  # With its standard error.
 
 
 class Effects:

@@ -13,7 +13,7 @@ from ...numerics.implicit import bisect
 from ...numerics.pytree import Setting, tuning
 from ...numerics.special import ChiSquare
 
-Distances = Callable[[], Array]  # The squared distances of all rows, computed on demand.
+type Distances = Callable[[], Array]  # The squared distances of all rows, computed on demand.
 
 
 class Cut(NamedTuple):
