@@ -7,8 +7,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
+lazy from matplotlib.figure import Figure  # Lazy, since matplotlib is optional.
 
 import jaxlogit as jl
+lazy from jaxlogit.plot import influence_surface
 
 ESTIMATORS = {"ML": jl.ml(), "BY": jl.by(), "WML": jl.wml(), "WBY": jl.wby()}
 
@@ -38,13 +40,9 @@ def show_surfaces(model: jl.NormalModel, axis: np.ndarray) -> None:
 
 
 def save_picture(model: jl.NormalModel, axis: np.ndarray, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    from jaxlogit import plot
-
     figure = Figure(figsize=(8, 6.4), layout="constrained")
     for ax, (name, estimator) in zip(figure.subplots(2, 2).flat, ESTIMATORS.items(), strict=True):
-        plot.influence_surface(estimator, model, axis, axis, ax=ax).set(title=name, aspect="equal")
+        influence_surface(estimator, model, axis, axis, ax=ax).set(title=name, aspect="equal")
     figure.savefig(path, dpi=130)
     print(f"\nSaved the surfaces to {path}")
 

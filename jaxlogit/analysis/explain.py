@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import linprog  # Lazy, since it takes longer to import than the package.
 
 from ..distributions.sample import Sample
 from ..host.cells import listing, quoted, respellings
@@ -158,8 +159,6 @@ def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
 
 def _separating_direction(signed: np.ndarray, intercept: bool) -> np.ndarray | None:
     """A sparse d with signed·d ≥ 0 and mean 1, by a linear program that adds rows as they are violated."""
-    from scipy.optimize import linprog
-
     n, k = signed.shape
     active, cost = np.arange(0, n, max(n // (20 * k), 1)), np.where(np.arange(k) < intercept, 1e-3, 1.0)
     total = signed.mean(0)[None]

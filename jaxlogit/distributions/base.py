@@ -1,7 +1,7 @@
 """What a distribution can do, and what it needs to know about an integrand."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,10 +13,8 @@ from ..numerics.status import Status
 from .design import Design
 from .ellipsoids import Ellipsoids
 from .rows import Rows
-
-if TYPE_CHECKING:
-    from .reduction import Reduction
-    from .sample import Sample
+lazy from .reduction import Reduction  # Lazy, since that module imports this one.
+lazy from .sample import Sample  # Lazy, since that module imports this one.
 
 
 class Edge(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+lazy import optax  # Lazy, since it would double the import time of the package.
 
 from . import loops
 from .blocks import map_rows
@@ -22,8 +23,6 @@ def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> t
     not see it. So steps that lose are shortened, and each round restarts ever closer to the best.
     Returns that u, its label and the value there.
     """
-    import optax  # Deferred: it would double the import time of the package.
-
     adam, dtype, p = optax.scale_by_adam(b1=0.5), seeds.dtype, seeds.shape[1]
     half = -(-len(seeds) // _WIDE_ROUNDS)  # Of the climbs in a round.
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+lazy import optax  # Lazy, since it would double the import time of the package.
 
 from . import loops
 from .linalg import epsilon
@@ -49,8 +50,6 @@ def minimise(objective: Objective, start: Array, status: Array) -> tuple[Array, 
 
 
 def _descend(objective: Objective, start: Array, status: Array, tol: float) -> Array:
-    import optax  # Deferred: it would double the import time of the package.
-
     solver, still = optax.lbfgs(), jnp.zeros_like(start)
 
     @jax.custom_jvp

@@ -1,13 +1,11 @@
 """Formulas on data frames, and a result with the usual inference."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..estimators import named
 from ..estimators.chain import Estimator
-
-if TYPE_CHECKING:
-    from .result import Regression
+lazy from .result import Regression  # Lazy, since its dependencies are optional.
 
 _DEFAULT = named.robust()
 
@@ -40,8 +38,6 @@ def regress(
         sampling_weights: Inverse chances of being sampled, at any scale: a column's name or an array.
         context: Further functions and values that the formula may use.
     """
-    from .result import Regression  # Deferred, since its dependencies are optional.
-
     arguments = {
         "weights": weights,
         "offset": offset,

@@ -22,6 +22,7 @@ from .hypotheses import restriction_of
 from .libraries import pd
 from .summary import Summary, facts_of
 from .training import Training
+lazy from ..plot import calibration_curve, decision_boundary, diagnostic_index  # Lazy, since matplotlib is optional.
 
 
 def _measure(name: str, meaning: str) -> Any:
@@ -208,21 +209,15 @@ class Regression:
 
     def plot_diagnostics(self, *args: Any, ax: Any = None, **options: Any) -> Any:
         """The index plot of `diagnose`, with the flagged rows labelled."""
-        from ..plot import diagnostic_index
-
         table = self.diagnose(*args, **options)
         return diagnostic_index(table, labels=table.index, ax=ax)
 
     def plot_calibration(self, bins: int = 10, *, level: float = 0.95, ax: Any = None) -> Any:
         """`calibration`, against the diagonal."""
-        from ..plot import calibration_curve
-
         return calibration_curve(self.calibration(bins, level=level), ax=ax)
 
     def plot_boundary(self, *, ax: Any = None) -> Any:
         """The rows and the decision boundary of a model with two columns."""
-        from ..plot import decision_boundary
-
         sample = self._training.trials
         present = np.asarray(sample.weights) > 0
         frame = pd.DataFrame(sample.X[present], columns=sample.legend.names)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+lazy from scipy.stats import qmc  # Lazy, since it takes half a second to import.
 
 from ...numerics.linalg import epsilon
 from ..base import Edge
@@ -18,8 +19,6 @@ _SOBOL_DIGITS = 11  # For the outer coordinates beyond three columns.
 
 @functools.cache
 def _sobol(dimensions: int) -> np.ndarray:
-    from scipy.stats import qmc  # Deferred: it takes half a second to import.
-
     return qmc.Sobol(dimensions, seed=0).random_base2(_SOBOL_DIGITS)
 
 

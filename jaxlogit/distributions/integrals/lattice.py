@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+lazy from scipy.special import gammaincinv  # Lazy, since it takes longer to import than the package.
 
 from ..laws import Unimodal
 
@@ -43,8 +44,6 @@ def _standard_nodes(p: int, heavy: bool, radial: int) -> tuple[np.ndarray, np.nd
         radii, lengths = low + (high - low) * unit[:, 0], np.ones(len(unit))
     points = radii[:, None] * _directions(unit[:, 1:-1], p)
     if radial:
-        from scipy.special import gammaincinv  # Deferred: it takes longer to import than the package.
-
         points = np.column_stack([points, np.sqrt(2 * gammaincinv(radial / 2, unit[:, -1]))])
     return np.concatenate([points, -points]), np.tile(np.log(lengths) + (p - 1) * np.log(radii), 2)
 
