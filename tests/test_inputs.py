@@ -1,5 +1,6 @@
 """Ordinary input works, and bad input is named."""
 
+import copy
 import subprocess
 import sys
 
@@ -126,6 +127,15 @@ def test_jax_labels_and_constants_do_not_round_numpy_data():
     ):
         assert fit.params.dtype == np.float64
         close(fit.coef, want, 1e-7)
+
+
+def test_the_standard_library_replaces_fields():
+    model, weights = jl.NormalModel.canonical(), 1.0 + np.arange(120) % 3
+    assert copy.replace(model, prior1=0.3).prior1 == 0.3 and model.prior1 == 0.5
+    weighted = copy.replace(jl.Sample(X, Y), weights=weights)
+    close(jl.functional(jl.ml(), weighted).params, newton_in_numpy(X, Y, weights), 1e-9)
+    with pytest.raises(TypeError, match="NormalModel has no field 'prior'"):
+        copy.replace(model, prior=0.3)
 
 
 def test_a_missing_extra_gives_the_command():

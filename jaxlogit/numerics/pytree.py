@@ -43,6 +43,8 @@ class Record:
     def __init_subclass__(cls) -> None:
         # The other methods are written once, below. Generated for each class, they would be a third of the import.
         dataclasses.dataclass(eq=False, repr=False, init="__init__" not in vars(cls))(cls)
+        # The `__replace__` of a dataclass passes the fields to `__init__`, which may take other arguments.
+        cls.__replace__ = cls.replace  # type: ignore[attr-defined]
         fields = dataclasses.fields(cls)
         cls._tuned = [f for f in fields if "range" in f.metadata]
         cls._defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
@@ -102,7 +104,9 @@ class Record:
         return record
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Return a copy with some fields changed, as `copy.replace` does. An unknown name raises `TypeError`."""
+        if unknown := changes.keys() - self.__dataclass_fields__.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}.")
         record = object.__new__(type(self))
         vars(record).update(vars(self), **changes)
         vars(record).pop(_CALL, None)
