@@ -6,7 +6,7 @@ units of X.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -125,7 +125,7 @@ def leverage(
     return Leverage(_scatter(scatter, breakdown), centres, weighting)
 
 
-_DEFAULT_START = Estimator.of(screening=Screening(), fit=RobustStage(BiancoYohai(0.5)))
+_DEFAULT_START = sentinel("_DEFAULT_START", repr="robust()")
 
 
 def checked_rule(rule: Any) -> Leverage | None:
@@ -135,12 +135,18 @@ def checked_rule(rule: Any) -> Leverage | None:
 
 
 def _start(start: Any, leverage: Leverage | None) -> Start | None:
-    if leverage is None:
-        default = isinstance(start, Estimator) and isinstance(start.last, RobustStage)
-        return start.stages[0].replace(ridge=None) if default else checked_rule(start)
-    if start is not None:
-        _refuse_ignored("start", start, _DEFAULT_START, "together with a leverage rule, whose rows give the start")
-    return None
+    """Return the rule that chooses the rows of the first fit, or None if the `leverage` rule or no rule does."""
+    if leverage is not None:
+        if start is not None and start is not _DEFAULT_START:
+            raise FitError(
+                "start has no effect together with a leverage rule, whose rows give the start. Leave it out."
+            )
+        return None
+    if start is _DEFAULT_START:
+        return Screening()
+    if isinstance(start, Estimator) and isinstance(start.last, RobustStage):
+        return cast(Screening, start.stages[0]).replace(ridge=None)
+    return checked_rule(start)
 
 
 def _minimum(loss: Loss, leverage: Any, ridge: Any, start: Any = None, solver: Solver = "newton") -> Estimator:
@@ -158,7 +164,7 @@ def by(
     c: Number = 0.5,
     *,
     leverage: Leverage | None = None,
-    start: Leverage | Estimator | None = _DEFAULT_START,
+    start: Leverage | Estimator | _DEFAULT_START | None = _DEFAULT_START,
     ridge: Number | None = None,
     solver: Solver = "newton",
 ) -> Estimator:
@@ -176,7 +182,7 @@ def m_estimator(
     loss: Callable[[Array, Array], Array] | Loss,
     *,
     leverage: Leverage | None = None,
-    start: Leverage | Estimator | None = _DEFAULT_START,
+    start: Leverage | Estimator | _DEFAULT_START | None = _DEFAULT_START,
     ridge: Number | None = None,
     solver: Solver = "newton",
 ) -> Estimator:
