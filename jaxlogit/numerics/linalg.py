@@ -42,8 +42,6 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def squared_norms(columns: Array) -> Array:
-    if len(columns) > _SHORT and columns.shape[-1] > STRETCH:  # On jax 0.10, "WBY, 100000 x 10" gains 1.4 times.
-        return jnp.ones(len(columns), columns.dtype) @ (columns * columns)
     return (columns * columns).sum(0)
 
 
