@@ -1,6 +1,7 @@
 """A scikit-learn classifier over `jaxlogit.fit`."""
 
-from typing import Any, Self
+from numbers import Real
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .estimators.chain import Estimator
 from .extras import needing
 from .host.cells import listing
 from .host.inputs import frame_names, matrix, per_row, require_same_index, require_same_times, time_columns
+from .host.warning import warn
 from .numerics.status import FitError
 
 with needing("sklearn", "scikit-learn"):
@@ -37,8 +39,10 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
     Args:
         method: A jaxlogit estimator, such as `jaxlogit.robust(cutoff=0.99)`, or the name of one that
             takes a ridge penalty.
-        C: The inverse strength of the ridge penalty, as in `LogisticRegression`. `None` keeps the
-            estimator's own penalty, and is needed for one that has its own or takes none.
+        alpha: The strength of the ridge penalty, as in `LogisticRegression`: alpha·‖slopes‖²/2 is added to the
+            weighted sum of the losses. With 0 or `None` the classifier adds no penalty, which is needed for an
+            estimator that has its own or takes none.
+        C: The same as `alpha=1/C`. It is deprecated, as in scikit-learn, whose version 1.14 will remove it.
         fit_intercept: Whether to fit an intercept.
         class_weight: A factor on the weights of each class, as a dict, or "balanced" for equal totals.
 
@@ -53,11 +57,16 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         self,
         method: str | Estimator = "robust",
         *,
-        C: float | None = 1.0,
+        alpha: float | None = 1.0,
+        C: float | Literal["deprecated"] | None = "deprecated",
         fit_intercept: bool = True,
         class_weight: Any = None,
     ) -> None:
-        self.method, self.C, self.fit_intercept, self.class_weight = method, C, fit_intercept, class_weight
+        self.method = method
+        self.alpha = alpha
+        self.C = C
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fit_")
@@ -68,17 +77,31 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def _penalty_strength(self) -> float:
+        """Return `alpha`, or the value that the deprecated `C` stands for."""
+        if self.C == "deprecated":
+            if self.alpha is not None and not (isinstance(self.alpha, Real) and 0 <= self.alpha < np.inf):
+                raise FitError(f"alpha must be a finite number that is not negative, not {self.alpha!r}.")
+            return self.alpha or 0.0
+        if self.alpha != 1.0:
+            raise FitError("Set either alpha or the deprecated C, but not both.")
+        if self.C is not None and not (isinstance(self.C, Real) and self.C > 0):
+            raise FitError(f"C must be positive or None, not {self.C!r}.")
+        alpha = 0.0 if self.C is None else 1 / self.C
+        warn(f"C is deprecated, and will go with scikit-learn 1.14. Use alpha={alpha:g} instead.", FutureWarning)
+        return alpha
+
     def _estimator(self, size: float) -> Estimator:
+        """Return the method with the penalty, for rows whose weights sum to `size`."""
         if not isinstance(self.method, Estimator) and self.method not in _METHODS:
             raise FitError(f"method must be a jaxlogit estimator or one of {', '.join(_METHODS)}, not {self.method!r}.")
         estimator = self.method if isinstance(self.method, Estimator) else getattr(named, self.method)()
-        if self.C is None:
+        alpha = self._penalty_strength()
+        if alpha == 0:
             return estimator
-        if not self.C > 0:
-            raise FitError(f"C must be positive or None, not {self.C!r}.")
         if estimator.ridge is not None:
-            raise FitError(f"The method has its own ridge penalty, which C={self.C:g} would replace. Pass C=None.")
-        return estimator.with_ridge(1 / (self.C * size) if size > 0 else 0.0)
+            raise FitError(f"The method has its own ridge penalty, which alpha={alpha:g} would replace. Pass alpha=0.")
+        return estimator.with_ridge(alpha / size if size > 0 else 0.0)
 
     def _validated(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
         """scikit-learn's checks, on a frame's columns as `jaxlogit.fit` reads them."""

@@ -65,7 +65,7 @@ def test_fit_regress_and_the_classifier_read_a_column_alike(column, library):
     X, want = pd.DataFrame({"x": D.x, "day": (DAYS | AGES)[column]}), probabilities(D.x, D.age)
     frame, X = LIBRARIES[library](X.assign(y=D.y)), LIBRARIES[library](X)
     close(jl.fit(X, D.y, jl.ml()).predict_proba(X), want, 1e-8)
-    close(RobustLogisticRegression("ml", C=None).fit(X, D.y).predict_proba(X)[:, 1], want, 1e-8)
+    close(RobustLogisticRegression("ml", alpha=0).fit(X, D.y).predict_proba(X)[:, 1], want, 1e-8)
     for formula in "y ~ x + day", "y ~ x + scale(day)":
         close(regress(formula, frame).predict(frame).probability, want, 1e-8)
 

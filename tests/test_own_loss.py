@@ -43,7 +43,7 @@ def test_predictions_residuals_and_errors_follow_the_link():
     close(result.residuals("pearson"), (Y - chance) / np.sqrt(chance * (1 - chance)), 1e-8)
     information = (Z.T * norm.pdf(scores) ** 2 / (chance * (1 - chance))) @ Z
     close(result.covariance("model"), np.linalg.inv(information), 1e-8)
-    close(RobustLogisticRegression(PROBIT, C=None).fit(X, Y).predict_proba(X)[:, 1], chance, 1e-9)
+    close(RobustLogisticRegression(PROBIT, alpha=0).fit(X, Y).predict_proba(X)[:, 1], chance, 1e-9)
     close(result.fit.predict_proba([[1e3, 0], [-1e3, 0]]), [1, 0], 1e-12)
     with pytest.raises(jl.FitError, match="no odds ratio"):
         result.odds_ratios()

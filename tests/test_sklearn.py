@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -30,14 +31,37 @@ def test_check_estimator(monkeypatch):
 
 def test_the_penalty_is_scikit_learns():
     (X, y), weights = logistic_data(), 1 + np.arange(120) % 3
-    ours = RobustLogisticRegression("ml", C=0.1).fit(X, y, weights)
-    # scikit-learn minimises C times the weighted sum of the losses, plus half the squared length of the slopes.
-    params = newton_in_numpy(X, y, weights, ridge=1 / (0.1 * weights.sum()))
-    close(ours.predict_proba(X)[:, 1], 1 / (1 + np.exp(-params[0] - X @ params[1:])), 1e-9)
+    ours = RobustLogisticRegression("ml", alpha=10).fit(X, y, weights)
+    theirs = LogisticRegression(alpha=10, solver="newton-cholesky", tol=1e-12).fit(X, y, weights)
+    close(ours.predict_proba(X), theirs.predict_proba(X), 1e-9)
+
+
+@pytest.mark.parametrize(("C", "alpha"), [(0.1, 10), (1.0, 1), (np.inf, 0), (None, 0)])
+def test_the_deprecated_c_is_one_over_alpha(C, alpha):
+    X, y = logistic_data()
+    with pytest.warns(FutureWarning, match=f"Use alpha={alpha} instead") as caught:
+        ours = RobustLogisticRegression("ml", C=C).fit(X, y)
+    assert caught[0].filename == __file__
+    close(ours.fit_.params, newton_in_numpy(X, y, ridge=alpha / len(y)), 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"alpha": -1}, "alpha must be"),
+        ({"alpha": np.inf}, "alpha must be"),
+        ({"alpha": "1"}, "alpha must be"),
+        ({"C": 0}, "C must be positive"),
+        ({"alpha": 2, "C": 2}, "not both"),
+    ],
+)
+def test_a_bad_penalty_is_refused(options, message):
+    with pytest.raises(jl.FitError, match=message):
+        RobustLogisticRegression(**options).fit(*logistic_data())
 
 
 def test_two_penalties_are_refused():
-    with pytest.raises(jl.FitError, match="own ridge penalty.*C=None"):
+    with pytest.raises(jl.FitError, match="own ridge penalty.*alpha=0"):
         RobustLogisticRegression(jl.ml(ridge=1.0)).fit(*logistic_data())
 
 
@@ -46,7 +70,7 @@ def test_a_search_over_separated_folds_traces_once_and_pickles():
     y = np.where(X.a > 0, "yes", "no")
     named = RobustLogisticRegression().fit(X, y)
     grid = {
-        "robustlogisticregression__C": [0.1, 10],
+        "robustlogisticregression__alpha": [0.1, 10],
         "robustlogisticregression__method": ["robust", jl.robust(cutoff=0.99)],
     }
     with traces() as events:
@@ -67,14 +91,14 @@ def test_a_one_hot_pipeline_and_class_weights():
     )
     close(sparse.predict_proba(levels), dense.predict_proba(levels), 1e-12)
     for class_weight, weights in (({1: 3}, 1 + 2 * y), ("balanced", np.where(y, 0.5 / y.mean(), 0.5 / (1 - y.mean())))):
-        ours = RobustLogisticRegression("ml", C=None, class_weight=class_weight).fit(X, y)
+        ours = RobustLogisticRegression("ml", alpha=0, class_weight=class_weight).fit(X, y)
         close(ours.fit_.params, newton_in_numpy(X, y, weights), 1e-9)
 
 
 def test_a_failed_fit_names_the_columns_and_leaves_nothing_fitted():
     X, y = logistic_data()
     frame = pd.DataFrame(X, columns=["a", "b"])
-    model = RobustLogisticRegression("ml", C=None).fit(frame, y)
+    model = RobustLogisticRegression("ml", alpha=0).fit(frame, y)
     for spoilt, message in ((frame.assign(b=y), "by the columns b"), (frame.assign(a=np.nan), "columns a hold NaN")):
         with pytest.raises(jl.FitError, match=message):
             model.fit(spoilt, y)

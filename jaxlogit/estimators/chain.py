@@ -92,5 +92,5 @@ class Estimator(Setting):
 
     def with_ridge(self, ridge: Array | float) -> Self:
         if "ridge" not in vars(self.last):
-            raise FitError("This method takes no ridge penalty: pass C=None.")
+            raise FitError("This method takes no ridge penalty: pass alpha=0.")
         return self.replace(stages=tuple(s.replace(ridge=ridge) if "ridge" in vars(s) else s for s in self.stages))
