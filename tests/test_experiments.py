@@ -9,6 +9,7 @@ from support import DATA, close
 import jaxlogit as jl
 from experiments import table1
 from experiments.__main__ import main
+from experiments.benchmark.timing import Missing, data, in_glum
 from experiments.common import Run
 
 
@@ -54,3 +55,9 @@ def test_the_default_holds_in_every_setting_of_its_study(tmp_path):
     assert not table["robust failed"].any()
     assert table.robust.mean() < 3 and table.ml.mean() > 10
     assert (table.robust - table.ml)[table.outliers == "none"].max() < 0.5
+
+
+def test_glum_is_named_as_missing_without_its_environment(monkeypatch):
+    monkeypatch.delenv("GLUM_PYTHON", raising=False)
+    with pytest.raises(Missing, match="GLUM_PYTHON"):
+        in_glum(*data(20, 2), alpha=0)()

@@ -4,7 +4,6 @@ import contextlib
 import io
 import tempfile
 import time
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ import jaxlogit as jl
 
 from .. import table1
 from ..common import Run
-from .timing import Case, Timed, Timer, data, in_r, in_x64, largest_gap, warm
+from .timing import Case, Timed, Timer, data, in_glum, in_r, in_x64, largest_gap, warm
 
 type Timers = tuple[Timer, dict[str, Timer]]
 MODEL = jl.NormalModel.canonical(p=2, delta=2.0)
@@ -31,14 +30,7 @@ def _coefficients(model: Any) -> np.ndarray:
 def _sklearn(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Newer versions have another name for C.
-        return _coefficients(LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8).fit(X, y))
-
-
-def _glum(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    from glum import GeneralizedLinearRegressor
-
-    return _coefficients(GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-8).fit(X, y))
+    return _coefficients(LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-8).fit(X, y))
 
 
 def _statsmodels(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -49,7 +41,7 @@ def _statsmodels(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def ml(n: int, p: int) -> Timers:
     X, y = data(n, p)
-    peers = {"scikit-learn": warm(partial(_sklearn, X, y)), "glum": warm(partial(_glum, X, y))}
+    peers = {"scikit-learn": warm(partial(_sklearn, X, y)), "glum": in_glum(X, y, alpha=0, gradient_tol=1e-8)}
     if n <= 10**5:
         peers["statsmodels"] = warm(partial(_statsmodels, X, y))
         peers["R glm.fit"] = in_r("glm.fit(cbind(1, X), y, family = binomial())$coefficients", X, y)
@@ -221,7 +213,7 @@ def classifier() -> Timers:
     from jaxlogit.sklearn import RobustLogisticRegression
 
     X, y = data(200, 3)
-    ours = warm(lambda: _coefficients(RobustLogisticRegression("ml", C=None).fit(X, y)))
+    ours = warm(lambda: _coefficients(RobustLogisticRegression("ml", alpha=0).fit(X, y)))
     return ours, {
         "scikit-learn": warm(partial(_sklearn, X, y)),
         "fit alone": warm(lambda: jl.fit(X, y, jl.ml()).params),

@@ -1,5 +1,6 @@
-"""Test data, and clocks for Python and for R."""
+"""Test data, and clocks for this process, for R, and for glum in its own environment."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -99,5 +100,47 @@ def in_r(code: str, X: np.ndarray, y: np.ndarray, *packages: str, scale: float =
             raise Missing(" ".join(done.stderr.split())[:80])
         seconds, *answer = map(float, done.stdout.split("RESULT")[1].split())
         return Timed(seconds * scale, np.array(answer))
+
+    return timer
+
+
+# It times the fit as `warm` does, and prints the seconds and then the coefficients.
+_GLUM_CLOCK = """
+import time
+import numpy as np
+from glum import GeneralizedLinearRegressor
+
+with np.load({path!r}) as arrays:
+    X, y = arrays["X"], arrays["y"]
+
+def work():
+    return GeneralizedLinearRegressor(family="binomial", **{options!r}).fit(X, y)
+
+model = work()
+times = []
+while len(times) < 3 or sum(times) < {least_seconds}:
+    start = time.perf_counter()
+    work()
+    times.append(time.perf_counter() - start)
+print(np.median(times), model.intercept_, *model.coef_)
+"""
+
+
+def in_glum(X: np.ndarray, y: np.ndarray, **options: float) -> Timer:
+    """Time glum's logistic regression in the Python that `GLUM_PYTHON` names, since glum has no build for ours."""
+
+    def timer() -> Timed:
+        python = shutil.which(os.environ.get("GLUM_PYTHON", ""))
+        if python is None:
+            raise Missing("GLUM_PYTHON does not name a Python that has glum")
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "data.npz")
+            np.savez(path, X=X, y=y)
+            script = _GLUM_CLOCK.format(path=str(path), options=options, least_seconds=LEAST_SECONDS)
+            done = subprocess.run([python, "-c", script], capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise Missing(done.stderr.strip().rpartition("\n")[2])  # The last line of a traceback names the error.
+        seconds, *answer = map(float, done.stdout.split())
+        return Timed(seconds, np.array(answer))
 
     return timer
