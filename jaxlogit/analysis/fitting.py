@@ -55,7 +55,7 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
 
 def _with_rows(result: Fit, solution: Solution, given: Sample, differentiable: bool) -> Fit:
     sample = solution.distribution.as_sample()
-    weights, reasons, stray = solution.verdict or Verdict.of(jnp.ones_like(sample.y))
+    weights, reasons, detachment, column = solution.verdict or Verdict.of(jnp.ones_like(sample.y))
     lost = sample.rows.scaled(weights <= 0)
     smooth = [
         equations.row_weights for equations in solution.equations(solution.unknowns)[-2:] if equations.row_weights
@@ -66,12 +66,14 @@ def _with_rows(result: Fit, solution: Solution, given: Sample, differentiable: b
     kept, weights = weights > 0, smooth[-1](sample.rows) if smooth and solution.verdict and differentiable else weights
     if given.soft:  # A row is described by the half with its likelier label.
         index = 2 * jnp.arange(len(given.y)) + (given.y > 0.5)
-        weights, kept, reasons, stray = jax.tree.map(lambda each: each[index], (weights, kept, reasons, stray))
+        per_row = weights, kept, reasons, detachment, column
+        weights, kept, reasons, detachment, column = jax.tree.map(lambda each: each[index], per_row)
     return result.replace(
         leverage_weights=nan_unless(result.ok, weights),
         kept=kept,
         reasons=reasons,
-        stray=stray,
+        detachment=detachment,
+        detached_column=column,
         rejected=jnp.stack([lost.weights @ (1 - lost.y), lost.weights @ lost.y]),
         distance_columns=columns,
         codes=given.labels(),
@@ -128,7 +130,7 @@ def _warn_if_many_rejected(result: Fit) -> None:
     if share > WARN_ABOVE:
         counts = " and ".join(f"{n:g} with label {label}" for n, label in zip(rejected, result.labels, strict=True))
         advice = "A fixed cut-off also rejects the clean tail of a skewed column; robust() keeps it."
-        if result.stray is not None:
+        if result.detachment is not None:
             advice = "fit.set_aside() says why. If they are a group of their own, fit them apart."
         message = f"The leverage rule rejected {share:.0%} of the rows: {counts}. {advice}"
         warn(message, RejectionWarning)

@@ -70,7 +70,8 @@ class Fit(Record):
     leverage_weights: Array | None = None
     kept: Array | None = None
     reasons: Array | None = None
-    stray: Array | None = None
+    detachment: Array | None = None  # See `Verdict`.
+    detached_column: Array | None = None
     rejected: Array | None = None
     distance_columns: Array | None = None
     codes: Array | None = None
@@ -86,7 +87,7 @@ class Fit(Record):
 
     def of_sample(self, sample: Sample) -> Self:
         """The fit without its padding, and with what the sample says of its rows and columns."""
-        n, per_row = len(sample.X), ("leverage_weights", "kept", "reasons", "stray")
+        n, per_row = len(sample.X), ("leverage_weights", "kept", "reasons", "detachment", "detached_column")
         cut = {name: values[:n] for name in per_row if (values := getattr(self, name)) is not None and len(values) > n}
         if sample.padded_width:
             per_column = {name: getattr(self, name) for name in ("params", "theta", "distance_columns")}
@@ -141,11 +142,14 @@ class Fit(Record):
             raise FitError("This is a functional of a model, which has no rows to set aside.")
         if self.reasons.ndim != 1 or tracing():
             raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
+        return self.in_words(np.asarray(self.reasons))
+
+    def in_words(self, reasons: np.ndarray) -> dict[int, str]:
+        """Describe the `Reason` of each row that is present, by its position, unless that is `KEPT`."""
         names = self.legend.variable_names or self.legend.columns(self.width)
-        reasons = np.asarray(self.reasons)
-        stray = np.zeros(len(reasons), int) if self.stray is None else np.asarray(self.stray)
+        columns = np.zeros(len(reasons), int) if self.detached_column is None else np.asarray(self.detached_column)
         rows = np.flatnonzero(reasons if self.weights is None else reasons * (np.asarray(self.weights) > 0))
-        return {int(row): Reason(reasons[row]).describe(names[stray[row]]) for row in rows}
+        return {int(row): Reason(reasons[row]).describe(names[columns[row]]) for row in rows}
 
     def _predict(self, X: Any, offset: Any) -> Predictions:
         if self.params.ndim != 1:

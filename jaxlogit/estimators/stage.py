@@ -46,7 +46,8 @@ class Verdict(NamedTuple):
 
     weights: Array
     reasons: Array
-    stray: Array | None = None  # The column of a detached cell.
+    detachment: Array | None = None  # The `Reason` for which a row is detached, whether or not it was kept.
+    detached_column: Array | None = None  # The column of a detached cell.
 
     @classmethod
     def of(cls, weights: Array) -> Self:

@@ -8,7 +8,7 @@ from jax import Array
 from ...distributions.rows import Rows
 from ...numerics.blocks import BlockSum, sum_in_blocks
 from ...numerics.weighted import extent, median, select, share_of, total_weight
-from .gaps import far_edge
+from .gaps import find_gaps
 
 # Neighbouring values of real skewed columns are seldom this factor apart; a slip of units or a code is ten or more.
 GAP = 4
@@ -23,14 +23,27 @@ ROUNDING = 1e-24, 1e-13
 LARGE, LARGE_SHARE = 1e-4, 0.01
 
 
+class Box(NamedTuple):
+    """A range of values for each column."""
+
+    low: Array
+    high: Array
+
+    def first_outside(self, X: Array) -> Array:
+        """For each of the rows (n, p), the first column that is outside its range, or p if none is."""
+        p = len(self.low)
+        outside = (self.low > X) | (self.high < X)
+        return jnp.where(outside, jnp.arange(p, dtype=jnp.int32), p).min(-1)
+
+
 class Columns(NamedTuple):
-    """Each field has shape (p,)."""
+    """Each array has shape (p,)."""
 
     centre: Array  # The median.
     spread: Array  # The upper quartile of the deviations from it that are not zero; lower if there are few.
     step: Array  # The least of those deviations, which is the unit of a column of whole numbers.
-    low: Array
-    high: Array
+    attached: Box  # The cells outside it are detached.
+    not_stray: Box  # The cells outside it are strays.
 
 
 def _weight_moved(deviations: BlockSum, largest: Array, total: Array) -> Array:
@@ -40,7 +53,8 @@ def _weight_moved(deviations: BlockSum, largest: Array, total: Array) -> Array:
     return total_weight(deviations, lambda size: (size > high) | ((size > 0) & (size < low)))
 
 
-def describe_columns(rows: Rows) -> Columns:
+def describe_columns(rows: Rows, stray_weight: Array) -> Columns:
+    """Describe each column. Detached cells on one side of it are strays if they weigh at most `stray_weight`."""
     total, p = rows.weights.sum(), rows.X.shape[1]
     values = sum_in_blocks(lambda X: X.T, rows.X, rows.weights, p)
     centre = median(values, total)
@@ -58,5 +72,6 @@ def describe_columns(rows: Rows) -> Columns:
         above = total_weight(values, lambda x: x > (centre + bounds[1])[:, None])
         return jnp.stack([below, above])
 
-    down, up = far_edge(weight_beyond, CLEARANCE * jnp.stack([spread, spread]), GAP)
-    return Columns(centre, spread, jnp.minimum(step, spread), centre - down, centre + up)
+    gaps = find_gaps(weight_beyond, CLEARANCE * jnp.stack([spread, spread]), GAP, stray_weight)
+    attached, not_stray = (Box(centre - down, centre + up) for down, up in gaps)
+    return Columns(centre, spread, jnp.minimum(step, spread), attached, not_stray)

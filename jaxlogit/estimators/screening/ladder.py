@@ -1,5 +1,6 @@
-"""Choosing a cut-off: fit ML within ever narrower ones, until the fit describes the core."""
+"""Choosing the rows: fit ML to ever smaller sets of them, until the fit describes the core."""
 
+import enum
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ from jax import Array
 
 from ...distributions.rows import Rows
 from ...numerics import loops
-from ...numerics.linalg import epsilon, factor
+from ...numerics.linalg import epsilon, factor, squared_norms
 from ..descent import Descent
 from ..losses import Deviance
 from .selection import no_bound
@@ -17,20 +18,41 @@ from .selection import no_bound
 MULTIPLES = 16, 4, 2, 1
 # On a large sample every real model is significantly wrong, so harm must also be this share of the core's deviance.
 HARM = 0.04
-# Trimming 1% of the rows must lower the core's deviance by this many percent. Bad leverage points repay that several
-# times over, and a tail that the model merely fits less well does not.
-PRICE = 0.5
 # Harm beyond this multiple of what is allowed is no accident of a small sample.
 GROSS = 2
+# The prices of leaving out a share s of the rows, as shares of the core's deviance. A detached group costs 0.1·s,
+# since the gap is evidence against it already. Attached rows cost 5·s², so a few are cheap and a whole tail is dear.
+GROUP_PRICE = 0.1
+TRIMMING_PRICE = 5
+# A cut-off may leave this share of the harm. Outliers take their harm with them, whereas a tail that the model
+# fits badly loses its harm only a slice at a time.
+HARM_LEFT = 0.25
 
-EVERY_ROW, ATTACHED_ROWS = 0, 1  # The first two rungs.
+
+class Rung(enum.IntEnum):
+    """The three widest sets of rows. One rung for each of the `MULTIPLES` follows them."""
+
+    EVERY_ROW = 0
+    WITHOUT_STRAYS = 1
+    ATTACHED_ROWS = 2
 
 
-def rungs(distance2: Array, attached: Array, core2: Array) -> tuple[Array, Array]:
-    """A reach for each row and a limit for each rung: every row, the attached ones, then the cut-offs."""
-    everything = no_bound(core2)
-    limits = jnp.stack([everything, everything / 2, *(multiple * core2 for multiple in MULTIPLES)])
-    return jnp.where(attached, distance2, everything), limits
+def nested_sets(distance2: Array, detached: Array, stray: Array, core2: Array) -> tuple[Array, Array]:
+    """List the sets of rows that the default estimator may keep, widest first.
+
+    Args:
+        distance2: Each row's squared distance from the core's centre.
+        detached: Which rows lie beyond a gap.
+        stray: Which of those are strays.
+        core2: The core's squared radius.
+
+    Returns:
+        Each row's reach, and each rung's limit. A row is in a rung's set if its reach is at most the limit.
+    """
+    far = no_bound(core2)
+    reach = jnp.where(stray, far, jnp.where(detached, far / 2, distance2))
+    limits = jnp.stack([far, far / 2, far / 4, *(multiple * core2 for multiple in MULTIPLES)])
+    return reach, limits
 
 
 def chance_level(df: Array | int) -> Array | float:
@@ -39,63 +61,109 @@ def chance_level(df: Array | int) -> Array | float:
     return df * (1 - variance + 1.645 * variance**0.5) ** 3
 
 
-def _misfit(descent: Descent, core: Rows, coefficients: Array) -> tuple[Array, Array]:
-    """The deviance of a fit on the core, and the score statistic: about how far a refit there would lower it."""
+class _Misfit(NamedTuple):
+    """How well a fit describes the core. Each figure is for rows whose weights sum to one."""
+
+    deviance: Array
+    harm: Array  # The score statistic: about how far a refit on the core would lower the deviance.
+    allowed: Array  # The harm up to which the fit describes the core.
+
+
+def _misfit(descent: Descent, core: Rows, size: Array, coefficients: Array) -> _Misfit:
     objective = descent.objective(Deviance(), core)
     local, information = objective.both(coefficients, jnp.zeros_like(coefficients), jnp.array(False))
     # The core need not identify every coefficient. Its score is zero in such a direction, which then adds nothing.
     diagonal = jnp.diagonal(information)
     damping = jnp.where(diagonal > 0, epsilon(coefficients) ** 0.5 * diagonal, 1)
-    whitened = factor(information + jnp.diag(damping)).whitener @ local.gradient
-    return 2 * local.value, whitened @ whitened
+    whitener = factor(information + jnp.diag(damping)).whitener
+    whitened_score = whitener @ local.gradient
+
+    # A coefficient is a degree of freedom as far as the rows determine it, and not the penalty or the damping.
+    held = squared_norms(whitener) @ (descent.design.penalty(descent.ridge) + damping)
+    df = jnp.maximum(len(coefficients) - held, 1)
+    deviance = 2 * local.value
+    allowed = jnp.maximum(chance_level(df) / size, HARM * deviance)
+    return _Misfit(deviance, whitened_score @ whitened_score, allowed)
 
 
 class Choice(NamedTuple):
+    """A rung, and the ML fit to its rows."""
+
     rung: Array
-    coefficients: Array  # The ML fit there.
+    coefficients: Array
     status: Array
-    cost: Array  # Its harm to the core, plus the price of the rows that it trims.
+    harm: Array
     gross: Array  # Whether that harm is beyond doubt.
 
 
 class _Climb(NamedTuple):
     best: Choice
     rung: Array  # The next one to try.
-    price: Array  # Of all the rows.
+    untrimmed: _Misfit  # That of the last fit without a cut-off. Prices and the harm left are measured by it.
+    unfittable: Array  # Whether the rows have no fit without some detached ones.
     done: Array
 
 
-def choose(descent: Descent, rows: Rows, size: Array, reach: Array, limits: Array, status: Array) -> Choice:
-    """The best of the nested sets of rows `reach <= limits[rung]`, of which the last is the core.
+def choose(
+    descent: Descent, rows: Rows, size: Array, reach: Array, limits: Array, status: Array
+) -> tuple[Choice, Array]:
+    """Go down the `nested_sets`, of which the last is the core, and take the one with the least harm plus price.
 
-    The weights of `rows` sum to one, and stand for `size` rows. `EVERY_ROW` is tried only if the attached rows
-    have no fit.
+    The walk starts without the strays. It ends at the first fit that describes the core, or that does not exist.
+    The strays come back only if the other rows have no fit.
+
+    Args:
+        descent: The settings of the ML fits.
+        rows: The sample, with weights that sum to one.
+        size: The number of rows that a test of significance may count on.
+        reach: From `nested_sets`.
+        limits: From `nested_sets`.
+        status: If it is a failure, nothing is fitted.
+
+    Returns:
+        The choice, and whether it is ruined: its fit exists only through detached rows that do gross harm.
     """
 
     def within(rung: Array | int) -> Rows:
         return rows.replace(weights=jnp.where(reach <= limits[rung], rows.weights, 0))
 
-    core, attached = within(-1), within(ATTACHED_ROWS)
-    trimmed = jnp.where(reach > limits[:, None], attached.weights, 0).sum(1)
-    any_detached = (attached.weights < rows.weights).any()
+    core = within(-1)
+    rungs = jnp.arange(len(limits), dtype=jnp.int32)
+    left_out = jnp.where(reach > limits[:, None], rows.weights, 0).sum(1)
+    strays = left_out[Rung.WITHOUT_STRAYS]
+    groups = jnp.minimum(left_out, left_out[Rung.ATTACHED_ROWS]) - strays
+    trimmed = jnp.maximum(left_out - left_out[Rung.ATTACHED_ROWS], 0)
+    relative_prices = (GROUP_PRICE * groups + TRIMMING_PRICE * trimmed**2) / core.weights.sum()
 
     def attempt(old: _Climb) -> _Climb:
         coefficients, found = descent.run(Deviance(), within(old.rung), status)
-        deviance, harm = _misfit(descent, core, coefficients)
-        allowed = jnp.maximum(chance_level(descent.design.count) / size, HARM * deviance)
-        first = old.rung <= ATTACHED_ROWS
-        price = jnp.where(first, PRICE * deviance / core.weights.sum(), old.price)
+        misfit = _misfit(descent, core, size, coefficients)
+        new = Choice(old.rung, coefficients, found, misfit.harm, misfit.harm > GROSS * misfit.allowed)
+        fitted = found == 0
+        cuts_off = old.rung > Rung.ATTACHED_ROWS
 
-        new = Choice(old.rung, coefficients, found, harm + price * trimmed[old.rung], harm > GROSS * allowed)
-        better = first | ((found == 0) & (new.cost < old.best.cost))
-        best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old.best)
+        untrimmed = _either(fitted & ~cuts_off, misfit, old.untrimmed)
+        prices = relative_prices * untrimmed.deviance
+        eligible = fitted & (~cuts_off | (misfit.harm <= HARM_LEFT * untrimmed.harm))
+        cheaper = new.harm + prices[new.rung] < old.best.harm + prices[old.best.rung]
+        best = _either((old.rung <= Rung.WITHOUT_STRAYS) | (eligible & cheaper), new, old.best)
 
-        narrower = (trimmed > trimmed[old.rung]) & (price * trimmed < best.cost)
-        go_on = (found == 0) & (old.rung != EVERY_ROW) & (harm > allowed) & narrower.any()
-        go_back = (found != 0) & (old.rung == ATTACHED_ROWS) & any_detached & (status == 0)
-        following = jnp.where(go_back, EVERY_ROW, narrower.argmax()).astype(jnp.int32)
-        return _Climb(best, following, price, ~(go_on | go_back))
+        # A narrower set is worth a fit only if its price alone does not rule it out.
+        promising = (left_out > left_out[old.rung]) & (prices < best.harm + prices[best.rung])
+        describes_core = eligible & (misfit.harm <= misfit.allowed)
+        go_on = fitted & ~describes_core & (old.rung != Rung.EVERY_ROW) & promising.any()
+        go_back = ~fitted & (old.rung == Rung.WITHOUT_STRAYS) & (strays > 0) & (status == 0)
+        following = jnp.where(go_back, rungs[Rung.EVERY_ROW], rungs[promising.argmax()])
+        return _Climb(best, following, untrimmed, old.unfittable | (~fitted & ~cuts_off), ~(go_on | go_back))
 
-    rung, zero, no = jnp.int32(ATTACHED_ROWS), jnp.zeros_like(size), jnp.array(False)
-    blank = Choice(rung, jnp.zeros(descent.design.size, size.dtype), status, zero, no)
-    return loops.while_loop(lambda climb: ~climb.done, attempt, _Climb(blank, rung, zero, no)).best
+    zero = jnp.zeros_like(size)
+    no = jnp.array(False)
+    start = rungs[Rung.WITHOUT_STRAYS]
+    blank = Choice(start, jnp.zeros(descent.design.size, size.dtype), status, zero, no)
+    first = _Climb(blank, start, _Misfit(zero, zero, zero), no, no)
+    last = loops.while_loop(lambda climb: ~climb.done, attempt, first)
+    return last.best, last.unfittable & last.best.gross
+
+
+def _either[T](condition: Array, if_true: T, if_false: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

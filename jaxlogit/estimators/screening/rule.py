@@ -1,6 +1,6 @@
 """The rule as a whole: detached cells, then the core, then detached rows, then the cut-off."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +19,16 @@ from ..scatter.search import continuous_columns
 from ..scatter.stage import ScatterStage, require_narrow
 from ..stage import Equations, Found, Reason, Results, Stage, Task, Verdict
 from . import ladder
-from .columns import Columns, describe_columns
+from .columns import Box, Columns, describe_columns
 from .core import concentrate, with_margin
-from .gaps import far_edge
-from .selection import Selection, reasons_for, stray_columns
+from .gaps import Gaps, find_gaps
+from .ladder import Rung
+from .selection import Selection
 
+# Rows beyond a gap are strays, which go unasked, if they are at most this share of the weight or two rows.
+# Slips and codes are seldom more, and a top dose or a second group is seldom less.
+STRAY_SHARE = 0.06
+STRAY_ROWS = 2.5
 # In squared distance. The farthest row of a normal sample is almost never this factor beyond the others.
 GAP = 3
 # The core holds this share of each class, however widely that class is spread. At a half, a diffuse class around
@@ -34,6 +39,43 @@ CLASS_ATTACHED = 0.1
 # In a mostly constant column, the core reaches this many spreads. That is about the χ² cut-off of a normal tail, and
 # no multiple of it is a whole number, on which counts would tie.
 SPARSE_CORE = 2.1
+
+
+class _Survey(NamedTuple):
+    """Where the rows lie, before any fit."""
+
+    columns: Columns
+    ellipsoids: Ellipsoids  # Those of the core.
+    gaps: Gaps  # In the squared distance from them.
+    unit: Array  # (p,). In a column that the ellipsoids leave out, this far from the median is a distance of 1.
+    distance2: Array  # (n,). The larger of the squared distances by the ellipsoids and by `unit`.
+    core2: Array  # The core's squared radius.
+    detachment: Array  # (n,). The `Reason` for which a row is detached, or `KEPT` if it is attached.
+    column: Array  # (n,). The column of a detached cell.
+    stray: Array  # (n,)
+    status: Array
+
+    def region(self, rung: Array, cutoff2: Array, ml_fit: Array) -> Selection:
+        """The values of x that a rung keeps, given its limit `cutoff2`."""
+        keeps_groups = rung < Rung.ATTACHED_ROWS
+        box = Box(*jnp.where(keeps_groups, jnp.stack(self.columns.not_stray), jnp.stack(self.columns.attached)))
+        gap2 = jnp.where(keeps_groups, self.gaps.stray, self.gaps.detached)
+        half_width = self.unit * jnp.sqrt(cutoff2)
+        region = Selection(
+            low=jnp.maximum(box.low, self.columns.centre - half_width),
+            high=jnp.minimum(box.high, self.columns.centre + half_width),
+            ellipsoids=self.ellipsoids,
+            cutoff2=jnp.minimum(cutoff2, gap2),
+            ml_fit=ml_fit,
+        )
+        everything = rung == Rung.EVERY_ROW
+        return region.lifted(everything, everything, everything)
+
+    def verdict(self, kept: Array) -> Verdict:
+        """Give each row that is not `kept` its reason."""
+        cause = jnp.where(self.detachment == Reason.KEPT, jnp.int8(Reason.BEYOND_CUTOFF), self.detachment)
+        reasons = jnp.where(kept, jnp.int8(Reason.KEPT), cause)
+        return Verdict(kept.astype(self.core2.dtype), reasons, self.detachment, self.column)
 
 
 class Screened(Found):
@@ -86,45 +128,54 @@ class Screening(Stage):
         return is_scalar(self.ridge) and (self.scatter is None or self.scatter.takes_absent_columns)
 
     def _screen(self, sample: Sample, descent: Descent, status: Array) -> tuple[Screened, Array]:
-        """Also the status of the ML fit alone."""
+        """Choose the rows. The second result is the status of their ML fit alone."""
         require_narrow(sample.width)
-        measured, p = sample.measured(), sample.width
-        rows, columns = measured.rows, describe_columns(measured.rows)
-        stray = map_blocks(lambda X: stray_columns(X, columns.low, columns.high), rows.X, p)
-        rows = rows.replace(weights=jnp.where(stray == p, rows.weights, 0))
+        survey = self._survey(sample)
+        detached = survey.detachment != Reason.KEPT
+        reach, limits = ladder.nested_sets(survey.distance2, detached, survey.stray, survey.core2)
+        status = first_failure(status, survey.status)
+        choice, ruined = ladder.choose(descent, sample.probabilities(), sample.evidence, reach, limits, status)
 
-        ellipsoids, radius2, located = self._locate(measured.with_rows(rows), columns)
+        # After a failure, the error message is about the rows that have no fit. They are one rung further down.
+        status = first_failure(choice.status, require(~ruined, Status.NO_FINITE_FIT))
+        rung = jnp.where(status == 0, choice.rung, choice.rung + 1)
+        region = survey.region(rung, limits[rung], choice.coefficients)
+        if sample.continuous:
+            region = region.open_ended(sample.rows)
+        return Screened((), status, region, verdict=survey.verdict(reach <= limits[rung])), choice.status
+
+    def _survey(self, sample: Sample) -> _Survey:
+        """Find the detached cells, then the core of the other rows, then the rows that are detached from it."""
+        measured = sample.measured()
+        rows = measured.rows
+        p = sample.width
+        stray_weight = sample.size * jnp.maximum(STRAY_SHARE, STRAY_ROWS / sample.evidence)
+
+        columns = describe_columns(rows, stray_weight)
+        detached_column, stray_column = map_blocks(
+            lambda X: (columns.attached.first_outside(X), columns.not_stray.first_outside(X)), rows.X, p
+        )
+        without_detached_cells = rows.scaled(detached_column == p)
+        ellipsoids, radius2, status = self._locate(measured.with_rows(without_detached_cells), columns)
+
         distance2 = map_blocks(ellipsoids.distances2, rows.X, p)
-        edge2 = _edge(distance2, rows, radius2)
-        attached = (stray == p) & (distance2 <= edge2)
+        start = _holding(CLASS_ATTACHED, distance2, without_detached_cells, radius2)
+        distances = whole(distance2, rows.weights * (stray_column == p))
+        gaps = find_gaps(lambda bound: total_weight(distances, lambda d2: d2 > bound), start, GAP, stray_weight)
 
-        # A column that the distance leaves out still has a cut-off: `unit` from its median is a distance of 1.
+        stray = (stray_column < p) | (distance2 > gaps.stray)
+        column = jnp.where(stray, stray_column, detached_column)
+        detachment = jnp.where(distance2 > gaps.detached, jnp.int8(Reason.DETACHED_ROW), jnp.int8(Reason.KEPT))
+        detachment = jnp.where(column < p, jnp.int8(Reason.DETACHED_CELL), detachment)
+
+        # A column that the ellipsoids leave out still has a cut-off.
         alone = (ellipsoids.dims == 0) & (True if measured.candidates is None else measured.candidates)
         unit = jnp.where(alone, SPARSE_CORE * columns.spread / jnp.sqrt(radius2), jnp.inf)
         outward2 = jnp.maximum(distance2, map_blocks(lambda X: _farthest_cells(X, columns.centre, unit), rows.X, p))
-        core2 = _holding(CLASS_SHARE, outward2, rows.scaled(attached), radius2)
+        core2 = _holding(CLASS_SHARE, outward2, rows.scaled(detachment == Reason.KEPT), radius2)
 
-        reach, limits = ladder.rungs(outward2, attached, core2)
-        status = first_failure(status, located)
-        choice = ladder.choose(descent, sample.probabilities(), sample.evidence, reach, limits, status)
-
-        cutoff2, every_row = limits[choice.rung], choice.rung == ladder.EVERY_ROW
-        readmitted = every_row & (choice.status == 0) & ~choice.gross
-        half_width = unit * jnp.sqrt(cutoff2)
-        region = Selection(
-            jnp.maximum(columns.low, columns.centre - half_width),
-            jnp.minimum(columns.high, columns.centre + half_width),
-            ellipsoids.replace(variables=sample.variables),
-            jnp.minimum(cutoff2, edge2),
-            choice.coefficients,
-        )
-        reasons = reasons_for(stray < p, distance2 > edge2, outward2 > cutoff2)
-        reasons = jnp.where(readmitted, jnp.int8(Reason.KEPT), reasons)
-        verdict = Verdict((reasons == Reason.KEPT).astype(rows.weights.dtype), reasons, stray % p)
-        status = first_failure(choice.status, require(readmitted | ~every_row, Status.NO_FINITE_FIT))
-        region = region.lifted(readmitted, readmitted, readmitted)
-        region = region.open_ended(sample.rows) if sample.continuous else region
-        return Screened((), status, region, verdict=verdict), choice.status
+        ellipsoids = ellipsoids.replace(variables=sample.variables)
+        return _Survey(columns, ellipsoids, gaps, unit, outward2, core2, detachment, column % p, stray, status)
 
     def _locate(self, sample: Sample, columns: Columns) -> tuple[Ellipsoids, Array, Array]:
         """The core's ellipsoids, their squared radius, and a status."""
@@ -150,12 +201,3 @@ def _holding(share: float, distance2: Array, rows: Rows, radius2: Array) -> Arra
     """`radius2`, widened until it holds that share of each class."""
     widest = quantile(distance2, rows.weights * rows.classes, share).max()
     return jnp.maximum(radius2, with_margin(widest))
-
-
-def _edge(distance2: Array, rows: Rows, radius2: Array) -> Array:
-    """The squared distance beyond which rows are detached."""
-
-    def weight_beyond(bound: Array) -> Array:
-        return total_weight(whole(distance2, rows.weights), lambda values: values > bound)
-
-    return far_edge(weight_beyond, _holding(CLASS_ATTACHED, distance2, rows, radius2), GAP)

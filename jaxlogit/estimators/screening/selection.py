@@ -1,4 +1,4 @@
-"""Which rows the default rule keeps, and why the others go."""
+"""The region of x whose rows the default rule keeps."""
 
 from typing import Self
 
@@ -10,25 +10,11 @@ from ...distributions.ellipsoids import Ellipsoids
 from ...distributions.rows import Rows
 from ...numerics.blocks import map_blocks
 from ...numerics.pytree import Record
-from ..stage import Reason
 
 
 def no_bound(like: Array) -> Array:
     """A bound that nothing exceeds. It is finite, as all that a search returns must be."""
     return jnp.full_like(like, jnp.finfo(like.dtype).max)
-
-
-def stray_columns(values: Array, low: Array, high: Array) -> Array:
-    """For each of the rows (n, p), the first column that is outside its range, or p if none is."""
-    p = len(low)
-    return jnp.where((values < low) | (values > high), jnp.arange(p, dtype=jnp.int32), p).min(-1)
-
-
-def reasons_for(detached_cell: Array, detached_row: Array, beyond_cutoff: Array) -> Array:
-    """The first `Reason` that holds for each row."""
-    reasons = jnp.where(beyond_cutoff, jnp.int8(Reason.BEYOND_CUTOFF), jnp.int8(Reason.KEPT))
-    reasons = jnp.where(detached_row, jnp.int8(Reason.DETACHED_ROW), reasons)
-    return jnp.where(detached_cell, jnp.int8(Reason.DETACHED_CELL), reasons)
 
 
 class Selection(Record, RowRule):
