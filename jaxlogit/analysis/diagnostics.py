@@ -15,7 +15,6 @@ from ..distributions.sample import Sample
 from ..estimators import named
 from ..estimators.chain import Estimator
 from ..estimators.scatter.methods import Scatter
-from ..estimators.scatter.search import continuous_columns
 from ..estimators.solve import solve
 from ..host.boundary import run, tracing
 from ..host.cells import listing
@@ -24,6 +23,7 @@ from ..numerics.implicit import bisect
 from ..numerics.pytree import Record
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
+from ..numerics.ties import Ranges, continuous_columns
 from .axial import radial_density, require_unpenalised
 from .calls import expect_estimator, raise_failure
 from .expansion import expand_for, over_grid, point_influence, work_per_point
@@ -58,7 +58,8 @@ class Diagnosis(Record):
 def _describable(sample: Sample) -> tuple[Array, Array]:
     """The columns that are continuous within both classes, and the status of the input."""
     sample, status = sample.checked()
-    first, second = (continuous_columns(sample.rows.scaled(members)) for members in sample.rows.classes)
+    X, weights_by_class = sample.rows.X, sample.rows.weights * sample.rows.classes
+    first, second = (continuous_columns(X, weights, Ranges.of(X, weights)) for weights in weights_by_class)
     return first & second, status
 
 

@@ -13,6 +13,7 @@ from ..distributions.sample import Sample
 from ..host.cells import listing, quoted, respellings
 from ..host.labels import RowLabels
 from ..numerics.status import FitError, Status, largest_value
+from ..numerics.ties import differs
 
 _SEPARATED = "The classes are separated"
 _FAR_OFFSET = 100  # From the median. No model has odds of e¹⁰⁰ to one.
@@ -123,6 +124,12 @@ def _unpenalised(sample: Sample, ridge: Any) -> Sample:
     return sample.replace(X=np.asarray(sample.X)[:, free], legend=sample.legend._replace(names=names))
 
 
+def _without_rounding(X: np.ndarray) -> np.ndarray:
+    """The same cells, of which those that differ from their column's median only by rounding now equal it."""
+    medians = np.median(X, 0)
+    return np.where(differs(X, medians), X, medians)
+
+
 def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
     X = X - np.median(X, 0) * centre
     return X / [np.median(column[column > 0]) if column.any() else 1 for column in np.abs(X).T]
@@ -130,7 +137,7 @@ def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
 
 def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
     """Why the given rows have no unique finite fit, if that can be shown."""
-    X, y, intercept = np.asarray(sample.X, float)[rows], np.asarray(sample.y)[rows], sample.intercept
+    X, y, intercept = _without_rounding(np.asarray(sample.X, float)[rows]), np.asarray(sample.y)[rows], sample.intercept
     n, k = len(X), X.shape[1] + intercept
     if not X.shape[1]:
         return None
@@ -192,7 +199,7 @@ def _extreme_offsets(sample: Sample, present: np.ndarray) -> str | None:
 
 
 def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
-    size = np.abs(_standardised(np.asarray(sample.X, float)[present], True))
+    size = np.abs(_standardised(_without_rounding(np.asarray(sample.X, float)[present]), True))
     cells = size > np.finfo(sample.X.dtype).eps ** -0.4
     if not cells.any():
         return None

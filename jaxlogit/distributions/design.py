@@ -8,6 +8,7 @@ from jax import Array
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, zero_if_invalid
 from ..numerics.thinning import thin
+from ..numerics.ties import differs
 from .rows import Rows
 
 # A handful of rows scale the columns well enough. Both sizes are prime, so that no period in the rows meets them.
@@ -40,8 +41,15 @@ class Design(Record):
                 X = X[index]
         values = jnp.where(weights[:, None] > 0, zero_if_invalid(X), jnp.nan)
         centre = _present_median(values, 0)
-        scale = _present_median(jnp.where(values == centre, jnp.nan, jnp.abs(values - centre)), 1)
-        return cls(centre, scale, True) if intercept else cls(0 * centre, scale + jnp.abs(centre), False)
+        deviations = jnp.abs(values - centre)
+        real = differs(values, centre)
+        scale = _present_median(jnp.where(real, deviations, jnp.nan), 1)
+        if not intercept:
+            return cls(0 * centre, scale + jnp.abs(centre), False)
+        # Centred exactly, a column that is constant but for rounding would be pure noise, and get a slope of 1e14.
+        # Off centre it is collinear with the intercept, as it should be.
+        noisy = ((deviations > 0) & ~real).any(0)
+        return cls(centre + noisy * jnp.minimum(jnp.abs(centre), scale), scale, True)
 
     def balanced(self, rows: Rows, ridge: Array | float | None) -> Self:
         """The design that gives the Hessian a nearly constant diagonal, which matrix-free solvers need."""

@@ -10,6 +10,7 @@ from jax import Array, lax
 from . import loops
 from .blocks import BlockSum
 from .linalg import epsilon
+from .ties import Ranges
 
 _PROBES = 7  # Between two snaps of a bracket to the data, each of which costs about three probes.
 _NEAREST = 1 / 64  # A probe keeps this share of the bracket from its ends, so that both of them close in.
@@ -127,26 +128,14 @@ def median(over: BlockSum, total: Array) -> Array:
     return jnp.where(tied, lower / 2 + following / 2, lower)
 
 
-def medians_and_spread(columns: Array, groups: Array) -> tuple[Array, Array]:
+def medians_and_spread(columns: Array, groups: Array, ranges: Ranges) -> tuple[Array, Array]:
     """For `columns` (p, n) and weights (g, n) that split the rows into groups: the medians (g, p), and a spread (p,).
 
-    The spread is the median of those deviations from the row's own median that are not zero, or else 1.
+    The spread is the median of those deviations from the row's own median that are more than rounding, or else 1.
     """
     each = jnp.broadcast_to(columns, (len(groups), *columns.shape))
     medians = median(whole(each, groups[:, None]), groups.sum(1)[:, None])
     own = medians[0][:, None] if len(groups) == 1 else medians.T[:, groups.argmax(0)]
-    deviations = jnp.abs(columns - own)
+    deviations = jnp.abs(ranges.deviations(columns.T, own.T)).T
     spread = quantile(deviations, jnp.where(deviations > 0, groups.sum(0), 0), 0.5)
     return medians, jnp.where(spread > 0, spread, 1)
-
-
-def vote(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Merge two results of `majority`."""
-    lead = jnp.where(a[0] == b[0], a[1] + b[1], jnp.abs(a[1] - b[1]))
-    return jnp.where(a[1] >= b[1], a[0], b[0]), lead
-
-
-def majority(values: Array, weights: Array) -> tuple[Array, Array]:
-    """For each column, the value that holds over half the weight, if one does, and its lead (Boyer-Moore)."""
-    zero = loops.varying_like(jnp.zeros((), values.dtype), values)
-    return lax.reduce((values, jnp.broadcast_to(weights[:, None], values.shape)), (zero, zero), vote, (0,))

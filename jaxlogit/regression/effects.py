@@ -8,6 +8,7 @@ import numpy as np
 from ..inference.delta import AverageChange, Points, delta
 from ..inference.estimates import Estimates
 from ..numerics.status import FitError
+from ..numerics.ties import differs
 from . import code
 from .libraries import pd
 from .training import Training
@@ -56,8 +57,8 @@ class Effects:
         """Also which columns it moves."""
         values = self._typed.frame[name].to_numpy()
         used = values[self._positions]
-        deviations = np.abs(used - np.median(used))
-        spread = np.median(deviations[deviations > 0])
+        middle = np.median(used)
+        spread = np.median(np.abs(used - middle)[differs(used, middle)])
         # A logarithm or a ratio bends on the scale of the value itself, if that has one sign.
         scale = np.clip(np.abs(values), step * spread, spread) if used.min() > 0 or used.max() < 0 else spread
         scale = np.maximum(step * scale, 1e3 * np.spacing(np.abs(values)))
@@ -77,7 +78,7 @@ class Effects:
         """The labelled effects of one variable. It has none if it is constant, or only in an offset."""
         kind, depends = self._training.encoder.reader.kinds[name], self._columns(name)
         values = self._typed.frame[name].iloc[self._positions].dropna().sort_values()  # Indexed by the rows' positions.
-        distinct = values.drop_duplicates()
+        distinct = values.drop_duplicates() if kind.levels else _distinct(values)
         if len(distinct) < 2 or not depends.any():
             return
         if kind.levels:
@@ -121,6 +122,14 @@ class Effects:
             ends = pd.concat([side.iloc[[len(side) // 2]] for side in sides]).sort_values()
             low, high = (self._everywhere(name, position) for position in ends.index)
         return f"{name}[{' to '.join(map(_shown, ends))}]", self._change(low, high)
+
+
+def _distinct(values: pd.Series) -> pd.Series:
+    """One of each run of sorted values that are equal up to rounding."""
+    if values.dtype != float:
+        return values.drop_duplicates()
+    cells = values.to_numpy()
+    return values[np.append(True, differs(cells[1:], cells[:-1]))]
 
 
 def _shown(value: Any) -> str:

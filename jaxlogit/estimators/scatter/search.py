@@ -1,7 +1,6 @@
 """Finding a scatter estimate: which columns to use, where to start, and on which rows."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,39 +12,21 @@ from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...host.padding import column_bucket
 from ...numerics import loops
-from ...numerics.blocks import sum_in_blocks
 from ...numerics.linalg import epsilon, squared_norms
 from ...numerics.status import zero_if_invalid
-from ...numerics.weighted import majority, medians_and_spread, vote
+from ...numerics.ties import Ranges, continuous_columns
+from ...numerics.weighted import medians_and_spread
 from .estimate import Estimate
 from .iteration import Iteration, collapsed
 from .methods import Scatter
 from .moments import moments, refit
+from .subsample import subsample_by_value
 
 # With these, the search matches the least determinant of hundreds of random starts on all but tiny samples.
 STARTS, STEPS = 24, 6
 # With many columns the starts cost more and hardly differ, so they share this many operations for each step.
 _BUDGET = 30_000_000
 _ROWS, _ROWS_PER_COLUMN = 512, 24  # Enough to rank the starts. Only the best one sees all rows.
-
-
-def continuous_columns(rows: Rows) -> Array:
-    """Not those with two values, nor those with one value that holds more than half the weight."""
-    over = sum_in_blocks(lambda X: X, rows.X, rows.weights, rows.X.shape[1])
-
-    def landmarks(X: Array, weights: Array) -> Any:
-        present = (weights > 0)[:, None]
-        return jnp.where(present, X, jnp.inf).min(0), jnp.where(present, X, -jnp.inf).max(0), majority(X, weights)
-
-    low, high, (common, _) = over(
-        landmarks, lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1]), vote(a[2], b[2]))
-    )
-
-    def weights_of(X: Array, weights: Array) -> list[Array]:
-        return [jnp.where(cells, weights[:, None], 0).sum(0) for cells in (common == X, (low != X) & (high != X))]
-
-    tied, between = over(weights_of)
-    return (between > 0) & (tied <= rows.weights.sum() * (0.5 + 4 * epsilon(tied)))
 
 
 def _starts(rows: Rows, frame: Ellipsoids) -> Ellipsoids:
@@ -77,12 +58,22 @@ def _starts(rows: Rows, frame: Ellipsoids) -> Ellipsoids:
     return jax.vmap(start)(frequencies, jnp.asarray(index > 1), jnp.asarray(index % 4 > 0))
 
 
-def search_rows(method: Scatter, sample: Sample, columns: Array, groups: int, tolerance: float) -> Estimate:
-    """The estimate on the given columns, less any on which it collapses unless the sample is `continuous`."""
+def search_rows(method: Scatter, sample: Sample, groups: int, tolerance: float) -> Estimate:
+    """The estimate on the sample's continuous candidate columns, less any on which it collapses.
+
+    If the sample holds the nodes of a continuous law, every candidate is used, and a collapse is a failure.
+    """
     rows, size = sample.rows, sample.rows.weights.sum()
-    few = rows.thinned(max(_ROWS, _ROWS_PER_COLUMN * column_bucket(sample.width)))  # The same if padded.
+    ranges = Ranges.of(rows.X, rows.weights)
+    columns = jnp.ones(rows.X.shape[1], bool) if sample.candidates is None else sample.candidates
+    most = max(_ROWS, _ROWS_PER_COLUMN * column_bucket(sample.width))  # The same if the columns are padded.
+    if sample.continuous:  # Nodes have an order of their own, in which every so many are evenly spread.
+        few = rows.thinned(most)
+    else:
+        columns &= continuous_columns(rows.X, rows.weights, ranges)
+        few = subsample_by_value(rows, columns, ranges, most)
     members = few.weights[None] if groups == 1 else few.weights * few.classes
-    medians, spread = medians_and_spread(zero_if_invalid(few.X).T, members)
+    medians, spread = medians_and_spread(zero_if_invalid(few.X).T, members, ranges)
     ordinary = np.arange(len(columns)) < sample.width
     medians, multiplicity = medians * ordinary, np.where(ordinary, 1, sample.radial).astype(size.dtype)
 

@@ -19,7 +19,7 @@ from ..stage import Equations, Found, Results, Stage, Task
 from .estimate import Estimate, Motion
 from .fixed import FixedScatter
 from .methods import Scatter
-from .search import STARTS, continuous_columns, search_rows
+from .search import STARTS, search_rows
 
 Centres = Literal["pooled", "either", "own"]
 RAW = "raw scatter"
@@ -125,10 +125,8 @@ class ScatterStage(Stage):
         measured, tolerance = sample.measured(), epsilon(sample.X) ** (0.7 if precise else 0.5)
 
         def one(rows: Rows) -> Estimate:
-            columns = jnp.ones(rows.X.shape[1], bool) if sample.continuous else continuous_columns(rows)
-            columns = columns if measured.candidates is None else columns & measured.candidates
             groups = 1 + (self.centres == "either")
-            estimate = search_rows(self.method, measured.with_rows(rows), columns, groups, tolerance)
+            estimate = search_rows(self.method, measured.with_rows(rows), groups, tolerance)
             return estimate.replace(ellipsoids=estimate.ellipsoids.replace(variables=sample.variables))
 
         estimates: tuple[Estimate, ...]

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...distributions.rows import Rows
-from ...numerics.blocks import BlockSum, sum_in_blocks
+from ...numerics.blocks import sum_in_blocks
+from ...numerics.ties import Ranges
 from ...numerics.weighted import extent, median, select, share_of, total_weight
 from .gaps import find_gaps
 
@@ -16,11 +17,6 @@ GAP = 4
 CLEARANCE = 1.1
 # Codes can outnumber the real values of a mostly constant column, as long as they are this small a share of the rows.
 CODES = 0.05
-# Where a spline basis should be zero, it may hold the rounding error of its large values: about 1e-16 of them.
-ROUNDING = 1e-24, 1e-13
-# Beside one huge outlier, the real values are as tiny. But a basis is within this factor of its largest value in
-# over this share of the rows.
-LARGE, LARGE_SHARE = 1e-4, 0.01
 
 
 class Box(NamedTuple):
@@ -40,17 +36,10 @@ class Columns(NamedTuple):
     """Each array has shape (p,)."""
 
     centre: Array  # The median.
-    spread: Array  # The upper quartile of the deviations from it that are not zero; lower if there are few.
+    spread: Array  # The upper quartile of the deviations from it that are more than rounding; lower if there are few.
     step: Array  # The least of those deviations, which is the unit of a column of whole numbers.
     attached: Box  # The cells outside it are detached.
     not_stray: Box  # The cells outside it are strays.
-
-
-def _weight_moved(deviations: BlockSum, largest: Array, total: Array) -> Array:
-    """The weight of the cells that differ from the median by more than a rounding error."""
-    common = total_weight(deviations, lambda size: size > LARGE * largest[:, None]) > LARGE_SHARE * total
-    low, high = (jnp.where(common, share * largest, 0)[:, None] for share in ROUNDING)
-    return total_weight(deviations, lambda size: (size > high) | ((size > 0) & (size < low)))
 
 
 def describe_columns(rows: Rows, stray_weight: Array) -> Columns:
@@ -59,13 +48,14 @@ def describe_columns(rows: Rows, stray_weight: Array) -> Columns:
     values = sum_in_blocks(lambda X: X.T, rows.X, rows.weights, p)
     centre = median(values, total)
 
+    rounding = Ranges.of(rows.X, rows.weights).tolerance(centre)
     deviations = sum_in_blocks(lambda X: jnp.abs(X - centre).T, rows.X, rows.weights, p)
-    step, largest = extent(deviations, jnp.zeros_like(centre), jnp.full_like(centre, jnp.inf))
-    moved = _weight_moved(deviations, largest, total)
+    step, _ = extent(deviations, rounding, jnp.full_like(centre, jnp.inf))
+    moved = total_weight(deviations, lambda size: size > rounding[:, None])
     # The weight beyond the spread: a quarter of the cells that moved, or in a sparse column up to three quarters.
     suspect = jnp.clip(CODES * total, moved / 4, 3 * moved / 4)
     spread = select(deviations, share_of(total - suspect, 1))
-    spread = jnp.where(spread > 0, spread, 1)
+    spread = jnp.where(spread > rounding, spread, 1)
 
     def weight_beyond(bounds: Array) -> Array:
         below = total_weight(values, lambda x: x < (centre - bounds[0])[:, None])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids
-from ...distributions.rows import Rows
+from ...distributions.sample import Sample
 from ...numerics import loops
 from ...numerics.blocks import map_blocks, sum_in_blocks
 from ...numerics.linalg import epsilon, squared_norms
@@ -30,17 +30,21 @@ def with_margin(bound: Array) -> Array:
 
 
 def concentrate(
-    rows: Rows, columns: Columns, used: Array, breakdown: Array | float, median2: Array, radius2: Array
+    sample: Sample, columns: Columns, used: Array, breakdown: Array | float, median2: Array, radius2: Array
 ) -> Ellipsoids:
     """A centre for each class and one scatter, on the columns `used`.
 
     Each step refits on all but the share `breakdown` of the rows. The last one refits on those within the squared
     `radius2`. Distances are scaled to have the squared median `median2`, as at the normal model.
     """
+    rows = sample.rows
     dims, p = used.astype(rows.X.dtype), len(used)
     frame = Ellipsoids(columns.centre, jnp.zeros((2, p), dims.dtype), jnp.diag(dims / columns.spread), dims)
     # A value of a discrete column stands for all within half a step, so the next value is never far off.
-    floor = jnp.diag(dims * (FLOOR + (columns.step / columns.spread / 2) ** 2))
+    discreteness = (columns.step / columns.spread / 2) ** 2
+    # With nearly as many columns as rows, or more, the core spans a subspace, and all other rows would be far from it.
+    scarcity = (dims.sum() / sample.evidence) ** 2
+    floor = jnp.diag(dims * (FLOOR + discreteness + scarcity))
 
     def own_distances(ellipsoids: Ellipsoids) -> Array:
         return map_blocks(lambda block: squared_norms(ellipsoids.residuals(frame.columns(block.X), block.y)), rows, p)

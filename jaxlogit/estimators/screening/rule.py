@@ -13,9 +13,9 @@ from ...numerics.blocks import map_blocks
 from ...numerics.pytree import is_scalar, tuning
 from ...numerics.special import ChiSquare
 from ...numerics.status import FitError, Status, first_failure, require, zero_if_invalid
+from ...numerics.ties import Ranges, continuous_columns
 from ...numerics.weighted import quantile, total_weight, whole
 from ..descent import Descent
-from ..scatter.search import continuous_columns
 from ..scatter.stage import ScatterStage, require_narrow
 from ..stage import Equations, Found, Reason, Results, Stage, Task, Verdict
 from . import ladder
@@ -187,9 +187,12 @@ class Screening(Stage):
         if self.scatter is not None:
             found = self.scatter.locate(sample, precise=False)
             return found.ellipsoids[0], chi_square(found.ellipsoids[0].df)[1], found.status
-        used = continuous_columns(sample.rows) & (True if sample.candidates is None else sample.candidates)
+        rows = sample.rows
+        used = continuous_columns(rows.X, rows.weights, Ranges.of(rows.X, rows.weights))
+        used &= True if sample.candidates is None else sample.candidates
         median2, radius2 = chi_square(used.sum(dtype=columns.centre.dtype))
-        return concentrate(sample.rows, columns, used, self.breakdown, median2, radius2), radius2, jnp.int32(Status.OK)
+        ellipsoids = concentrate(sample, columns, used, self.breakdown, median2, radius2)
+        return ellipsoids, radius2, jnp.int32(Status.OK)
 
 
 def _farthest_cells(X: Array, centre: Array, unit: Array) -> Array:
