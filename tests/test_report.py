@@ -96,12 +96,10 @@ def test_firths_intervals_profile_the_penalised_likelihood():
     result = jl.regress("y ~ x + z", frame, jl.firth())
     row, least = result.tidy().loc["x"], penalised(result.params.to_numpy())
     for slope, rise in ((row.lower, 3.841459), (row.upper, 3.841459), (0, row.z**2)):
-        others = minimize(
-            lambda at, b=slope: penalised(np.insert(at, 1, b)),
-            result.params.iloc[[0, 2]] * slope / row.estimate,
-            tol=1e-9,
-        )
-        close(others.fun - least, rise, 1e-5)
+        # The penalised likelihood has several minima, so the reference is the best of a grid of starts.
+        starts = slope / 4 * (np.indices((5, 5)).reshape(2, -1).T - 2) / 2
+        refits = [minimize(lambda at, b=slope: penalised(np.insert(at, 1, b)), start, tol=1e-9) for start in starts]
+        close(min(refit.fun for refit in refits) - least, rise, 1e-5)
     assert row.lower > 0 and "profile" in result.summary().facts["Inference"]
 
 

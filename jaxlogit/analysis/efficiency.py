@@ -230,7 +230,7 @@ def _tune(
     def shortfall(constant: Array) -> Array:
         return _relative(_own(family(constant[0]), model).efficiency, reference).relative[None] - target
 
-    root, status, _ = without_derivatives(lambda: newton.minimise(newton.equations(shortfall), start[None]))
+    root, status = without_derivatives(lambda: newton.minimise(newton.equations(shortfall), start[None])[:2])
     status = first_failure(reference.status, require(status == 0, Status.UNREACHABLE))
     root = implicit(lambda at: guarded(status == 0, shortfall(at), at), jnp.where(status == 0, root, start))
     return nan_unless(status == 0, root[0]), status

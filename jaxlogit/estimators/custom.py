@@ -105,7 +105,7 @@ class CustomStage(Stage):
         problem = self._problem(found, _sums(rows, typical, _negligible), given)
         first = problem.evaluate(found.unknowns, found.unknowns)
         status = first_failure(task.status, require(jnp.isfinite(first.value + first.gradient.sum()), Status.BAD_LOSS))
-        root, solved, _ = newton.minimise(problem, found.unknowns, status)
+        root, solved = newton.minimise(problem, found.unknowns, status)[:2]
         return found.replace(unknowns=root, status=first_failure(status, require(solved == 0, Status.NO_ROOT)))
 
     def _require_shapes(self, row: Rows, given: Results) -> None:

@@ -102,7 +102,7 @@ def _lowest_minimum(
     to either side of each such row in turn."""
 
     def advance(old: _Search) -> _Search:
-        point, found, _ = newton.minimise(objective, old.start, status)
+        point, found = newton.minimise(objective, old.start, status)[:2]
         value = objective.evaluate(point, 0 * point).value
         margin = epsilon(value) ** 0.5  # Within it, two minima or two hat values are the same.
         lower = (old.turn == 0) | ((found == 0) & (value < old.value - margin * jnp.abs(old.value)))
@@ -138,7 +138,7 @@ class Firth(Stage):
         if self.init is None:
             point, status = _lowest_minimum(objective, partial(_hop, task, whitener_at), null, task.status)
         else:
-            point, status, _ = newton.minimise(objective, task.design.coefficients(self.init), task.status)
+            point, status = newton.minimise(objective, task.design.coefficients(self.init), task.status)[:2]
         status = status if self.init is None else require(status == 0, Status.NO_ROOT)
         whitener = whitener_at(point)
         return Penalised(Unknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)

@@ -78,7 +78,7 @@ class ModifiedScore(Stage):
         start = jnp.zeros_like(regressors[:, 0])
         if self.init is not None:
             start = preimage(partial(self._params, task.design, ellipsoids), task.design.checked(self.init), start)
-        beta, solved, _ = newton.minimise(newton.equations(score), start, status)
+        beta, solved = newton.minimise(newton.equations(score), start, status)[:2]
 
         # Whitened on both sides, the Jacobian's singular values are canonical correlations. That
         # absolute scale tells a Jacobian made of rounding errors from a regular one.

@@ -181,7 +181,7 @@ def _refined(solution: Solution, index: int) -> Solution:
     stage = solution.estimator.stages[index]
     if len(root):
         problem = newton.differenced(mean) if stage.whitened else newton.equations(mean, lean=solution.lean)
-        root, status, _ = newton.minimise(problem, root, solution.status)
+        root, status = newton.minimise(problem, root, solution.status)[:2]
         solution = solution._replace(status=status)
     # A population is neither collinear nor separated, whatever the solver makes of a failure.
     misread = (solution.status == Status.SINGULAR) | (solution.status == Status.NO_FINITE_FIT)

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.linalg import eigh, null_space
-from scipy.optimize import brentq
 
 from ..analysis.calls import raise_failure
 from ..analysis.covariance import sandwich
@@ -27,11 +26,11 @@ from ..host.warning import warn
 from ..numerics import newton
 from ..numerics.derivatives import jacobian
 from ..numerics.status import FitError
+from .path import Path, Refit
 from .reference import Reference
 from .wald import Restriction
 
-_TRIALS = 24  # Steps outwards for one end of an interval. They double, so they reach millions of standard errors.
-_PRECISION = 1e-7  # Of that end, and of the restriction at a refit, in standard errors.
+_PRECISION = 1e-7  # Of the end of an interval, as a share of its distance from the estimate.
 _NOTICEABLE = 1e-3  # A χ² statistic that is no rounding error.
 
 
@@ -55,6 +54,7 @@ class _Geometry(NamedTuple):
     bread: Array  # A⁻¹, in the params.
     covariance: Array
     size: Array
+    convex: Array
     status: Array
 
 
@@ -77,40 +77,41 @@ def _geometry(
     estimator: Estimator, sample: Sample, found: tuple[Found, ...], units: Units | None, *, kind: str | None
 ) -> _Geometry:
     solution = solve(estimator, sample, found, differentiable=False)
-    _objective(solution)  # It raises if there is none.
+    convex = jnp.asarray(_objective(solution).convex)
     covariance, adjoints, status = sandwich(solution, kind, units)
     unknowns = solution.plain().unknowns[-1]
     rates = jacobian(lambda at: _params_at(solution, at), unknowns)
     bread = adjoints[:, -len(unknowns) :] @ rates.T
-    return _Geometry(unknowns, rates, bread, covariance, jnp.asarray(solution.distribution.size), status)
+    return _Geometry(unknowns, rates, bread, covariance, jnp.asarray(solution.distribution.size), convex, status)
 
 
 def _refit(
     estimator: Estimator, sample: Sample, found: tuple[Found, ...], start: Array, free: Array
 ) -> tuple[Array, Array, Array]:
-    """The params that minimise the objective along `free`, its value there, and a status."""
+    """Descend along `free`. Gives the params that were reached, the objective there, and a status."""
     solution = solve(estimator, sample, found, differentiable=False)
     objective = _objective(solution)
-    move, status, _ = newton.minimise(newton.restricted(objective, start, free), jnp.zeros_like(start))
-    unknowns = start + free @ move
-    return _params_at(solution, unknowns), objective.evaluate(unknowns, 0 * move).value, status
+    minimum = newton.minimise(newton.restricted(objective, start, free), jnp.zeros_like(start))
+    unknowns = start + free @ minimum.reached
+    return _params_at(solution, unknowns), objective.evaluate(unknowns, 0 * start).value, minimum.status
 
 
 class Profile:
     """The objective of a fit around its minimum. The params here are the `fitted` ones among the fit's."""
 
-    def __init__(self, fit: Fit, sample: Sample, fitted: slice, reference: Reference) -> None:
+    def __init__(self, fit: Fit, sample: Sample, fitted: slice, reference: Reference, kind: str | None) -> None:
         compiled = fit.compiled_sample(sample)
         self._arguments, self._fitted, self._reference = (fit.estimator, compiled, fit.found), fitted, reference
         units = sample.compiled_units(len(compiled.y))
         # Cantoni and Ronchetti define their test with the model's expectations.
         quasi = isinstance(getattr(fit.estimator.last, "loss", None), QuasiDeviance) and units is None
-        kind = "model" if quasi else None
+        kind = kind or ("model" if quasi else None)
         geometry: Any = run(_geometry, *self._arguments, units, kind=kind)
         raise_failure(geometry.status, sample)
         self._root, self._rates, self._size = geometry.unknowns, geometry.rates[fitted], geometry.size
         self._bread, self._covariance = (matrix[fitted, fitted] for matrix in (geometry.bread, geometry.covariance))
         self._params, self._errors = np.asarray(fit.params[fitted]), np.sqrt(np.diag(self._covariance))
+        self._convex = bool(geometry.convex)
         self._least: Any = run(_refit, *self._arguments, self._root, np.zeros(2 * self._root.shape))[1]
 
     def _weights(self, restriction: Restriction) -> np.ndarray:
@@ -123,67 +124,65 @@ class Profile:
         gap = restriction.values - restriction.matrix @ params
         return params + pull @ np.linalg.solve(restriction.matrix @ pull, gap)
 
-    def _rise(self, restriction: Restriction, guess: np.ndarray) -> tuple[float, np.ndarray]:
-        """Twice the rise in the sum over the rows, or NaN if there is no minimum; and the params there."""
+    def _descend(self, restriction: Restriction, guess: np.ndarray) -> Refit:
+        """Minimise the objective under a restriction, from near the params `guess`."""
         rates = self._rates / self._errors[:, None]
         move = (self._nearest(restriction, guess) - self._params) / self._errors
         normals = restriction.matrix @ self._rates
         basis = null_space(normals / np.linalg.norm(normals, axis=1, keepdims=True))
         start = self._root + np.linalg.lstsq(rates, move)[0]
         params, value, status = map(np.asarray, run(_refit, *self._arguments, start, basis @ basis.T))
-        if status != 0:
-            return np.nan, guess
         gap = restriction.matrix @ params[self._fitted] - restriction.values
-        if np.abs(gap).max() > 100 * _PRECISION * (1 + np.abs(restriction.values).max()):
+        if status == 0 and np.abs(gap).max() > 100 * _PRECISION * (1 + np.abs(restriction.values).max()):
             raise FitError(
                 "The params are no linear function of theta, so a refit cannot hold them. Use Wald's method."
             )
         rise = 2 * self._size * (value - self._least)
         if rise < -_NOTICEABLE:
             warn("The objective has a lower minimum than the fit's, so tests and profile intervals are too cautious.")
-        return max(rise, 0), params[self._fitted]
+        return Refit(max(float(rise), 0) if np.isfinite(rise) else np.inf, params[self._fitted], bool(status == 0))
 
-    def test(self, restriction: Restriction, names: list[str], guess: np.ndarray | None = None) -> ObjectiveTest:
-        """`guess` holds params near those of the restricted fit."""
+    def _path(self, matrix: np.ndarray, direction: np.ndarray) -> Path:
+        """The refits as `matrix @ params`, which is in standard errors, moves from the fit in a unit `direction`."""
+
+        def descend(distance: float, guess: np.ndarray) -> Refit:
+            return self._descend(Restriction(matrix, matrix @ self._params + distance * direction), guess)
+
+        return Path(descend, self._params, direction @ matrix @ self._params, convex=self._convex)
+
+    def _rise(self, restriction: Restriction, *guesses: np.ndarray) -> float:
+        """Twice the rise in the sum over the rows, under a restriction in `independent` rows."""
+        gap = restriction.values - restriction.matrix @ self._params
+        distance = float(np.linalg.norm(gap))
+        if distance == 0:
+            return 0.0
+        refits = [self._path(restriction.matrix, gap / distance).at(distance)]
+        refits += [self._descend(restriction, guess) for guess in guesses]
+        rise = min(refit.rise for refit in refits)
+        if rise == np.inf:
+            raise FitError("The objective is not finite under the restriction. Use Wald's method.")
+        return rise
+
+    def test(self, restriction: Restriction, names: list[str], *guesses: np.ndarray) -> ObjectiveTest:
+        """Test a restriction on the params, which have these `names`. Any `guesses` are near the restricted fit."""
         restriction = restriction.independent(self._errors)
-        rise, weights = self._lowest_rise(restriction, guess), self._weights(restriction)
-        if np.isnan(rise):
-            raise FitError("The objective has no regular minimum under the restriction. Use Wald's method.")
-        involved, p_value = restriction.involved(self._errors, names), self._reference.weighted_tail(rise, weights)
+        rise = self._rise(restriction, *guesses)
+        weights = self._weights(restriction)
+        involved = restriction.involved(self._errors, names)
+        p_value = self._reference.weighted_tail(rise, weights)
         return ObjectiveTest(float(rise / weights.mean()), len(weights), p_value, involved, tuple(weights.tolist()))
 
-    def _lowest_rise(self, restriction: Restriction, guess: np.ndarray | None = None) -> float:
-        """A bounded loss has several minima, so the refit starts from the fit, and from no effects at all."""
-        guesses = [self._params, 0 * self._params, *([] if guess is None else [guess])]
-        return float(np.fmin.reduce([self._rise(restriction, each)[0] for each in guesses]))
-
-    def _holding(self, index: int, value: float) -> Restriction:
-        error = self._errors[index]
-        return Restriction(np.eye(len(self._params))[[index]] / error, np.array([value / error]))
+    def _is_zero(self, index: int) -> Restriction:
+        return Restriction(np.eye(len(self._params))[[index]] / self._errors[index], np.zeros(1))
 
     def signed_root(self, index: int) -> float:
         """The z of the test that one param is zero."""
-        restriction = self._holding(index, 0)
-        return np.sign(self._params[index]) * np.sqrt(self._lowest_rise(restriction) / self._weights(restriction)[0])
+        restriction = self._is_zero(index)
+        return np.sign(self._params[index]) * np.sqrt(self._rise(restriction) / self._weights(restriction)[0])
 
     def bound(self, index: int, z: float) -> float:
         """The value of one param, above its estimate if z > 0, that the test just rejects; infinite if none is."""
-        weight, guess = self._weights(self._holding(index, 0))[0], self._params
-
-        def value(distance: float) -> float:
-            return self._params[index] + np.sign(z) * distance * self._errors[index]
-
-        def excess(distance: float) -> float:
-            nonlocal guess
-            rise, guess = self._rise(self._holding(index, value(distance)), guess)
-            return np.sqrt(rise / weight) - abs(z)
-
-        inside, step = 0.0, abs(z)
-        for _ in range(_TRIALS):
-            beyond = excess(inside + step)
-            if beyond >= 0:  # A value without a minimum cannot be rejected.
-                return value(
-                    brentq(lambda at: np.nan_to_num(excess(at), nan=-1), inside, inside + step, xtol=_PRECISION)
-                )
-            inside, step = (inside, step / 2) if np.isnan(beyond) else (inside + step, 2 * step)
-        return np.sign(z) * np.inf
+        restriction = self._is_zero(index)
+        path = self._path(restriction.matrix, np.sign([z]))
+        distance = path.first_crossing(z**2 * self._weights(restriction)[0], _PRECISION)
+        return self._params[index] + np.sign(z) * distance * self._errors[index]

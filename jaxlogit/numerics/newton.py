@@ -57,9 +57,10 @@ class Objective(NamedTuple):
 
 
 class Minimum(NamedTuple):
-    point: Array
+    point: Array  # Zero after a failure.
     status: Array
     inverse: Array  # The last inverse Hessian.
+    reached: Array  # The same point, or after a failure the last one that the descent accepted.
 
 
 class _Metric(NamedTuple):
@@ -135,7 +136,8 @@ def minimise(
 
     last = loops.while_loop(lambda state: state.status == _RUNNING, turn, _before_the_start(start, status, reuse))
     point = last.point - last.metric.inverse @ last.local.gradient
-    return Minimum(jnp.where(last.status == 0, point, 0), last.status, last.metric.inverse)
+    found = last.status == 0
+    return Minimum(jnp.where(found, point, 0), last.status, last.metric.inverse, jnp.where(found, point, last.point))
 
 
 def _before_the_start(start: Array, status: ArrayLike, reuse: tuple[Array, Array] | None) -> _State:
