@@ -9,14 +9,27 @@ from ..host.cells import listing
 from ..inference.estimates import Estimates, Interval
 from ..inference.outcomes import Measures
 from ..numerics.status import FitError
+from .libraries import pd
 from .training import Training
 
 
+def _rows_by_reason(reasons: pd.Series) -> list[str]:
+    return [f"{reason}: rows {listing(rows.index)}" for reason, rows in reasons.groupby(reasons, sort=False)]
+
+
 def _rejected(training: Training, estimates: Estimates) -> str:
-    fit, reasons = estimates.fit, training.set_aside(estimates.fit)
+    fit = estimates.fit
     counts = (f"{n:g} with label {label}" for n, label in zip(np.asarray(fit.rejected), fit.labels, strict=True))
-    lines = (f"{reason}: rows {listing(rows.index)}" for reason, rows in reasons.groupby(reasons, sort=False))
-    return "\n".join([", ".join(counts), *lines])
+    return "\n".join([", ".join(counts), *_rows_by_reason(training.set_aside(fit))])
+
+
+def _detached_but_kept(training: Training, estimates: Estimates) -> dict[str, str]:
+    """A fact about the rows beyond a gap that are in the fit, if there are any."""
+    reasons = training.detached_but_kept(estimates.fit)
+    if reasons.empty:
+        return {}
+    heading = f"{len(reasons)} detached rows are kept. If they hold a code for a missing value, remove them."
+    return {"Detached": "\n".join([heading, *_rows_by_reason(reasons)])}
 
 
 def _distances(estimates: Estimates) -> str:
@@ -74,6 +87,7 @@ def facts_of(
         "Event": event,
         "Rows": f"{rows}{counted}; {len(training.omitted)} left out for missing values",
         "Rejected": _rejected(training, estimates),
+        **_detached_but_kept(training, estimates),
         "Distances": _distances(estimates),
         "Fit": _fit(training, estimates),
         "Inference": f"{_errors(estimates)}, {100 * level:g}% {method}",

@@ -147,13 +147,25 @@ class Training:
         null = outcomes.null_fit(estimates.fit.log_odds, self.rows.offset, "1" in self.encoder.terms)
         return outcomes.measures(estimates.log_odds(self.rows.X.to_numpy(), self.rows.offset), null, estimates.count)
 
+    def _by_position(self, reasons: dict[int, str]) -> dict[int, str]:
+        """From positions in the sample, which holds grouped data twice, to positions among the fitted rows."""
+        return {row % len(self.index): why for row, why in reasons.items()}
+
+    def _by_label(self, reasons: dict[int, str]) -> pd.Series:
+        return pd.Series(list(reasons.values()), self.index[list(reasons)], dtype=object, name="reason")
+
     def reasons(self, fit: Fit) -> dict[int, str]:
         """Why each rejected row went, by its position among the fitted rows."""
-        return {row % len(self.index): why for row, why in fit.set_aside().items()}
+        return self._by_position(fit.set_aside())
 
     def set_aside(self, fit: Fit) -> pd.Series:
-        reasons = self.reasons(fit)
-        return pd.Series(list(reasons.values()), self.index[list(reasons)], dtype=object, name="reason")
+        return self._by_label(self.reasons(fit))
+
+    def detached_but_kept(self, fit: Fit) -> pd.Series:
+        """In what way each kept row that lies beyond a gap is detached, by the frame's labels."""
+        if fit.detachment is None:
+            return self._by_label({})
+        return self._by_label(self._by_position(fit.in_words(np.asarray(fit.detachment) * np.asarray(fit.kept))))
 
     def require_same_data(self, other: Training) -> None:
         def parts(sample: Sample) -> list[Any]:
