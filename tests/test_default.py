@@ -64,6 +64,60 @@ def test_a_predictive_rating_keeps_its_middle_value():
     assert jl.fit(np.column_stack([rating, logistic_data(n=200)[0][:, 0]]), y).kept.all()
 
 
+def beside_a_normal_column(rng, column, scores):
+    z = rng.normal(size=len(column))
+    return np.column_stack([column, z]), 1.0 * (scores + z / 2 + rng.logistic(size=len(z)) > 0)
+
+
+@pytest.mark.parametrize("doses", [[0, 5, 10, 20, 40, 80, 160], [0, 10, 30, 100], [0, 1, 2, 50]])
+@pytest.mark.filterwarnings("ignore::jaxlogit.RejectionWarning")
+def test_a_top_dose_on_the_curve_of_the_others_stays(doses):
+    rng, dose = np.random.default_rng(0), np.resize(doses, 250)
+    fits = [jl.fit(*beside_a_normal_column(rng, dose, 2 * dose / dose.max() - 2)) for _ in range(40)]
+    assert np.mean([fit.kept[dose == dose.max()].all() for fit in fits]) >= 0.9
+
+
+def test_a_second_group_stays_unless_it_contradicts_the_others():
+    rng, group = np.random.default_rng(0), np.arange(250) < 35
+    x = rng.normal(size=250) + 30 * group
+    assert jl.fit(*beside_a_normal_column(rng, x, x / 15 - 1)).kept.all()
+    contradicted = jl.fit(*beside_a_normal_column(rng, x, np.where(group, -2, 1.5 * x)))
+    assert (contradicted.kept == ~group).all() and contradicted.coef[0] > 1
+
+
+def test_stray_codes_go_while_a_group_in_their_column_stays():
+    rng, dose = np.random.default_rng(0), np.resize([0.0, 1, 2, 50], 250)
+    X, y = beside_a_normal_column(rng, dose, dose / 25 - 1)
+    X[:5, 0] = 9999
+    assert jl.fit(X, y).set_aside() == dict.fromkeys(range(5), "X[:, 0] is detached from its other values")
+
+
+def test_a_long_tail_that_the_model_fits_badly_is_not_cut_off():
+    rng, x = np.random.default_rng(0), np.random.default_rng(1).lognormal(sigma=1.5, size=250)
+    X, y = beside_a_normal_column(rng, x, np.log(x))
+    # With so many copies of each row, the misfit is significant beyond doubt.
+    assert jl.fit(X, y, weights=np.full(250, 100)).kept.mean() > 0.94
+
+
+def test_with_more_columns_than_rows_clean_rows_stay_and_far_ones_go():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 80))
+    y = X[:, :5].sum(1) + rng.logistic(size=40) > 0
+    assert jl.fit(X, y, jl.robust(ridge=0.1)).kept.all()
+    X[:2] += 12
+    assert list(jl.fit(X, y, jl.robust(ridge=0.1)).set_aside()) == [0, 1]
+
+
+def test_the_covariance_is_the_sandwich_that_the_fit_expects():
+    X, y = logistic_data(n=250)
+    fit = jl.fit(X, y)
+    Z = np.column_stack([np.ones(250), X])
+    s = Z @ fit.params
+    damping = sum(expit(t) * np.exp(-np.sqrt(np.maximum(np.logaddexp(0, t), 0.5))) for t in (s, -s))
+    bread, meat = ((Z.T * expit(s) * expit(-s) * damping**power) @ Z for power in (1, 2))
+    close(jl.covariance(fit, X, y), np.linalg.solve(bread, np.linalg.solve(bread, meat).T), 1e-10)
+
+
 def test_rounding_noise_is_not_a_columns_scale():
     X, y = logistic_data(n=200)
     X[:, 1] = np.where(X[:, 1] > 1.4, X[:, 1], (X[:, 1] < -0.5) * 1e-17)
@@ -117,7 +171,8 @@ def test_attached_outliers_in_a_mostly_zero_column_are_trimmed(values):
     X[:6, 1], y[:6] = values, 0
     fit = jl.fit(X, y)
     assert not fit.kept[X[:, 1] > 5].any() and fit.kept[6:].mean() > 0.98 and fit.coef[1] > 0.5
-    close(jl.covariance(fit, X, y), jl.covariance(jl.fit(X, y, jl.by(), weights=fit.kept), X, y), 1e-8)
+    on_its_rows = jl.fit(X, y, jl.by(), weights=fit.kept)
+    close(jl.covariance(fit, X, y), jl.covariance(on_its_rows, X, y, kind="model"), 1e-8)
 
 
 def test_weights_that_are_shares_trim_the_same_rows():
@@ -183,7 +238,7 @@ def test_ml_stands_in_where_the_loss_is_flat():
     fit = jl.fit(X, y)
     assert fit.ml_stood_in and fit.kept.all()
     close(fit.params, newton_in_numpy(X, y), 1e-9)
-    close(jl.covariance(fit, X, y), jl.covariance(jl.fit(X, y, jl.ml()), X, y, kind="sandwich"), 1e-9)
+    close(jl.covariance(fit, X, y), jl.covariance(jl.fit(X, y, jl.ml()), X, y), 1e-9)
 
 
 def test_a_steep_rule_with_many_flipped_labels_is_regular():

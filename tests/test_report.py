@@ -37,6 +37,38 @@ def test_measures_of_fit_are_rs():
     close(measures(ml("cbind(s, n - s) ~ x + g + offset(z / 4)")), R["grouped_measures"], 1e-10)
 
 
+def test_the_summary_names_a_detached_group_that_is_kept():
+    group = FRAME.index < 30
+    summary = jl.regress(FULL, FRAME.assign(z=np.where(group, 99, FRAME.x**2 / 100))).summary()
+    assert "30 detached rows are kept" in summary.facts["Detached"]
+    assert "z is detached from its other values: rows 0, 1, 2" in summary.facts["Detached"]
+    assert "Detached" not in jl.regress(FULL, FRAME).summary().facts
+
+
+@pytest.mark.parametrize(("name", "kind"), [("ml", "sandwich"), ("robust", "sandwich"), ("robust", "model")])
+def test_one_kind_of_covariance_serves_every_table_and_test(name, kind):
+    estimator = getattr(jl, name)()
+    result = jl.regress(FULL, FRAME, estimator, covariance=kind)
+    covariance = jl.regress(FULL, FRAME, estimator).covariance(kind)
+    errors = np.sqrt(np.diag(covariance))
+    close(result.covariance(), covariance, 1e-12)
+    close(result.tidy().std_error, errors, 1e-12)
+    close(result.wald_test("x").statistic, result.params.x**2 / covariance.x.x, 1e-10)
+    origin = pd.DataFrame({"x": [0], "z": [0], "g": ["a"]})
+    close(result.predict(origin).std_error, errors[:1], 1e-10)
+    # A hundredth of a standard error from the estimate, the objective test is Wald's.
+    near = f"x = {result.params.x + result.std_errors.x / 100}"
+    assert result.objective_test(near).statistic == pytest.approx(1e-4, rel=0.01 if kind == "sandwich" else 0.2)
+    assert result.summary().facts["Inference"].startswith("sandwich") == (kind == "sandwich")
+
+
+def test_a_kind_of_covariance_that_does_not_exist_is_refused_at_once():
+    with pytest.raises(jl.FitError, match="covariance must be 'model' or 'sandwich'"):
+        ml(covariance="HC3")
+    with pytest.raises(jl.FitError, match="knows nothing of clusters"):
+        ml(covariance="model", cluster="site")
+
+
 def test_the_summary_says_what_was_fitted_and_what_its_likelihood_is():
     plain, robust = (
         ml().summary().facts,

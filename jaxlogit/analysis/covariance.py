@@ -57,9 +57,11 @@ def _unknown_stages(solution: Solution, kind: str, units: Units | None) -> tuple
     if kind not in ("sandwich", "model"):
         raise FitError(f"kind must be 'sandwich' or 'model', not {kind!r}.")
     if kind == "model" and not all(stages[index].conditional for index in unknown):
-        raise FitError("This estimator depends on the distribution of x too: use kind='sandwich'.")
+        raise FitError("This estimator depends on the distribution of x too, so its covariance must be a 'sandwich'.")
     if kind == "model" and units is not None:
-        raise FitError("The model knows nothing of clusters or sampling weights: use kind='sandwich'.")
+        raise FitError(
+            "The model knows nothing of clusters or sampling weights, so the covariance must be a 'sandwich'."
+        )
     return unknown
 
 
@@ -178,7 +180,8 @@ def covariance(
         y: Its labels.
         kind: "sandwich" is the observed A⁻¹BA⁻¹. "model" takes the expectations of A and B under
             the fit, which for a likelihood is the inverse information. The default is "model" for
-            `ml`, `wml`, `bednarski` with a box and `firth`, and "sandwich" otherwise or with soft targets.
+            `robust`, `ml`, `wml`, `bednarski` with a box and `firth`. It is "sandwich" for the others, and with
+            soft targets.
         weights: By default, those of the fit.
         offset: By default, that of the fit.
         cluster: By default, that of the fit. With clusters or sampling weights the kind is "sandwich", over the G

@@ -68,7 +68,7 @@ class Estimator(Setting):
     @property
     def covariance_kind(self) -> str:
         likelihood = self.last.conditional and all(stage.likelihood for stage in self.stages)
-        return "model" if likelihood or self.last.grouped else "sandwich"  # Groups are too few for a sandwich.
+        return "model" if likelihood or self.last.expected_errors else "sandwich"
 
     def starting_at(self, init: Any) -> Self:
         """The estimator whose last stage starts from `init`: a `Fit`, the params, or a pytree like its `theta`.

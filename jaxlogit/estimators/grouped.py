@@ -92,6 +92,7 @@ class GroupedStage(LossStage):
 
     loss: GroupQuasiDeviance
     grouped = True
+    expected_errors = True  # Groups are too few for the observed sandwich.
 
     def search(self, task: Task) -> Descended:
         descent = Descent(task.design, self.ridge)

@@ -21,6 +21,9 @@ class DescendedOrFlat(Descended):
 
 
 class RobustStage(LossStage):
+    # BY's observed sandwich is too small where few rows inform a coefficient, as with rare events.
+    expected_errors = True
+
     def search(self, task: Task) -> Descended:
         if task.rule is None:  # Nothing needed screening.
             return super().search(task)

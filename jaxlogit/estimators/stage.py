@@ -118,6 +118,7 @@ class Stage(Setting):
     hard: ClassVar[Fact] = False  # Later stages get only a choice of rows from it, which at a sample does not move.
     known: ClassVar[Fact] = False  # Standard errors treat its result as known.
     likelihood: ClassVar[Fact] = False  # It leaves the fit an ML one, whose covariance is the inverse information.
+    expected_errors: ClassVar[Fact] = False  # Its default covariance is the sandwich's expectation under the fit.
     has_ellipsoids: ClassVar[Fact] = False  # Its integrals at the normal model are not along one line.
     symmetric: ClassVar[Fact] = False  # It is affine equivariant at that model, and has rules in reduced coordinates.
     whitened: ClassVar[Fact] = False  # Its equations bend only over moves of order one, wherever the rows lie.

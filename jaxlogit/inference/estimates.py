@@ -18,14 +18,22 @@ from .reference import Reference
 from .wald import Restriction, WaldTest, wald_test
 
 Interval = Literal["wald", "profile"]
+CovarianceKind = Literal["model", "sandwich"]
 
 
 class Estimates:
-    """A fit with its sample. The params here leave out an intercept that was not fitted."""
+    """A fit with its sample. The params here leave out an intercept that was not fitted.
 
-    def __init__(self, fit: Fit, sample: Sample) -> None:
-        self.fit, self.sample, self.fitted = fit, sample, slice(1 - sample.intercept, sample.width + 1)
-        self.params, self.kind = np.array(fit.params[self.fitted]), default_kind(fit.estimator, sample, sample.units)
+    Every table and test uses the one `kind` of covariance, which by default is the estimator's own.
+    """
+
+    def __init__(self, fit: Fit, sample: Sample, kind: CovarianceKind | None = None) -> None:
+        self.fit = fit
+        self.sample = sample
+        self.fitted = slice(1 - sample.intercept, sample.width + 1)
+        self.params = np.array(fit.params[self.fitted])
+        self._chosen_kind = kind
+        self.kind = kind or default_kind(fit.estimator, sample, sample.units)
 
     @functools.cached_property
     def reference(self) -> Reference:
@@ -47,7 +55,7 @@ class Estimates:
         return plain and estimator.last.likelihood
 
     def covariance_of_kind(self, kind: str | None) -> np.ndarray:
-        return np.array(covariance_at(self.fit, self.sample, kind)[self.fitted, self.fitted])
+        return np.array(covariance_at(self.fit, self.sample, kind or self.kind)[self.fitted, self.fitted])
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:
@@ -59,7 +67,7 @@ class Estimates:
 
     @functools.cached_property
     def profile(self) -> Profile:
-        return Profile(self.fit, self.sample, self.fitted, self.reference)
+        return Profile(self.fit, self.sample, self.fitted, self.reference, self._chosen_kind)
 
     def wald_test(self, restriction: Restriction, names: list[str]) -> WaldTest:
         return wald_test(self.params, self.covariance, restriction, names, self.reference)

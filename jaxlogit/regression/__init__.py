@@ -1,7 +1,7 @@
 """Formulas on data frames, and a result with the usual inference."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from ..estimators import named
 from ..estimators.chain import Estimator
@@ -20,6 +20,7 @@ def regress(
     trials: Any = None,
     cluster: Any = None,
     sampling_weights: Any = None,
+    covariance: Literal["model", "sandwich"] | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> Regression:
     """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a pandas, Polars or Arrow frame.
@@ -36,6 +37,8 @@ def regress(
         trials: Makes the response a count of successes out of these: a column's name or an array.
         cluster: Groups of rows that may depend on each other: a column's name or an array.
         sampling_weights: Inverse chances of being sampled, at any scale: a column's name or an array.
+        covariance: The kind of standard error in every table, test and interval of the result. By default it is the
+            estimator's own; see `jaxlogit.covariance`.
         context: Further functions and values that the formula may use.
     """
     arguments = {
@@ -45,4 +48,4 @@ def regress(
         "cluster": cluster,
         "sampling_weights": sampling_weights,
     }
-    return Regression(formula, data, estimator, arguments, context or {})
+    return Regression(formula, data, estimator, arguments, context or {}, covariance)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ..analysis.bootstrap import bootstrap
 from ..analysis.deletion import leave_one_out
 from ..estimators.chain import Estimator
 from ..host.inputs import require_count
-from ..inference.estimates import Estimates, Interval
+from ..inference.estimates import CovarianceKind, Estimates, Interval
 from ..inference.objective import ObjectiveTest
 from ..inference.outcomes import Measures, Outcomes, Residual
 from ..inference.reference import Reference
@@ -51,13 +51,24 @@ class Regression:
     pseudo_r2 = _measure("pseudo_r2", "McFadden's, for the single trials.")
 
     def __init__(
-        self, formula: str, data: Any, estimator: Estimator, arguments: Mapping[str, Any], context: Mapping[str, Any]
+        self,
+        formula: str,
+        data: Any,
+        estimator: Estimator,
+        arguments: Mapping[str, Any],
+        context: Mapping[str, Any],
+        covariance: CovarianceKind | None = None,
     ) -> None:
+        if covariance not in (None, *get_args(CovarianceKind)):
+            raise FitError(f"covariance must be 'model' or 'sandwich', not {covariance!r}.")
         self._training = Training(formula, data, arguments, context)
         self.formula, self.omitted = formula, self._training.omitted
         self.sample = self._training.sample_for(estimator)
         self.fit = self._training.fit(estimator, self.sample)
-        self._estimates, self._names = Estimates(self.fit, self.sample), self._training.names
+        self._estimates = Estimates(self.fit, self.sample, covariance)
+        if covariance == "model":  # Not every fit has one, and the user should hear that now.
+            _ = self._estimates.covariance
+        self._names = self._training.names
         self.params = pd.Series(self._estimates.params, self._names, name="estimate", copy=True)
 
     def __repr__(self) -> str:
@@ -67,12 +78,12 @@ class Regression:
         return self.summary()._repr_html_()
 
     def covariance(self, kind: str | None = None) -> pd.DataFrame:
-        """The covariance of `params`; see `jaxlogit.covariance` for `kind`."""
+        """The covariance of `params`, by default of the kind that the tables use. See `jaxlogit.covariance`."""
         return pd.DataFrame(self._estimates.covariance_of_kind(kind), self._names, self._names)
 
     @property
     def std_errors(self) -> pd.Series:
-        """The standard errors, from the estimator's default covariance."""
+        """The standard errors, from `covariance()`."""
         return pd.Series(self._estimates.errors, self._names, name="std_error")
 
     def tidy(self, level: float = 0.95, *, interval: Interval | None = None) -> pd.DataFrame:
