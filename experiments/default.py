@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -31,20 +32,53 @@ def _mostly_zero(rng: np.random.Generator, n: int) -> np.ndarray:
     return np.column_stack([rng.normal(size=n), amounts])
 
 
-# How to draw the columns, and the true intercept and slopes.
-DESIGNS: dict[str, tuple[Draw, np.ndarray]] = {
-    "normal": (lambda rng, n: rng.normal(size=(n, COLUMNS)), np.append(0.3, SLOPES)),
-    "lognormal": (lambda rng, n: rng.lognormal(size=(n, COLUMNS)), np.append(-0.6, SLOPES / 2)),
-    "t3": (lambda rng, n: rng.standard_t(3, (n, COLUMNS)), np.append(0.3, SLOPES * 0.7)),
-    "mostly zero": (_mostly_zero, np.append(0.3, SLOPES)),
-    "spline": (_spline, np.array([-1.0, 3.0, 0.0, 2.0, -0.5])),
+def _first_column(draw: Draw) -> Draw:
+    """Normal columns, after a first one that is drawn in this way."""
+    return lambda rng, n: np.column_stack([draw(rng, n), rng.normal(size=(n, COLUMNS - 1))])
+
+
+def _dose(rng: np.random.Generator, n: int) -> np.ndarray:
+    """A doubling series, whose top dose lies beyond a gap."""
+    return rng.choice([0.0, 5, 10, 20, 40, 80, 160], n)
+
+
+def _second_group(rng: np.random.Generator, n: int) -> np.ndarray:
+    """Nearly zero, but for a group of 13%, which is then the only evidence for the slope."""
+    return 0.03 * rng.normal(size=n) + (rng.random(n) < 0.13)
+
+
+def _long_tail(rng: np.random.Generator, n: int) -> np.ndarray:
+    return rng.lognormal(sigma=1.5, size=n)
+
+
+class Design(NamedTuple):
+    """How to draw the columns, and the true rule."""
+
+    draw: Draw
+    params: np.ndarray
+    misspecified: bool = False  # The rule is linear in log(1 + x) of the first column, which the fits do not know.
+
+    def true_scores(self, X: np.ndarray) -> np.ndarray:
+        if self.misspecified:
+            X = np.concatenate([np.log1p(X[..., :1]), X[..., 1:]], axis=-1)
+        return self.params[0] + X @ self.params[1:]
+
+
+DESIGNS = {
+    "normal": Design(lambda rng, n: rng.normal(size=(n, COLUMNS)), np.append(0.3, SLOPES)),
+    "lognormal": Design(lambda rng, n: rng.lognormal(size=(n, COLUMNS)), np.append(-0.6, SLOPES / 2)),
+    "t3": Design(lambda rng, n: rng.standard_t(3, (n, COLUMNS)), np.append(0.3, SLOPES * 0.7)),
+    "mostly zero": Design(_mostly_zero, np.append(0.3, SLOPES)),
+    "spline": Design(_spline, np.array([-1.0, 3.0, 0.0, 2.0, -0.5])),
+    "dose series": Design(_first_column(_dose), np.array([-1.0, 0.02, *SLOPES[1:]])),
+    "second group": Design(_first_column(_second_group), np.array([-1.0, 2.0, *SLOPES[1:]])),
+    "long tail": Design(_first_column(_long_tail), np.append(-1.0, SLOPES), misspecified=True),
 }
 
 
-def _draw(rng: np.random.Generator, design: str, count: int, n: int) -> Data:
-    draw, truth = DESIGNS[design]
-    X = draw(rng, count * n).reshape(count, n, COLUMNS)
-    return X, logistic_labels(rng, truth[0] + X @ truth[1:])
+def _draw(rng: np.random.Generator, design: Design, count: int, n: int) -> Data:
+    X = design.draw(rng, count * n).reshape(count, n, COLUMNS)
+    return X, logistic_labels(rng, design.true_scores(X))
 
 
 def _codes(X: np.ndarray, y: np.ndarray) -> Data:
@@ -73,9 +107,9 @@ CONTAMINATIONS: dict[str, Callable[[np.ndarray, np.ndarray], Data]] = {
 }
 
 
-def _excess_brier(params: np.ndarray, truth: np.ndarray, X: np.ndarray) -> np.ndarray:
+def _excess_brier(params: np.ndarray, design: Design, X: np.ndarray) -> np.ndarray:
     """How much each rule's Brier score on clean rows X exceeds the true rule's, in percent."""
-    chance = expit(truth[0] + X @ truth[1:])
+    chance = expit(design.true_scores(X))
     squares = (expit(params[:, :1] + params[:, 1:] @ X.T) - chance) ** 2
     return 100 * squares.mean(1) / (chance * (1 - chance)).mean()
 
@@ -83,13 +117,13 @@ def _excess_brier(params: np.ndarray, truth: np.ndarray, X: np.ndarray) -> np.nd
 def default_study(run: Run) -> None:
     """The excess Brier score of the default, ML, BY and WBY, trained on 500 rows."""
     rng, count, settings = run.rng(), run.replications or 200, list(product(DESIGNS, CONTAMINATIONS))
-    clean = {design: _draw(rng, design, count, 500) for design in DESIGNS}
-    tests = {design: draw(rng, 20_000) for design, (draw, _) in DESIGNS.items()}
+    clean = {name: _draw(rng, design, count, 500) for name, design in DESIGNS.items()}
+    tests = {name: design.draw(rng, 20_000) for name, design in DESIGNS.items()}
     X, y = map(np.stack, zip(*(CONTAMINATIONS[kind](*clean[design]) for design, kind in settings), strict=True))
     fits = {name: fit_all(getattr(jl, name)(), X, y, label=name) for name in ("robust", "ml", "by", "wby")}
     rows = []
     for index, (design, kind) in enumerate(settings):
-        excess = {name: _excess_brier(fits[name][index], DESIGNS[design][1], tests[design]) for name in fits}
+        excess = {name: _excess_brier(fits[name][index], DESIGNS[design], tests[design]) for name in fits}
         means = {name: np.nanmean(values) for name, values in excess.items()}
         failed = {f"{name} failed": int(np.isnan(values).sum()) for name, values in excess.items()}
         rows.append({"columns": design, "outliers": kind, **means, **failed})
@@ -127,12 +161,12 @@ def default_coverage(run: Run) -> None:
     """How often the default's 95% Wald intervals hold the truth: the least and the most over the coefficients."""
     rng, rows = run.rng(), []
     for n, count in ((200, run.replications or 4000), (20_000, run.replications or 2000)):
-        for design, (_, truth) in DESIGNS.items():
-            params, errors, dropped = replicate(_estimates, *_draw(rng, design, count, n), label=design)
-            covered = 100 * (np.abs(params - truth) < ndtri(0.975) * errors).mean(0)
+        for name, design in DESIGNS.items():
+            if design.misspecified:  # It has no true coefficients to cover.
+                continue
+            params, errors, dropped = replicate(_estimates, *_draw(rng, design, count, n), label=name)
+            covered = 100 * (np.abs(params - design.params) < ndtri(0.975) * errors).mean(0)
             coverage = {"least": covered.min(), "most": covered.max()}
             failed = int(np.isnan(dropped).sum())
-            rows.append(
-                {"n": n, "columns": design, **coverage, "% dropped": 100 * np.nanmean(dropped), "failed": failed}
-            )
+            rows.append({"n": n, "columns": name, **coverage, "% dropped": 100 * np.nanmean(dropped), "failed": failed})
     run.table("default_coverage", rows)

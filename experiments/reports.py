@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,47 +15,69 @@ from .common import Run
 ESTIMATORS = {"ml": jl.ml(), "robust": jl.robust()}
 ROWS = 480
 SLOPE = 1.0  # Of x. The variables z and g have no effect.
-# The number of clusters, and the share of the labels that are flipped.
+
+
+class Setting(NamedTuple):
+    clusters: int | None = None
+    flipped: float = 0  # The share of the labels.
+    intercept: float = -0.5
+    separation: float = 0  # Two groups of rows lie this far apart in x, and z varies in the upper one only.
+
+
 SETTINGS = {
-    "independent rows": (None, 0),
-    "5% of labels flipped": (None, 0.05),
-    "20 clusters": (20, 0),
-    "40 clusters": (40, 0),
-    "120 clusters": (120, 0),
+    "independent rows": Setting(),
+    "5% of labels flipped": Setting(flipped=0.05),
+    "rare events": Setting(intercept=-3.5),
+    "well-separated classes": Setting(separation=8),
+    "20 clusters": Setting(clusters=20),
+    "40 clusters": Setting(clusters=40),
+    "120 clusters": Setting(clusters=120),
 }
 
 
-def _frame(rng: np.random.Generator, clusters: int | None, flipped: float) -> pd.DataFrame:
+def _frame(rng: np.random.Generator, setting: Setting) -> pd.DataFrame:
     """Rows of a cluster often share their x, their z or their noise. The model still holds for each row."""
-    site = np.arange(ROWS) % (clusters or ROWS)
+    site = np.arange(ROWS) % (setting.clusters or ROWS)
 
     def shared(draw: Callable[..., Any]) -> np.ndarray:
         return np.where(rng.random(ROWS) < 0.6, draw(ROWS)[site], draw(ROWS))
 
-    x, z, noise = (shared(draw) for draw in (rng.standard_normal, rng.standard_normal, lambda n: rng.logistic(size=n)))
-    y = (SLOPE * x - 0.5 + noise > 0) != (rng.random(ROWS) < flipped)
+    x = shared(rng.standard_normal)
+    z = shared(rng.standard_normal)
+    noise = shared(lambda n: rng.logistic(size=n))
+    if setting.separation:
+        upper = rng.random(ROWS) < 0.5
+        x = 2 * x + setting.separation * (upper - 0.5)
+        z = upper * z
+    y = (setting.intercept + SLOPE * x + noise > 0) != (rng.random(ROWS) < setting.flipped)
     return pd.DataFrame({"x": x, "z": z, "g": rng.choice(list("abc"), ROWS), "site": site, "y": y})
 
 
 def _outcome(estimator: jl.Estimator, frame: pd.DataFrame, clustered: bool) -> dict[str, bool]:
-    result = jl.regress("y ~ x + z + g", frame, estimator, cluster="site" if clustered else None)
+    try:
+        result = jl.regress("y ~ x + z + g", frame, estimator, cluster="site" if clustered else None)
+    except jl.FitError:  # A level of g can be without events.
+        return {"no fit": True}
     slope = result.tidy().loc["x"]
     return {
-        "test rejects": result.objective_test("z", "g").p_value < 0.05,
+        "wald test rejects": result.wald_test("z").p_value < 0.05,
+        "objective test rejects": result.objective_test("z", "g").p_value < 0.05,
         "interval covers": slope.lower < SLOPE < slope.upper,
+        "no fit": False,
     }
 
 
 def levels(run: Run) -> None:
-    """Percentages for the 5% objective test of three null coefficients, and for the 95% interval of the slope."""
-    rng, rows = run.rng(), []
-    for setting, (clusters, flipped) in SETTINGS.items():
-        frames = [_frame(rng, clusters, flipped) for _ in range(run.replications or 2000)]
+    """Percentages for 5% tests of coefficients that are zero, and for the 95% interval of the slope."""
+    rows = []
+    for label, setting in SETTINGS.items():
+        rng = run.rng()
+        frames = [_frame(rng, setting) for _ in range(run.replications or 2000)]
         for name, estimator in ESTIMATORS.items():
             with warnings.catch_warnings(action="ignore", category=jl.RejectionWarning):
                 outcomes = [
-                    _outcome(estimator, frame, bool(clusters))
+                    _outcome(estimator, frame, bool(setting.clusters))
                     for frame in tqdm(frames, name, leave=False, disable=None)
                 ]
-            rows.append({"setting": setting, "estimator": name, **(100 * pd.DataFrame(outcomes).mean())})
+            rows.append({"setting": label, "estimator": name, **(100 * pd.DataFrame(outcomes, dtype=float).mean())})
     run.table("levels", rows)
