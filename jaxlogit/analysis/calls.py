@@ -11,7 +11,7 @@ from ..distributions.normal import NormalModel
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..host.boundary import tracing
-from ..numerics.pytree import as_pytree
+from ..host.user_functions import as_pytree
 from ..numerics.status import FitError, Status
 from .explain import explain
 

@@ -21,10 +21,11 @@ from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found
 from ..host.boundary import run
 from ..host.inputs import require_count
+from ..host.user_functions import as_family
 from ..numerics import newton
 from ..numerics.implicit import guarded, implicit, without_derivatives
 from ..numerics.linalg import absolute, epsilon, gram
-from ..numerics.pytree import Record, as_pytree, static
+from ..numerics.pytree import Record, static
 from ..numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or
 from .accuracy import disagreement
 from .axial import class_rule, require_unpenalised
@@ -288,8 +289,7 @@ def tune(
     `family` is `jaxlogit.by`, say, or `lambda level: jaxlogit.wml(cutoff=level)`. Newton's method
     runs from `start` on the gradient of `efficiency`, and the result is differentiable too.
     """
-    constant, status = run(
-        _tune, as_pytree(family), _run_own(against, model).efficiency, model.compiled(more_points=True), target, start
-    )
+    reference = _run_own(against, model).efficiency
+    constant, status = run(_tune, as_family(family, start), reference, model.compiled(more_points=True), target, start)
     raise_failure(status)
     return constant

@@ -38,8 +38,9 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
     params = ravel_pytree(estimator.params(theta))[0]
     status = first_failure(solution.status, all_finite(params))
     if differentiable and solution.found[-1].true:  # The constants have no effect, but a failure must reach them.
-        constants = jnp.nan_to_num(ravel_pytree(estimator)[0], posinf=0, neginf=0)  # An unused start may be NaN.
-        theta = params = params + 0 * constants.sum()
+        floats = [leaf for leaf in jax.tree.leaves(estimator) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+        constants = jnp.nan_to_num(ravel_pytree(floats)[0], posinf=0, neginf=0)  # An unused start may be NaN.
+        theta = params = params + 0 * constants.sum().astype(params.dtype)
     if differentiable and not distribution.discrete:
         params, theta = nan_unless(solution.smooth, (params, theta), keep_values=True)
     result = Fit(

@@ -131,7 +131,7 @@ def influence(
         x: Points of shape (..., p); or a distribution to contaminate with, as in `mix`.
         y: Their labels, broadcast against the points.
         of: A JAX function of the params, such as `model.error_rate`; by default the params
-            themselves. Each new function object compiles once.
+            themselves.
         offset: The points' offsets, if the sample has them.
         stage: The name of a stage, whose own result then takes the place of the params. "scatter" has a
             `.location` and a `.scatter`, and "fit" is the `theta` of a fit.

@@ -14,9 +14,10 @@ from jax.typing import ArrayLike
 from ..host.boundary import tracing
 from ..host.cells import listing
 from ..host.inputs import numbers
+from ..host.user_functions import as_pytree
 from ..numerics import loops
 from ..numerics.linalg import factor, identity, invert_lower, matmul, squared_norms
-from ..numerics.pytree import Fact, Record, as_pytree
+from ..numerics.pytree import Fact, Record
 from ..numerics.status import FitError, valid_or
 from .rows import finite_rows
 

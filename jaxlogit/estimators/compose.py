@@ -7,7 +7,8 @@ from typing import Any
 import jax
 
 from ..host.inputs import as_floats
-from ..numerics.pytree import as_pytree, shown_as_called
+from ..host.user_functions import as_pytree
+from ..numerics.pytree import shown_as_called
 from ..numerics.status import FitError
 from .chain import Estimator
 from .custom import CustomStage, ObjectiveStage

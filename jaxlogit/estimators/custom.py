@@ -100,22 +100,12 @@ class CustomStage(Stage):
             raise FitError("Your function sees only x and y, so offset and intercept=False would have no effect.")
         rows, given, (origin, basis) = task.rows, self._given(task.earlier), self._coordinates(task.design)
         typical = jax.tree.map(lambda leaf: leaf[rows.weights.argmax()], rows.replace(X=zero_if_invalid(rows.X)))
-        self._require_shapes(typical, given)
         found = Solved(jnp.zeros_like(origin), task.status, origin, basis, task.design, typical)
         problem = self._problem(found, _sums(rows, typical, _negligible), given)
         first = problem.evaluate(found.unknowns, found.unknowns)
         status = first_failure(task.status, require(jnp.isfinite(first.value + first.gradient.sum()), Status.BAD_LOSS))
         root, solved = newton.minimise(problem, found.unknowns, status)[:2]
         return found.replace(unknowns=root, status=first_failure(status, require(solved == 0, Status.NO_ROOT)))
-
-    def _require_shapes(self, row: Rows, given: Results) -> None:
-        try:
-            jax.eval_shape(lambda: self.function(self.guess, row.X, row.y, **given))
-        except (TypeError, IndexError, KeyError) as error:
-            shapes = jax.tree.map(jnp.shape, self.guess)
-            raise FitError(
-                f"Your function fails on init of shapes {shapes} and an x of shape {row.X.shape}: {error}"
-            ) from error
 
     def _total(self, found: Solved, unknowns: Array, over: BlockSum, given: Results) -> Array:
         theta = self._theta(found, unknowns)

@@ -12,7 +12,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..numerics.pytree import as_pytree, shown_as_called
+from ..host.user_functions import as_pytree
+from ..numerics.pytree import shown_as_called
 from ..numerics.status import FitError
 from .chain import Estimator
 from .cubif import ClippedDeviance, CubifStage, Huberised
@@ -189,8 +190,7 @@ def m_estimator(
     """The minimum of the mean of `loss(score, y)`, a JAX function of two scalars, with y 0 or 1.
 
     It starts as `by` does. The loss needs a continuous slope; up to six jumps in its curvature are
-    located and integrated exactly at the normal model. To change its constants without compiling
-    again, pass a `jax.tree_util.Partial` or an `extend.Loss`.
+    located and integrated exactly at the normal model.
     """
     return _minimum(loss if isinstance(loss, Loss) else CustomLoss(as_pytree(loss)), leverage, ridge, start, solver)
 

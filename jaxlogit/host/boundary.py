@@ -1,8 +1,8 @@
 """The one way into compiled code: it chooses the precision and the kind of array that comes back."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.extend.core
@@ -14,6 +14,7 @@ from ..numerics.loops import varying_like
 from ..numerics.pytree import Setting
 from .code_space import Programs
 from .sharding import automatically_sharded
+from .user_functions import Reading, UserFunction, is_function, with_places
 
 _programs = Programs()
 
@@ -36,25 +37,66 @@ def _batch_sizes() -> list[int]:
         return sizes
 
 
-def _program(kernel: Callable[..., Any], structure: Any, dtype: Any, options: Any) -> Callable[..., Any]:
-    def cast(leaf: jax.Array) -> jax.Array:
-        return jnp.asarray(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+@contextlib.contextmanager
+def _kernel_settings(dtype: Any) -> Iterator[None]:
+    with (
+        # This keeps TF32 out. "highest" would too, but it makes a CPU's matrix-vector products three times slower.
+        jax.default_matmul_precision("F32_F32_F32" if dtype == np.float32 else None),
+        # A caller's strict modes are for the caller's code. Here, one dtype is chosen for everything.
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
 
-    def function(*leaves: jax.Array) -> Any:
-        def call(*leaves: jax.Array) -> Any:
-            return kernel(*structure.unflatten(varying_like([cast(leaf) for leaf in leaves])), **options)
 
-        with (
-            # This keeps TF32 out. "highest" would too, but it makes a CPU's matrix-vector products three times slower.
-            jax.default_matmul_precision("F32_F32_F32" if dtype == np.float32 else None),
-            # A caller's strict modes are for the caller's code. Here, one dtype is chosen for everything.
-            jax.numpy_rank_promotion("allow"),
-            jax.numpy_dtype_promotion("standard"),
-        ):
-            return automatically_sharded(call, *leaves)
+class _Call(NamedTuple):
+    """What a compiled program depends on, apart from the forms of a user's functions."""
 
-    function.__name__ = kernel.__name__
-    return jax.jit(function)
+    kernel: Callable[..., Any]
+    options: tuple[tuple[str, Any], ...]
+    structure: Any  # That of the arguments, in which each of a user's functions is a leaf.
+    positions: tuple[int, ...]  # Those of the functions among the leaves. The other leaves are arrays.
+    dtype: Any
+    traced: bool
+    shapes: tuple[Any, ...]  # Those of the arrays, and the sizes of the batches that `vmap` hides.
+
+    def evaluate(self, functions: list[Any], *arrays: jax.Array) -> Any:
+        """Run the kernel in one dtype. In its result, a user's function is only marked by its place."""
+
+        def cast(array: jax.Array) -> jax.Array:
+            return jnp.asarray(array, self.dtype) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+        def call(functions: list[Any], *arrays: jax.Array) -> Any:
+            leaves = varying_like([cast(array) for array in arrays])
+            for position, function in zip(self.positions, functions, strict=True):
+                leaves.insert(position, function)
+            return with_places(self.kernel(*self.structure.unflatten(leaves), **dict(self.options)))
+
+        with _kernel_settings(self.dtype):
+            return automatically_sharded(call, functions, *arrays)
+
+    def program(self) -> Callable[..., Any]:
+        def function(*args: Any) -> Any:
+            return self.evaluate(*args)
+
+        function.__name__ = self.kernel.__name__
+        return jax.jit(function)
+
+    def run(self, functions: list[UserFunction], arrays: list[Any]) -> Any:
+        """Find or compile the program, and call it with the constants that the functions have now."""
+        if not functions:
+            return _programs.get(self, self.program)([], *arrays)
+
+        def rehearse(stand_ins: list[Any]) -> None:
+            jax.eval_shape(lambda *arrays: self.evaluate(stand_ins, *arrays), *arrays)
+
+        reading = Reading(functions)
+        types = *map(jax.typeof, arrays), jax.sharding.get_abstract_mesh(), jax.config.jax_enable_x64
+        with _kernel_settings(self.dtype):
+            reading.complete((self, types), rehearse)
+        traced_functions = reading.traced_functions()
+        program = _programs.get((self, reading.forms()), self.program)
+        return reading.with_functions(program(traced_functions, *arrays))
 
 
 def _holds_jax_data(args: tuple[Any, ...]) -> bool:
@@ -76,21 +118,31 @@ def run[T](kernel: Callable[..., T], *args: Any, **options: Any) -> T:
 
     Without data in JAX arrays and outside transformations, it computes in float64 and returns NumPy.
     """
-    (given, structure), traced = jax.tree.flatten(args), tracing()
-    leaves = [leaf if hasattr(leaf, "dtype") else np.float64(leaf) for leaf in given]
+    leaves, structure = jax.tree.flatten(args, is_leaf=is_function)
+    positions = tuple(position for position, leaf in enumerate(leaves) if is_function(leaf))
+    functions = [leaves[position] for position in positions]
+    if not all(isinstance(function, UserFunction) for function in functions):
+        return kernel(*args, **options)  # Another kernel is calling, whose functions have been read already.
+    given = [leaf for leaf in leaves if not is_function(leaf)] if functions else leaves
+    arrays = [_as_array(leaf) for leaf in given]
+    traced = tracing()
+    shapes = *(array.shape for array in arrays), *(_batch_sizes() if traced else ())
 
-    batches = _batch_sizes() if traced else ()
-
-    def call(dtype: Any) -> Any:
-        key = kernel, structure, dtype, traced, *options.items(), *(leaf.shape for leaf in leaves), *batches
-        return _programs.get(key, lambda: _program(kernel, structure, dtype, options))(*leaves)
+    def in_precision(dtype: Any) -> Any:
+        return _Call(kernel, tuple(options.items()), structure, positions, dtype, traced, shapes).run(functions, arrays)
 
     if traced or _holds_jax_data(args):
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]
         with jax.numpy_dtype_promotion("standard"):
             dtype = jnp.promote_types(jnp.result_type(*floats or [float]), jnp.float32)
-        with _beside(leaves):
-            return call(dtype)
+        with _beside(arrays):
+            return in_precision(dtype)
     with jax.enable_x64(True):
-        result = call(np.float64)
+        result = in_precision(np.float64)
     return jax.tree.map(lambda leaf: np.asarray(leaf)[()], result)
+
+
+def _as_array(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return leaf.view()  # If a float32 trace of the caller's holds the array itself, JAX passes it as float32.
+    return leaf if hasattr(leaf, "dtype") else np.float64(leaf)

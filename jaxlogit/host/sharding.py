@@ -8,11 +8,12 @@ import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
 
-def automatically_sharded[T](function: Callable[..., T], *leaves: jax.Array) -> T:
-    """`function(*leaves)`, in which per-row results follow the rows."""
+def automatically_sharded[T](function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)`, in which per-row results follow the rows."""
+    leaves = jax.tree.leaves(args)
     meshes = [mesh for leaf in leaves if (mesh := jax.typeof(leaf).sharding.mesh).explicit_axes]
     if not meshes:
-        return function(*leaves)
+        return function(*args)
     largest = max(leaves, key=lambda leaf: (any(jax.typeof(leaf).sharding.spec), leaf.size))
     spec = jax.typeof(largest).sharding.spec
 
@@ -24,6 +25,5 @@ def automatically_sharded[T](function: Callable[..., T], *leaves: jax.Array) -> 
 
     with jax.sharding.use_abstract_mesh(meshes[0]):
         replicated = jax.sharding.auto_axes(function, out_sharding=NamedSharding(meshes[0], PartitionSpec()))
-        return jax.sharding.auto_axes(function, out_sharding=jax.tree.map(placed, jax.eval_shape(replicated, *leaves)))(
-            *leaves
-        )
+        shardings = jax.tree.map(placed, jax.eval_shape(replicated, *args))
+        return jax.sharding.auto_axes(function, out_sharding=shardings)(*args)

@@ -12,7 +12,6 @@ from . import loops
 from .blocks import batched_in_blocks
 from .derivatives import jacobian
 from .linalg import epsilon
-from .pytree import holds_function
 from .status import FitError
 
 type LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
@@ -57,7 +56,7 @@ def without_derivatives[T](search: Callable[..., T], *args: Any, copies: int = 1
         return jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, jnp.ones_like(leaf)), search(*args))
 
     args = lax.stop_gradient(args)
-    if not args or holds_function(args):  # Then the search may close over a batch, which blocks could not split.
+    if not args:  # Then the search may close over a batch, which blocks could not split.
         return lax.stop_gradient(finite(*args))
     traced, constants = jax.closure_convert(finite, *args)  # `vmap` calls it later, outside the kernel's settings.
     return lax.stop_gradient(batched_in_blocks(traced, copies)(*args, *constants))

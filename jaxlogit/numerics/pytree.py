@@ -154,17 +154,6 @@ def in_range[R: Record](record: R) -> tuple[R, Array]:
     return record.replace(**changes), ok
 
 
-class _Function(Record):
-    function: Callable[..., Any] = static()
-    bound: tuple[Any, ...]
-
-    def __repr__(self) -> str:
-        return getattr(self.function, "__name__", repr(self.function))
-
-    def __call__(self, *args: Any, **named: Any) -> Any:
-        return self.function(*self.bound, *args, **named)
-
-
 def is_scalar(value: Any) -> bool:
     """None counts as one."""
     return np.ndim(value) == 0
@@ -175,24 +164,3 @@ def same_shapes(first: Any, second: Any) -> bool:
         return jax.tree.structure(tree), [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
     return layout(first) == layout(second)
-
-
-def holds_function(tree: Any) -> bool:
-    """Whether a user's function is in the tree. Such a function may close over anything, a tracer included."""
-
-    def is_function(part: Any) -> bool:
-        return isinstance(part, _Function | jax.tree_util.Partial)
-
-    return any(map(is_function, jax.tree.leaves(tree, is_leaf=is_function)))
-
-
-def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a callable for `jit`. The owner of a `Record`'s method is traced, not compiled in."""
-    if isinstance(function, Record | jax.tree_util.Partial):
-        return function
-    if not callable(function):
-        raise FitError(f"Expected a function, not {function!r}.")
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, Record):
-        return _Function(function.__func__, (owner,))  # type: ignore[attr-defined]
-    return _Function(function, ())

@@ -14,9 +14,9 @@ from ..analysis.diagnostics import Diagnosis, diagnose
 from ..analysis.result import Fit
 from ..distributions.sample import Sample
 from ..host.inputs import require_count
+from ..host.user_functions import UserFunction
 from ..inference.delta import delta
 from ..inference.estimates import Estimates
-from ..numerics.pytree import Record, static
 from ..numerics.status import FitError
 from .libraries import pd
 from .training import Training
@@ -44,25 +44,15 @@ class _Coefficients(dict):
         raise FitError(f"There is no coefficient {name!r}. There are {', '.join(self)}.")
 
 
-class _OfNames(Record):
-    """A user's function of the named coefficients, as one of their vector. Its values come back with their labels."""
-
-    function: Callable[[dict[str, Array]], Any] = static()
-    names: tuple[str, ...] = static()
-
-    def __call__(self, params: Array) -> Any:
-        value = self.function(_Coefficients(zip(self.names, params, strict=True)))
+def delta_table(function: Callable[..., Any], names: list[str], estimates: Estimates, level: float) -> pd.DataFrame:
+    @functools.wraps(function)  # An error then names the user's function.
+    def of_params(params: Array) -> Any:
+        value = function(_Coefficients(zip(names, params, strict=True)))
         parts = value if isinstance(value, dict) else {"value": value}
         # An OrderedDict keeps the user's order, where JAX would sort the keys of a plain one.
         return OrderedDict((label, jax.numpy.asarray(part, float)) for label, part in parts.items())
 
-
-def delta_table(function: Callable[..., Any], names: list[str], estimates: Estimates, level: float) -> pd.DataFrame:
-    fresh = functools.partial(function)  # It is traced again, since the values that it closes over may have changed.
-    try:
-        parts, errors = delta(_OfNames(fresh, tuple(names)), estimates.params, estimates.covariance)
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-        raise FitError("The function is differentiated by JAX. Write it with jax.numpy, not NumPy or math.") from error
+    parts, errors = delta(UserFunction(of_params), estimates.params, estimates.covariance)
     labels = [
         f"{label}{list(index)}" if index else label for label, part in parts.items() for index in np.ndindex(part.shape)
     ]
