@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.optimize import minimize
+from scipy.optimize import minimize, root
 from scipy.special import expit
 from scipy.stats import norm
 from support import MODEL, close, logistic_data, newton_in_numpy, reference
@@ -162,6 +162,68 @@ def test_the_link_holds_in_any_order_of_the_equations_or_is_refused():
     close(fit.predict_proba(X), expit(Z @ fit.params - np.log(3)), 1e-12)
 
 
+@pytest.mark.parametrize("ridge", [0.0, 0.05])
+def test_params_that_are_not_the_score_predict_nothing(ridge):
+    def intercept_last(theta, x, y):
+        return deviance({"b": theta[2], "w": theta[:2]}, x, y) + ridge * theta[:2] @ theta[:2] / 2
+
+    want = newton_in_numpy(X, Y, ridge=ridge)
+    fit = jl.fit(X, Y, jl.from_objective(intercept_last, np.zeros(3)))
+    close(fit.params, np.roll(want, -1), 1e-9)
+    for use in (fit.predict, fit.predict_proba):
+        with pytest.raises(jl.FitError, match="params="):
+            use(X)
+    fit = jl.fit(X, Y, jl.from_objective(intercept_last, np.zeros(3), lambda theta: jnp.roll(theta, 1)))
+    close(fit.predict_proba(X), expit(Z @ want), 1e-9)
+
+
+def test_a_regular_minimum_may_have_unknowns_that_are_zero():
+    """With slopes u·v, a ridge on u and v is a lasso."""
+
+    def loss(theta, x, y):
+        penalty = theta["u"] @ theta["u"] + theta["v"] @ theta["v"]
+        return deviance({"b": theta["b"], "w": theta["u"] * theta["v"]}, x, y) + 0.04 * penalty
+
+    start = {"b": 0.0, "u": np.ones(2), "v": np.zeros(2)}
+    estimator = jl.from_objective(loss, start, lambda theta: (theta["b"], theta["u"] * theta["v"]))
+    want = root(lambda b: Z[:, :2].T @ (expit(Z[:, :2] @ b) - Y) / 120 + [0, 0.08], [0, 0], tol=1e-13).x
+    close(jl.fit(X * [1, 0.1], Y, estimator).params, [*want, 0], 1e-9)
+
+
+def truncated(s, y):
+    return jnp.minimum(jax.nn.softplus((1 - 2 * y) * s), 2.0)
+
+
+JUMPS = {
+    "objective": jl.from_objective(lambda t, x, y: truncated(t[0] + x @ t[1:], y) + 0.02 * t @ t, np.zeros(3)),
+    "loss": jl.m_estimator(truncated, start=None),
+    "median": jl.from_equations(lambda median, x, y: (x[0] < median) - 0.5, 0.3),
+}
+
+
+@pytest.mark.parametrize("estimator", JUMPS.values(), ids=JUMPS)
+def test_a_gradient_that_jumps_is_refused(estimator):
+    for seed in range(10):
+        with pytest.raises(jl.FitError, match="jumps"):
+            jl.fit(*logistic_data(seed), estimator)
+
+
+def test_a_jump_that_no_row_is_near_does_no_harm():
+    def clipped(theta, x, y):
+        return -jnp.log(jnp.clip(jax.nn.sigmoid((2 * y - 1) * (theta[0] + x @ theta[1:])), 1e-7, 1 - 1e-7))
+
+    estimator = jl.from_objective(clipped, np.zeros(3))
+    for seed in range(10):
+        x = logistic_data(seed)[0]
+        y = 1.0 * (6 * x[:, 0] + np.random.default_rng(seed).logistic(size=120) > 0)
+        close(jl.fit(x, y, estimator).params, newton_in_numpy(x, y), 1e-4)
+
+
+def test_a_failed_search_says_how_far_it_got():
+    with pytest.raises(jl.FitError, match=r"stopped at theta = \[.*\], where the mean .* is \de-\d+ times"):
+        jl.fit(X, X.sum(1) > 0, ML["objective"])
+
+
 @both
 def test_a_column_of_years_in_float32(estimator):
     x = jnp.asarray(X + [2000, 0])
@@ -201,7 +263,7 @@ MISTAKES = {
     "one number for a row": lambda: jl.fit(X, Y, jl.from_objective(score, np.zeros(3))),
     "a pytree like init": lambda: jl.fit(X, Y, jl.from_equations(deviance, START)),
     "not finite": lambda: jl.fit(X, Y, jl.from_objective(lambda theta, x, y: jnp.log(x @ theta), [1, 1])),
-    "fails on init of shapes": lambda: jl.fit(X, Y, jl.from_equations(score, np.zeros(4))),
+    r"score fails on arguments of shapes \(4,\)": lambda: jl.fit(X, Y, jl.from_equations(score, np.zeros(4))),
     "offset": lambda: jl.fit(X, Y, ML["objective"], offset=Y),
     "unknowns to start from": lambda: jl.from_objective(deviance, {}),
     "like theta": lambda: jl.fit(X, Y, ML["objective"], init={"b": 0}),

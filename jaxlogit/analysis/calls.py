@@ -1,6 +1,6 @@
 """What every entry point does around its kernel: check the arguments' kinds, and raise on failure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..distributions.model import Model
 from ..distributions.normal import NormalModel
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
+from ..estimators.stage import Found
 from ..host.boundary import tracing
 from ..host.user_functions import as_pytree
 from ..numerics.status import FitError, Status
@@ -45,11 +46,19 @@ def is_own_error_rate(function: Any, distribution: Any) -> bool:
     return isinstance(distribution, Model) and function == distribution.error_rate
 
 
-def raise_failure(status: Any, distribution: Any = None, kept: Any = None, ridge: Any = None) -> None:
-    """Outside transformations, raise for a failed `status`. The cause is sought in a `Sample`."""
+def raise_failure(
+    status: Any, distribution: Any = None, kept: Any = None, ridge: Any = None, found: Sequence[Found] = ()
+) -> None:
+    """Outside transformations, raise for a failed `status`.
+
+    The cause is sought in the `distribution` if it is a `Sample`, of which a leverage rule has `kept` some rows. What
+    the searches have `found` says how far they got.
+    """
     if tracing() or status == 0:
         return
-    if not isinstance(distribution, Sample):
-        raise FitError(Status(int(status)).message)
-    kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
-    raise explain(Status(int(status)), distribution, kept, ridge)
+    if isinstance(distribution, Sample):
+        kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
+        error = explain(Status(int(status)), distribution, kept, ridge)
+    else:
+        error = FitError(Status(int(status)).message)
+    raise type(error)(" ".join(filter(None, [str(error), *(own.progress() for own in found)])))

@@ -115,6 +115,8 @@ def sandwich(solution: Solution, kind: str | None = None, units: Units | None = 
     assert isinstance(sample, Sample)
     kind = kind or default_kind(solution.estimator, sample, units)
     unknown = _unknown_stages(solution, kind, units)
+    if kind == "model":  # It rests on the fitted probabilities.
+        solution = solution._replace(status=first_failure(solution.status, solution.score_status()))
     if kind == "model" and isinstance(last, GroupedStage):
         squares, adjoints, status = _from_groups(solution, last)
     else:

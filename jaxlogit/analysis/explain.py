@@ -37,6 +37,7 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
         Status.SMALL_CLASS,
         Status.BAD_LOSS,
         Status.NO_ROOT,
+        Status.JUMP,
     ):
         if sample.soft:
             return explain(status, *_hardened(sample, weights, kept), ridge)
@@ -57,7 +58,7 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
         message = message or _extreme_values(sample, present)
         if status in (Status.SINGULAR, Status.NO_FINITE_FIT):
             message = message or _extreme_offsets(sample, present)
-        if message and status == Status.NO_ROOT:
+        if message and status in (Status.NO_ROOT, Status.JUMP):
             message = f"{status.message} The data may be the cause. {message}"
     return Separated(message) if _SEPARATED in (message or "") else FitError(message or status.message)
 

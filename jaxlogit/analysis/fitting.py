@@ -89,7 +89,7 @@ def run_fit(
     expect_distribution(distribution)
     compiled = distribution.compiled(more_points=more_points)
     result = run(fit_at, estimator, compiled, differentiable=differentiable)
-    raise_failure(result.status, distribution, result.kept, estimator.ridge)
+    raise_failure(result.status, distribution, result.kept, estimator.ridge, result.found)
     return compiled, result
 
 

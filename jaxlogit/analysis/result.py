@@ -19,13 +19,15 @@ from ..host.labels import Legend
 from ..host.padding import on_grid, without_padded_columns
 from ..numerics.pytree import Record, static
 from ..numerics.special import sigmoid
-from ..numerics.status import FitError
+from ..numerics.status import FitError, Status, nan_unless
+from .calls import raise_failure
 
 
 class Predictions(NamedTuple):
     scores: Array
     log_odds: Array
     probabilities: Array
+    status: Array
 
 
 def require_rule(params: Array, p: int) -> None:
@@ -36,8 +38,11 @@ def require_rule(params: Array, p: int) -> None:
 def predictions(link: Link | None, params: Array, X: Array, offset: Array | None) -> Predictions:
     require_rule(params, X.shape[-1])
     scores = params[0] + X @ params[1:] + (0 if offset is None else offset)
-    log_odds = scores if link is None else link.log_odds(scores)
-    return Predictions(scores, log_odds, sigmoid(log_odds))
+    if link is None:
+        return Predictions(scores, scores, sigmoid(scores), jax.numpy.int32(Status.OK))
+    status = link.score_status()
+    scores, log_odds = nan_unless(status == 0, (scores, link.log_odds(scores)))
+    return Predictions(scores, log_odds, sigmoid(log_odds), status)
 
 
 def _log_odds(link: Link, scores: Array) -> Array:
@@ -162,7 +167,10 @@ class Fit(Record):
         offset = None if offset is None else beside(points, numbers(offset, "offset"))
         if offset is not None and offset.shape not in ((), points.shape[:-1]):
             raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
-        return on_grid(lambda x, offset: run(predictions, self.link, self.params, x, offset), points, offset)
+        predicted = on_grid(lambda x, offset: run(predictions, self.link, self.params, x, offset), points, offset)
+        if self.link is not None:
+            raise_failure(predicted.status)
+        return predicted
 
     def _linked(self, log_odds: Array, scores: Array) -> Array:
         if (
@@ -172,7 +180,8 @@ class Fit(Record):
         ):
             raise FitError(
                 "Your function implies no single probability for each score. Pass link=, from the score to the log "
-                "odds, to from_objective or from_equations."
+                "odds, to from_objective or from_equations. If theta is not the intercept and then the slopes, pass "
+                "params= in its place."
             )
         return log_odds
 
@@ -182,7 +191,7 @@ class Fit(Record):
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The probability of the event at points of shape (..., p)."""
-        scores, log_odds, probabilities = self._predict(X, offset)
+        scores, log_odds, probabilities, _ = self._predict(X, offset)
         self._linked(log_odds, scores)
         return probabilities
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
@@ -15,6 +16,7 @@ from ..host.cells import listing
 from ..numerics import newton
 from ..numerics.blocks import BlockSum, sum_in_blocks
 from ..numerics.derivatives import jacobian, preimage
+from ..numerics.jumps import JUMP_ROWS, has_jump, root_mean_square
 from ..numerics.linalg import absolute, epsilon, identity, matmul
 from ..numerics.pytree import same_shapes, static
 from ..numerics.status import FitError, Status, first_failure, require, zero_if_invalid
@@ -22,6 +24,9 @@ from .descent import NEGLIGIBLE
 from .link import GivenLink, ImpliedLink
 from .scores import score_change
 from .stage import Equations, Found, Results, Stage, Task
+
+# A component of ψ that has shrunk to less than this share of its size at the start may hold only rounding errors.
+_VANISHED = 1e-4
 
 
 class Solved(Found):
@@ -31,6 +36,17 @@ class Solved(Found):
     basis: Array
     design: Design
     typical: Rows  # One row that is present. It stands in for absent rows, at which the function may overflow.
+    reached: Array  # θ, flattened, where the search stopped.
+    remaining: Array  # If it found no root, the size of the mean of ψ there, over that at the start. Otherwise 0.
+
+    def progress(self) -> str:
+        if not self.remaining:
+            return ""
+        theta = np.array2string(np.asarray(self.reached), precision=3, threshold=12, separator=", ")
+        return (
+            f"The search stopped at theta = {theta}, where the mean of psi or of the gradient is "
+            f"{float(self.remaining):.1g} times its size at init."
+        )
 
 
 class CustomStage(Stage):
@@ -55,7 +71,7 @@ class CustomStage(Stage):
         return ravel_pytree(value)[0].astype(x.dtype)
 
     def flat_total(self, theta: Any, rows: Rows, weights: Array, given: Results) -> Array:
-        return matmul(weights, jax.vmap(lambda x, y: self.flat_psi(theta, x, y, given))(rows.X, rows.y))
+        return matmul(weights, self._each_psi(theta, rows, given))
 
     def params(self, theta: Any) -> Array:
         return ravel_pytree(theta if self.to_params is None else self.to_params(theta))[0]
@@ -100,12 +116,48 @@ class CustomStage(Stage):
             raise FitError("Your function sees only x and y, so offset and intercept=False would have no effect.")
         rows, given, (origin, basis) = task.rows, self._given(task.earlier), self._coordinates(task.design)
         typical = jax.tree.map(lambda leaf: leaf[rows.weights.argmax()], rows.replace(X=zero_if_invalid(rows.X)))
-        found = Solved(jnp.zeros_like(origin), task.status, origin, basis, task.design, typical)
+        start = jnp.zeros_like(origin)
+        found = Solved(start, task.status, origin, basis, task.design, typical, origin, jnp.zeros_like(origin[0]))
         problem = self._problem(found, _sums(rows, typical, _negligible), given)
-        first = problem.evaluate(found.unknowns, found.unknowns)
+        first = problem.evaluate(start, start)
         status = first_failure(task.status, require(jnp.isfinite(first.value + first.gradient.sum()), Status.BAD_LOSS))
-        root, solved = newton.minimise(problem, found.unknowns, status)[:2]
-        return found.replace(unknowns=root, status=first_failure(status, require(solved == 0, Status.NO_ROOT)))
+        minimum = newton.minimise(problem, start, status)
+        solved = minimum.status == 0
+        jumps = self._psi_jumps(found, minimum, rows.thinned(JUMP_ROWS), given)
+        remaining = jnp.linalg.norm(minimum.gradient) / jnp.linalg.norm(first.gradient)
+        return found.replace(
+            unknowns=minimum.point,
+            status=first_failure(status, require(~jumps, Status.JUMP), require(solved, Status.NO_ROOT)),
+            reached=origin + matmul(basis, minimum.reached),
+            remaining=jnp.where(solved | (status != 0), 0, jnp.maximum(remaining, jnp.finfo(start.dtype).tiny)),
+        )
+
+    def _each_psi(self, theta: Any, rows: Rows, given: Results) -> Array:
+        return jax.vmap(lambda x, y: self.flat_psi(theta, x, y, given))(rows.X, rows.y)
+
+    def _psi_jumps(self, found: Solved, minimum: newton.Minimum, rows: Rows, given: Results) -> Array:
+        """Whether some row's ψ jumps near where the search stopped, in a direction that sampling could take θ."""
+        X = zero_if_invalid(rows.X)
+        weights = jnp.where(_negligible(rows), 0, rows.weights)
+
+        @jax.jit  # Traced once for its three uses.
+        def psi(points: Array) -> Array:
+            """Each row's ψ at a point of its own."""
+            each = jax.vmap(lambda point, x, y: self.flat_psi(self._theta(found, point), x, y, given))
+            return matmul(each(points, X, rows.y), found.basis)
+
+        end = jnp.broadcast_to(minimum.reached, (len(X), len(minimum.reached)))
+        at_end, at_start = (root_mean_square(psi(points), weights) for points in (end, 0 * end))
+        size = jnp.maximum(at_end, _VANISHED * at_start)
+        size = jnp.where(size > 0, size, 1)
+        # A Newton step for a mean of ψ of that size, with signs that follow no pattern.
+        direction = minimum.inverse @ (size * np.sin(np.arange(1, len(size) + 1)).astype(size.dtype))
+        rates = jax.jvp(psi, (end,), (jnp.broadcast_to(direction, end.shape),))[1]
+        rate = (root_mean_square(rates, weights) / size).max()
+        # Over the step, ψ changes by about its own size, unless the unknowns would then change by a lot.
+        longest = 1 + jnp.linalg.norm(minimum.reached) / 10
+        direction /= jnp.fmax(rate, jnp.linalg.norm(direction) / longest)
+        return has_jump(lambda shares: psi(end + shares[:, None] * direction) / size, weights)
 
     def _total(self, found: Solved, unknowns: Array, over: BlockSum, given: Results) -> Array:
         theta = self._theta(found, unknowns)
@@ -118,25 +170,28 @@ class CustomStage(Stage):
         return newton.equations(lambda point: self._total(found, point, over, given), change)
 
     def _change(self, found: Solved, over: BlockSum, given: Results, step: Array, point: Array) -> Array:
-        """The most that a step changed the unknowns, a row's score, or ψ. The last two have no units."""
+        """How far a step was from leaving nothing to do: in the unknowns, in the rows' scores, and in ψ.
+
+        The last two have no units. A component of ψ has settled if it hardly changed, or changed as its derivative
+        predicts. One that vanishes in every row at a regular root passes only the second test. One that vanishes
+        because the unknowns run off to infinity passes neither.
+        """
         theta, moved = jax.jvp(lambda at: self._theta(found, at), (point,), (step,))
         params, params_moved = jax.jvp(self.params, (theta,), (moved,))
 
         def sums(block: Rows, weights: Array) -> tuple[Array, Array]:
-            def each(theta: Any) -> Array:
-                return jax.vmap(lambda x, y: self.flat_psi(theta, x, y, given))(block.X, block.y)
-
-            psi, difference = jax.jvp(each, (theta,), (moved,))
-            moments = weights @ jnp.stack([jnp.ones_like(psi), psi, psi**2, difference**2])
+            psi, difference = jax.jvp(lambda at: self._each_psi(at, block, given), (theta,), (moved,))
+            bend = psi - difference - self._each_psi(jax.tree.map(jnp.subtract, theta, moved), block, given)
+            moments = weights @ jnp.stack([jnp.ones_like(psi), psi, psi**2, difference**2, bend**2])
             if len(params) != found.design.size:
                 return moments, jnp.zeros_like(point[0])
             scores, shifts = (vector[0] + block.X @ vector[1:] for vector in (params, params_moved))
             return moments, (score_change(scores, shifts) ** 8).sum()  # The 8-norm is a sum, and near the largest.
 
-        (mass, mean, squares, differences), in_scores = over(sums)
+        (mass, mean, squares, differences, bends), in_scores = over(sums)
         # A component that is the same in every row is all rounding at the root, so it cannot judge a step.
         varies = mass * squares - mean**2 > epsilon(mass) ** 0.5 * mass * squares
-        in_psi = jnp.sqrt(jnp.where(varies, differences / squares, 0).max())
+        in_psi = jnp.sqrt(jnp.where(varies, jnp.fmin(differences / squares, bends / differences), 0).max())
         return jnp.stack([newton.relative_change(step, point), in_scores**0.125, jnp.minimum(in_psi, 1)]).max()
 
     def equations(self, found: Solved, unknowns: Array, earlier: Results) -> Equations:
@@ -154,7 +209,7 @@ class CustomStage(Stage):
         params, implied = self.params(theta), ImpliedLink(self, theta, given, found.design)
         if len(params) != found.design.size:
             return Equations(theta, total, Breakpoints(complete=False))
-        link = implied if self.link is None else GivenLink(self.link)
+        link = implied if self.link is None else GivenLink(self.link, implied if self.to_params is None else None)
         return Equations(
             theta, total, Breakpoints(params, lambda: implied.kinks(params.dtype), complete=False), link=link
         )

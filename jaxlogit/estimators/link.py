@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from ..distributions.design import Design
 from ..numerics.linalg import epsilon
-from ..numerics.pytree import Record
+from ..numerics.pytree import Record, static
+from ..numerics.status import Status, require
 from .losses import Link, Loss, log_odds_of
 
 _PROBES = np.linspace(-4, 4, 16)  # Scores over which probabilities go from 2% to 98%.
@@ -18,6 +19,10 @@ _TAIL = 36.0  # A row this far on its own side adds nothing to ψ but a penalty'
 
 class GivenLink(Record, Link):
     function: Callable[[Array], Array]
+    implied: ImpliedLink | None  # To check the params by, unless the user has named them too.
+
+    def score_status(self) -> Array:
+        return super().score_status() if self.implied is None else self.implied.score_status()
 
     def log_odds(self, s: Array) -> Array:
         return jnp.vectorize(lambda score: self.function(score))(s)
@@ -30,12 +35,14 @@ class ImpliedLink(Loss):
     theta: Any
     given: Any
     design: Design
+    aside: float = static(default=0)  # How far the line is moved without changing the score, in the columns' scales.
 
     def _psi(self, s: Array, y: Array | float) -> Array:
         """ψ along a new last axis, at the point of the line that has the score s."""
         params, scale = self.stage.params(self.theta), self.design.scale
         # Off the very middle, where a symmetry could leave a component of ψ nothing but rounding errors.
-        centre = self.design.centre + scale * np.sin(np.arange(1, len(scale) + 1)).astype(scale.dtype) / 3
+        angles = np.arange(1, len(scale) + 1)
+        centre = self.design.centre + scale * (np.sin(angles) / 3 + self.aside * np.cos(angles)).astype(scale.dtype)
         line = params[1:] * scale**2
         line /= jnp.maximum(line @ params[1:], epsilon(params))
 
@@ -62,13 +69,34 @@ class ImpliedLink(Loss):
         left = down[..., None] * zero + up[..., None] * one
         return log_odds_of(up, down), jnp.linalg.norm(left, axis=-1) / jnp.abs(up + down) ** 1.5
 
-    def log_odds(self, s: Array) -> Array:
-        probes, tolerance = jnp.asarray(_PROBES, s.dtype), epsilon(s) ** 0.33
-        unbalanced = (self._balance(probes, 0 * probes[0])[1] > tolerance).any()
+    def _probed(self, dtype: Any) -> tuple[Array, Array, Array]:
+        """The gradient of a penalty, the log odds at the probes, and whether those balance all of ψ.
+
+        The log odds are NaN where nothing is seen, as where a weight in x is zero.
+        """
+        probes = jnp.asarray(_PROBES, dtype)
+        unbalanced = (self._balance(probes, 0 * probes[0])[1] > _tolerance(probes)).any()
         penalty = jnp.where(unbalanced, self._psi(_TAIL + 0 * probes[0], 1.0), 0)
-        probed, left = self._balance(probes, penalty)
-        seen, balanced = ~jnp.isnan(probed), ~(left > tolerance).any()  # Where a weight in x is zero, nothing is seen.
-        logistic = balanced & seen.any() & ~(jnp.abs(probed - probes) > tolerance).any()
+        log_odds, left = self._balance(probes, penalty)
+        return penalty, log_odds, ~(left > _tolerance(probes)).any()
+
+    def score_status(self) -> Array:
+        """Compare the log odds at equal scores on two lines."""
+        dtype = self.design.scale.dtype
+        _, here, balanced = self._probed(dtype)
+        _, there, balanced_there = self.replace(aside=0.5)._probed(dtype)
+        differ = jnp.abs(here - there) > _tolerance(here) * (1 + jnp.abs(here))
+        return require(~(balanced & balanced_there & differ.any()), Status.NOT_THE_SCORE)
+
+    def log_odds(self, s: Array) -> Array:
+        penalty, probed, balanced = self._probed(s.dtype)
+        seen = ~jnp.isnan(probed)
+        logistic = balanced & seen.any() & ~(jnp.abs(probed - _PROBES.astype(s.dtype)) > _tolerance(s)).any()
         own = self._balance(s, penalty)[0]
         own = jnp.where(jnp.isnan(own), jnp.sign(probed[-1] - probed[0]) * s, own)  # Far out, both labels give zero.
         return jnp.where(logistic, s, jnp.where(balanced & seen.all(), own, jnp.nan))
+
+
+def _tolerance(like: Array) -> float:
+    """A third of the digits: far above the rounding of a user's function, and far below what a prediction shows."""
+    return epsilon(like) ** 0.33

@@ -9,14 +9,17 @@ from jax import Array
 from ..distributions.base import Breakpoints, Distribution
 from ..distributions.design import Design
 from ..distributions.rows import Rows
+from ..numerics.jumps import JUMP_ROWS, has_jump, root_mean_square
 from ..numerics.lbfgs import conjugate_gradients
 from ..numerics.newton import Objective
 from ..numerics.pytree import is_scalar, static, tuning
-from ..numerics.status import FitError, Status
+from ..numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from .descent import Descent, Solver, loss_gradient
 from .flatness import is_flat
 from .losses import Deviance, Loss
 from .stage import Equations, Found, Results, Stage, Task
+
+_NEAR = 2  # A score this far from the fitted one is within a few standard errors of it on small samples.
 
 
 class Start(Protocol):
@@ -69,7 +72,20 @@ class LossStage(Stage):
         if not self.loss.monotone:  # A user's loss.
             broken = (status == Status.NO_FINITE_FIT) & ~self.loss.is_finite(coefficients.dtype)
             status = jnp.where(broken, jnp.int32(Status.BAD_LOSS), status)
+            jumps = self._slope_jumps(task.rows, design.params(coefficients))
+            status = first_failure(task.status, require(~jumps, Status.JUMP), status)
         return Descended(coefficients, status, design)
+
+    def _slope_jumps(self, rows: Rows, params: Array) -> Array:
+        """Whether the slope of the loss jumps near some row's score. After a failure all the scores are zero."""
+        rows = rows.thinned(JUMP_ROWS)
+        scores = params[0] + zero_if_invalid(rows.X) @ params[1:] + (0 if rows.offset is None else rows.offset)
+
+        def slopes(shifts: Array) -> Array:
+            return self.loss.slope(scores + _NEAR * shifts, rows.y)[:, None]
+
+        size = root_mean_square(slopes(jnp.zeros_like(scores)), rows.weights)
+        return has_jump(lambda shifts: slopes(shifts) / size, rows.weights)
 
     def with_derivatives(self, found: Descended, distribution: Distribution) -> Descended:
         truth = distribution.true_params

@@ -11,12 +11,17 @@ from jax import Array, lax
 from ..numerics.pytree import Record, tuning
 from ..numerics.quadrature import find_kinks
 from ..numerics.special import sigmoid, sigmoids, softplus, softpluses
+from ..numerics.status import Status
 
 
 class Link:
     def log_odds(self, s: Array) -> Array:
         """The log odds of the event at each score."""
         raise NotImplementedError
+
+    def score_status(self) -> Array:
+        """A failure if the probability is known to depend on more than the score that the params give."""
+        return jnp.int32(Status.OK)
 
 
 def log_odds_of(up: Array, down: Array) -> Array:

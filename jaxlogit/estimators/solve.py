@@ -79,6 +79,11 @@ class Solution(NamedTuple):
         chain = zip(self.equations(self.unknowns), self.unknowns, strict=True)
         return all(self.distribution.is_exact(own.breakpoints) for own, unknowns in chain if jax.tree.leaves(unknowns))
 
+    def score_status(self) -> Array:
+        """A failure if the params are known not to be the rule that the last stage fits."""
+        link = self.equations(self.unknowns)[-1].link
+        return jnp.int32(Status.OK) if link is None else link.score_status()
+
     def tails_under(self, distribution: Distribution) -> list[Array]:
         """For each stage, a failure if its E ψ does not exist under that distribution."""
 

@@ -95,6 +95,10 @@ class Found(Record):
     def ml_stood_in(self) -> Array | bool:
         return False
 
+    def progress(self) -> str:
+        """Say how far a search got before it failed, if that helps a user. This runs outside transformations."""
+        return ""
+
 
 class Equations(NamedTuple):
     """A stage at given unknowns. At its root, E[w(x)·ψ(x, y)] + `constant` = 0, where w is the row rule's weight."""

@@ -61,6 +61,7 @@ class Minimum(NamedTuple):
     status: Array
     inverse: Array  # The last inverse Hessian.
     reached: Array  # The same point, or after a failure the last one that the descent accepted.
+    gradient: Array  # At the last point that it accepted.
 
 
 class _Metric(NamedTuple):
@@ -137,7 +138,8 @@ def minimise(
     last = loops.while_loop(lambda state: state.status == _RUNNING, turn, _before_the_start(start, status, reuse))
     point = last.point - last.metric.inverse @ last.local.gradient
     found = last.status == 0
-    return Minimum(jnp.where(found, point, 0), last.status, last.metric.inverse, jnp.where(found, point, last.point))
+    reached = jnp.where(found, point, last.point)
+    return Minimum(jnp.where(found, point, 0), last.status, last.metric.inverse, reached, last.local.gradient)
 
 
 def _before_the_start(start: Array, status: ArrayLike, reuse: tuple[Array, Array] | None) -> _State:

@@ -44,6 +44,8 @@ class Status(enum.IntEnum):
     BAD_DENSITY = 24
     TRIMMED = 25
     ONE_CLUSTER = 26
+    JUMP = 27
+    NOT_THE_SCORE = 28
 
     @property
     def message(self) -> str:
@@ -125,6 +127,15 @@ _MESSAGES = {
     Status.TRIMMED: (
         "robust() trims the tails of this population, and the motion of its cut-off cannot be differentiated. Its "
         "functional exists, but for influence use a fixed rule, such as by(leverage=leverage(centres='either'))."
+    ),
+    Status.JUMP: (
+        "The gradient of your loss, or your psi, jumps as the unknowns move, as that of a truncated or hinge loss "
+        "does. Standard errors and derivatives would be wrong. Make it continuous by smoothing the corner."
+    ),
+    Status.NOT_THE_SCORE: (
+        "The params are not the intercept and the slopes of your function's score: points with the same score get "
+        "different probabilities from it. Pass params=, from theta to the intercept and then the slopes. If those "
+        "are right, pass link= too."
     ),
     Status.ONE_CLUSTER: "All rows lie in one cluster, so nothing shows how clusters vary. Several dozen are needed.",
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
