@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from support import MODEL, close, logistic_data, newton_in_numpy, reference
+from support import MODEL, close, logistic_data, reference
 
 import jaxlogit as jl
 from jaxlogit import plot
@@ -86,16 +86,6 @@ def test_the_worst_case_at_finite_contamination():
         MODEL.error_rate(jl.functional(jl.ml(), jl.contaminate(MODEL, worst.x, worst.y, 0.05)).params),
         1e-10,
     )
-
-
-def test_leave_one_out():
-    (X, y), counts = logistic_data(), 1 + np.arange(120) % 2
-    refits = np.array([newton_in_numpy(X, y, counts * (np.arange(120) != row)) for row in range(120)])
-    sample, largest = jl.Sample(X, y, weights=counts), np.abs(refits - newton_in_numpy(X, y, counts)).max()
-    close(jl.leave_one_out(jl.ml(), sample, exact=True), refits, 1e-9)
-    close(jl.leave_one_out(jl.ml(), sample), refits, 0.01 * largest)
-    rates = MODEL.error_rate(refits)
-    close(jl.leave_one_out(jl.ml(), sample, of=MODEL.error_rate), rates, 0.02 * np.ptp(rates))
 
 
 @pytest.mark.parametrize(

@@ -1,75 +1,104 @@
 """What deleting one row does to a fit."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.base import Distribution
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..estimators.solve import solve
 from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.cells import listing
+from ..host.padding import on_grid
+from ..host.user_functions import as_pytree
 from ..host.warning import warn
 from ..numerics.blocks import map_rows
+from ..numerics.loops import varying_like
 from ..numerics.status import nan_unless
-from .calls import expect_sample, optional_function
-from .expansion import Function, expand, over_rows, point_influence, work_per_point
+from .calls import expect_sample
+from .deletion_steps import DeletionSteps, deletion_steps
 from .fitting import run_fit
 from .refits import refit, refits
 from .result import Fit
+from .system import Function
 
-_LEVERAGES = -0.5, 0.8  # Beyond these, summing the series would magnify the error of its first terms.
+# A traced call has room for so many refits for each param. Leverages sum to the number of params, so at most two rows
+# for each are doubted for their leverage.
+_REFITS_PER_PARAM = 4
+_LEAST_REFITS = 48  # On a very small sample, most rows may need one.
+_WORK_OF_A_FUNCTION = 1024  # Numbers. A user's `of` is often a loss over about so many test rows.
 
 
-def _expanded(
-    estimator: Estimator, sample: Sample, found: tuple[Found, ...], of: Function | None, *, traced: bool
-) -> Array:
-    """Second-order expansion of `of(params)` in the weight of each row, evaluated at zero weight."""
-    solution = solve(estimator, sample, found, differentiable=traced)
-    rows, expansion = sample.checked()[0].probabilities(), expand(solution, of)
-    influence = point_influence(solution, of, expansion)
+def _flat(params: Any) -> Array:
+    return ravel_pytree(params)[0]
 
-    def at(point: Distribution) -> tuple[Array, ...]:
-        first, second, feedback = influence(point)
-        own, fed_back = ravel_pytree(first)[0], ravel_pytree(feedback)[0]
-        size = (own * own).sum()
-        return first, second, (own * fed_back).sum() / jnp.where(size > 1e-30, size, 1)
 
-    first, second, feedback = over_rows(at, sample, rows, work_per_point(solution, expansion))
+def _steps(estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, differentiable: bool) -> DeletionSteps:
+    return deletion_steps(solve(estimator, sample, found, differentiable=differentiable), sample, _flat)
 
-    # Deleting is H + tΔ at t = −weight. The row's leverage h feeds its own change back, which gives
-    # a geometric series in h; expanding in t/(1 − h) instead of t sums that series.
-    def deleted(value: Array, first: Array, second: Array) -> Array:
-        shape = (-1, *[1] * (first.ndim - 1))
-        t, h = -rows.weights.reshape(shape), jnp.clip(rows.weights * feedback, *_LEVERAGES).reshape(shape)
-        linear, quadratic = t * first, t**2 * (second / 2 - first)
-        return value + jnp.where(t == 0, 0, linear / (1 - h) + (quadratic - h * linear) / (1 - h) ** 2)
 
-    params = solution.params()
-    return nan_unless(solution.ok, jax.tree.map(deleted, params if of is None else of(params), first, second))
+def _refit_without(estimator: Estimator, sample: Sample, row: Array) -> Array:
+    weights = sample.rows.weights * (jnp.arange(len(sample.y)) != row)
+    return refit(estimator, sample, weights, differentiable=True)
+
+
+def _all_refitted(estimator: Estimator, sample: Sample, status: Array) -> Array:
+    """The kernel of a traced call with `exact`."""
+    rows = jnp.arange(len(sample.y))
+    return nan_unless(status == 0, map_rows(lambda row: _refit_without(estimator, sample, row), rows, sample.X.size))
+
+
+def _doubtful_refitted(estimator: Estimator, sample: Sample, found: tuple[Found, ...]) -> Array:
+    """The kernel of any other traced call. A doubtful row for which there is no room gives NaN."""
+    params, doubt = _steps(estimator, sample, found, differentiable=True)
+    room = min(len(params), max(_LEAST_REFITS, _REFITS_PER_PARAM * params.shape[1]))
+    worst, rows = lax.top_k(doubt, room)
+
+    @jax.checkpoint  # Otherwise a gradient would keep a copy of the data for each refit, needed or not.
+    def refit_if_needed(slot: tuple[Array, Array]) -> Array:
+        needed, row = slot
+        blank = varying_like(jnp.zeros(params.shape[1:], params.dtype), params)
+        return lax.cond(needed, lambda: _refit_without(estimator, sample, row), lambda: blank)
+
+    refitted = lax.map(refit_if_needed, (worst > 1, rows))
+    params = params.at[rows].set(jnp.where(worst[:, None] > 1, refitted, params[rows]))
+    return nan_unless((doubt.at[rows].set(0) <= 1)[:, None], params)
+
+
+def _refits_on_the_host(estimator: Estimator, compiled: Sample, rows: np.ndarray, progress: bool) -> Any:
+    weights = np.asarray(compiled.weights)
+
+    def without(positions: np.ndarray) -> np.ndarray:
+        return weights * (np.arange(len(weights)) != rows.take(positions, mode="clip")[:, None])
+
+    return refits(estimator, compiled, without, len(rows), progress=progress)
+
+
+def _steps_and_refits(estimator: Estimator, compiled: Sample, found: tuple[Found, ...], progress: bool) -> Any:
+    """The params without each row, outside transformations."""
+    params, doubt = run(_steps, estimator, compiled, found, differentiable=False)
+    rows = np.flatnonzero(np.asarray(doubt) > 1)
+    if not rows.size:
+        return params
+    mended = np.array(params)
+    mended[rows] = _refits_on_the_host(estimator, compiled, rows, progress)
+    return jax.device_put(mended, params.sharding) if isinstance(params, Array) else mended
 
 
 def without_each_row(fit: Fit, sample: Sample) -> np.ndarray:
-    """The approximate `leave_one_out` of a fit that is at hand."""
-    compiled = fit.compiled_sample(sample)
-    params = run(_expanded, fit.estimator, compiled, fit.found, None, traced=False)
+    """`leave_one_out` of a fit that is at hand."""
+    params = _steps_and_refits(fit.estimator, fit.compiled_sample(sample), fit.found, progress=False)
     return np.asarray(params)[: len(sample.X), : sample.width + 1]
 
 
-def _refitted(estimator: Estimator, sample: Sample, status: Array, of: Function | None) -> Array:
-    """`of(params)` after deleting each row and fitting again, in one differentiable program."""
-    rows = jnp.arange(len(sample.y))
-
-    def without(row: Array) -> Array:
-        return refit(estimator, sample, sample.rows.weights * (rows != row), of, differentiable=True)
-
-    return nan_unless(status == 0, map_rows(without, rows, sample.X.size))
+def _applied(of: Function, params: Array) -> Any:
+    return map_rows(lambda own: jax.tree.map(jnp.asarray, of(own)), params, _WORK_OF_A_FUNCTION)
 
 
 def leave_one_out(
@@ -82,26 +111,28 @@ def leave_one_out(
 ) -> Array:
     """The params after deleting each row, shape (n, p + 1), or `of(params)`, shape (n, ...).
 
-    By default they come from one fit, to second order in the row's weight. Hard leverage weights
-    then stay as they are, and smooth ones follow the scatter estimate. With `exact`, every row gets
-    a full refit, scatter and cut-off included, and a row without which there is no fit gives NaN.
-    `progress` shows a bar for those refits outside transformations, and needs tqdm.
+    Most rows take a second-order step from the one fit, which is right to about 1% of the change. The few rows that
+    move the fit too far for that get a refit. A row without which there is no fit gives NaN.
+
+    Args:
+        estimator: Any estimator. In a step, hard leverage weights stay as they are, and smooth ones follow the scatter.
+        sample: The data.
+        of: A JAX function of the params, such as a test loss. It is applied to each deleted fit.
+        exact: Whether to refit for every row, scatter and cut-off included.
+        progress: Whether to show a bar for the refits outside transformations. It needs tqdm.
     """
     expect_sample(sample)
+    function = None if of is None else as_pytree(of)
     compiled, fitted = run_fit(estimator, sample)
-    if exact and not tracing():
-        weights = np.asarray(compiled.weights)
-
-        def without(rows: np.ndarray) -> np.ndarray:
-            return weights * (np.arange(len(weights)) != rows[:, None])
-
-        values = refits(estimator, compiled, without, len(sample.X), of=optional_function(of), progress=progress)
+    if tracing() and exact:
+        params = run(_all_refitted, estimator, compiled, fitted.status)
+    elif tracing():
+        params = run(_doubtful_refitted, estimator, compiled, fitted.found)
     elif exact:
-        values = run(_refitted, estimator, compiled, fitted.status, optional_function(of))
+        params = _refits_on_the_host(estimator, compiled, np.arange(len(sample.X)), progress)
     else:
-        values = run(_expanded, estimator, compiled, fitted.found, optional_function(of), traced=tracing())
-    values = jax.tree.map(lambda leaf: leaf[: len(sample.X)], values)
-    first = jax.tree.leaves(values)[0]
-    if exact and not tracing() and (rows := np.flatnonzero(np.isnan(first).reshape(len(first), -1).any(1))).size:
+        params = _steps_and_refits(estimator, compiled, fitted.found, progress)
+    params = params[: len(sample.X)]
+    if not tracing() and (rows := np.flatnonzero(np.isnan(params[:, 0]))).size:
         warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.")
-    return values
+    return params if function is None else on_grid(lambda each: run(_applied, function, each), params)

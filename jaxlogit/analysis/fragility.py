@@ -11,6 +11,7 @@ from ..distributions.sample import Sample
 from ..distributions.units import Units
 from ..estimators.chain import Estimator
 from ..estimators.solve import solve
+from ..estimators.stage import Found
 from ..host.boundary import run
 from ..host.cells import listing
 from ..numerics import loops
@@ -19,9 +20,11 @@ from ..numerics.special import student_critical
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .calls import expect_sample, raise_failure
 from .covariance import sandwich
+from .deletion_steps import deletion_steps
 from .fitting import fit_at, run_fit
 
 _LEAST_ROUNDS = 8  # To remove the most rows allowed, so that the ranking is renewed on the way.
+_MOST_TRIALS = 8  # In each round, so many rows whose effect no step can predict are tried by a refit.
 
 
 class Fragility(Record):
@@ -51,6 +54,14 @@ def _most_useful(gains: Array, margin: Array, most: Array) -> Array:
     return rank < jnp.minimum(jnp.maximum(needed // 2, 1), most)
 
 
+def _margin(value: Array, original: Array, sign: bool) -> Array:
+    """How far a statistic is from overturning the `original` one's conclusion. The critical value of a test is 1."""
+    towards = jnp.sign(original) * value
+    if sign:
+        return towards
+    return jnp.where(jnp.abs(original) < 1, 1 - jnp.abs(value), towards - 1)
+
+
 def _critical(level: Array, units: Units | None, weights: Array) -> Array:
     """That of the Wald test: normal, or with clusters Student's, as in a regression's table."""
     if units is None or units.cluster is None:
@@ -63,28 +74,38 @@ def _remove(
 ) -> _Round:
     """Remove the most influential rows, refit and rank again, until the conclusion changes."""
 
-    def statistic(kept: Array) -> tuple[Array, Array]:
-        solution = solve(estimator, sample.with_rows(sample.rows.scaled(kept)))
+    def statistic(kept: Array, *, differentiable: bool) -> tuple[Array, tuple[Array, tuple[Found, ...]]]:
+        """The coefficient, or its ratio to its standard error. Also the status, and the roots."""
+        solution = solve(estimator, sample.with_rows(sample.rows.scaled(kept)), differentiable=differentiable)
         value = solution.params()[index]
-        return (
-            value if sign else value * lax.rsqrt(sandwich(solution, units=units).covariance[index, index])
-        ), solution.status
+        if not sign:
+            value *= lax.rsqrt(sandwich(solution, units=units).covariance[index, index])
+        return value, (solution.status, solution.found)
 
     def advance(old: _Round) -> _Round:
-        (value, status), slope = jax.value_and_grad(statistic, has_aux=True)(old.kept)
-        if not sign:
-            critical = _critical(level, units, sample.rows.weights * old.kept)
-            value, slope = value / critical, slope / critical
-        original = jnp.where(old.number == 0, value, old.original)
-        # A significant coefficient is pushed towards zero, and one that is not, away from it.
-        outward = (not sign) & (jnp.abs(original) < 1)
-        direction = jnp.sign(original) * jnp.where(outward, -1, 1)
-        margin = direction * value + (0 if sign else jnp.where(outward, 1, -1))
-        gains = jnp.where(sample.rows.weights * old.kept > 0, direction * slope, -jnp.inf)
+        present = sample.with_rows(sample.rows.scaled(old.kept))
+        (value, (status, found)), slopes = jax.value_and_grad(statistic, has_aux=True)(old.kept, differentiable=True)
+        solution = solve(estimator, present, found, differentiable=False)
+        unit = 1 if sign else _critical(level, units, present.rows.weights)
+        original = jnp.where(old.number == 0, value / unit, old.original)
 
-        flipped, spare = (status == 0) & (margin < 0), limit - (old.kept == 0).sum()
+        def margin(value: Array) -> Array:
+            return _margin(value / unit, original, sign)
+
+        now, rate = jax.value_and_grad(margin)(value)
+        gains = jnp.where(present.rows.weights > 0, rate * slopes, -jnp.inf)
+        doubt = deletion_steps(solution, present, lambda params: params[index][None]).doubt
+        worst, doubtful = lax.top_k(doubt, min(_MOST_TRIALS, len(doubt)))
+
+        def try_one(trial: Array, gains: Array) -> Array:
+            row = doubtful[trial]
+            value, (status, _) = statistic(old.kept.at[row].set(0), differentiable=False)
+            return gains.at[row].set(jnp.where(status == 0, now - margin(value), -jnp.inf))
+
+        gains = loops.repeat(jnp.where(status == 0, (worst > 1).sum(), 0), try_one, gains)
+        flipped, spare = (status == 0) & (now < 0), limit - (old.kept == 0).sum()
         done = flipped | (status != 0) | (spare <= 0) | ~(gains.max() > 0)
-        going = _most_useful(gains, margin, jnp.minimum(1 + limit // _LEAST_ROUNDS, spare))
+        going = _most_useful(gains, now, jnp.minimum(1 + limit // _LEAST_ROUNDS, spare))
         return _Round(jnp.where(going & ~done, 0, old.kept), original, old.number + 1, flipped, status, done)
 
     no = jnp.array(False)

@@ -14,19 +14,17 @@ from ..host.boundary import run
 from ..host.padding import bucket, padded
 from ..numerics.blocks import block_size
 from .fitting import fit_at
-from .system import Function
 
 # A refit counts as at least so many cells. On a CPU that makes batches of 50, which waste little at the end.
 _LEAST_CELLS = 2600
 
 
-def refit(estimator: Estimator, sample: Sample, weights: Array, of: Function | None, differentiable: bool) -> Any:
-    params = fit_at(estimator, sample.replace(weights=weights), differentiable=differentiable).params
-    return params if of is None else of(params)
+def refit(estimator: Estimator, sample: Sample, weights: Array, *, differentiable: bool) -> Array:
+    return fit_at(estimator, sample.replace(weights=weights), differentiable=differentiable).params
 
 
-def _refits(estimator: Estimator, sample: Sample, weights: Array, of: Function | None) -> Any:
-    return jax.vmap(lambda row: refit(estimator, sample, row, of, differentiable=False))(weights)
+def _refits(estimator: Estimator, sample: Sample, weights: Array) -> Array:
+    return jax.vmap(lambda row: refit(estimator, sample, row, differentiable=False))(weights)
 
 
 def refits(
@@ -35,10 +33,9 @@ def refits(
     weights: Callable[[np.ndarray], np.ndarray],
     count: int,
     *,
-    of: Function | None = None,
     progress: bool,
 ) -> Any:
-    """`of(params)` of `count` refits, NaN where one fails. `weights` gives a row for each of an array of indices."""
+    """The params of `count` refits, NaN where one fails. `weights` gives a row for each of an array of indices."""
     batch = min(max(block_size() // 2 // max(compiled.X.size, _LEAST_CELLS), 1), bucket(count))
     starts: Any = range(0, count, batch)
     if progress:
@@ -48,6 +45,6 @@ def refits(
     results = []
     for start in starts:
         rows = padded(weights(start + np.arange(batch)).T.astype(compiled.X.dtype), len(compiled.y)).T
-        results.append(jax.block_until_ready(run(_refits, estimator, compiled, rows, of)))
+        results.append(jax.block_until_ready(run(_refits, estimator, compiled, rows)))
     arrays: Any = jax.numpy if isinstance(compiled.X, Array) else np
-    return jax.tree.map(lambda *batches: arrays.concatenate(batches)[:count], *results)
+    return arrays.concatenate(results)[:count]

@@ -194,7 +194,8 @@ class Regression:
     def influential_rows(self, count: int = 10) -> pd.DataFrame:
         """The rows that were set aside and why, then the `count` kept rows whose deletion would matter most.
 
-        For those, `shift` is about how far the `coefficient` that moves most would go, in its standard errors.
+        For those, `shift` is how far the `coefficient` that moves most would go, in its standard errors. It is missing
+        for a row without which there is no fit, and such a row comes first.
         """
         return tables.influential_rows(self._training, self._estimates, count)
 

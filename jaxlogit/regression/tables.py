@@ -72,12 +72,13 @@ def influential_rows(training: Training, estimates: Estimates, count: int) -> pd
             "probability": fit.predict_proba(sample.X, offset=sample.offset),
             "leverage_weight": np.asarray(fit.leverage_weights)[rows],
             "set_aside": [reasons.get(row, "") for row in range(len(rows))],
-            "coefficient": np.where(kept, np.array(names)[most], ""),
+            "coefficient": np.where(kept & ~np.isnan(shifts[:, 0]), np.array(names)[most], ""),
             "shift": np.where(kept, shifts[rows, most], np.nan),
         },
         sample.legend.rows.labels,
     )
-    order = rows[kept][np.argsort(-np.abs(table["shift"].to_numpy()[kept]), kind="stable")]
+    sizes = np.nan_to_num(np.abs(table["shift"].to_numpy()), nan=np.inf)  # NaN: there is no fit without the row.
+    order = rows[kept][np.argsort(-sizes[kept], kind="stable")]
     return table.iloc[[*reasons, *order[:count]]]
 
 

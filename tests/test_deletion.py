@@ -1,0 +1,81 @@
+"""Deleting a row: the default agrees with refits, also for the rows that matter most."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from support import MODEL, close, logistic_data, newton_in_numpy
+
+import jaxlogit as jl
+
+pytestmark = pytest.mark.xdist_group("ml")
+
+
+def refits(X, y, weights=1.0, **options):
+    rows = np.arange(len(y))
+    return np.array([newton_in_numpy(X, y, weights * (rows != row), **options) for row in rows])
+
+
+def with_a_code():
+    """One cell wipes out ML's first slope."""
+    X, y = logistic_data()
+    X[0, 0], y[0] = 99999, 0
+    return X, y
+
+
+def test_ordinary_rows():
+    (X, y), counts = logistic_data(), 1 + np.arange(120) % 2
+    want = refits(X, y, counts)
+    sample, largest = jl.Sample(X, y, weights=counts), np.abs(want - newton_in_numpy(X, y, counts)).max()
+    close(jl.leave_one_out(jl.ml(), sample, exact=True), want, 1e-9)
+    close(jl.leave_one_out(jl.ml(), sample), want, 0.01 * largest)
+    rates = MODEL.error_rate(want)
+    close(jl.leave_one_out(jl.ml(), sample, of=MODEL.error_rate), rates, 0.02 * np.ptp(rates))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_small_skewed_samples(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.lognormal(0, 1, (50, 2))
+    y = 1.0 * (X @ [0.5, -0.5] + rng.logistic(size=50) > 0)
+    want = refits(X, y) - newton_in_numpy(X, y)
+    errors = jl.leave_one_out(jl.ml(), jl.Sample(X, y)) - newton_in_numpy(X, y) - want
+    assert (np.linalg.norm(errors, axis=0) < 0.02 * np.linalg.norm(want, axis=0)).all()
+
+
+def test_a_far_row_is_refitted_and_ranked_first():
+    X, y = with_a_code()
+    want = newton_in_numpy(X[1:], y[1:])
+    close(jl.leave_one_out(jl.ml(), jl.Sample(X, y))[0], want, 1e-9)
+    close(jl.leave_one_out(jl.ml(), jl.Sample(X, y), of=jnp.exp)[0], np.exp(want), 1e-9)
+    result = jl.regress("y ~ a + b", pd.DataFrame(X, columns=["a", "b"]).assign(y=y), jl.ml())
+    assert result.influential_rows().index[0] == 0
+
+
+@pytest.mark.parametrize("flip", ["sign", "significance"])
+def test_a_far_row_alone_overturns_a_conclusion(flip):
+    found = jl.fragility(jl.ml(), jl.Sample(*with_a_code()), 1, flip=flip)
+    assert found.flipped and np.flatnonzero(found.removed).tolist() == [0]
+
+
+def test_a_traced_call_refits_the_far_row_with_its_derivatives():
+    X, y = with_a_code()
+
+    def slope_without_it(weights):
+        return jl.leave_one_out(jl.ml(), jl.Sample(X, y, weights=weights))[0, 1]
+
+    with jax.enable_x64(True):
+        value, rates = jax.device_get(jax.value_and_grad(slope_without_it)(np.ones(120)))
+    nudge = 1e-5 * (np.arange(119) == 4)
+    low, middle, high = (newton_in_numpy(X[1:], y[1:], 1 + k * nudge)[1] for k in (-1, 0, 1))
+    close([value, rates[0], rates[5]], [middle, 0, (high - low) / 2e-5], 1e-8)
+
+
+def test_a_row_without_which_there_is_no_fit():
+    X, y = logistic_data()
+    X[:, 1] = np.arange(120) < 3
+    y[:3] = 1, 0, 0
+    with pytest.warns(UserWarning, match="without one of the rows 0;"):
+        params = jl.leave_one_out(jl.ml(), jl.Sample(X, y))
+    assert np.isnan(params[0]).all() and np.isfinite(params[1:]).all()
