@@ -27,6 +27,7 @@ from ..numerics.status import FitError, Status, all_finite, first_failure, nan_u
 from .calls import expect, raise_failure
 from .expansion import expand, over_rows, point_influence
 from .result import Fit, predictions
+from .system import Function
 
 _CACHES = 16  # A block of ψ may overflow the cache so many times, to give its product with the adjoints some height.
 
@@ -70,7 +71,7 @@ def _flat(params: Any) -> Array:
 
 
 def _from_influence(
-    solution: Solution, unknown: tuple[int, ...], kind: str, units: Units | None
+    solution: Solution, of: Function, unknown: tuple[int, ...], kind: str, units: Units | None
 ) -> tuple[Array, Array, Array]:
     """The sum over the rows of IF·IFᵀ, the adjoints, and a status."""
     sample, limit = solution.distribution, solution.plain()
@@ -78,8 +79,8 @@ def _from_influence(
     if kind == "model":
         expected_rows = sample.rows.with_both_labels(_chances(solution, sample.rows))
         limit = limit._replace(distribution=sample.with_rows(expected_rows))
-    expansion = expand(limit, _flat, order=1, stages=unknown)
-    at, width = point_influence(limit, _flat, expansion), expansion.adjoints.shape[1]
+    expansion = expand(limit, of, order=1, stages=unknown)
+    at, width = point_influence(limit, of, expansion), expansion.adjoints.shape[1]
 
     def influence(rows: Rows) -> Array:
         first = over_rows(lambda point: at(point).first, sample, rows, width // _CACHES)
@@ -99,18 +100,27 @@ def _from_influence(
     return over(observed if kind == "sandwich" else expected), expansion.adjoints, jnp.int32(Status.OK)
 
 
-def _from_groups(solution: Solution, stage: GroupedStage) -> tuple[Array, Array, Array]:
+def _from_groups(solution: Solution, of: Function, stage: GroupedStage) -> tuple[Array, Array, Array]:
     """The same under the model for groups, whose ψ is not linear in their successes."""
     sample, found = solution.distribution, solution.found[-1]
     assert isinstance(sample, Sample) and isinstance(found, Descended)
     rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
     slope, variance = stage.expected_sums(found, sample.probabilities(), rule)
-    adjoints = jacobian(found.design.params, found.unknowns) @ jnp.linalg.inv(slope)
+    adjoints = jacobian(lambda at: of(found.design.params(at)), found.unknowns) @ jnp.linalg.inv(slope)
     return sample.size * adjoints @ variance @ adjoints.T, adjoints, jnp.int32(Status.OK)
 
 
-def sandwich(solution: Solution, kind: str | None = None, units: Units | None = None) -> Sandwich:
-    """A⁻¹BA⁻¹ at a sample. The kind "model" replaces A and B by their expectations over y given x under the fit."""
+def sandwich(
+    solution: Solution, kind: str | None = None, units: Units | None = None, basis: Array | None = None
+) -> Sandwich:
+    """A⁻¹BA⁻¹ at a sample, for the params or else for `basis @ params`.
+
+    The kind "model" replaces A and B by their expectations over y given x under the fit.
+    """
+
+    def output(params: Any) -> Array:
+        return _flat(params) if basis is None else basis @ params
+
     sample, last = solution.distribution, solution.estimator.last
     assert isinstance(sample, Sample)
     kind = kind or default_kind(solution.estimator, sample, units)
@@ -118,13 +128,13 @@ def sandwich(solution: Solution, kind: str | None = None, units: Units | None = 
     if kind == "model":  # It rests on the fitted probabilities.
         solution = solution._replace(status=first_failure(solution.status, solution.score_status()))
     if kind == "model" and isinstance(last, GroupedStage):
-        squares, adjoints, status = _from_groups(solution, last)
+        squares, adjoints, status = _from_groups(solution, output, last)
     else:
-        squares, adjoints, status = _from_influence(solution, unknown, kind, units)
+        squares, adjoints, status = _from_influence(solution, output, unknown, kind, units)
     result = (squares + squares.T) / 2 / sample.size / sample.size
 
     means = jnp.concatenate([solution.mean(solution.unknowns[: index + 1]) for index in unknown])
-    step, params = adjoints @ means[: adjoints.shape[1]], _flat(solution.params())
+    step, params = adjoints @ means[: adjoints.shape[1]], output(solution.params())
     # One more Newton step would move no coefficient by 3% of its standard error, or by float32's rounding.
     at_root = (step**2 <= 1e-3 * jnp.diag(result) + 1e-6 * params**2).all()
     statuses = solution.status, sample.counts_status(), status, all_finite(result), require(at_root, Status.OTHER_DATA)
@@ -136,22 +146,29 @@ def _covariance(
     sample: Sample,
     found: tuple[Found, ...],
     units: Units | None,
+    basis: Array | None,
     *,
     kind: str | None,
     differentiable: bool,
 ) -> tuple[Array, Array, Any]:
     """Also a status, and the position in the matrix of each number of the output."""
     solution = solve(estimator, sample, found, differentiable=differentiable)
-    result, _, status = sandwich(solution, kind, units)
+    result, _, status = sandwich(solution, kind, units, basis)
     positions = ravel_pytree(jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, int), solution.params()))[1]
     return nan_unless(status == 0, result), status, positions(jnp.arange(len(result)))
 
 
-def covariance_at(fit: Fit, sample: Sample, kind: str | None = None, stage: str | None = None) -> Array:
-    """`covariance`, given the sample that was fitted."""
+def covariance_at(
+    fit: Fit, sample: Sample, kind: str | None = None, stage: str | None = None, *, basis: np.ndarray | None = None
+) -> Array:
+    """`covariance`, given the sample that was fitted. With a square `basis`, it is that of `basis @ params`."""
+    if basis is not None and fit.padded_width:
+        basis = np.pad(basis, (0, fit.padded_width - fit.width))
     estimator, compiled = fit.estimator.up_to(stage), fit.compiled_sample(sample)
     found, units = fit.found[: len(estimator.stages)], sample.compiled_units(len(compiled.y))
-    result, status, positions = run(_covariance, estimator, compiled, found, units, kind=kind, differentiable=tracing())
+    result, status, positions = run(
+        _covariance, estimator, compiled, found, units, basis, kind=kind, differentiable=tracing()
+    )
     raise_failure(status, sample)
     if not fit.padded_width:
         return result

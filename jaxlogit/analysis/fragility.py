@@ -4,13 +4,15 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ..distributions.base import under
 from ..distributions.sample import Sample
 from ..distributions.units import Units
 from ..estimators.chain import Estimator
-from ..estimators.solve import solve
+from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found
 from ..host.boundary import run
 from ..host.cells import listing
@@ -21,6 +23,7 @@ from ..numerics.status import FitError, Status, first_failure, nan_unless, requi
 from .calls import expect_sample, raise_failure
 from .covariance import sandwich
 from .deletion_steps import deletion_steps
+from .effective_clusters import EffectiveClusters
 from .fitting import fit_at, run_fit
 
 _LEAST_ROUNDS = 8  # To remove the most rows allowed, so that the ranking is renewed on the way.
@@ -62,11 +65,22 @@ def _margin(value: Array, original: Array, sign: bool) -> Array:
     return jnp.where(jnp.abs(original) < 1, 1 - jnp.abs(value), towards - 1)
 
 
-def _critical(level: Array, units: Units | None, weights: Array) -> Array:
-    """That of the Wald test: normal, or with clusters Student's, as in a regression's table."""
+def _critical(solution: Solution, sample: Sample, units: Units | None, level: Array, index: int) -> Array:
+    """That of the Wald test, as in a regression's table. It is NaN if the coefficient rests on a single cluster."""
     if units is None or units.cluster is None:
         return -jax.scipy.special.ndtri(level / 2)
-    return student_critical(level, units.clusters(weights) - 1)
+
+    def on_the_host(sample: Sample, *others: Any) -> np.ndarray:
+        contrast = np.eye(sample.width + 1)[index, 1 - sample.intercept :]
+        return EffectiveClusters(sample, *others).degrees_of_freedom(contrast[None, None])[0].astype(np.float32)
+
+    rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
+    leverage_weights = under(rule, sample.rows.replace(weights=jnp.ones_like(sample.y))).weights
+    failed = sample.replace(X=jnp.zeros_like(sample.X), weights=jnp.ones_like(sample.y))  # Harmless in NumPy.
+    sample = jax.tree.map(lambda own, other: jnp.where(solution.ok, own, other), sample, failed)
+    arguments = sample, units, solution.params(), leverage_weights, solution.estimator.ridge
+    df = jax.pure_callback(on_the_host, jax.ShapeDtypeStruct((), np.float32), *arguments, vmap_method="sequential")
+    return jnp.where(jnp.isnan(df), jnp.nan, student_critical(level, df.astype(level.dtype)))
 
 
 def _remove(
@@ -86,7 +100,8 @@ def _remove(
         present = sample.with_rows(sample.rows.scaled(old.kept))
         (value, (status, found)), slopes = jax.value_and_grad(statistic, has_aux=True)(old.kept, differentiable=True)
         solution = solve(estimator, present, found, differentiable=False)
-        unit = 1 if sign else _critical(level, units, present.rows.weights)
+        unit = 1 if sign else _critical(solution, present, units, level, index)
+        status = first_failure(status, require(~jnp.isnan(unit), Status.ONE_CLUSTER))
         original = jnp.where(old.number == 0, value / unit, old.original)
 
         def margin(value: Array) -> Array:

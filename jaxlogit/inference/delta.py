@@ -1,4 +1,4 @@
-"""Functions of the coefficients, with standard errors by the delta method."""
+"""Functions of the coefficients, with the gradients that the delta method needs."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,12 +19,12 @@ def _linearised(function: Callable[[Array], Any], params: Array) -> tuple[Any, A
     return function(params), jax.jacrev(lambda at: ravel_pytree(function(at))[0])(params)
 
 
-def delta(function: Callable[[Array], Any], params: np.ndarray, covariance: np.ndarray) -> tuple[Any, np.ndarray]:
-    """The value of a pytree of a function, and the standard error of each of its numbers, leaf by leaf."""
+def linearised(function: Callable[[Array], Any], params: np.ndarray) -> tuple[Any, np.ndarray]:
+    """The value of a pytree of a function, and the gradient of each of its numbers, leaf by leaf."""
     value, slopes = run(_linearised, function, params)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((value, slopes))):
         raise FitError("The function, or its derivative, is not finite at the estimates.")
-    return value, np.sqrt(np.maximum(((slopes @ covariance) * slopes).sum(1), 0))
+    return value, slopes
 
 
 class Points(NamedTuple):

@@ -9,16 +9,19 @@ from scipy.special import expit
 
 from ..analysis.covariance import covariance_at, default_kind
 from ..analysis.deletion import without_each_row
+from ..analysis.effective_clusters import EffectiveClusters, triangular_root
 from ..analysis.result import Fit
 from ..distributions.sample import Sample
 from ..estimators.firth import Firth
 from ..numerics.status import FitError
 from .objective import Profile
 from .reference import Reference
-from .wald import Restriction, WaldTest, wald_test
+from .wald import Restriction, WaldTest
 
 Interval = Literal["wald", "profile"]
 CovarianceKind = Literal["model", "sandwich"]
+
+_WELL_CONDITIONED = 1e-9  # A correlation matrix with no smaller eigenvalue leaves every variance six digits.
 
 
 class Estimates:
@@ -36,11 +39,21 @@ class Estimates:
         self.kind = kind or default_kind(fit.estimator, sample, sample.units)
 
     @functools.cached_property
-    def reference(self) -> Reference:
+    def clusters(self) -> EffectiveClusters | None:
         units = self.sample.units
         if units is None or units.cluster is None:
-            return Reference()
-        return Reference(len(np.unique(np.asarray(units.cluster)[np.asarray(self.sample.weights) > 0])))
+            return None
+        return EffectiveClusters(
+            self.sample, units, self.fit.params, self.fit.leverage_weights, self.fit.estimator.ridge
+        )
+
+    def reference(self, contrasts: np.ndarray) -> Reference:
+        """The laws of the z statistics of linear functions of the params, one in each row of `contrasts`."""
+        return Reference(self.clusters and self.clusters.degrees_of_freedom(contrasts[:, None]))
+
+    def joint_reference(self, restriction: Restriction) -> Reference:
+        """The law of the test of a restriction in `independent` rows."""
+        return Reference(self.clusters and self.clusters.degrees_of_freedom(restriction.matrix[None])[0])
 
     @property
     def count(self) -> int:
@@ -66,11 +79,44 @@ class Estimates:
         return np.sqrt(np.diag(self.covariance))
 
     @functools.cached_property
+    def _accurate_covariance(self) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix that takes contrasts to other coordinates, and the covariance in those.
+
+        With columns such as the powers of a year, the params are so correlated that the variance of a prediction is
+        lost in the rounding of their covariance. It is then computed again, for coefficients of orthonormal columns.
+        """
+        errors = np.where(self.errors > 0, self.errors, 1)
+        if np.linalg.eigvalsh(self.covariance / errors / errors[:, None])[0] > _WELL_CONDITIONED:
+            return np.eye(len(errors)), self.covariance
+        X = np.asarray(self.sample.X)[(np.asarray(self.sample.weights) > 0) & self.fit.kept]
+        basis = np.eye(self.sample.width + 1)
+        basis[self.fitted, self.fitted] = triangular_root(np.column_stack([np.ones(len(X)), X])[:, self.fitted])
+        covariance = np.array(covariance_at(self.fit, self.sample, self.kind, basis=basis))
+        return np.linalg.inv(basis[self.fitted, self.fitted]), covariance[self.fitted, self.fitted]
+
+    def errors_of(self, contrasts: np.ndarray) -> np.ndarray:
+        """The standard errors of linear functions of the params, one in each row of `contrasts`."""
+        change, covariance = self._accurate_covariance
+        contrasts = contrasts @ change
+        return np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(1), 0))
+
+    def wald_columns(self, values: np.ndarray, gradients: np.ndarray, level: float) -> dict:
+        """The table for functions of the params that have these `values` and `gradients`, by the delta method."""
+        return self.reference(gradients).wald_columns(values, self.errors_of(gradients), level)
+
+    @functools.cached_property
     def profile(self) -> Profile:
-        return Profile(self.fit, self.sample, self.fitted, self.reference, self._chosen_kind)
+        return Profile(self.fit, self.sample, self.fitted, self.joint_reference, self._chosen_kind)
 
     def wald_test(self, restriction: Restriction, names: list[str]) -> WaldTest:
-        return wald_test(self.params, self.covariance, restriction, names, self.reference)
+        """Test a restriction on the params, which have these `names`."""
+        restriction = restriction.independent(self.errors)
+        gap = restriction.matrix @ self.params - restriction.values
+        change, covariance = self._accurate_covariance
+        variance = restriction._replace(matrix=restriction.matrix @ change).variance(covariance)
+        statistic = float(gap @ np.linalg.solve(variance, gap))
+        p_value = self.joint_reference(restriction).wald_tail(statistic, len(gap))
+        return WaldTest(statistic, len(gap), p_value, restriction.involved(self.errors, names))
 
     def interval(self, asked: Interval | None) -> Interval:
         """Near separation, where Firth's fit is used, the objective is far from quadratic and Wald's method fails."""
@@ -79,11 +125,15 @@ class Estimates:
         return asked or ("profile" if isinstance(self.fit.estimator.last, Firth) else "wald")
 
     def table(self, level: float, interval: Interval | None) -> dict:
+        reference = self.reference(np.eye(len(self.params)))
         if self.interval(interval) == "wald":
-            return self.reference.wald_columns(self.params, self.errors, level)
-        profile, z = self.profile, self.reference.critical(level)
-        each = [(profile.signed_root(j), profile.bound(j, -z), profile.bound(j, z)) for j in range(len(self.params))]
-        return self.reference.columns(self.params, self.errors, *np.transpose(each))
+            return reference.wald_columns(self.params, self.errors, level)
+        profile = self.profile
+        each = [
+            (profile.signed_root(j), profile.bound(j, -z), profile.bound(j, z)) if np.isfinite(z) else (np.nan,) * 3
+            for j, z in enumerate(np.broadcast_to(reference.critical(level), self.params.shape))
+        ]
+        return reference.columns(self.params, self.errors, *np.transpose(each))
 
     def require_logistic_link(self) -> None:
         scores = np.linspace(-3, 3, 7)
@@ -97,12 +147,13 @@ class Estimates:
         return np.asarray(self.fit.log_odds(self.scores(X, offset)))
 
     def predictions(self, X: np.ndarray, offset: np.ndarray | None, level: float) -> dict:
-        scores, error = self.scores(X, offset), np.sqrt(np.maximum(((X @ self.covariance) * X).sum(1), 0))
-        half = self.reference.critical(level) * error
+        scores, error = self.scores(X, offset), self.errors_of(X)
+        critical = self.reference(X).critical(level)
+        half = critical * error
         lower, middle, upper = np.asarray(self.fit.log_odds(np.stack([scores - half, scores, scores + half])))
         lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
         if self.fit.link is not None:  # By the secant over the interval.
-            error = (upper - lower) / (2 * self.reference.critical(level))
+            error = (upper - lower) / (2 * critical)
         chances = {"probability": expit(middle), "lower": expit(lower), "upper": expit(upper)}
         return chances | {"label": self.fit.labels[(middle > 0).astype(int)], "log_odds": middle, "std_error": error}
 

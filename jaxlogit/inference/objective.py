@@ -4,6 +4,7 @@ With A the objective's Hessian, V the covariance of the params and R the restric
 Σ λⱼ χ²₁, where the λⱼ are the eigenvalues of (R A⁻¹ Rᵀ)⁻¹ R nV Rᵀ. For a likelihood they are all one.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -99,7 +100,9 @@ def _refit(
 class Profile:
     """The objective of a fit around its minimum. The params here are the `fitted` ones among the fit's."""
 
-    def __init__(self, fit: Fit, sample: Sample, fitted: slice, reference: Reference, kind: str | None) -> None:
+    def __init__(
+        self, fit: Fit, sample: Sample, fitted: slice, reference: Callable[[Restriction], Reference], kind: str | None
+    ) -> None:
         compiled = fit.compiled_sample(sample)
         self._arguments, self._fitted, self._reference = (fit.estimator, compiled, fit.found), fitted, reference
         units = sample.compiled_units(len(compiled.y))
@@ -169,7 +172,7 @@ class Profile:
         rise = self._rise(restriction, *guesses)
         weights = self._weights(restriction)
         involved = restriction.involved(self._errors, names)
-        p_value = self._reference.weighted_tail(rise, weights)
+        p_value = self._reference(restriction).weighted_tail(rise, weights)
         return ObjectiveTest(float(rise / weights.mean()), len(weights), p_value, involved, tuple(weights.tolist()))
 
     def _is_zero(self, index: int) -> Restriction:

@@ -1,6 +1,6 @@
 """The laws that statistics are referred to: normal and χ², or with clusters Student's t and F."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, chdtri, fdtrc, ndtr, ndtri, stdtr, stdtrit
@@ -9,34 +9,48 @@ from ..numerics.status import FitError
 from .chi_square import weighted_tail
 
 
+def require_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise FitError(f"level must lie strictly between 0 and 1, not {level!r}.")
+
+
 class Reference(NamedTuple):
-    """A covariance from G clusters has only G − 1 degrees of freedom."""
+    """The law of one statistic, or of several side by side.
 
-    clusters: int | None = None
+    Attributes:
+        df: With clusters, the degrees of freedom of each statistic's variance, or NaN if it has no test. Else None.
+    """
 
-    def critical(self, level: float) -> float:
+    df: Any = None
+
+    def critical(self, level: float) -> Any:
         """The multiple of a standard error that makes a two-sided interval."""
-        if not 0 < level < 1:
-            raise FitError(f"level must lie strictly between 0 and 1, not {level!r}.")
-        return float(ndtri((1 + level) / 2) if self.clusters is None else stdtrit(self.clusters - 1, (1 + level) / 2))
+        require_level(level)
+        return ndtri((1 + level) / 2) if self.df is None else stdtrit(self.df, (1 + level) / 2)
 
-    def wald_tail(self, statistic: float, df: int) -> float:
-        """With clusters, that of Hotelling's T²."""
-        if self.clusters is None:
-            return float(chdtrc(df, statistic))
-        return float(fdtrc(df, self.clusters - df, statistic / df * (self.clusters - df) / (self.clusters - 1)))
+    def wald_tail(self, statistic: float, restrictions: int) -> float:
+        """With clusters, that of Hotelling's T². It is NaN if there are too few degrees of freedom for that."""
+        if self.df is None:
+            return float(chdtrc(restrictions, statistic))
+        spare = self.df - restrictions + 1
+        return float(fdtrc(restrictions, spare, statistic / restrictions * spare / self.df)) if spare > 0 else np.nan
 
     def weighted_tail(self, rise: float, weights: np.ndarray) -> float:
         """With clusters, the χ² statistic that has the same tail is referred to F."""
-        tail, df = weighted_tail(weights, rise), len(weights)
-        return tail if self.clusters is None else float(fdtrc(df, self.clusters - 1, chdtri(df, tail) / df))
+        tail, count = weighted_tail(weights, rise), len(weights)
+        return tail if self.df is None else float(fdtrc(count, self.df, chdtri(count, tail) / count))
 
     def columns(
         self, estimate: np.ndarray, error: np.ndarray, z: np.ndarray, lower: np.ndarray, upper: np.ndarray
     ) -> dict:
         """Those of every table of estimates."""
-        p_value = 2 * (ndtr(-abs(z)) if self.clusters is None else stdtr(self.clusters - 1, -abs(z)))
-        return {"estimate": estimate, "std_error": error, "z": z, "p_value": p_value, "lower": lower, "upper": upper}
+        if self.df is None:
+            p_value, more = 2 * ndtr(-abs(z)), {}
+        else:
+            z = np.where(np.isnan(self.df), np.nan, z)
+            p_value, more = 2 * stdtr(self.df, -abs(z)), {"df": self.df}
+        table = {"estimate": estimate, "std_error": error, "z": z, "p_value": p_value, "lower": lower, "upper": upper}
+        return table | more
 
     def wald_columns(self, estimate: np.ndarray, error: np.ndarray, level: float) -> dict:
         half = self.critical(level) * error

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.linalg import null_space, orth
 
 from ..numerics.status import FitError
-from .reference import Reference
 from .spans import combination
 
 _ROUNDING = 1e-7  # A relative size below this is rounding.
@@ -59,19 +58,10 @@ class Restriction(NamedTuple):
     def variance(self, covariance: np.ndarray) -> np.ndarray:
         """Of `matrix @ params`, for `independent` rows."""
         variance = self.matrix @ covariance @ self.matrix.T
-        if np.linalg.eigvalsh(variance)[0] < _SINGULAR:
+        scale = np.sqrt(np.abs(np.diag(variance)))
+        if not scale.all() or np.linalg.eigvalsh(variance / scale / scale[:, None])[0] < _SINGULAR:
             raise FitError(
                 f"The covariance is singular for these {len(variance)} restrictions. A test needs more clusters than "
                 "restrictions, and coefficients that rest on more than one cluster."
             )
         return variance
-
-
-def wald_test(
-    params: np.ndarray, covariance: np.ndarray, restriction: Restriction, names: list[str], reference: Reference
-) -> WaldTest:
-    errors = np.sqrt(np.diag(covariance))
-    restriction = restriction.independent(errors)
-    gap = restriction.matrix @ params - restriction.values
-    statistic = float(gap @ np.linalg.solve(restriction.variance(covariance), gap))
-    return WaldTest(statistic, len(gap), reference.wald_tail(statistic, len(gap)), restriction.involved(errors, names))

@@ -137,7 +137,10 @@ _MESSAGES = {
         "different probabilities from it. Pass params=, from theta to the intercept and then the slopes. If those "
         "are right, pass link= too."
     ),
-    Status.ONE_CLUSTER: "All rows lie in one cluster, so nothing shows how clusters vary. Several dozen are needed.",
+    Status.ONE_CLUSTER: (
+        "All rows, or all that inform the coefficient, lie in one cluster, so nothing shows how clusters vary. Several "
+        "dozen are needed."
+    ),
     Status.OTHER_DATA: "X and y are not the data that this fit was computed from.",
     Status.UNREACHABLE: "No value of the tuning constant reaches the target from this start.",
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inference.delta import AverageChange, Points, delta
+from ..inference.delta import AverageChange, Points, linearised
 from ..inference.estimates import Estimates
 from ..numerics.status import FitError
 from ..numerics.ties import differs
@@ -17,7 +17,7 @@ from .training import Training
 _STEP = 1e-5
 _SMOOTH = 1e-2  # A slope that changes by more, in standard errors, when the step is four times as long, is a jump.
 
-type Effect = tuple[float, float]  # With its standard error.
+type Effect = tuple[float, np.ndarray]  # With its gradient in the params.
 
 
 class Effects:
@@ -45,8 +45,8 @@ class Effects:
 
     def _change(self, low: Points, high: Points, steps: Any = 1) -> Effect:
         change = AverageChange(self._estimates.fit.link, low, high, self._weights / steps)
-        value, (error,) = delta(change, self._estimates.params, self._estimates.covariance)
-        return float(value), error
+        value, (gradient,) = linearised(change, self._estimates.params)
+        return float(value), gradient
 
     def _everywhere(self, name: str, position: int) -> Points:
         """With the value of one row in all rows."""
@@ -102,15 +102,15 @@ class Effects:
     def _smooth_slope(self, name: str, depends: np.ndarray) -> tuple[Effect | None, np.ndarray]:
         """The slope, or None and the columns that may jump."""
         try:
-            ((slope, error), moved), ((coarse, _), _) = (self._slope(name, step) for step in (_STEP, 4 * _STEP))
+            ((slope, gradient), moved), ((coarse, _), _) = (self._slope(name, step) for step in (_STEP, 4 * _STEP))
         except FitError:  # A value between those of the data is a level that the fit never saw.
             return None, depends
         # A column can be zero in all the rows kept.
         flat = depends & ~moved & self._training.rows.X.to_numpy()[self._used].any(0)
         if flat.any():
             return None, flat
-        steady = abs(coarse - slope) <= _SMOOTH * error
-        return ((slope, error) if steady else None), depends
+        steady = abs(coarse - slope) <= _SMOOTH * self._estimates.errors_of(gradient[None])[0]
+        return ((slope, gradient) if steady else None), depends
 
     def _across(self, name: str, values: pd.Series, jumps: np.ndarray) -> tuple[str, Effect]:
         """From one quartile to the other; or if no jump lies between, from the middle of one side to the other's."""
@@ -136,8 +136,10 @@ def _shown(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
-def marginal_effects(training: Training, estimates: Estimates, variables: tuple[str, ...]) -> pd.DataFrame:
-    """An estimate and its standard error in each row."""
+def marginal_effects(
+    training: Training, estimates: Estimates, variables: tuple[str, ...], level: float
+) -> pd.DataFrame:
+    """The table of the effects of the named `variables`, or else of all."""
     kinds = training.encoder.reader.kinds
     if unknown := [name for name in variables if name not in kinds]:
         raise FitError(f"The formula's variables are {', '.join(kinds)}; not {', '.join(map(str, unknown))}.")
@@ -146,4 +148,6 @@ def marginal_effects(training: Training, estimates: Estimates, variables: tuple[
     ]
     effects = Effects(training, estimates)
     rows = dict(pair for name in variables or dict.fromkeys(in_order) for pair in effects.of(name))
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "std_error"], dtype=float)
+    values = np.array([value for value, _ in rows.values()])
+    gradients = np.reshape([gradient for _, gradient in rows.values()], (len(rows), len(estimates.params)))
+    return pd.DataFrame(estimates.wald_columns(values, gradients, level), list(rows))

@@ -13,7 +13,7 @@ from ..host.inputs import require_count
 from ..inference.estimates import CovarianceKind, Estimates, Interval
 from ..inference.objective import ObjectiveTest
 from ..inference.outcomes import Measures, Outcomes, Residual
-from ..inference.reference import Reference
+from ..inference.reference import Reference, require_level
 from ..inference.wald import Restriction, WaldTest
 from ..numerics.status import FitError
 from . import tables
@@ -90,6 +90,7 @@ class Regression:
         """Estimates, standard errors, z, two-sided p-values and intervals.
 
         The intervals are "wald", or for `firth()` "profile". With those, z and the p-value are `objective_test`'s.
+        With clusters, z is a t statistic on the degrees of freedom in a further column, `df`.
         """
         return pd.DataFrame(self._estimates.table(level, interval), self._names)
 
@@ -118,9 +119,7 @@ class Regression:
         It is the slope for a number, and the difference from the reference for a factor or a two-valued number. Where
         the formula makes a number jump, as `I(age > 40)` does, it is the difference between the values in its label.
         """
-        effects = marginal_effects(self._training, self._estimates, variables)
-        values, errors = effects.to_numpy().T
-        return pd.DataFrame(self._estimates.reference.wald_columns(values, errors, level), effects.index)
+        return marginal_effects(self._training, self._estimates, variables, level)
 
     def _restriction(self, hypotheses: tuple[str, ...]) -> Restriction:
         return restriction_of(hypotheses, self._names, self._training.encoder.terms)
@@ -203,7 +202,7 @@ class Regression:
         self, draws: int = 1000, *, level: float = 0.95, seed: int = 0, progress: bool = False
     ) -> tables.BootstrapTable:
         """Standard errors and percentile intervals from refits on resampled rows or clusters."""
-        Reference().critical(level)  # It checks the level.
+        require_level(level)
         result = bootstrap(self.fit.estimator, self.sample, draws, seed=seed, progress=progress)
         return tables.bootstrap_table(result, self.params, self._estimates.fitted, level)
 

@@ -45,9 +45,18 @@ def _errors(estimates: Estimates) -> str:
         by_model = "inverse information" if estimates.fit.estimator.last.likelihood else "model-based sandwich"
         return by_model if estimates.kind == "model" else "sandwich"
     parts = ["sandwich", *([] if units.factors is None else ["with sampling weights"])]
-    if count := estimates.reference.clusters:
-        parts.append(f"over {count} clusters, t on {count - 1} degrees of freedom")
+    if estimates.clusters:
+        parts.append(f"over {estimates.clusters.count} clusters, t on each coefficient's effective degrees of freedom")
     return " ".join(parts)
+
+
+def _untested(training: Training, estimates: Estimates) -> dict[str, str]:
+    """A fact about the coefficients that have no test, if there are any."""
+    df = estimates.reference(np.eye(len(training.names))).df
+    if df is None or not np.isnan(df).any():
+        return {}
+    names = listing(np.array(training.names)[np.isnan(df)])
+    return {"No test": f"{names}: each rests on a single cluster, so nothing shows how it varies between clusters"}
 
 
 def _listed(measures: Measures) -> str:
@@ -91,6 +100,7 @@ def facts_of(
         "Distances": _distances(estimates),
         "Fit": _fit(training, estimates),
         "Inference": f"{_errors(estimates)}, {100 * level:g}% {method}",
+        **_untested(training, estimates),
     }
 
 
@@ -104,7 +114,10 @@ class Summary(NamedTuple):
         table = self.table.map(lambda value: f"{value:.4g}")
         table["z"] = self.table["z"].map("{:.2f}".format)
         table["p_value"] = self.table["p_value"].map(lambda p: f"{p:.4f}" if p >= 1e-4 else "<0.0001")
-        return table
+        if "df" not in table:
+            return table
+        table["df"] = self.table["df"].map("{:.1f}".format)
+        return table.mask(self.table.isna(), "").rename(columns={"z": "t"})
 
     def __repr__(self) -> str:
         head = "\n".join(f"{name + ':':11}" + text.replace("\n", "\n" + 11 * " ") for name, text in self.facts.items())

@@ -15,7 +15,7 @@ from ..analysis.result import Fit
 from ..distributions.sample import Sample
 from ..host.inputs import require_count
 from ..host.user_functions import UserFunction
-from ..inference.delta import delta
+from ..inference.delta import linearised
 from ..inference.estimates import Estimates
 from ..numerics.status import FitError
 from .libraries import pd
@@ -52,12 +52,12 @@ def delta_table(function: Callable[..., Any], names: list[str], estimates: Estim
         # An OrderedDict keeps the user's order, where JAX would sort the keys of a plain one.
         return OrderedDict((label, jax.numpy.asarray(part, float)) for label, part in parts.items())
 
-    parts, errors = delta(UserFunction(of_params), estimates.params, estimates.covariance)
+    parts, gradients = linearised(UserFunction(of_params), estimates.params)
     labels = [
         f"{label}{list(index)}" if index else label for label, part in parts.items() for index in np.ndindex(part.shape)
     ]
     values = np.concatenate([np.ravel(part) for part in parts.values()])
-    return pd.DataFrame(estimates.reference.wald_columns(values, errors, level), labels)
+    return pd.DataFrame(estimates.wald_columns(values, gradients, level), labels)
 
 
 def influential_rows(training: Training, estimates: Estimates, count: int) -> pd.DataFrame:
