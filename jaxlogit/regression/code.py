@@ -1,12 +1,10 @@
 """Reading a formula's code: which names it uses and how, and what in it is ambiguous."""
 
 import ast
-import itertools
 import re
 from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..host.cells import quoted
 from ..numerics.status import FitError
 from .libraries import formulaic
 
@@ -179,12 +177,3 @@ def refuse_term_powers(formula: str) -> None:
         base = tokens[index - 1 - bracketed]
         if operator.token in ("^", "**") and base.kind.value in ("name", "python") and base.token != ".":
             raise FitError(f"In a formula, {base}{operator}2 is just {base}. For a power, write I({base}**2).")
-
-
-def refuse_shared_state(side: Any, stateful: set[str]) -> None:
-    """formulaic keeps a transform's state under its code with the punctuation blanked, so such names must differ."""
-    nodes = (node for root in _trees(side) for node in ast.walk(root))
-    names = {name for node in nodes if _called(node) in stateful for name in names_in(node)}
-    for first, second in itertools.combinations(sorted(names), 2):
-        if re.sub(r"\W", "_", first) == re.sub(r"\W", "_", second):
-            raise FitError(f"Transforms cannot tell the names {quoted([first, second])} apart. Rename one column.")

@@ -3,8 +3,6 @@
 import ast
 import builtins
 import copy
-import re
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,8 +15,7 @@ from . import code, transforms
 from .frames import require_columns
 from .kinds import Kind, decide, is_blank, refuse_numbers_as_text, require_values
 from .libraries import formulaic, pd
-
-_UNSEEN = formulaic.errors.DataMismatchWarning
+from .materializer import Materializer
 
 
 class Typed(NamedTuple):
@@ -32,9 +29,8 @@ def _missing_rows(expression: str, frame: pd.DataFrame, context: dict[str, Any])
     def is_missing(values: Any) -> np.ndarray:
         return np.zeros(len(frame)) + np.asarray(pd.isna(values))
 
-    column = formulaic.model_matrix(
-        f"0 + is_missing({expression})", frame, context=context | {"is_missing": is_missing}
-    )
+    materializer = Materializer(frame, context | {"is_missing": is_missing})
+    column = materializer.get_model_matrix(f"0 + is_missing({expression})")
     return np.flatnonzero(column).tolist()
 
 
@@ -62,26 +58,18 @@ class Reader(NamedTuple):
         context = transforms.functions({name for name, kind in self.kinds.items() if kind.whole}) | self.context
         dropped = set(np.flatnonzero(typed.incomplete).tolist())
         try:
-            with (
-                warnings.catch_warnings(action="error", category=_UNSEEN),
-                np.errstate(invalid="ignore", divide="ignore"),
-            ):
+            with np.errstate(invalid="ignore", divide="ignore"):
                 for lag in self.compared_lags:  # A comparison would take a missing value as false.
                     dropped.update(_missing_rows(lag, typed.frame, context))
-                return formulaic.model_matrix(spec, typed.frame, context=context, drop_rows=dropped)
-        except _UNSEEN as warning:
-            levels = re.search(r"\{(.*)\}", str(warning))
-            factors = getattr(spec, "factor_contrasts", {})
-            known = "; ".join(f"{factor} has {listing(state.levels)}" for factor, state in factors.items())
-            remedy = f"In it, {known}." if known else "List them in levels= too."
-            raise FitError(f"The fit never saw the levels {levels[1] if levels else warning}. {remedy}") from None
+                return Materializer(typed.frame, context).get_model_matrix(spec, drop_rows=dropped)
+        except FitError:
+            raise
         except (formulaic.errors.FormulaicError, ValueError) as error:
             raise FitError(f"The formula does not fit the frame: {error}") from error
 
 
 def _reader(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Reader:
     used = code.usage(side)
-    code.refuse_shared_state(side, transforms.STATEFUL)
     elsewhere = {*transforms.BUILT_IN, *transforms.functions(()), *vars(builtins)} - used.arithmetic | set(context)
     names = [name for name in sorted(used.names) if name in frame or name not in elsewhere]
     require_columns(frame, names)

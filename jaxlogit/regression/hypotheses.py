@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -31,11 +31,35 @@ def _linear(node: ast.AST, size: int) -> np.ndarray:
     raise SyntaxError
 
 
+def _spellings(name: str) -> str:
+    """A pattern for a name with any spacing and either kind of quotes. formulaic rewrites both in a formula's code."""
+    tokens = re.findall(r"[\w.]+|\S", name)
+    return r"\s*".join("['\"]" if token in "'\"" else re.escape(token) for token in tokens)
+
+
+def _meant(text: str, known: Collection[str]) -> str | None:
+    """The known name that a text spells, if any. The factors of an interaction may come in any order."""
+    if text in known:
+        return text
+    for name in known:
+        factors, typed = name.split(":"), text.replace("`", "").split(":")
+        spelled = [
+            any(re.fullmatch(_spellings(own.replace("`", "")), part.strip()) for part in typed) for own in factors
+        ]
+        if len(factors) == len(typed) and all(spelled):
+            return name
+    return None
+
+
 def _equations(text: str, names: list[str]) -> list[np.ndarray]:
     """Each is a `_linear` expression that is zero."""
-    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    pattern = rf"(?<![\w.])(`?)({longest_first})\1(?![\w.])"
-    code = re.sub(pattern, lambda found: f"_[{names.index(found[2])}]", text)
+    longest_first = sorted(names, key=len, reverse=True)
+    pattern = rf"(?<![\w.])(`?)({'|'.join(map(_spellings, longest_first))})\1(?![\w.])"
+
+    def placeholder(found: re.Match[str]) -> str:
+        return f"_[{names.index(_meant(found[2], names) or found[2])}]"
+
+    code = re.sub(pattern, placeholder, text)
     rows = []
     for equation in code.split(","):
         sides = [_linear(ast.parse(side.strip(), mode="eval").body, len(names)) for side in re.split("==?", equation)]
@@ -50,8 +74,8 @@ def restriction_of(hypotheses: Sequence[str], names: list[str], terms: Mapping[s
     known, rows = {name: [name] for name in names} | dict(terms), list[np.ndarray]()
     for text in map(str, hypotheses or ["nothing"]):
         try:
-            if text in known:
-                rows += [np.eye(len(names) + 1)[names.index(name)] for name in known[text]]
+            if meant := _meant(text, known):
+                rows += [np.eye(len(names) + 1)[names.index(name)] for name in known[meant]]
             else:
                 rows += _equations(text, names)
         except SyntaxError:

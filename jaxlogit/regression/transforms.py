@@ -45,6 +45,8 @@ def functions(integers: Container[Any]) -> dict[str, Any]:
     def factor(data: Any, *args: Any, **options: Any) -> Any:
         if getattr(data, "name", None) in integers and data.dtype == float and not (data % 1).any():
             data = data.astype("Int64").astype(object).where(data.notna(), None)  # Levels print as 2, not 2.0.
-        return BUILT_IN["C"](data, *args, **options)
+        values = BUILT_IN["C"](data, *args, **options)
+        values.__formulaic_metadata__.encoder.levels = options.get("levels")  # For `Materializer` to check them.
+        return values
 
     return _FUNCTIONS | {"C": factor}
