@@ -12,6 +12,7 @@ _COMPARISONS = {"isin", "between", "eq", "ne", "lt", "le", "gt", "ge"}
 _TESTS_FOR_GAPS = {"isna", "notna", "isnull", "notnull", "isnan"}
 _TESTS = _COMPARISONS | _TESTS_FOR_GAPS | {"contains", "startswith", "endswith"}
 _LAGS = "lag", "shift"
+_FILLS = {"fillna", "ffill", "bfill", "interpolate", "combine_first", "nan_to_num"}
 _SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "rank", "cumsum"}
 
 
@@ -75,12 +76,18 @@ class Usage(NamedTuple):
     levelled: set[str]  # Bare, compared, or in C() without levels=. There a spelling decides a level.
     only_in_c: set[str]
     logical: set[str]  # In a factor that has &, |, ^ or ~.
-    own_row: set[str]  # Outside lag() and shift(), so that a missing value makes its row incomplete.
+    own_row: set[str]  # Neither lagged nor filled in, so that a missing value makes its row incomplete.
     lagged: set[str]  # Inside them.
 
 
 def _trees(side: Any) -> list[ast.AST]:
     return [tree(factor) for term in side for factor in term.factors]
+
+
+def _filled_in(factor: ast.AST) -> set[str]:
+    """The names whose missing values a factor fills in, or tests for."""
+    calls = (node for node in ast.walk(factor) if _called(node) in _FILLS | _TESTS_FOR_GAPS)
+    return {name for call in calls for name in names_in(call)}
 
 
 def usage(side: Any) -> Usage:
@@ -105,7 +112,7 @@ def usage(side: Any) -> Usage:
         levelled=bare | operands(ast.Compare) | _direct(argument for call in unlisted for argument in call.args[:1]),
         only_in_c=_direct(in_c) - _direct(node for node in nodes if node not in in_c),
         logical=among(root for root in trees if any(isinstance(node, logic) for node in ast.walk(root))),
-        own_row=among(trees, *_LAGS),
+        own_row={name for root in trees for name in names_in(root, skipping=_LAGS) - _filled_in(root)},
         lagged=among(node for node in nodes if _called(node) in _LAGS),
     )
 
@@ -119,7 +126,7 @@ def _compared(node: Any) -> list[ast.AST]:
 
 
 def compared_lags(side: Any, stateful: set[str]) -> set[str]:
-    """The code of what is compared and may be missing for want of an earlier row, unless its factor tests for that."""
+    """The code of what is compared and may be missing for want of a value to lag or fill in, unless that is tested."""
 
     def calls(node: ast.AST, names: Container[str]) -> list[ast.AST]:
         return [part for part in ast.walk(node) if _called(part) in names]
@@ -129,7 +136,7 @@ def compared_lags(side: Any, stateful: set[str]) -> set[str]:
         for operand in (operand for node in ast.walk(root) for operand in _compared(node)):
             if calls(operand, stateful):  # Apart from its term, a transform would lack its state.
                 found += calls(operand, _LAGS)
-            elif calls(operand, (*_LAGS, "diff", "pct_change", "rolling")):
+            elif calls(operand, (*_LAGS, "diff", "pct_change", "rolling", *_FILLS)):
                 found.append(operand)
     return set(map(ast.unparse, found))
 

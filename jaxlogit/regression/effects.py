@@ -57,6 +57,7 @@ class Effects:
         """Also which columns it moves."""
         values = self._typed.frame[name].to_numpy()
         used = values[self._positions]
+        used = used[~np.isnan(used)]  # The formula may fill in missing values, which no step then moves.
         middle = np.median(used)
         spread = np.median(np.abs(used - middle)[differs(used, middle)])
         # A logarithm or a ratio bends on the scale of the value itself, if that has one sign.
@@ -65,7 +66,8 @@ class Effects:
         # A spline has no value beyond the data.
         ends = [np.clip(values + side * scale, np.nanmin(values), np.nanmax(values)) for side in (-1, 1)]
         low, high = (self._points(name, end) for end in ends)
-        return self._change(low, high, (ends[1] - ends[0])[self._positions]), (low.X != high.X).any(0)
+        steps = np.nan_to_num(ends[1] - ends[0], nan=1)[self._positions]
+        return self._change(low, high, steps), (low.X != high.X).any(0)
 
     def _columns(self, name: str, *, alone: bool = False) -> np.ndarray:
         """Which columns the variable enters, or is `alone` in."""

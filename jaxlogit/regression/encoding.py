@@ -50,7 +50,7 @@ class Reader(NamedTuple):
             if name in self.own_row:
                 incomplete |= np.asarray(pd.isna(columns[name]))
             if kind.name == "flag":
-                columns[name] = columns[name] == 1
+                columns[name] = columns[name] == 1 if name in self.own_row else pd.array(columns[name], "boolean")
         return Typed(pd.DataFrame(columns, index=pd.RangeIndex(len(frame))), incomplete)
 
     def evaluate(self, spec: Any, typed: Typed) -> Any:
