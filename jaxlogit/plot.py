@@ -142,6 +142,13 @@ def calibration_curve(table: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _common_offset(fit: Fit) -> float:
+    offsets = np.unique(0 if fit.offset is None else fit.offset)
+    if len(offsets) > 1:
+        raise FitError("The rows have different offsets, so each has a boundary of its own, and no line can show it.")
+    return float(offsets[0])
+
+
 def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """The rows of a two-column X, with the boundary of one fit, or of several by name."""
     (points, names), y, ax = matrix(X), np.asarray(y), _axes(ax)
@@ -158,7 +165,7 @@ def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes
     limits, middle = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}, points.mean(0)
     for index, (name, fit) in enumerate(({"Boundary": fits} if isinstance(fits, Fit) else fits).items()):
         slopes = np.asarray(fit.coef)
-        foot = middle - slopes * (float(fit.intercept) + slopes @ middle) / (slopes @ slopes)
+        foot = middle - slopes * (float(fit.intercept) + _common_offset(fit) + slopes @ middle) / (slopes @ slopes)
         along = foot + np.array([-slopes[1], slopes[0]]) / np.linalg.norm(slopes) * np.ptp(points, axis=0).max()
         ax.axline(tuple(foot), tuple(along), color=f"C{index}", linestyle=_LINES[index % 4], label=_plain(name))
     names = names or ("x₁", "x₂")

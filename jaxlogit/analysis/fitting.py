@@ -129,7 +129,8 @@ def _warn_if_many_rejected(result: Fit) -> None:
         return
     share = rejected.sum() / (len(np.asarray(result.kept)) if result.weights is None else result.weights.sum())
     if share > WARN_ABOVE:
-        counts = " and ".join(f"{n:g} with label {label}" for n, label in zip(rejected, result.labels, strict=True))
+        shares = zip(rejected / rejected.sum() * share, result.labels, strict=True)
+        counts = " and ".join(f"{own:.0%} with label {label}" for own, label in shares)
         advice = "A fixed cut-off also rejects the clean tail of a skewed column; robust() keeps it."
         if result.detachment is not None:
             advice = "fit.set_aside() says why. If they are a group of their own, fit them apart."

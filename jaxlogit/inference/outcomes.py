@@ -28,6 +28,7 @@ class Outcomes(NamedTuple):
     share: np.ndarray  # Of the trials that are events.
     trials: np.ndarray
     weights: np.ndarray
+    factors: np.ndarray | float = 1  # The sampling weights, which `weights` includes.
 
     @property
     def counts(self) -> np.ndarray:
@@ -52,6 +53,11 @@ class Outcomes(NamedTuple):
         if kind != "response":
             raise FitError(f"kind must be 'deviance', 'pearson' or 'response', not {kind!r}.")
         return raw
+
+    def dispersion(self, log_odds: np.ndarray, params: int) -> float:
+        """Pearson's statistic over its degrees of freedom, or NaN if there are none."""
+        df = self.weights @ (self.trials > 0) - params
+        return float((self.residuals(log_odds, "pearson") ** 2).sum() / df) if df > 0 else np.nan
 
     def null_fit(self, link: Callable[[np.ndarray], Any], offset: np.ndarray | None, intercept: bool) -> np.ndarray:
         """The log odds of ML with no slopes."""
@@ -85,7 +91,7 @@ class Outcomes(NamedTuple):
     def calibration(self, log_odds: np.ndarray, bins: int, z: float) -> dict[str, np.ndarray]:
         """For bins of about equal weight, in which ties stay together: the predicted and the observed share of events.
 
-        The interval is Wilson's, for independent trials.
+        The interval is Wilson's, for independent trials. With sampling weights, Kish's effective number counts.
         """
         present = self.counts > 0
         counts, share, log_odds = self.counts[present], self.share[present], log_odds[present]
@@ -93,5 +99,6 @@ class Outcomes(NamedTuple):
         index = np.unique(np.searchsorted(edges, log_odds), return_inverse=True)[1]
         count = np.bincount(index, counts)
         predicted, observed = (np.bincount(index, counts * values) / count for values in (expit(log_odds), share))
-        lower, upper = wilson_interval(observed, z**2 / count)
+        effective = count**2 / np.bincount(index, (self.counts * self.factors)[present])
+        lower, upper = wilson_interval(observed, z**2 / effective)
         return {"count": count, "predicted": predicted, "observed": observed, "lower": lower, "upper": upper}

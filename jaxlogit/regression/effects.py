@@ -16,6 +16,7 @@ from .training import Training
 # A formula's code is NumPy's, so a slope is a central difference. This share of the spread leaves it ten digits.
 _STEP = 1e-5
 _SMOOTH = 1e-2  # A slope that changes by more, in standard errors, when the step is four times as long, is a jump.
+_ROUNDING = 1e-10  # Of a sum of weights. Where a share is met exactly, it must not decide which value comes next.
 
 type Effect = tuple[float, np.ndarray]  # With its gradient in the params.
 
@@ -114,14 +115,19 @@ class Effects:
         steady = abs(coarse - slope) <= _SMOOTH * self._estimates.errors_of(gradient[None])[0]
         return ((slope, gradient) if steady else None), depends
 
+    def _quantiles(self, values: pd.Series, shares: list[float]) -> pd.Series:
+        """The first of the sorted `values` beyond each share of their weight."""
+        cumulative = self._weights[np.searchsorted(self._positions, values.index)].cumsum()
+        return values.iloc[np.searchsorted(cumulative / cumulative[-1], np.add(shares, _ROUNDING))]
+
     def _across(self, name: str, values: pd.Series, jumps: np.ndarray) -> tuple[str, Effect]:
         """From one quartile to the other; or if no jump lies between, from the middle of one side to the other's."""
-        ends = values.iloc[[len(values) // 4, 3 * len(values) // 4]]
+        ends = self._quantiles(values, [0.25, 0.75])
         low, high = (self._everywhere(name, position) for position in ends.index)
         beyond = self._positions[(self._training.rows.X.to_numpy()[self._used] != low.X)[:, jumps].any(1)]
         if (low.X == high.X)[:, jumps].all() and len(beyond):
             sides = [side for _, side in values.groupby(values.index.isin(beyond))]
-            ends = pd.concat([side.iloc[[len(side) // 2]] for side in sides]).sort_values()
+            ends = pd.concat([self._quantiles(side, [0.5]) for side in sides]).sort_values()
             low, high = (self._everywhere(name, position) for position in ends.index)
         return f"{name}[{' to '.join(map(_shown, ends))}]", self._change(low, high)
 

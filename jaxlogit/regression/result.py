@@ -213,6 +213,11 @@ class Regression:
 
     def diagnose(self, *args: Any, **options: Any) -> pd.DataFrame:
         """Equation (14) for each row and label, on the continuous columns; see `jaxlogit.diagnose`."""
+        if self._outcomes.trials.max() > 1 or self.sample.offset is not None:
+            raise FitError(
+                "diagnose takes the rows of each class for draws from a normal law, with one label each and no offset. "
+                "For successes out of trials, or with an offset, use influential_rows() and residuals()."
+            )
         sample = self._training.trials
         diagnosis = tables.diagnosis_of(sample, self.fit, *args, **options)
         columns = {"label": sample.legend.coding.decode(sample.y), "d": diagnosis.d, "flagged": diagnosis.flagged}

@@ -19,8 +19,17 @@ def _rows_by_reason(reasons: pd.Series) -> list[str]:
 
 def _rejected(training: Training, estimates: Estimates) -> str:
     fit = estimates.fit
-    counts = (f"{n:g} with label {label}" for n, label in zip(np.asarray(fit.rejected), fit.labels, strict=True))
-    return "\n".join([", ".join(counts), *_rows_by_reason(training.set_aside(fit))])
+    reasons = training.reasons(fit)
+    outcomes = training.outcomes(np.asarray(fit.codes)[1])
+    copies = (outcomes.trials * training.given.get("weights", 1))[list(reasons)]  # Sampling weights count no rows.
+    events = copies @ outcomes.share[list(reasons)]
+    counts = ", ".join(
+        f"{count:g} with label {label}"
+        for count, label in zip((copies.sum() - events, events), fit.labels, strict=True)
+    )
+    if (copies != 1).any():
+        counts = f"{len(reasons)} of the rows; counting weights and trials, {counts}"
+    return "\n".join([counts, *_rows_by_reason(training.set_aside(fit))])
 
 
 def _detached_but_kept(training: Training, estimates: Estimates) -> dict[str, str]:
@@ -82,6 +91,35 @@ def _fit(training: Training, estimates: Estimates) -> str:
     return "\n".join(lines)
 
 
+def _trials(training: Training, estimates: Estimates) -> dict[str, str]:
+    """A fact about successes out of trials, if the data are such."""
+    if training.counts is None:
+        return {}
+    lines = ["Each trial counts as a row of its own."]
+    outcomes = training.outcomes(event=1)
+    outcomes = outcomes._replace(weights=outcomes.weights * np.asarray(estimates.fit.kept)[: len(training.index)])
+    try:
+        log_odds = estimates.log_odds(training.rows.X.to_numpy(), training.rows.offset)
+    except FitError:  # A user's function that implies no link.
+        return {"Trials": lines[0]}
+    if np.isfinite(dispersion := outcomes.dispersion(log_odds, estimates.count)):
+        lines.append(f"The dispersion is {dispersion:.3g}, where independent trials give about 1.")
+        if not estimates.clusters:
+            lines.append("If it is well above that, the errors are too small: make each group a cluster.")
+    return {"Trials": "\n".join(lines)}
+
+
+def _penalty(estimates: Estimates) -> dict[str, str]:
+    """A fact about the ridge, if there is one."""
+    ridge = estimates.fit.estimator.ridge
+    if ridge is None or not np.any(ridge):
+        return {}
+    return {
+        "Penalty": "The ridge shrinks the estimates towards zero, perhaps by many standard errors.\n"
+        "The intervals and tests are for the shrunken values, and may miss the true ones."
+    }
+
+
 def facts_of(
     formula: str, training: Training, estimates: Estimates, level: float, interval: Interval
 ) -> dict[str, str]:
@@ -95,10 +133,12 @@ def facts_of(
         "Estimator": f"{fit.estimator}{stood_in}",
         "Event": event,
         "Rows": f"{rows}{counted}; {len(training.omitted)} left out for missing values",
+        **_trials(training, estimates),
         "Rejected": _rejected(training, estimates),
         **_detached_but_kept(training, estimates),
         "Distances": _distances(estimates),
         "Fit": _fit(training, estimates),
+        **_penalty(estimates),
         "Inference": f"{_errors(estimates)}, {100 * level:g}% {method}",
         **_untested(training, estimates),
     }

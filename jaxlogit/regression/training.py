@@ -112,7 +112,7 @@ class Training:
         """The sample with one row for each of the frame's."""
         if self.counts is None:
             return self.trials
-        share, trials, _ = self.outcomes(event=1)
+        share, trials, *_ = self.outcomes(event=1)
         sample = self._sample(np.arange(len(share)), share, trials, soft=True)
         return sample.replace(groups=np.column_stack([share, trials]))
 
@@ -139,9 +139,9 @@ class Training:
         factors = 1 if units is None or units.factors is None else np.asarray(units.factors)[:n]
         weights = self.given.get("weights", np.ones(n)) * factors
         if self.counts is None:
-            return Outcomes(1.0 * (np.asarray(self.trials.y) == event), np.ones(n), weights)
+            return Outcomes(1.0 * (np.asarray(self.trials.y) == event), np.ones(n), weights, factors)
         trials = self.counts.sum(1)
-        return Outcomes(self.counts[:, 0] / np.maximum(trials, 1), trials, weights)
+        return Outcomes(self.counts[:, 0] / np.maximum(trials, 1), trials, weights, factors)
 
     def measures(self, estimates: Estimates, outcomes: Outcomes) -> Measures:
         null = outcomes.null_fit(estimates.fit.log_odds, self.rows.offset, "1" in self.encoder.terms)
