@@ -12,7 +12,7 @@ lazy from scipy.optimize import linprog  # Lazy, since it takes longer to import
 from ..distributions.sample import Sample
 from ..host.cells import listing, quoted, respellings
 from ..host.labels import RowLabels
-from ..numerics.status import FitError, Status, largest_value
+from ..numerics.status import RIDGE_ADVICE, FitError, Status, largest_value
 from ..numerics.ties import differs
 
 _SEPARATED = "The classes are separated"
@@ -57,7 +57,7 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
                 )
         message = message or _extreme_values(sample, present)
         if status in (Status.SINGULAR, Status.NO_FINITE_FIT):
-            message = message or _extreme_offsets(sample, present)
+            message = message or _extreme_offsets(sample, present) or _too_few_digits(sample)
         if message and status in (Status.NO_ROOT, Status.JUMP):
             message = f"{status.message} The data may be the cause. {message}"
     return Separated(message) if _SEPARATED in (message or "") else FitError(message or status.message)
@@ -143,7 +143,7 @@ def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
     if not X.shape[1]:
         return None
     if n <= k:
-        return f"There are too few rows: {n} for {k} coefficients. Drop columns or add a ridge penalty."
+        return f"There are too few rows: {n} for {k} coefficients. Drop columns. {RIDGE_ADVICE}"
     if (constant := X.max(0) == X.min(0) if intercept else ~X.any(0)).any():
         return f"These columns are constant: {_named(sample, constant)}. Drop them; the intercept is added for you."
     # Neither rank nor separation depends on the length of a row, so an outlier need not dominate.
@@ -153,7 +153,7 @@ def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
     values, vectors = np.linalg.svd(np.linalg.qr(unit, mode="r"))[1:]
     if (null := vectors[values**2 < 400 * np.finfo(sample.X.dtype).eps]).size:
         columns = _named(sample, np.abs(null).max(0)[intercept:] > 1e-4)
-        return f"These columns are collinear to {sample.X.dtype} precision: {columns}. Drop one or add a ridge penalty."
+        return f"These columns are collinear to {sample.X.dtype} precision: {columns}. Drop one of them."
     signed = design * np.where(y == y.max(), 1, -1)[:, None]
     direction = _separating_direction(signed, intercept) if separation else None
     if direction is None:
@@ -161,7 +161,7 @@ def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
     columns = _named(sample, np.abs(direction[intercept:]) > 1e-7 * np.abs(direction).max())
     return (
         f"{_SEPARATED}, completely or quasi-completely, by the columns {columns}, so no finite fit "
-        "exists. Use firth(), add a ridge penalty such as robust(ridge=0.01), or drop those columns."
+        f"exists. Use firth(), or merge or drop those columns. {RIDGE_ADVICE}"
     )
 
 
@@ -183,6 +183,16 @@ def _separating_direction(signed: np.ndarray, intercept: bool) -> np.ndarray | N
         if not violated.size:
             return direction if margins.min() >= -1e-9 else None
         active = np.append(active, violated[np.argsort(margins[violated])[: 20 * k]])
+
+
+def _too_few_digits(sample: Sample) -> str | None:
+    """The cause that is left for float32 data when no other is found."""
+    if sample.X.dtype != np.float32:
+        return None
+    return (
+        "The fit is too steep, or its columns too nearly collinear, for float32: no fault was found in the data. Use "
+        "float64, by passing NumPy arrays or under jax.enable_x64(True)."
+    )
 
 
 def _extreme_offsets(sample: Sample, present: np.ndarray) -> str | None:

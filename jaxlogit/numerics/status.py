@@ -52,6 +52,9 @@ class Status(enum.IntEnum):
         return _MESSAGES[self]
 
 
+# Even a ridge that looks small can halve an odds ratio, so no message names a size for it.
+RIDGE_ADVICE = "A ridge penalty gives a fit to predict with, but it shrinks every coefficient."
+
 _MESSAGES = {
     Status.OK: "The computation succeeded.",
     Status.NON_FINITE: "A value is non-finite or too large. Remove or correct it.",
@@ -64,11 +67,11 @@ _MESSAGES = {
         "strictly between 0 and 1. The normal model's means must differ."
     ),
     Status.SINGULAR: (
-        "The columns are collinear or constant, or there are too few rows. Drop columns or add a ridge penalty."
+        f"The columns are collinear or constant, or there are too few rows. Drop columns. {RIDGE_ADVICE}"
     ),
     Status.NO_FINITE_FIT: (
         "No finite fit was found: the classes are separated, or overlap in so few rows that the loss keeps "
-        "falling as the coefficients grow. Add a ridge penalty, or use firth()."
+        f"falling as the coefficients grow. Use firth(). In float32, the fit may only be too steep. {RIDGE_ADVICE}"
     ),
     Status.NO_SCATTER: (
         "The scatter estimate is singular or does not settle: there are too few rows, or most "
@@ -89,8 +92,7 @@ _MESSAGES = {
     Status.SMALL_CLASS: "A class has too few rows to estimate its scatter. Use a logistic estimator.",
     Status.FLAT_LOSS: (
         "The loss of Bianco and Yohai has no regular minimum here: the classes overlap in so few rows that it gives "
-        "them up, and is flat as the coefficients grow. Use robust(), which then gives ML on its rows, or add a "
-        "ridge penalty."
+        "them up, and is flat as the coefficients grow. Use robust(), which then gives ML on its rows."
     ),
     Status.NO_MINIMUM: (
         "The expected loss has no regular minimum that descent reaches at this population. Check that the loss "
