@@ -3,16 +3,19 @@
 from numbers import Real
 from typing import Any, Literal, Self
 
+import jax
 import numpy as np
 
-from .analysis.fitting import functional
+from .analysis.fitting import functional, run_fit
 from .analysis.result import require_rule
 from .distributions.sample import Sample
 from .estimators import named
 from .estimators.chain import Estimator
+from .estimators.scatter.stage import MAX_COLUMNS
 from .extras import needing
 from .host.cells import listing
-from .host.inputs import frame_names, matrix, per_row, require_same_index, require_same_times, time_columns
+from .host.inputs import frame_names, matrix, per_row, require_same_times, time_columns
+from .host.labels import Coding, Legend
 from .host.warning import warn
 from .numerics.status import FitError
 
@@ -29,8 +32,11 @@ __all__ = ["RobustLogisticRegression"]
 _METHODS = ("robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif", "mqle")
 
 
-def _dense(X: Any) -> np.ndarray:
-    return X.toarray() if issparse(X) else X
+def _require_few_enough_columns(estimator: Estimator, shape: tuple[int, int]) -> None:
+    """Raise if the estimator refuses so many columns, before they take any memory. Tracing a fit finds that out."""
+    if shape[1] > MAX_COLUMNS:  # The lowest limit that any estimator has.
+        X, y = jax.ShapeDtypeStruct(shape, np.float32), jax.ShapeDtypeStruct(shape[:1], np.float32)
+        jax.eval_shape(lambda X, y: run_fit(estimator, Sample(X, y))[1].params, X, y)
 
 
 class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
@@ -106,8 +112,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
     def _validated(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
         """scikit-learn's checks, on a frame's columns as `jaxlogit.fit` reads them."""
         if not frame_names(X):
-            checked = validate_data(self, X, y, accept_sparse=("csr", "csc", "coo"), dtype=np.float64, reset=reset)
-            return (_dense(checked[0]), checked[1]) if reset else _dense(checked)
+            return validate_data(self, X, y, accept_sparse=("csr", "csc", "coo"), dtype=np.float64, reset=reset)
         validate_data(self, X, y, skip_check_array=True, reset=reset)
         values, names = matrix(X)
         if bad := [name for name, column in zip(names or (), values.T, strict=True) if not np.isfinite(column).all()]:
@@ -128,19 +133,23 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         return weights * (totals.sum() / len(totals) / np.where(totals > 0, totals, 1))[codes]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the rule. `sample_weight` holds row counts."""
+        """Fit the rule. `sample_weight` holds row counts. Rows are matched by position, whatever their index."""
         for learned in ("fit_", "classes_", "intercept_", "coef_"):  # After a failure, none of the last fit remains.
             self.__dict__.pop(learned, None)
-        require_same_index(X=X, y=y, sample_weight=sample_weight)
         columns, times = frame_names(X), time_columns(X)
         X, y = self._validated(X, y, reset=True)
         check_classification_targets(y)
         if (kind := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
             raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
         weights = self._weights(y, sample_weight)
-        sample = Sample(X, y, weights=weights, intercept=self.fit_intercept)
-        legend = sample.legend._replace(names=tuple(map(str, columns)) if columns else None, times=times)
-        fitted = functional(self._estimator(weights.sum()), sample.replace(legend=legend))
+        estimator = self._estimator(weights.sum())
+        if issparse(X):
+            _require_few_enough_columns(estimator, X.shape)
+            X = X.toarray()
+        classes, codes = np.unique(y, return_inverse=True)  # scikit-learn's metrics count on this order.
+        legend = Legend(tuple(map(str, columns)) if columns else None, times, Coding(y.dtype, tuple(classes)))
+        sample = Sample(X, codes, weights=weights, intercept=self.fit_intercept)
+        fitted = functional(estimator, sample.replace(legend=legend))
         require_rule(fitted.params, fitted.width)
         self.fit_ = fitted
         self.classes_ = self.fit_.labels

@@ -244,7 +244,6 @@ AMBIGUOUS = {
     "weights has another index than data": lambda: regress("y ~ x", SHUFFLED, weights=D.k),
     "w has another index than data": lambda: regress("y ~ x + w", SHUFFLED, context={"w": D.k}),
     "y has another index than X": lambda: jl.fit(SHUFFLED[["x"]], D.y),
-    "sample_weight has another index": lambda: RobustLogisticRegression().fit(D[["x"]], D.y, SHUFFLED.k),
     "An offset must hold real numbers": lambda: regress("y ~ x + offset(g)"),
     "never saw the levels 'West'": lambda: regress("y ~ C(g, levels=['North', 'South'])"),
     "w depends on the other rows": lambda: regress("y ~ x + w", context={"w": D.k}).predict(SHUFFLED),

@@ -36,7 +36,7 @@ class Sample(Record, Distribution):
     Args:
         X: Shape (n, p): an array, a list, or a pandas or Polars frame. A vector is one column.
             A float64 array is not copied, so do not change it while the sample is in use.
-        y: Any two labels. The one that sorts later, or is later in a categorical, is the event.
+        y: Any two labels. The event is the later one in a categorical, or else in sorted order, whatever the case.
         weights: Row counts. A row of weight zero is absent, whatever it holds.
         offset: Added to each row's linear predictor.
         intercept: Whether the linear predictor has one.

@@ -7,8 +7,10 @@ import jax
 import numpy as np
 
 from ..numerics.status import FitError
-from .cells import declared_levels, is_missing, is_number, listing, quoted, respellings
+from .cells import declared_levels, is_missing, is_number, listing, quoted, respellings, spelling
 from .inputs import Names, frame_names, numbers
+
+_EXACT_IN_FLOAT32 = 2**24  # A label beyond this is coded by its rank, as text is.
 
 
 class RowLabels:
@@ -41,11 +43,24 @@ def _distinct(labels: np.ndarray) -> np.ndarray:
     raise FitError(f"The labels are missing, non-finite or of another type in rows {listing(odd)}, such as {example}.")
 
 
+def _alphabetical(label: Any) -> Any:
+    """A key that sorts text as a dictionary does. Python would put "Yes" before "no"."""
+    return spelling(label) if isinstance(label, str) else label
+
+
+def _cells(column: Any) -> np.ndarray:
+    """A column as an array. NumPy would make floats of integers among missing values, and so merge long ones."""
+    cells = np.asarray(column)
+    if cells.dtype.kind != "f" or not (np.abs(cells) >= 2**53).any():
+        return cells
+    return np.array(column.to_pylist() if hasattr(column, "to_pylist") else list(column), object)
+
+
 def cluster_codes(cluster: Any) -> Any:
     """A number from 0 for each distinct value of any type, and NaN where one is missing or blank."""
     if isinstance(cluster, jax.Array):
         return jax.numpy.unique(cluster, return_inverse=True, size=cluster.size)[1]
-    cells = np.asarray(cluster)
+    cells = _cells(cluster)
     if cells.dtype.kind in "biufMm":
         return np.where(cells == cells, np.unique(cells, return_inverse=True)[1], np.nan)
     present = [None if is_missing(cell) or not str(cell).strip() else cell for cell in cells.flat]
@@ -60,7 +75,7 @@ def cluster_codes(cluster: Any) -> Any:
 
 
 class Coding(NamedTuple):
-    """How labels become numbers: text by its rank among `categories`, numbers as themselves."""
+    """How labels become numbers: text and long integers by their rank among `categories`, the rest as themselves."""
 
     dtype: Any = np.dtype(int)
     categories: tuple[Any, ...] | None = None
@@ -72,16 +87,17 @@ class Coding(NamedTuple):
             return cls(y.dtype), numbers(y, "y")
         if len(columns := frame_names(y) or []) == 1:
             y = y[columns[0]]
-        order, y = declared_levels(y), np.asarray(y)
+        order, y = declared_levels(y), _cells(y)
         if y.dtype.kind == "O" and all(is_number(label) or is_missing(label) for label in y.flat):
             y = np.array([np.nan if is_missing(label) else label for label in y.flat]).reshape(y.shape)
             y = y.astype(float) if y.dtype.kind == "O" else y
-        if y.dtype.kind in "biuf" and (order is None or order == sorted(order)):
+        long = y.dtype.kind in "iu" and y.size and max(int(y.max()), -int(y.min())) > _EXACT_IN_FLOAT32
+        if y.dtype.kind in "biuf" and not long and (order is None or order == sorted(order)):
             return cls(y.dtype), numbers(y, "y")
         categories = _distinct(y)
         if len(categories) == 2 and (spellings := respellings(categories)):
             raise FitError(f"The labels {quoted(spellings)} differ only in letter case or spaces: there is one class.")
-        coding = cls(y.dtype, tuple(categories if order is None else sorted(categories, key=order.index)))
+        coding = cls(y.dtype, tuple(sorted(categories, key=_alphabetical if order is None else order.index)))
         return coding, coding.encode(y)
 
     def encode(self, y: Any) -> Any:
