@@ -17,6 +17,8 @@ from .kinds import Kind, decide, is_blank, refuse_numbers_as_text, require_value
 from .libraries import formulaic, pd
 from .materializer import Materializer
 
+type Gaps = Mapping[str, np.ndarray]  # For each column outside the terms, by name: the rows in which it is missing.
+
 
 class Typed(NamedTuple):
     """The columns that a formula uses, in their types and indexed by position."""
@@ -91,11 +93,11 @@ def _own(value: Any, frame: pd.DataFrame, name: str) -> Any:
     return value.astype(float) if narrow else copy.deepcopy(value)
 
 
-def _train(side: Any, reader: Reader, frame: pd.DataFrame, absent: np.ndarray) -> tuple[Reader, Typed, Any]:
+def _train(side: Any, reader: Reader, frame: pd.DataFrame, gaps: Gaps) -> tuple[Reader, Typed, Any]:
     """The reader without the levels that only incomplete rows have, what it read, and the model matrix."""
     columns, incomplete = reader.read(frame)
-    typed, kinds = Typed(columns, incomplete | absent), dict(reader.kinds)
-    _require_rows(not typed.incomplete.all(), columns)
+    typed, kinds = Typed(columns, np.any([incomplete, *gaps.values()], 0)), dict(reader.kinds)
+    _require_rows(not typed.incomplete.all(), columns, gaps)
     for name, kind in reader.kinds.items():
         if kind.name == "categorical":
             levels = columns[name][~typed.incomplete].cat.remove_unused_categories().cat.categories
@@ -106,14 +108,15 @@ def _train(side: Any, reader: Reader, frame: pd.DataFrame, absent: np.ndarray) -
         for name in (name for name, kind in kinds.items() if kind.name == "levels"):
             refuse_numbers_as_text(frame[name])  # The likeliest cause, if it is one.
         raise
-    _require_rows(len(matrix) > 0, columns)
+    _require_rows(len(matrix) > 0, columns, gaps)
     return reader._replace(kinds=kinds), typed, matrix
 
 
-def _require_rows(any_left: bool, columns: pd.DataFrame) -> None:
+def _require_rows(any_left: bool, columns: pd.DataFrame, gaps: Gaps) -> None:
     if not any_left:
-        gaps = [f"{name} in {count}" for name, count in columns.isna().sum().items() if count]
-        where = f" Values are missing for {listing(gaps)}." if gaps else ""
+        gaps = {**gaps, **columns.isna()}
+        counts = [f"{name} in {missing.sum()}" for name, missing in gaps.items() if missing.any()]
+        where = f" Values are missing for {listing(counts)}." if counts else ""
         raise FitError(f"No rows are left: each has a missing value, or a term that has no value there.{where}")
 
 
@@ -202,20 +205,22 @@ def _response(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> pd.
         labels = labels[~labels.isin([label for label in labels.unique() if is_blank(label)])]
         require_values(labels, len(frame))
         return labels
-    matrix = _train(side, _reader(side, frame, context), frame, np.zeros(len(frame), bool))[2]
+    matrix = _train(side, _reader(side, frame, context), frame, {})[2]
     if matrix.shape[1] > 1 and not factor.expr.startswith("cbind("):
         raise FitError(f"The response {side[0]} must be a name, one column of numbers, or cbind(successes, failures).")
     return matrix.iloc[:, 0] if matrix.shape[1] == 1 else matrix
 
 
 def training_rows(
-    formula: str, frame: pd.DataFrame, present: np.ndarray, context: Mapping[str, Any]
+    formula: str, frame: pd.DataFrame, gaps: Gaps, context: Mapping[str, Any]
 ) -> tuple[Encoder, Encoded, Any]:
-    """The encoder, the complete rows among those `present`, and their response: labels, or two counts."""
+    """The encoder, the rows that are complete and in none of the `gaps`, and their response: labels, or two counts."""
     parsed = _parsed(formula, frame)
     response = _response(parsed.lhs, frame, context)
-    absent = ~present | ~np.isin(np.arange(len(frame)), response.index)
-    reader, typed, matrix = _train(parsed.rhs, _reader(parsed.rhs, frame, context), frame, absent)
+    for name, missing in gaps.items():
+        require_values(pd.Series(missing[~missing], name=name), len(frame))
+    gaps = {**gaps, str(parsed.lhs[0]): ~np.isin(np.arange(len(frame)), response.index)}
+    reader, typed, matrix = _train(parsed.rhs, _reader(parsed.rhs, frame, context), frame, gaps)
     encoder, response = Encoder(matrix.model_spec, reader, typed), response.loc[matrix.index]
     return (
         encoder,

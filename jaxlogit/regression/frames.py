@@ -1,13 +1,15 @@
 """Frames as users hold them, and the columns that a formula or an argument names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..host.cells import declared_levels, quoted, spelling
 from ..host.inputs import frame_names, numbers, per_row, require_same_index, require_unique
+from ..host.labels import cluster_codes
 from ..numerics.status import FitError
+from .kinds import require_numbers
 from .libraries import narwhals, pd
 
 _HEAD = 10  # A title above a table takes fewer rows than this.
@@ -57,14 +59,33 @@ def _why_absent(frame: pd.DataFrame, absent: list[str]) -> str:
     return f"It has {quoted(frame.columns, most=20)}."
 
 
-def column_of(
-    value: Any, data: Any, frame: pd.DataFrame, name: str, coded: Callable[[Any], Any] | None = None
-) -> np.ndarray:
-    """An argument that is a column's name or an array, as numbers, or as `coded`. `frame` is `data` in pandas."""
+def _named_or_given(value: Any, data: Any, frame: pd.DataFrame, argument: str) -> Any:
+    """The column that an argument names, or else the argument itself. `frame` is `data` in pandas."""
+    if not isinstance(value, str):
+        require_same_index(data=data, **{argument: value})
+        return value
+    require_columns(frame, [value])
+    return frame[value]
+
+
+def _per_row(values: Any, frame: pd.DataFrame, argument: str) -> np.ndarray:
+    values = np.array(values, float)
+    return per_row(np.full(len(frame), values) if values.ndim == 0 else values, len(frame), argument)
+
+
+def numbers_of(value: Any, data: Any, frame: pd.DataFrame, argument: str) -> np.ndarray:
+    """An argument that is a column's name or an array, as a number for each row, which is NaN where it is missing."""
+    column = _named_or_given(value, data, frame, argument)
     if isinstance(value, str):
-        require_columns(frame, [value])
-        value, name = frame[value], f"Column {value}"
-    else:
-        require_same_index(data=data, **{name: value})
-    values = np.array(numbers(value, name) if coded is None else coded(value), float)
-    return per_row(np.full(len(frame), values) if values.ndim == 0 else values, len(frame), name)
+        require_numbers(column, argument)
+    return _per_row(numbers(column, argument), frame, argument)
+
+
+def clusters_of(value: Any, data: Any, frame: pd.DataFrame) -> np.ndarray:
+    """The code of each row's cluster, or NaN. With a list of columns' names, each combination of values is one."""
+    is_names = (
+        isinstance(value, list | tuple) and 0 < len(value) < len(frame) and all(isinstance(v, str) for v in value)
+    )
+    columns = [_named_or_given(part, data, frame, "cluster") for part in (value if is_names else [value])]
+    codes = np.column_stack([_per_row(cluster_codes(column), frame, "cluster") for column in columns])
+    return np.where(np.isnan(codes).any(1), np.nan, np.unique(np.nan_to_num(codes), axis=0, return_inverse=True)[1])

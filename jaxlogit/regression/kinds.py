@@ -141,6 +141,13 @@ def refuse_numbers_as_text(column: pd.Series) -> None:
         raise FitError(f"Column {column.name} {problem} If it is a factor, write C({column.name}).")
 
 
+def require_numbers(column: pd.Series, argument: str) -> None:
+    """Raise if a column that an argument such as `weights` names holds any text."""
+    if _holds_text(column):
+        problem = _why_not_a_factor(column) or f"holds text, such as {quoted(column.dropna().unique()[:2])}."
+        raise FitError(f"Column {column.name} {problem} For {argument}=, it must hold numbers.")
+
+
 def _why_not_a_factor(column: pd.Series) -> str | None:
     counts = column.dropna().astype(str).value_counts()
     texts, examples = list(counts.index), quoted(counts.index[:2])

@@ -13,12 +13,12 @@ from ..analysis.result import Fit, require_rule
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..host.cells import floats, listing
-from ..host.labels import RowLabels, cluster_codes
+from ..host.labels import RowLabels
 from ..inference.estimates import Estimates
 from ..inference.outcomes import Measures, Outcomes
 from ..numerics.status import FitError
 from .encoding import Encoded, training_rows
-from .frames import as_pandas, column_of
+from .frames import as_pandas, clusters_of, numbers_of
 from .kinds import one_class_level
 from .libraries import pd
 from .probes import dependent_columns
@@ -41,6 +41,11 @@ def _counted(response: Any, trials: np.ndarray | None, index: pd.Index) -> np.nd
     return response
 
 
+def _described(argument: str, value: Any) -> str:
+    """What messages call an argument: by the column that it names, if it does."""
+    return value if isinstance(value, str) else f"{argument}="
+
+
 def _with_offset(rows: Encoded, offset: np.ndarray | None) -> Encoded:
     return rows if offset is None else rows._replace(offset=offset + (0 if rows.offset is None else rows.offset))
 
@@ -55,18 +60,14 @@ class Training:
     """
 
     def __init__(self, formula: str, data: Any, arguments: Mapping[str, Any], context: Mapping[str, Any]) -> None:
-        frame, cluster = as_pandas(data), arguments["cluster"]
-        if isinstance(cluster, list | tuple) and len(cluster) < len(frame) and all(name in frame for name in cluster):
-            raise FitError(
-                "cluster takes one column. For nested clusters, give the outer ones; crossed ones are not supported."
-            )
+        frame = as_pandas(data)
         given = {
-            name: column_of(value, data, frame, name, cluster_codes if name == "cluster" else None)
+            name: clusters_of(value, data, frame) if name == "cluster" else numbers_of(value, data, frame, name)
             for name, value in arguments.items()
             if value is not None
         }
-        present = ~np.isnan(sum(map(np.abs, given.values()), np.zeros(len(frame))))
-        self.encoder, self._own_rows, self._response = training_rows(formula, frame, present, context)
+        gaps = {_described(name, arguments[name]): np.isnan(values) for name, values in given.items()}
+        self.encoder, self._own_rows, self._response = training_rows(formula, frame, gaps, context)
         self.positions = self._own_rows.positions
         self._offset_column = arguments["offset"] if isinstance(arguments["offset"], str) else None
         self.given = {name: values[self.positions] for name, values in given.items()}
@@ -202,5 +203,5 @@ class Training:
         if not typed.frame.equals(self.encoder.training.frame):
             self.require_own_rows()
         rows = self.encoder.encode(typed)
-        given = None if offset is None else column_of(offset, data, frame, "offset")[rows.positions]
+        given = None if offset is None else numbers_of(offset, data, frame, "offset")[rows.positions]
         return _with_offset(rows, given), frame.index
