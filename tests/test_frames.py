@@ -1,6 +1,8 @@
 """Frames as people have them: the fit of the clean frame, or an error that names the column and the cell."""
 
 import io
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -266,3 +268,49 @@ def test_the_remedies_for_ambiguous_text_work():
     close(regress("y ~ C(g, levels=['aa', 'Aa', 'AA'])", frame).predict(frame).probability, want, 1e-8)
     frame = D.assign(k=np.array(["1", "2", "3+"])[D.k - 1])
     close(regress("y ~ C(k)", frame).predict(frame).probability, want, 1e-8)
+
+
+def test_a_formula_that_fills_in_its_missing_values_keeps_those_rows():
+    frame = D.assign(age=D.age.mask(D.index < 30))
+    want = probabilities(frame.age.fillna(0), frame.age.isna())
+    for terms in ("age.fillna(0) + age.isna()", "np.where(age.isna(), 50, age) + age.notna()"):
+        result = regress(f"y ~ {terms}", frame)
+        close(result.predict(frame).probability, want, 1e-9)
+        assert result.marginal_effects().notna().all(axis=None)
+    assert len(regress("y ~ age + x:age.fillna(0)", frame).omitted) == 30
+    assert regress("y ~ x + I(age.ffill() > 40)", frame).omitted.tolist() == list(range(30))
+
+
+def test_the_event_does_not_depend_on_letter_case_or_the_length_of_a_number():
+    want = regress("y ~ x").params
+    for labels in (["no", "Yes"], ["No", "yes"], [10**17, 10**17 + 1]):
+        result = regress("y ~ x", D.assign(y=np.array(labels)[D.y]))
+        close(result.params, want, 1e-12)
+        assert result.fit.event == labels[1]
+    assert RobustLogisticRegression("ml").fit(D[["x"]], np.array(["no", "Yes"])[D.y]).classes_.tolist() == ["Yes", "no"]
+
+
+def test_names_in_backticks_keep_what_their_transforms_learned():
+    frame = D.assign(**{"a b": D.x, "a-b": D.age})
+    result = regress("y ~ I(scale(`a b`) * center(`a b`)) + center(`a-b`)", frame)
+    close(result.predict(frame[:20]).probability, probabilities((D.x - D.x.mean()) ** 2, D.age)[:20], 1e-9)
+
+
+def test_an_unseen_level_is_refused_whatever_the_warning_filters():
+    result, new = regress("y ~ x + C(k)"), D.assign(k=7)
+    filters = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = [pool.submit(result.predict, frame) for frame in [D, new] * 20]
+    assert [type(outcome.exception()) for outcome in outcomes] == [type(None), jl.FitError] * 20
+    assert warnings.filters == filters
+
+
+@pytest.mark.parametrize("argument", ["weights", "offset", "trials", "sampling_weights", "cluster"])
+def test_a_column_that_an_argument_names_is_read_as_a_formulas_is(argument):
+    with pytest.raises(jl.FitError, match="Column w is empty"):
+        regress("y ~ x", D.assign(w=None), **{argument: "w"})
+    with pytest.raises(jl.FitError, match="missing for w in 100, x in 50"):
+        regress("y ~ x", D.assign(w=D.k.mask(D.index < 100), x=D.x.mask(D.index >= 100)), **{argument: "w"})
+    if argument != "cluster":
+        with pytest.raises(jl.FitError, match="Column k has text among its numbers: 'n/a' in row 5"):
+            regress("y ~ x", changed("k", "n/a"), **{argument: "k"})

@@ -103,3 +103,13 @@ def test_a_cell_of_1e12_on_the_right_side_changes_nothing(name):
     if name != "firth":  # Firth's penalty itself rewards leverage.
         close(jl.fit(X, y, estimator).params, jl.fit(X.drop(11), y.drop(11), estimator).params, 1e-8)
     assert np.isfinite(jl.fit(X, y, estimator).params).all()
+
+
+def test_a_steep_fit_in_float32_is_not_blamed_on_separation():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(120, 2))
+    x[:40, 1] = -x[:40, 0] + 1e-3 * rng.normal(size=40)
+    y = 1000 * x.sum(1) + rng.logistic(size=120) > 0
+    assert jl.fit(x, y, jl.ml()).params[1] > 300
+    with pytest.raises(jl.FitError, match="^The fit is too steep.*float32"):
+        jl.fit(jnp.asarray(x), y, jl.ml())

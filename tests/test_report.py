@@ -247,7 +247,8 @@ def test_clustered_and_sampled_errors_are_those_of_the_sandwich_package():
     )
     clustered = ml(cluster="site")
     row = clustered.tidy().loc["z"]
-    close([row.upper, row.p_value], [row.estimate + t.ppf(0.975, 39) * row.std_error, 2 * t.sf(abs(row.z), 39)], 1e-10)
+    want = [row.estimate + t.ppf(0.975, row.df) * row.std_error, 2 * t.sf(abs(row.z), row.df)]
+    close([row.upper, row.p_value], want, 1e-10)
     close(clustered.wald_test("z").p_value, row.p_value, 1e-10)
     close(clustered.objective_test("z").p_value, clustered.tidy(interval="profile").p_value.z, 1e-10)
     result = ml(sampling_weights="w")
@@ -290,6 +291,48 @@ def test_bad_clusters_and_sampling_weights_are_named():
     for message, call in refusals.items():
         with pytest.raises(jl.FitError, match=message):
             call()
+
+
+def test_weights_are_copies_in_the_effect_of_a_jump():
+    frame, formula = FRAME.assign(w=np.where(FRAME.x > 0.3, 3, 1))[:120], "y ~ x + I(x > 0.7)"
+    counted, copied = ml(formula, frame, weights="w"), ml(formula, frame.loc[frame.index.repeat(frame.w)])
+    pd.testing.assert_frame_equal(counted.marginal_effects(), copied.marginal_effects())
+
+
+def test_errors_do_not_depend_on_the_origin_of_a_year():
+    frame, formula = FRAME.assign(t=(5 * FRAME.x).round()), "y ~ t + I(t**2) + I(t**3)"
+    centred, years = ml(formula, frame), ml(formula, frame.assign(t=frame.t + 2000))
+    close(years.predict().std_error / centred.predict().std_error, np.ones(240), 1e-3)
+    close(years.marginal_effects().std_error / centred.marginal_effects().std_error, [1], 1e-3)
+    close(*(each.wald_test("t", "I(t**2)", "I(t**3)").statistic for each in (years, centred)), 1e-3)
+
+
+def test_a_term_is_tested_as_the_formula_spells_it():
+    result = ml('y ~ x*z + I(x**2) + I(g=="a")')
+    for typed, name in {"I(x**2)": "I(x ** 2)", "z : x": "x:z", 'I(g=="a")': "I(g == 'a')"}.items():
+        close(result.wald_test(typed).statistic, result.tidy().z[name] ** 2, 1e-9)
+    assert result.wald_test("I(x**2) = x") == result.wald_test("I(x ** 2) = x")
+
+
+def test_the_summary_counts_rejected_rows_and_describes_trials_and_a_ridge():
+    frame = FRAME.assign(x=FRAME.x.mask(FRAME.index == 0, 999), y=FRAME.y.mask(FRAME.index == 0, 0))
+    facts = jl.regress(FULL, frame, sampling_weights="w").summary().facts
+    assert facts["Rejected"].startswith("1 with label 0, 0 with label 1") and "Penalty" not in facts
+    grouped = ml("cbind(s, n - s) ~ x + g")
+    dispersion = (grouped.residuals("pearson") ** 2).sum() / (240 - 4)
+    assert f"dispersion is {dispersion:.3g}" in grouped.summary().facts["Trials"]
+    assert "shrinks" in jl.regress(FULL, FRAME, jl.ml(ridge=0.01)).summary().facts["Penalty"]
+
+
+def test_pictures_that_would_ignore_trials_or_offsets_are_refused():
+    with_offset = ml("y ~ x + z", offset=FRAME.w)
+    for call in (ml("cbind(s, n - s) ~ x + z").diagnose, with_offset.diagnose):
+        with pytest.raises(jl.FitError, match="use influential_rows"):
+            call()
+    with pytest.raises(jl.FitError, match="different offsets"):
+        with_offset.plot_boundary(ax=Figure().subplots())
+    lines = (ml("y ~ x + z", offset=shift).plot_boundary(ax=Figure().subplots()).lines[0] for shift in (0, 2))
+    close(*(line.get_xy1() for line in lines), 1e-9)
 
 
 def test_the_moments_of_a_clipped_binomial_residual():

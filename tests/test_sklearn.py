@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -104,3 +105,15 @@ def test_a_failed_fit_names_the_columns_and_leaves_nothing_fitted():
             model.fit(spoilt, y)
         with pytest.raises(NotFittedError):
             model.predict(frame)
+
+
+def test_rows_are_matched_by_position():
+    X, y = logistic_data()
+    classifier = RobustLogisticRegression("ml", alpha=0).fit(pd.DataFrame(X), pd.Series(y, np.arange(120)[::-1]))
+    close(classifier.coef_[0], newton_in_numpy(X, y)[1:], 1e-9)
+
+
+@pytest.mark.parametrize("method", ["robust", "ml"])
+def test_too_many_sparse_columns_are_refused_before_they_are_made_dense(method):
+    with pytest.raises(jl.FitError, match="columns|coefficients"):
+        RobustLogisticRegression(method).fit(scipy.sparse.eye_array(10**6, format="csr"), np.arange(10**6) % 2)

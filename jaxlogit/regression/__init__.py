@@ -35,8 +35,8 @@ def regress(
         weights: Row counts: a column's name or an array.
         offset: Added to the linear predictor: a column's name or an array.
         trials: Makes the response a count of successes out of these: a column's name or an array.
-        cluster: Groups of rows that may depend on each other: a column's name or an array. With a list of names, such as
-            a stratum and a unit within it, each combination of their values is one cluster.
+        cluster: Groups of rows that may depend on each other: a column's name or an array. With a list of names, such
+            as a stratum and a unit within it, each combination of their values is one cluster.
         sampling_weights: Inverse chances of being sampled, at any scale: a column's name or an array.
         covariance: The kind of standard error in every table, test and interval of the result. By default it is the
             estimator's own; see `jaxlogit.covariance`.
