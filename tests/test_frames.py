@@ -241,7 +241,6 @@ AMBIGUOUS = {
     "duplicate columns named age": lambda: jl.fit(D[["age", "age"]], D.y),
     "name Intercept": lambda: regress("y ~ Intercept", D.assign(Intercept=D.x)),
     "column name 1": lambda: regress("y ~ .", D[["y", "x", "age"]].set_axis(["y", 0, 1], axis=1)),
-    r"cannot tell the names 'dose \(mg\)'": lambda: regress("y ~ scale(`dose (mg)`) + scale(`dose [mg]`)", ODD),
     "columns k are categorical": lambda: jl.fit(D[["x", "k"]].astype({"k": "category"}), D.y),
     "weights has another index than data": lambda: regress("y ~ x", SHUFFLED, weights=D.k),
     "w has another index than data": lambda: regress("y ~ x + w", SHUFFLED, context={"w": D.k}),

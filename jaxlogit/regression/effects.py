@@ -58,7 +58,8 @@ class Effects:
         """Also which columns it moves."""
         values = self._typed.frame[name].to_numpy()
         used = values[self._positions]
-        used = used[~np.isnan(used)]  # The formula may fill in missing values, which no step then moves.
+        given = ~np.isnan(used)  # The formula may fill in missing values. The slope is that of the other rows.
+        used = used[given]
         middle = np.median(used)
         spread = np.median(np.abs(used - middle)[differs(used, middle)])
         # A logarithm or a ratio bends on the scale of the value itself, if that has one sign.
@@ -67,7 +68,7 @@ class Effects:
         # A spline has no value beyond the data.
         ends = [np.clip(values + side * scale, np.nanmin(values), np.nanmax(values)) for side in (-1, 1)]
         low, high = (self._points(name, end) for end in ends)
-        steps = np.nan_to_num(ends[1] - ends[0], nan=1)[self._positions]
+        steps = np.nan_to_num(ends[1] - ends[0], nan=1)[self._positions] * self._weights[given].sum()
         return self._change(low, high, steps), (low.X != high.X).any(0)
 
     def _columns(self, name: str, *, alone: bool = False) -> np.ndarray:
@@ -109,7 +110,8 @@ class Effects:
         except FitError:  # A value between those of the data is a level that the fit never saw.
             return None, depends
         # A column can be zero in all the rows kept.
-        flat = depends & ~moved & self._training.rows.X.to_numpy()[self._used].any(0)
+        given = self._typed.frame[name].notna().to_numpy()[self._training.positions]
+        flat = depends & ~moved & self._training.rows.X.to_numpy()[self._used & given].any(0)
         if flat.any():
             return None, flat
         steady = abs(coarse - slope) <= _SMOOTH * self._estimates.errors_of(gradient[None])[0]
@@ -125,7 +127,7 @@ class Effects:
         ends = self._quantiles(values, [0.25, 0.75])
         low, high = (self._everywhere(name, position) for position in ends.index)
         beyond = self._positions[(self._training.rows.X.to_numpy()[self._used] != low.X)[:, jumps].any(1)]
-        if (low.X == high.X)[:, jumps].all() and len(beyond):
+        if (low.X == high.X)[:, jumps].all() and values.index.isin(beyond).any():
             sides = [side for _, side in values.groupby(values.index.isin(beyond))]
             ends = pd.concat([self._quantiles(side, [0.5]) for side in sides]).sort_values()
             low, high = (self._everywhere(name, position) for position in ends.index)
