@@ -133,6 +133,6 @@ def leave_one_out(
     else:
         params = _steps_and_refits(estimator, compiled, fitted.found, progress)
     params = params[: len(sample.X)]
-    if not tracing() and (rows := np.flatnonzero(np.isnan(params[:, 0]))).size:
+    if not tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(params[:, 0])))).size:
         warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.")
     return params if function is None else on_grid(lambda each: run(_applied, function, each), params)

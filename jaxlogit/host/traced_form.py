@@ -59,7 +59,7 @@ def _with_constants_as_inputs(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
     inputs = list(jaxpr.constvars)
     values = list(jaxpr.consts)
 
-    def as_input(atom: Var | Literal) -> Var | Literal:
+    def as_input(atom: Any) -> Var | Literal:
         if isinstance(atom, Var) or not jnp.issubdtype(atom.aval.dtype, jnp.floating):
             return atom
         inputs.append(Var(atom.aval))
@@ -136,7 +136,7 @@ def _derivative(equation: JaxprEqn) -> Hashable:
     held = equation.params["num_consts"]  # The rule gives no derivative in these first inputs.
     inputs = [Var(atom.aval) for atom in equation.invars]
     alone = equation.params["call_jaxpr"].replace(
-        invars=inputs, eqns=[equation.replace(invars=inputs)], outvars=equation.outvars
+        invars=inputs, eqns=[equation.replace(invars=[*inputs])], outvars=equation.outvars
     )
 
     def pulled_back(*values: Any) -> Any:

@@ -24,7 +24,7 @@ def linearised(function: Callable[[Array], Any], params: np.ndarray) -> tuple[An
     value, slopes = run(_linearised, function, params)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((value, slopes))):
         raise FitError("The function, or its derivative, is not finite at the estimates.")
-    return value, slopes
+    return value, np.asarray(slopes)
 
 
 class Points(NamedTuple):

@@ -88,7 +88,7 @@ class Estimates:
         errors = np.where(self.errors > 0, self.errors, 1)
         if np.linalg.eigvalsh(self.covariance / errors / errors[:, None])[0] > _WELL_CONDITIONED:
             return np.eye(len(errors)), self.covariance
-        X = np.asarray(self.sample.X)[(np.asarray(self.sample.weights) > 0) & self.fit.kept]
+        X = np.asarray(self.sample.X)[(np.asarray(self.sample.weights) > 0) & np.asarray(self.fit.kept)]
         basis = np.eye(self.sample.width + 1)
         basis[self.fitted, self.fitted] = triangular_root(np.column_stack([np.ones(len(X)), X])[:, self.fitted])
         covariance = np.array(covariance_at(self.fit, self.sample, self.kind, basis=basis))
