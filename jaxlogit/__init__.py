@@ -1,7 +1,6 @@
 """Robust logistic discrimination in JAX: differentiable fits and influence functions."""
 
 from . import closed_form, datasets, extend, laws
-from .analysis.accuracy import AccuracyWarning
 from .analysis.bootstrap import Bootstrap, bootstrap
 from .analysis.covariance import covariance
 from .analysis.deletion import leave_one_out
@@ -44,6 +43,7 @@ from .estimators.named import (
     wml,
 )
 from .estimators.stage import Reason
+from .host.accuracy import AccuracyWarning
 from .numerics.status import FitError, Status
 from .regression import regress
 

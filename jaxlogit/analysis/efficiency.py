@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from ..distributions.base import Edge
@@ -19,16 +19,17 @@ from ..estimators import named
 from ..estimators.chain import Estimator
 from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found
+from ..host.accuracy import disagreement
 from ..host.boundary import run
 from ..host.inputs import require_count
 from ..host.user_functions import as_family
 from ..numerics import newton
 from ..numerics.implicit import guarded, implicit, without_derivatives
-from ..numerics.linalg import absolute, epsilon, gram
+from ..numerics.linalg import epsilon, gram
 from ..numerics.pytree import Record, static
 from ..numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or
-from .accuracy import disagreement
 from .axial import class_rule, require_unpenalised
+from .best_rule import best_error_rate
 from .calls import expect, expect_estimator, raise_failure
 from .covariance import sandwich
 from .expansion import (
@@ -106,30 +107,6 @@ def _at_nodes(solution: Solution, of: Function | None, expansion: Expansion, nod
     return jnp.where((jnp.abs(nodes.weights) > 1e-30) | jnp.isfinite(values.T), values.T, 0)
 
 
-def _best_error(model: Model, params: Array) -> Array:
-    """The least error rate of a linear rule, by descent from `params`; or that of a constant rule, if it is less."""
-    design = model.design()
-
-    def descend(model: Model, start: Array) -> tuple[Array, Array]:
-        def value(point: Array) -> Array:  # The second term picks one among the multiples of a rule.
-            return model.misclassified(model.design().params(point)) + (point @ point - 1) ** 2
-
-        def evaluate(point: Array, step: Array) -> newton.Local:
-            return newton.Local(*jax.value_and_grad(value)(point), newton.relative_change(step, point))
-
-        def curvature(point: Array, cautious: Array) -> Array:
-            hessian = jax.hessian(value)(point)
-            return jnp.where(cautious, absolute(hessian), hessian)
-
-        return newton.minimise(newton.Objective(evaluate, curvature), start)[:2]
-
-    start = design.coefficients(params)
-    point, status = without_derivatives(descend, model, start / jnp.linalg.norm(start))
-    constant = jnp.zeros_like(params).at[0].set(1)
-    rules = jnp.stack([jnp.where(status == 0, design.params(point), params), constant, -constant])
-    return lax.map(model.misclassified, rules).min()
-
-
 def _anywhere(estimator: Estimator, model: Model, found: tuple[Found, ...] | None) -> tuple[Efficiency, bool]:
     """The efficiency of an estimator against itself, and whether its integrals are exact."""
     solution = solve(estimator, model, found)
@@ -142,7 +119,7 @@ def _anywhere(estimator: Estimator, model: Model, found: tuple[Found, ...] | Non
     covariance, mean = gram(first, nodes.weights), second @ nodes.weights
 
     error, slope = jax.value_and_grad(model.misclassified)(params)
-    bias = jnp.zeros_like(error) if solution.found[-1].true else error - _best_error(model, params)
+    bias = jnp.zeros_like(error) if solution.found[-1].true else error - best_error_rate(model, params)
     noise = 100 * epsilon(error) ** 0.6 if solution.exact else 1e-5  # The square of the error of the params.
     bias, variance = (jnp.where(bias > noise * error, value, 0) for value in (bias, slope @ covariance @ slope))
 

@@ -14,16 +14,18 @@ from ..estimators import named
 from ..estimators.chain import Estimator
 from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found, Verdict
+from ..host.accuracy import disagreement
 from ..host.boundary import run, tracing
 from ..host.cells import listing
 from ..host.padding import shared_width
 from ..host.warning import warn
 from ..numerics.status import Status, all_finite, first_failure, nan_unless
-from .accuracy import disagreement
 from .calls import expect_distribution, expect_estimator, raise_failure
 from .result import Fit
 
 WARN_ABOVE = 0.15  # A χ² cut-off rejects up to a tenth of clean, skewed data.
+# What the default trims from a density is chosen and integrated on a lattice. One other lattice can agree by chance.
+_OPINIONS_IF_TRIMMED = 4
 _DEFAULT = named.robust()
 
 
@@ -50,6 +52,7 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
         equations[-1].link,
         distribution.width,
         solution.exact,
+        trimmed=~solution.smooth if solution.may_trim else None,
     )
     return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Sample) else result
 
@@ -105,9 +108,11 @@ def functional(estimator: Estimator, distribution: Distribution, *, init: Any = 
     estimator = estimator if init is None else estimator.starting_at(init)
     traced = tracing()
     compiled, result = run_fit(estimator, distribution, differentiable=traced)
-    if not result.exact:
-        second = run(fit_at, estimator, compiled.jittered(), differentiable=traced)
-        result = result.replace(error=disagreement(result.params, second.params))
+    trimmed = result.trimmed is not None and (traced or result.trimmed)
+    if trimmed or not result.exact:
+        opinions = range(1, 1 + (_OPINIONS_IF_TRIMMED if trimmed and not traced else 1))
+        others = [run(fit_at, estimator, compiled.jittered(index), differentiable=traced).params for index in opinions]
+        result = result.replace(error=disagreement(result.params, *others))
     result = result.replace(estimator=estimator, status=result.status if traced else Status.OK)
     if not isinstance(distribution, Sample):
         return result

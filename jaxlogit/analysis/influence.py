@@ -15,10 +15,10 @@ from ..distributions.rows import Rows, finite_rows
 from ..estimators.chain import Estimator
 from ..estimators.solve import solve
 from ..estimators.stage import Found
+from ..host.accuracy import disagreement
 from ..host.boundary import run, tracing
 from ..host.padding import on_grid
 from ..numerics.status import FitError, all_finite, first_failure, nan_unless, zero_if_invalid
-from .accuracy import disagreement
 from .calls import expect_estimator, is_own_error_rate, optional_function, raise_failure
 from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
 from .fitting import refit_on_other_nodes, run_fit

@@ -72,6 +72,7 @@ class Fit(Record):
     width: int = static()
     exact: bool = static()
     error: Array | None = None
+    trimmed: Array | None = None  # Whether the default cut a density, which is then integrated only roughly.
     leverage_weights: Array | None = None
     kept: Array | None = None
     reasons: Array | None = None

@@ -19,13 +19,13 @@ from ..distributions.rows import Rows
 from ..estimators.chain import Estimator
 from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found
+from ..host.accuracy import disagreement
 from ..host.boundary import run, tracing
 from ..host.inputs import numbers, require_count
 from ..host.user_functions import as_pytree
 from ..numerics.ascent import ascend
 from ..numerics.linalg import epsilon
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
-from .accuracy import disagreement
 from .calls import expect, expect_distribution, expect_estimator, is_own_error_rate, raise_failure
 from .expansion import expand_for, point_influence, work_per_point
 from .fitting import fit_at, run_fit

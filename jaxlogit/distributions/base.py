@@ -64,6 +64,7 @@ class Breakpoints(NamedTuple):
     degree: int | None = None  # It is a function of the score, or of the distance, times a polynomial in x.
     complete: bool = True  # False if it may be rough elsewhere too.
     rule: RowRule | None = None  # The solver fills this in.
+    true: bool = False  # And this: whether the `params` are those that give the labels.
 
     def located_kinks(self, dtype: Any) -> Array:
         return jnp.zeros(0, dtype) if self.kinks is None else self.kinks()
@@ -119,9 +120,18 @@ class Distribution:
         """Whether a rule whose edge is not followed takes away part of a density, so that derivatives would miss it."""
         return False
 
-    def jittered(self) -> Self:
-        """On the host: the compiled form with other nodes of the same quality."""
+    def jittered(self, opinion: int = 1) -> Self:
+        """On the host: the compiled form with other nodes of the same quality, which differ for each `opinion`."""
         return self
+
+    def misclassified(self, params: Array) -> Array:
+        """The error rate of the rule "score above zero"."""
+        raise NotImplementedError
+
+    @property
+    def atoms(self) -> Rows | None:
+        """The point masses that are mixed with a density, if there are any."""
+        return None
 
     @property
     def heavy(self) -> bool:

@@ -23,6 +23,7 @@ from .rows import finite_rows
 
 _ASYMMETRY = 1e-2  # A covariance typed in from a table may be this far from symmetric, in correlations.
 _METROPOLIS_STEPS = 300  # With one proposal in twenty accepted, the start is forgotten but for 2e-7.
+_LEAST_ACCEPTED = 0.03  # Chains that accept fewer have not forgotten their start, and give no draws.
 
 
 def require_definite(matrix: Any, name: str) -> None:
@@ -155,8 +156,9 @@ class StudentT(Unimodal):
         return jnp.sqrt((self.df + distance2) / (self.df + dimensions))
 
     def log_profile(self, distance2: Array, dimensions: int) -> Array:
-        power = (self.df + dimensions) / 2
-        ratio = jax.scipy.special.gammaln(power) - jax.scipy.special.gammaln(self.df / 2)
+        power, half = (self.df + dimensions) / 2, jnp.full_like(self.df, dimensions / 2)
+        # This is log Γ(power) − log Γ(df/2), whose two terms would cancel when df is large.
+        ratio = math.lgamma(dimensions / 2) - jax.scipy.special.betaln(self.df / 2, half)
         constant = ratio - dimensions / 2 * jnp.log(self.df * math.pi)
         return constant - power * jnp.log1p(distance2 / self.df)
 
@@ -174,7 +176,8 @@ class Density(Unimodal):
     """Your own law, from `logpdf(x)` for one x (p,), with a rough `centre` (p,) and `scatter` (p, p).
 
     The density need not integrate to one. It must be continuous, and counts as zero where `logpdf` is not finite.
-    Give a law with several modes as a `Mixture`. Its draws come from independent Metropolis chains.
+    A law with several modes is refused: give it as a `Mixture`.
+    Its draws come from independent Metropolis chains.
     """
 
     logpdf: Callable[[Array], Array]
@@ -201,15 +204,19 @@ class Density(Unimodal):
             centre=self.centre, scatter=2 * self.scatter, df=jnp.full_like(self.centre[0], 2)
         )
 
-        def step(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        def step(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            X, excess, accepted = carry
             first, second = jax.random.split(jax.random.fold_in(key, index))
-            X = proposal.draw(first, n)
-            excess = self.log_density(X) - proposal.log_density(X)
-            taken = jnp.log(jax.random.uniform(second, (n,), X.dtype)) < excess - carry[1]
-            return jnp.where(taken[:, None], X, carry[0]), jnp.where(taken, excess, carry[1])
+            trial = proposal.draw(first, n)
+            trial_excess = self.log_density(trial) - proposal.log_density(trial)
+            taken = jnp.log(jax.random.uniform(second, (n,), X.dtype)) < trial_excess - excess
+            accepted += taken.mean(dtype=X.dtype) / _METROPOLIS_STEPS
+            return jnp.where(taken[:, None], trial, X), jnp.where(taken, trial_excess, excess), accepted
 
         start = jnp.tile(self.centre, (n, 1))
-        return loops.repeat(_METROPOLIS_STEPS, step, (start, jnp.full_like(start[:, 0], -jnp.inf)))[0]
+        first = start, jnp.full_like(start[:, 0], -jnp.inf), jnp.zeros_like(start[0, 0])
+        X, _, accepted = loops.repeat(_METROPOLIS_STEPS, step, first)
+        return jnp.where(accepted >= _LEAST_ACCEPTED, X, jnp.nan)
 
 
 class Mixture(Law):

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ..host.boundary import run
+from ..host.accuracy import disagreement
+from ..host.boundary import run, tracing
 from ..host.inputs import numbers, require_count
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require, valid_or
@@ -26,38 +27,48 @@ class Model(Distribution):
         values, p = numbers(params, "params"), self.width
         if values.shape[-1:] != (p + 1,):
             raise FitError(f"params must have shape (..., {p + 1}), intercept first, not {values.shape}.")
-        return run(_error_rates, self, values)
+        needs_second_opinion = not (tracing() or self.has_exact_error_rate)
+        rates, status = run(_error_rates, self.compiled() if needs_second_opinion else self, values)
+        _raise_if_failed(status)
+        if needs_second_opinion:
+            disagreement(np.nan_to_num(rates), np.nan_to_num(run(_error_rates, self.jittered(), values)[0]))
+        return rates
+
+    @property
+    def has_exact_error_rate(self) -> bool:
+        raise NotImplementedError
 
     def sample(self, n: int, key: Array | int = 0) -> tuple[Array, Array]:
         """Draw X (n, p) and labels y (n,), from a JAX key or an integer seed."""
         require_count(n, "n", " The order is sample(n, key).")
-        return run(_draw, self, key if isinstance(key, Array) else np.uint32(key), n=int(n))
-
-    def misclassified(self, params: Array) -> Array:
-        """The error rate of one rule, in compiled code. The nodes follow its boundary."""
-        spread = lax.stop_gradient(jnp.linalg.norm(params[1:] * self.design().scale))
-        steep = params * jnp.where(spread > 0, 1 / spread, 1)  # Any multiple is the same rule.
-        rows = self.nodes(Breakpoints(steep, lambda: 0 * params[:1], degree=1))
-        return rows.weights @ ((steep[0] + rows.X @ steep[1:] > 0) != (rows.y == 1))
+        X, y, status = run(_draw, self, key if isinstance(key, Array) else np.uint32(key), n=int(n))
+        _raise_if_failed(status)
+        return X, y
 
     def mixed(self, other: Distribution, share: Array) -> Contaminated:
         return Contaminated(self, other, share)
 
 
-def _error_rates(model: Model, params: Array) -> Array:
+def _raise_if_failed(status: Array) -> None:
+    if not tracing() and status != Status.OK:
+        raise FitError(Status(int(status)).message)
+
+
+def _error_rates(model: Model, params: Array) -> tuple[Array, Array]:
     model, status = model.checked()
     if params.ndim == 1:
-        return nan_unless(status == 0, model.misclassified(params))
+        return nan_unless(status == 0, model.misclassified(params)), status
     # A rule's nodes can be many, so only a few rules go at once.
     rates = lax.map(model.misclassified, params.reshape(-1, params.shape[-1]), batch_size=16)
-    return nan_unless(status == 0, rates.reshape(params.shape[:-1]))
+    return nan_unless(status == 0, rates.reshape(params.shape[:-1])), status
 
 
-def _draw(model: Model, key: Array, *, n: int) -> tuple[Array, Array]:
+def _draw(model: Model, key: Array, *, n: int) -> tuple[Array, Array, Array]:
     model, status = model.checked()
     seed = key.ndim == 0 and not jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     X, y = model.draw(jax.random.key(key) if seed else key, n)
-    return nan_unless(status == 0, X), y.astype(jnp.int32)
+    status = first_failure(status, require(~jnp.isnan(X).any(), Status.BAD_DENSITY))
+    return nan_unless(status == 0, X), y.astype(jnp.int32), status
 
 
 class Contaminated(Record, Model):
@@ -81,6 +92,20 @@ class Contaminated(Record, Model):
 
     def nodes(self, breakpoints: Breakpoints) -> Rows:
         return self._joined(self.model.nodes(breakpoints), self.other.nodes(breakpoints))
+
+    @property
+    def atoms(self) -> Rows | None:
+        own, other = self.model.atoms, self.other.atoms
+        if own is not None and other is not None:
+            return self._joined(own, other)
+        return (own and own.scaled(1 - self.share)) or (other and other.scaled(self.share))
+
+    def misclassified(self, params: Array) -> Array:
+        return (1 - self.share) * self.model.misclassified(params) + self.share * self.other.misclassified(params)
+
+    @property
+    def has_exact_error_rate(self) -> bool:
+        return all(part.has_exact_error_rate for part in (self.model, self.other) if isinstance(part, Model))
 
     def is_exact(self, breakpoints: Breakpoints) -> bool:
         return self.model.is_exact(breakpoints) and self.other.is_exact(breakpoints)
@@ -123,5 +148,5 @@ class Contaminated(Record, Model):
     def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
         return self.replace(model=self.model.compiled(), other=self.other.compiled(), more_points=more_points)
 
-    def jittered(self) -> Self:
-        return self.replace(model=self.model.jittered(), other=self.other.jittered())
+    def jittered(self, opinion: int = 1) -> Self:
+        return self.replace(model=self.model.jittered(opinion), other=self.other.jittered(opinion))

@@ -35,6 +35,8 @@ class NormalModel(Record, Continuous):
     radial: int = static(default=0)
     jitter: Array | None = None
 
+    has_exact_error_rate = True
+
     def __init__(self, mu0: Any, mu1: Any, sigma: Any, prior1: ArrayLike = 0.5) -> None:
         mu0, mu1, sigma = numbers(mu0, "mu0").copy(), numbers(mu1, "mu1").copy(), numbers(sigma, "sigma").copy()
         if mu0.ndim == mu1.ndim == 0 or (mu0.shape == (1,) and sigma.size == 1):

@@ -25,6 +25,13 @@ class Points(Record, Distribution):
     def nodes(self, breakpoints: Breakpoints) -> Rows:
         return under(breakpoints.rule, self.rows)
 
+    @property
+    def atoms(self) -> Rows:
+        return self.rows
+
+    def misclassified(self, params: Array) -> Array:
+        return self.rows.misclassified(params)
+
     def as_sample(self) -> Sample:
         return Sample.from_fields(**vars(self.rows))
 

@@ -18,9 +18,11 @@ from .base import Breakpoints, RowRule, under
 from .design import Design
 from .integrals import grid
 from .integrals.choice import Choice
+from .integrals.labels import logistic_error_rate
 from .integrals.lattice import lattice_rule
 from .laws import Density, Law, Unimodal, require_laws
 from .model import Model
+from .modes import has_second_mode
 from .rows import Rows, finite_rows
 from .sample import Sample
 
@@ -88,6 +90,15 @@ class Continuous(Model):
         rough = self.as_sample().probabilities()  # Only the little that the rule takes away is integrated roughly.
         return rows.join(rough.scaled(rule.weights(rough) - 1))
 
+    def misclassified(self, params: Array) -> Array:
+        """The nodes follow the rule's boundary."""
+        components, truth = self.components, self.true_params
+        if truth is not None and self.has_exact_error_rate:
+            return sum(weight * logistic_error_rate(law, truth, params) for law, weight, _ in components)  # type: ignore[return-value]
+        spread = lax.stop_gradient(jnp.linalg.norm(params[1:] * self.design().scale))
+        steep = params * jnp.where(spread > 0, 1 / spread, 1)  # Any multiple is the same rule.
+        return self.nodes(Breakpoints(steep, lambda: 0 * params[:1], degree=1)).misclassified(steep)
+
     def is_exact(self, breakpoints: Breakpoints) -> bool:
         return all(Choice(breakpoints, law, label is not None).exact for law, _, label in self.components)
 
@@ -101,7 +112,7 @@ class Continuous(Model):
 
     def as_sample(self) -> Sample:
         """Each node carries both labels in the true proportions, so no classes are separated by chance."""
-        rows = self._rows(lambda law, _: lattice_rule(law, self.radial), self.components)
+        rows = self._rows(lambda law, _: lattice_rule(law, self.radial, self.jitter), self.components)
         rows = rows.with_both_labels(self._chances(rows.X)).scaled(_ROWS)
         return Sample.from_fields(**vars(rows), continuous=True, radial=self.radial)
 
@@ -117,8 +128,8 @@ class Continuous(Model):
     def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
         return self.replace(jitter=0.0)  # type: ignore[attr-defined]
 
-    def jittered(self) -> Self:
-        return self.replace(jitter=1.0)  # type: ignore[attr-defined]
+    def jittered(self, opinion: int = 1) -> Self:
+        return self.replace(jitter=float(opinion))  # type: ignore[attr-defined]
 
 
 class Population(Record, Continuous):
@@ -151,6 +162,10 @@ class Population(Record, Continuous):
     @property
     def true_params(self) -> Array | None:
         return self.logistic_params
+
+    @property
+    def has_exact_error_rate(self) -> bool:
+        return all(part.elliptical for law in self.laws for _, part in law.parts)
 
     @property
     def gapless(self) -> bool:
@@ -206,7 +221,8 @@ def _normalised(law: Density, jitter: Array | float) -> tuple[Density, Array]:
     X, weights = Choice(Breakpoints(), peak, labelled=True).nodes(jnp.int32(0), law.centre[:0], jitter, None)
     fixed, points = lax.stop_gradient((peak, X))
     slopes = jax.jvp(fixed.log_density, (points,), (points - fixed.centre,))[1]
-    stein = jnp.where(weights > 0, weights * slopes, 0).sum() / weights.sum()
+    stein = jnp.where(weights != 0, weights * slopes, 0).sum() / weights.sum()  # Some rules have negative weights.
     ok = jnp.abs(stein / law.width + 1) < _STEIN
     log_mass = valid_or(ok, peak.log_mass + jnp.log(weights.sum()), 0.0)
-    return law.replace(log_mass=log_mass), require(ok, Status.BAD_DENSITY)
+    status = first_failure(require(~has_second_mode(law), Status.SECOND_MODE), require(ok, Status.BAD_DENSITY))
+    return law.replace(log_mass=log_mass), status

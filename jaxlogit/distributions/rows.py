@@ -63,6 +63,10 @@ class Rows(Record):
         offset = None if self.offset is None else zero_if_invalid(self.offset)
         return self.replace(y=events, weights=weights, offset=offset), require(faults.min() == sound, faults.min())
 
+    def misclassified(self, params: Array) -> Array:
+        """The weight of the rows whose label is not that of the rule "score above zero"."""
+        return self.weights @ ((params[0] + self.X @ params[1:] > 0) != (self.y == 1))
+
     def thinned(self, size: int) -> Self:
         """At most about `size` rows that stand for all, half from each class."""
         if len(self.y) <= size + 2:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.base import Distribution, RowRule
+from ..distributions.base import Breakpoints, Distribution, RowRule
 from ..distributions.integrals.tails import tails_status
 from ..distributions.reduction import Reduction
 from ..numerics import newton
@@ -76,8 +76,18 @@ class Solution(NamedTuple):
     @property
     def exact(self) -> bool:
         """Whether every integral is right to 1e-6 or better."""
-        chain = zip(self.equations(self.unknowns), self.unknowns, strict=True)
-        return all(self.distribution.is_exact(own.breakpoints) for own, unknowns in chain if jax.tree.leaves(unknowns))
+
+        def is_exact(breakpoints: Breakpoints, found: Found) -> bool:
+            return self.distribution.is_exact(breakpoints._replace(true=found.true))
+
+        chain = zip(self.equations(self.unknowns), self.found, strict=True)
+        return all(is_exact(own.breakpoints, found) for own, found in chain if jax.tree.leaves(found.unknowns))
+
+    @property
+    def may_trim(self) -> bool:
+        """Whether a rule whose edge no nodes follow could cut a density. `smooth` says whether one does."""
+        rules = [equations.breakpoints.rule for equations in self.equations(self.unknowns)]
+        return not self.distribution.discrete and any(rule and rule.edge is None for rule in rules)
 
     def score_status(self) -> Array:
         """A failure if the params are known not to be the rule that the last stage fits."""

@@ -46,6 +46,7 @@ class Status(enum.IntEnum):
     ONE_CLUSTER = 26
     JUMP = 27
     NOT_THE_SCORE = 28
+    SECOND_MODE = 29
 
     @property
     def message(self) -> str:
@@ -123,8 +124,12 @@ _MESSAGES = {
         "heavy. Use an estimator with a leverage rule, such as wby()."
     ),
     Status.BAD_DENSITY: (
-        "A Density could not be integrated. It must be continuous, with no jump to zero, and be positive at its "
-        "centre; its centre and scatter must be roughly right."
+        "A Density could not be integrated or drawn from. It must be continuous, with no jump to zero, and be "
+        "positive at its centre; its centre and scatter must be roughly right."
+    ),
+    Status.SECOND_MODE: (
+        "A Density has a second mode, which its integrals and its sampler would miss. Give it as a Mixture of laws "
+        "with one mode each."
     ),
     Status.TRIMMED: (
         "robust() trims the tails of this population, and the motion of its cut-off cannot be differentiated. Its "

@@ -40,14 +40,18 @@ class Choice(NamedTuple):
     def exact(self) -> bool:
         """Whether the rule is right to 1e-6 or better, with no need for a second opinion."""
         known = self.law.elliptical and self.breakpoints.complete and self.edge.complete
-        return self.simple or (known and self.law.width <= 2)
+        # A score that is not the true one, an edge and a steep change of label would meet in corners.
+        corners = not self.labelled and bool(self.edge.parts) and self.breakpoints.params is not None
+        corners &= not self.breakpoints.true
+        return self.simple or (known and self.law.width <= 2 and not corners)
 
     def nodes(self, label: Array, kinks: Array, jitter: Array | float, guide: Array | None) -> tuple[Array, Array]:
-        """Points and their probabilities under the law. `guide` directs the slices if no score does."""
+        """Points and their probabilities under the law. `guide` holds the params that give the labels, if any do."""
         law, edge, params = self.law, self.edge, self.breakpoints.params
         if self.simple:
             return spoke_rule(law) if params is None else score_rule(law, params, kinks)
-        p, params = law.width, guide if params is None else params
+        p = law.width
+        params, truth = (guide, None) if params is None else (params, guide)  # The slices follow `params`.
         unbounded_box = p == 3 and edge.planes is not None and not edge.bounded  # It has the most panels of all.
         order = 6 if unbounded_box else _ORDERS.get(p, _ORDER_BEYOND)
         axis, linear = Axis(law.heavy, order, jitter), self.breakpoints.degree == 1
@@ -55,7 +59,7 @@ class Choice(NamedTuple):
         def about(centre: Array, whitener: Array) -> tuple[Array, Array]:
             if law.landmarks is not None and p > 1 and edge.curve is None:
                 return grid_rule(law, axis._replace(order=_GRID_ORDERS[p]), params, kinks, edge, (centre, whitener))
-            return cylinder_rule(law, axis, params, kinks, edge, (centre, whitener), linear=linear)
+            return cylinder_rule(law, axis, params, kinks, edge, (centre, whitener), linear=linear, truth=truth)
 
         if not edge.parts:
             return about(law.centre, invert_lower(law.root))
@@ -70,7 +74,9 @@ class Choice(NamedTuple):
             return about(centres[label], whiteners[label])
 
         def piece(centre: Array, rival: Array) -> tuple[Array, Array]:
-            return cylinder_rule(law, axis, params, kinks, edge, (centre, whiteners[0]), rival, linear=linear)
+            return cylinder_rule(
+                law, axis, params, kinks, edge, (centre, whiteners[0]), rival, linear=linear, truth=truth
+            )
 
         X, weights = jax.vmap(piece)(centres, centres[::-1])
         return X.reshape(-1, p), weights.ravel()

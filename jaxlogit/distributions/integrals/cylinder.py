@@ -19,6 +19,7 @@ from ..base import Edge
 from ..laws import Unimodal
 from .axis import Axis
 from .frame import Frame, root_or_zero
+from .labels import label_cuts
 from .line import with_direction
 
 _ANGLES = 16  # On a circle. They are exact for harmonics below that order.
@@ -69,12 +70,14 @@ def _grazing(frame: Frame, radius: Array) -> Array:
 
 
 def _chords(
-    frame: Frame, axis: Axis, t: Array, surfaces: Array, bounded: bool, rival: _Rival | None
+    frame: Frame, axis: Axis, t: Array, surfaces: Array, bounded: bool, rival: _Rival | None, truth: Array | None
 ) -> tuple[Array, ...]:
     """The second of two coordinates (slices, m, 1), and its lengths."""
     window = jnp.concatenate([-surfaces[:, -1:], surfaces[:, -1:]], 1) if bounded else None
     inner = surfaces[:, :-1] if bounded else surfaces
     cuts = [-inner, inner] + ([] if rival is None else [(rival.level - rival.normal[0] * t[:, None]) / rival.normal[1]])
+    if truth is not None:
+        cuts.append(label_cuts(axis, truth[0] + truth[1] * t, truth[2]))
     v, lengths = axis.nodes(*frame.conditional(t[:, None]), jnp.concatenate(cuts, 1), window)
     return v[..., None], lengths
 
@@ -124,8 +127,12 @@ def cylinder_rule(
     rival: Array | None = None,
     *,
     linear: bool = False,
+    truth: Array | None = None,
 ) -> tuple[Array, Array]:
-    """About the centre and whitener in `ellipsoid`. With a `rival` centre, only for the points nearer to that one."""
+    """About the centre and whitener in `ellipsoid`. With a `rival` centre, only for the points nearer to that one.
+
+    `truth` holds the params that give the labels, if those need following too.
+    """
     (centre, whitener), p = ellipsoid, law.width
     root = invert_lower(whitener)
     guide = with_direction(law, jnp.zeros(p + 1, centre.dtype) if params is None else params)[1]
@@ -153,6 +160,12 @@ def cylinder_rule(
 
         cuts.append(jax.vmap(meeting)(jnp.array([-1, 1], slope.dtype)))
 
+    if truth is not None:
+        truth = jnp.append(truth[0] + centre @ truth[1:], truth[1:] @ frame.axes)
+        white = truth[1:] @ frame.root
+        standard = label_cuts(axis, truth[0] + truth[1:] @ frame.mean, white[0], jnp.linalg.norm(white[1:]))
+        cuts.append(lax.stop_gradient(frame.mean[0] + frame.root[0, 0] * standard))
+
     mean, spread = frame.conditional(kinks[:0])
     if edge.bounded and p > 1 and len(radii) == 1:
         t, volumes = axis.diameter(mean, spread, jnp.concatenate(cuts), radii[-1])
@@ -167,7 +180,7 @@ def cylinder_rule(
             surfaces = jnp.concatenate([curve(intercept + slope * t)[:, None], surfaces], 1)
         surfaces = root_or_zero(surfaces - t[:, None] ** 2)
         if p == 2:
-            across, sizes = _chords(frame, axis, t, surfaces, edge.bounded, plane)
+            across, sizes = _chords(frame, axis, t, surfaces, edge.bounded, plane, truth)
         else:
             across, sizes = _polar(frame, axis, t, surfaces, edge.bounded, linear)
         u, volumes = jnp.concatenate([jnp.broadcast_to(u, (*sizes.shape, 1)), across], -1), volumes[:, None] * sizes

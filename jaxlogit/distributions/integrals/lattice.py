@@ -13,6 +13,7 @@ from ..laws import Unimodal
 
 _REACH = 7  # Beyond a normal law's typical radius. Less than 1e-11 of the probability lies further out.
 _HEAVY_REACH = 6.5  # In asinh of the radius over its typical value: over 300 times that.
+_STRETCH = 0.0137  # For each unit of jitter. It moves the nodes of the bulk by more than the gap between two radii.
 
 
 def _kronecker(count: int, dimensions: int) -> np.ndarray:
@@ -48,10 +49,17 @@ def _standard_nodes(p: int, heavy: bool, radial: int) -> tuple[np.ndarray, np.nd
     return np.concatenate([points, -points]), np.tile(np.log(lengths) + (p - 1) * np.log(radii), 2)
 
 
-def lattice_rule(law: Unimodal, radial: int = 0) -> tuple[Array, Array]:
-    """Nodes far into the tails. If `radial`, the last coordinate is a radius in so many dimensions."""
+def lattice_rule(law: Unimodal, radial: int = 0, jitter: Array | None = None) -> tuple[Array, Array]:
+    """Nodes far into the tails. If `radial`, the last coordinate is a radius in so many dimensions.
+
+    A `jitter` other than 0 turns and stretches the lattice, for a second opinion.
+    """
     p = law.width - (radial > 0)
     points, log_volumes = (jnp.asarray(part, law.centre.dtype) for part in _standard_nodes(p, law.heavy, radial))
+    if jitter is not None:
+        mirror = jnp.cos(jitter * jnp.arange(1, p + 1, dtype=points.dtype) + 1) * (jitter > 0)
+        reflection = jnp.eye(p, dtype=points.dtype) - 2 * jnp.outer(mirror, mirror) / jnp.fmax(mirror @ mirror, 1e-12)
+        points = points.at[:, :p].set((1 + _STRETCH * jitter) * points[:, :p] @ reflection)
     X = law.centre + points @ law.root.T
     log_density = law.log_profile((points[:, :p] ** 2).sum(1), p) if law.elliptical else law.log_density(X)
     return X, jax.nn.softmax(log_volumes + log_density)

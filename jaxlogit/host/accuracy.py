@@ -3,11 +3,12 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..host.boundary import tracing
-from ..host.warning import warn
+from .boundary import tracing
+from .warning import warn
 
 WARN_ABOVE = 1e-2  # Ten times what the rules aim for in many columns.
 
@@ -16,9 +17,14 @@ class AccuracyWarning(UserWarning):
     """Two sets of quadrature nodes gave results that differ by more than 1% of their size."""
 
 
-def disagreement(result: Any, second: Any) -> Any:
-    """The absolute differences between two pytrees of results."""
-    error = jax.tree.map(lambda a, b: abs(a - b), result, second)
+def disagreement(result: Any, *others: Any) -> Any:
+    """The largest absolute differences between a pytree of results and those from other nodes."""
+
+    def largest(own: Any, *others: Any) -> Any:
+        arrays: Any = jnp if isinstance(own, jax.Array) else np
+        return arrays.abs(arrays.stack(others) - own).max(0)
+
+    error = jax.tree.map(largest, result, *others)
     if tracing():
         return lax.stop_gradient(error)
     size = max(np.max(np.abs(leaf), initial=0) for leaf in jax.tree.leaves(result))
@@ -26,7 +32,7 @@ def disagreement(result: Any, second: Any) -> Any:
     if not worst <= WARN_ABOVE * size:
         warn(
             f"The integrals are not accurate here: other nodes change the result by {worst / size:.0%} of its size. "
-            "See its .error. A function of x may be too sharp, or a Density's scatter too far off.",
+            "A function of x may be too sharp, a Density's scatter too far off, or robust() may have trimmed a tail.",
             AccuracyWarning,
         )
     return error

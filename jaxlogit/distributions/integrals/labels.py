@@ -1,0 +1,54 @@
+"""Following labels that a logistic model gives, which may change within a small part of a law's range."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...numerics.linalg import epsilon, matmul
+from ...numerics.special import sigmoid
+from ..laws import Unimodal
+from .axis import PANEL_ORDER, Axis
+from .line import with_direction
+
+
+def label_cuts(axis: Axis, middle: Array, along: Array, across: Array | float = 0) -> Array:
+    """Return the places (..., m) on an axis between which the chance of the event is a smooth function.
+
+    Args:
+        axis: How nodes are placed.
+        middle: The true log odds (...) at the axis's origin.
+        along: Their slope along the axis.
+        across: Their spread in the coordinates that are integrated out first, which blurs the change of label.
+    """
+    scores = axis.score_breaks(middle.ravel()[:0]) * jnp.sqrt(1 + across**2)
+    slope = jnp.where(jnp.abs(along) > epsilon(along), along, epsilon(along))
+    return lax.stop_gradient((scores - middle[..., None]) / slope)  # They mark no kink, so they need not move.
+
+
+def logistic_error_rate(law: Unimodal, truth: Array, params: Array) -> Array:
+    """Return the error rate of the rule `params`, where x is elliptical and its labels follow the model `truth`.
+
+    Only two coordinates matter at any p: that of the rule's score, and the part of the true score that is left.
+    """
+    axis = Axis(law.heavy, PANEL_ORDER)
+    size = lax.stop_gradient(jnp.linalg.norm(matmul(params[1:], law.root)))
+    params = params / jnp.where(size > 0, size, 1)  # Any multiple is the same rule.
+    flat, directed = with_direction(law, params)
+    white = matmul(directed[1:], law.root)
+    spread = jnp.linalg.norm(white)
+    score_at_centre = params[0] + matmul(law.centre, params[1:])
+
+    true_white = matmul(truth[1:], law.root)
+    along = true_white @ white / spread
+    left = true_white - along * white / spread
+    # The error rate is smooth in the square of this length. The floor keeps the root differentiable at the true rule.
+    across = jnp.sqrt(left @ left + epsilon(left) ** (2 / 3))
+    middle = truth[0] + matmul(law.centre, truth[1:])
+
+    cuts = jnp.append(label_cuts(axis, middle, along, across), -score_at_centre / spread)
+    t, lengths = axis.nodes(0 * spread, spread**0, cuts)
+    log_odds = middle + along * t
+    v, widths = axis.nodes(0 * t, law.widening(t**2, 1) + 0 * t, label_cuts(axis, log_odds, across))
+    weights = lengths[:, None] * widths * jnp.exp(law.log_profile(t[:, None] ** 2 + v**2, 2))
+    predicts_event = score_at_centre + jnp.where(flat, 0, spread) * t > 0
+    signs = jnp.where(predicts_event, -1, 1)[:, None]
+    return (weights * sigmoid(signs * (log_odds[:, None] + across * v))).sum()
