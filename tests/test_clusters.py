@@ -13,11 +13,11 @@ import jaxlogit as jl
 pytestmark = pytest.mark.xdist_group("regress")
 
 
-def sites(seed=0, count=20, treated=6):
+def sites(seed=0, count=20, treated=6, shared=0):
     rng = np.random.default_rng(seed)
     site = rng.integers(0, count, 240)
     frame = pd.DataFrame({"site": site, "x": rng.normal(size=240), "t": 1 * (site < treated)})
-    return frame.assign(y=1 * (frame.x + rng.logistic(size=240) > 0))
+    return frame.assign(y=1 * (frame.x + shared * rng.normal(size=count)[site] + rng.logistic(size=240) > 0))
 
 
 def ml(formula, frame, cluster="site", **options):
@@ -31,6 +31,11 @@ def dense_df(frame, params, contrasts):
     influence = U @ np.linalg.solve(U.T @ U, contrasts.T)
     members = frame.site.to_numpy() == np.unique(frame.site)[:, None]
     totals = np.einsum("gi,is,ij->gsj", members, influence, np.eye(len(U)) - U @ np.linalg.pinv(U))
+    pairs = members.T @ members & ~np.eye(len(U), dtype=bool)
+    residuals, spreads = frame.y.to_numpy() - expit(Z @ params), U[:, 0]
+    correlation = max(residuals @ pairs @ residuals / (spreads @ pairs @ spreads), 0)
+    root = np.linalg.cholesky(np.eye(len(U)) + correlation * pairs)
+    totals, influence = totals @ root, root.T @ influence
     expected, (count, q) = np.einsum("gsj,gtj->st", totals, totals), totals.shape[:2]
     totals = np.einsum("st,gtj->gsj", np.linalg.inv(np.linalg.cholesky(expected)), totals)
     forms = np.einsum("gsi,gtj->stij", totals, totals)  # Each entry of the variance is a quadratic form in the noise.
@@ -41,7 +46,7 @@ def dense_df(frame, params, contrasts):
 
 @pytest.mark.parametrize(("count", "treated", "tolerance"), [(20, 2, 1e-8), (20, 6, 1e-8), (60, 4, 0.1)])
 def test_the_degrees_of_freedom_are_those_of_the_dense_formula(count, treated, tolerance):
-    frame = sites(1, count, treated)
+    frame = sites(1, count, treated, shared=1.5)
     result = ml("y ~ x + t", frame)
     want = [dense_df(frame, result.params.to_numpy(), row[None]) for row in np.eye(3)]
     close(result.tidy().df.t / want[2], 1, tolerance)

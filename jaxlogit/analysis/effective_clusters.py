@@ -2,13 +2,14 @@
 
 Such a variance is a sum of squares over the clusters. If a few clusters hold most of what is known of a coefficient,
 the sum is noisy. It is also too small, since the fit follows those clusters. Both effects are worked out for a weighted
-logistic fit to independent rows, as Bell and McCaffrey do for least squares, and for several coefficients at once as
-Pustejovsky and Tipton do. This runs in NumPy.
+logistic fit whose residuals have one correlation within clusters. That follows Bell and McCaffrey, Imbens and Kolesár
+for the correlation, and Pustejovsky and Tipton for several coefficients at once. It runs in NumPy.
 """
 
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import expit  # Lazy, since it takes longer to import than the package.
 
 from ..distributions.sample import Sample
 from ..distributions.units import Units
@@ -20,6 +21,7 @@ _HIGH_LEVERAGE = 0.2
 _ROUNDING = 1e-6
 # If this share of a variance lies in directions that one cluster alone determines, no other cluster can show it.
 _MOST_UNSEEN = 0.1
+_MOST_CORRELATION = 0.9  # At 1, a contrast within clusters would have no variance to compare with.
 _CELLS_AT_ONCE = 2**21  # In the arrays for a block of contrasts: 17 MB each.
 
 
@@ -57,8 +59,9 @@ class EffectiveClusters:
         if not sample.intercept:
             design, penalty = design[:, 1:], penalty[1:]
 
-        curvature = weights / (2 * np.cosh(np.clip(scores, -30, 30) / 2)) ** 2  # F(1 − F), kept above zero.
-        rows = design * np.sqrt(curvature)[:, None]
+        spreads = 1 / (2 * np.cosh(np.clip(scores, -30, 30) / 2))  # The root of F(1 − F), kept above zero.
+        residuals = of_present(sample.y if sample.soft else sample.y == np.max(of_present(sample.y))) - expit(scores)
+        rows = design * (np.sqrt(weights) * spreads)[:, None]
         self._whitener = np.linalg.inv(triangular_root(rows, penalty))
         rows = rows @ self._whitener
         cluster = np.unique(cluster, return_inverse=True)[1]
@@ -72,7 +75,12 @@ class EffectiveClusters:
         self._alike = rest.sum() ** 2 / (rest @ rest) if rest.any() else 1.0
         members = [cluster == own for own in np.flatnonzero(separate)] + [~separate[cluster]]
         self._information = np.array([rows[own].T @ rows[own] for own in members])
-        self._variance = np.array([rows[own].T * factors[own] @ rows[own] for own in members])
+        independent = np.array([rows[own].T * factors[own] @ rows[own] for own in members])
+        totals = np.column_stack([np.bincount(cluster, np.sqrt(weights) * column) for column in rows.T])
+        rest_totals = totals[~separate]
+        together = np.array([*(np.outer(total, total) for total in totals[separate]), rest_totals.T @ rest_totals])
+        correlation = _correlation(residuals, spreads, weights, factors, cluster)
+        self._variance = (1 - correlation) * independent + correlation * together
 
         shares, directions = np.linalg.eigh(self._information[:-1])
         self._unseen = directions.mT[shares > 1 - _ROUNDING]
@@ -128,6 +136,19 @@ class EffectiveClusters:
         before_the_fit = scale * (own.reshape(m, groups, q, k) @ contrasts[:, None].mT)
         between[:, range(groups), range(groups)] += before_the_fit
         return between, before_the_fit[:, -1]
+
+
+def _correlation(
+    residuals: np.ndarray, spreads: np.ndarray, weights: np.ndarray, factors: np.ndarray, cluster: np.ndarray
+) -> float:
+    """Estimate the correlation of two residuals of one cluster, which have these standard deviations."""
+
+    def over_pairs(values: np.ndarray) -> float:
+        return (np.bincount(cluster, weights * values) ** 2).sum() - (weights * factors) @ values**2
+
+    possible = over_pairs(spreads)
+    has_pairs = possible > _ROUNDING * (weights * factors) @ spreads**2
+    return np.clip(over_pairs(residuals) / possible, 0, _MOST_CORRELATION) if has_pairs else 0.0
 
 
 def _noise(blocks: np.ndarray) -> np.ndarray:
