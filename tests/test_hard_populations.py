@@ -24,7 +24,7 @@ def error_rate_by_quad(truth, rule):
     """For standard normal x. Given the true score, the rule's is normal."""
     size = np.linalg.norm(truth[1:])
     along = rule[1:] @ truth[1:] / size
-    across = np.sqrt(max(rule[1:] @ rule[1:] - along**2, 1e-30))
+    across = np.sqrt(max(rule[1:] @ rule[1:] - along**2, 1e-14))
 
     def wrong(t):
         up, score = ndtr((rule[0] + along * t) / across), truth[0] + size * t
@@ -32,7 +32,7 @@ def error_rate_by_quad(truth, rule):
 
     steps = np.array([-30, -10, -3, 0, 3, 10, 30])
     points = np.append((steps - truth[0]) / size, (across * steps - rule[0]) / along)
-    points = np.unique(points.round(13))
+    points = np.unique(points.round(12) + 0.0)
     return integrate.quad(wrong, -12, 12, points=points[np.abs(points) < 12], epsabs=1e-13, limit=500)[0]
 
 
