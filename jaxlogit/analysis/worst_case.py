@@ -172,7 +172,8 @@ def _worst_refit(
         value = of(solve(estimator, mixture(x, peak.y), found).params())
         peak = peak._replace(value=value + 0 * peak.value)  # That is not finite if no refit exists.
     status = first_failure(distribution.checked()[1], require((eps >= 0) & (eps < 1), Status.OUT_OF_RANGE))
-    return _result(peak, distribution, low, high, status, 0, jax.eval_shape(refit, peak.x, peak.y).exact)
+    fit = jax.eval_shape(refit, peak.x, peak.y)
+    return _result(peak, distribution, low, high, status, 0, exact=fit.exact and fit.trimmed is None)
 
 
 def worst_case(
