@@ -72,6 +72,24 @@ def test_a_traced_call_refits_the_far_row_with_its_derivatives():
     close([value, rates[0], rates[5]], [middle, 0, (high - low) / 2e-5], 1e-8)
 
 
+def test_each_member_of_a_batch_gets_its_refits():
+    (X, y), (far, _) = logistic_data(), with_a_code()
+    y[0] = 0
+    params = jax.vmap(lambda X: jl.leave_one_out(jl.ml(), jl.Sample(X, y))[0])(np.stack([X, far]))
+    close(params, [newton_in_numpy(X[1:], y[1:])] * 2, 2e-3)
+
+
+@pytest.mark.xdist_group("robust")
+def test_deleting_a_rejected_row_may_bring_the_others_back():
+    rng = np.random.default_rng(1)
+    X = np.column_stack([rng.lognormal(size=60), rng.normal(size=60)])
+    y = 1 * (X @ [1, -1.5] - 1 + rng.logistic(size=60) > 0)
+    X[:3, 1], y[:3] = rng.normal(5, 0.3, 3), 1
+    want = jl.fit(np.delete(X, 2, 0), np.delete(y, 2)).params
+    assert abs(want[2] - jl.fit(X, y).params[2]) > 1
+    close(jl.leave_one_out(jl.robust(), jl.Sample(X, y))[2], want, 1e-8)
+
+
 def test_a_row_without_which_there_is_no_fit():
     X, y = logistic_data()
     X[:, 1] = np.arange(120) < 3

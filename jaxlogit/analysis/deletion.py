@@ -32,6 +32,8 @@ from .system import Function
 # for each are doubted for their leverage.
 _REFITS_PER_PARAM = 4
 _LEAST_REFITS = 48  # On a very small sample, most rows may need one.
+# If no more rows than this are rejected, the case against them may rest on any one, and the rest return without it.
+_FEW_REJECTED = 24
 _WORK_OF_A_FUNCTION = 1024  # Numbers. A user's `of` is often a loss over about so many test rows.
 
 
@@ -39,8 +41,16 @@ def _flat(params: Any) -> Array:
     return ravel_pytree(params)[0]
 
 
-def _steps(estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, differentiable: bool) -> DeletionSteps:
-    return deletion_steps(solve(estimator, sample, found, differentiable=differentiable), sample, _flat)
+def _steps(
+    estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, differentiable: bool, with_rejected: bool = True
+) -> DeletionSteps:
+    """The steps to the params without each row. With `with_rejected`, a few rejected rows are doubted too."""
+    solution = solve(estimator, sample, found, differentiable=differentiable)
+    steps = deletion_steps(solution, sample, _flat)
+    rows = sample.checked()[0].rows
+    rejected = (rows.weights > 0) & (solution.leverage_weights(rows) == 0)
+    rechecked = with_rejected & rejected & (rejected.sum() <= _FEW_REJECTED)
+    return steps._replace(doubt=jnp.where(rechecked, jnp.maximum(steps.doubt, 2), steps.doubt))
 
 
 def _refit_without(estimator: Estimator, sample: Sample, row: Array) -> Array:
@@ -80,9 +90,9 @@ def _refits_on_the_host(estimator: Estimator, compiled: Sample, rows: np.ndarray
     return refits(estimator, compiled, without, len(rows), progress=progress)
 
 
-def _steps_and_refits(estimator: Estimator, compiled: Sample, found: tuple[Found, ...], progress: bool) -> Any:
+def _with_refits(steps: DeletionSteps, estimator: Estimator, compiled: Sample, progress: bool) -> Any:
     """The params without each row, outside transformations."""
-    params, doubt = run(_steps, estimator, compiled, found, differentiable=False)
+    params, doubt = steps
     rows = np.flatnonzero(np.asarray(doubt) > 1)
     if not rows.size:
         return params
@@ -92,8 +102,10 @@ def _steps_and_refits(estimator: Estimator, compiled: Sample, found: tuple[Found
 
 
 def without_each_row(fit: Fit, sample: Sample) -> np.ndarray:
-    """`leave_one_out` of a fit that is at hand."""
-    params = _steps_and_refits(fit.estimator, fit.compiled_sample(sample), fit.found, progress=False)
+    """`leave_one_out` of a fit that is at hand, for the rows that it kept."""
+    estimator, compiled = fit.estimator, fit.compiled_sample(sample)
+    steps = run(_steps, estimator, compiled, fit.found, differentiable=False, with_rejected=False)
+    params = _with_refits(steps, estimator, compiled, progress=False)
     return np.asarray(params)[: len(sample.X), : sample.width + 1]
 
 
@@ -111,8 +123,9 @@ def leave_one_out(
 ) -> Array:
     """The params after deleting each row, shape (n, p + 1), or `of(params)`, shape (n, ...).
 
-    Most rows take a second-order step from the one fit, which is right to about 1% of the change. The few rows that
-    move the fit too far for that get a refit. A row without which there is no fit gives NaN.
+    Most rows take a second-order step from the one fit. For the same choice of rows, that is right to about 1% of the
+    change. The few rows that move the fit too far for a step get a refit, and so do the rejected rows if there are only
+    a few. A row without which there is no fit gives NaN.
 
     Args:
         estimator: Any estimator. In a step, hard leverage weights stay as they are, and smooth ones follow the scatter.
@@ -131,7 +144,8 @@ def leave_one_out(
     elif exact:
         params = _refits_on_the_host(estimator, compiled, np.arange(len(sample.X)), progress)
     else:
-        params = _steps_and_refits(estimator, compiled, fitted.found, progress)
+        steps = run(_steps, estimator, compiled, fitted.found, differentiable=False)
+        params = _with_refits(steps, estimator, compiled, progress)
     params = params[: len(sample.X)]
     if not tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(params[:, 0])))).size:
         warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.")

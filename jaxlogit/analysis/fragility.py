@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ..distributions.base import under
 from ..distributions.sample import Sample
 from ..distributions.units import Units
 from ..estimators.chain import Estimator
@@ -74,8 +73,7 @@ def _critical(solution: Solution, sample: Sample, units: Units | None, level: Ar
         contrast = np.eye(sample.width + 1)[index, 1 - sample.intercept :]
         return EffectiveClusters(sample, *others).degrees_of_freedom(contrast[None, None])[0].astype(np.float32)
 
-    rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
-    leverage_weights = under(rule, sample.rows.replace(weights=jnp.ones_like(sample.y))).weights
+    leverage_weights = solution.leverage_weights(sample.checked()[0].rows)
     failed = sample.replace(X=jnp.zeros_like(sample.X), weights=jnp.ones_like(sample.y))  # Harmless in NumPy.
     sample = jax.tree.map(lambda own, other: jnp.where(solution.ok, own, other), sample, failed)
     arguments = sample, units, solution.params(), leverage_weights, solution.estimator.ridge

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from ..distributions.base import Breakpoints, Distribution, RowRule
 from ..distributions.integrals.tails import tails_status
 from ..distributions.reduction import Reduction
+from ..distributions.rows import Rows
 from ..numerics import newton
 from ..numerics.implicit import guarded, implicit, without_derivatives
 from ..numerics.pytree import in_range
@@ -88,6 +89,11 @@ class Solution(NamedTuple):
         """Whether a rule whose edge no nodes follow could cut a density. `smooth` says whether one does."""
         rules = [equations.breakpoints.rule for equations in self.equations(self.unknowns)]
         return not self.distribution.discrete and any(rule and rule.edge is None for rule in rules)
+
+    def leverage_weights(self, rows: Rows) -> Array:
+        """The weight that the last stage's row rule gives each row, or 1 if it has none."""
+        rule = self.equations(self.unknowns)[-1].breakpoints.rule
+        return jnp.ones_like(rows.y) if rule is None else rule.weights(rows)
 
     def score_status(self) -> Array:
         """A failure if the params are known not to be the rule that the last stage fits."""

@@ -58,8 +58,16 @@ def without_derivatives[T](search: Callable[..., T], *args: Any, copies: int = 1
     args = lax.stop_gradient(args)
     if not args:  # Then the search may close over a batch, which blocks could not split.
         return lax.stop_gradient(finite(*args))
-    traced, constants = jax.closure_convert(finite, *args)  # `vmap` calls it later, outside the kernel's settings.
-    return lax.stop_gradient(batched_in_blocks(traced, copies)(*args, *constants))
+    # It is traced now, since `vmap` calls it later, outside the kernel's settings. Its constants become arguments,
+    # since a `cond` under `vmap` batches even those.
+    traced, result = jax.make_jaxpr(finite, return_shape=True)(*args)
+    opened = traced.with_consts([])
+
+    def evaluate(*leaves: Array) -> list[Array]:
+        return jax.core.eval_jaxpr(opened, [], *leaves)
+
+    leaves = batched_in_blocks(evaluate, copies)(*traced.consts, *jax.tree.leaves(args))
+    return lax.stop_gradient(jax.tree.structure(result).unflatten(leaves))
 
 
 def guarded(ok: ArrayLike, residual: Array, point: Array) -> Array:
