@@ -124,6 +124,26 @@ def test_an_objective_follows_its_ridge_also_under_transformations():
     close(rates, np.subtract(high, low) / 2e-5, 1e-4)
 
 
+@pytest.mark.parametrize("kind", ["loss", "objective", "link"])
+def test_a_finished_fit_keeps_the_values_that_it_was_made_with(kind):
+    state = {"scale": 1.0}
+
+    def objective(theta, x, y):
+        return deviance(state["scale"] * theta, x, y)
+
+    estimator = {
+        "loss": jl.m_estimator(lambda s, y: jax.nn.softplus((1 - 2 * y) * state["scale"] * s), start=None),
+        "objective": jl.from_objective(objective, np.zeros(3)),
+        "link": jl.from_objective(objective, np.zeros(3), link=lambda s: state["scale"] * s),
+    }[kind]
+    fit, again, ml = jl.fit(X, Y, estimator), jl.fit(X, Y, estimator), jl.fit(X, Y, jl.ml())
+    assert jax.tree.structure(fit) == jax.tree.structure(again)
+    state["scale"] = 3.0
+    close(fit.predict_proba(X), ml.predict_proba(X), 1e-9)
+    close(jl.covariance(fit, X, Y, kind="model"), jl.covariance(ml, X, Y), 1e-9)
+    close(3 * jl.fit(X, Y, fit.estimator).params, ml.params, 1e-9)
+
+
 def test_a_density_follows_its_mean():
     state = {}
     population = jl.Population(Normal(0, 1), Density(lambda x: -((x[0] - state["mean"]) ** 2) / 2, 2, 1))

@@ -164,7 +164,7 @@ def covariance_at(
     """`covariance`, given the sample that was fitted. With a square `basis`, it is that of `basis @ params`."""
     if basis is not None and fit.padded_width:
         basis = np.pad(basis, (0, fit.padded_width - fit.width))
-    estimator, compiled = fit.estimator.up_to(stage), fit.compiled_sample(sample)
+    estimator, compiled = fit.estimator_as_fitted.up_to(stage), fit.compiled_sample(sample)
     found, units = fit.found[: len(estimator.stages)], sample.compiled_units(len(compiled.y))
     result, status, positions = run(
         _covariance, estimator, compiled, found, units, basis, kind=kind, differentiable=tracing()

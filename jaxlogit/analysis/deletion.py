@@ -103,7 +103,7 @@ def _with_refits(steps: DeletionSteps, estimator: Estimator, compiled: Sample, p
 
 def without_each_row(fit: Fit, sample: Sample) -> np.ndarray:
     """`leave_one_out` of a fit that is at hand, for the rows that it kept."""
-    estimator, compiled = fit.estimator, fit.compiled_sample(sample)
+    estimator, compiled = fit.estimator_as_fitted, fit.compiled_sample(sample)
     steps = run(_steps, estimator, compiled, fit.found, differentiable=False, with_rejected=False)
     params = _with_refits(steps, estimator, compiled, progress=False)
     return np.asarray(params)[: len(sample.X), : sample.width + 1]

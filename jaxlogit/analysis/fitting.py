@@ -18,6 +18,7 @@ from ..host.accuracy import disagreement
 from ..host.boundary import run, tracing
 from ..host.cells import listing
 from ..host.padding import shared_width
+from ..host.user_functions import functions_in
 from ..host.warning import warn
 from ..numerics.status import Status, all_finite, first_failure, nan_unless
 from .calls import expect_distribution, expect_estimator, raise_failure
@@ -52,6 +53,7 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
         equations[-1].link,
         distribution.width,
         solution.exact,
+        functions=functions_in(estimator),
         trimmed=~solution.smooth if solution.may_trim else None,
     )
     return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Sample) else result

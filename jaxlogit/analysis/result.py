@@ -17,6 +17,7 @@ from ..host.cells import listing
 from ..host.inputs import beside, grid, numbers, require_same_index, require_same_times
 from ..host.labels import Legend
 from ..host.padding import on_grid, without_padded_columns
+from ..host.user_functions import with_other_functions
 from ..numerics.pytree import Record, static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, nan_unless
@@ -82,6 +83,7 @@ class Fit(Record):
     distance_columns: Array | None = None
     codes: Array | None = None
     estimator: Estimator = None  # type: ignore[assignment]
+    functions: tuple[Any, ...] = ()  # The user's functions in the estimator, with the values that they had in the fit.
     weights: Array | None = None
     offset: Array | None = None
     groups: Array | None = None
@@ -103,6 +105,11 @@ class Fit(Record):
             for name in ("width", "padded_width", "weights", "offset", "groups", "units", "soft", "legend")
         }
         return self.replace(**cut, **given, has_intercept=sample.intercept)
+
+    @property
+    def estimator_as_fitted(self) -> Estimator:
+        """The estimator, whose functions keep the values that their variables had in this fit."""
+        return with_other_functions(self.estimator, self.functions) if self.functions else self.estimator
 
     def compiled_sample(self, sample: Sample) -> Sample:
         """The fitted sample in the shape of what was `found`."""

@@ -210,6 +210,8 @@ class CustomStage(Stage):
         if len(params) != found.design.size:
             return Equations(theta, total, Breakpoints(complete=False))
         link = implied if self.link is None else GivenLink(self.link, implied if self.to_params is None else None)
+        if self.link is not None:
+            jax.eval_shape(link.log_odds, params[0])  # A fit keeps the values of the functions that it has called.
         return Equations(
             theta, total, Breakpoints(params, lambda: implied.kinks(params.dtype), complete=False), link=link
         )

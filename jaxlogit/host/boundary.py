@@ -14,7 +14,7 @@ from ..numerics.loops import varying_like
 from ..numerics.pytree import Setting
 from .code_space import Programs
 from .sharding import automatically_sharded
-from .user_functions import Reading, UserFunction, is_function, with_places
+from .user_functions import Reading, UserFunction, is_function, with_functions, with_places
 
 _programs = Programs()
 
@@ -96,7 +96,7 @@ class _Call(NamedTuple):
             reading.complete((self, types), rehearse)
         traced_functions = reading.traced_functions()
         program = _programs.get((self, reading.forms()), self.program)
-        return reading.with_functions(program(traced_functions, *arrays))
+        return with_functions(program(traced_functions, *arrays), reading.snapshots())
 
 
 def _holds_jax_data(args: tuple[Any, ...]) -> bool:

@@ -107,14 +107,14 @@ def _operations(jaxpr: Jaxpr, *, with_derivatives: bool = True) -> Hashable:
     numbers = {variable: index for index, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
     def operand(atom: Var | Literal) -> Hashable:
-        return numbers[atom] if isinstance(atom, Var) else (atom.aval, _contents(atom.val))
+        return numbers[atom] if isinstance(atom, Var) else (atom.aval, contents(atom.val))
 
     def parameter(value: Any) -> Hashable:
         if isinstance(value, Jaxpr):
             return _operations(value, with_derivatives=with_derivatives)
         if isinstance(value, tuple | list):
             return tuple(map(parameter, value))
-        return value if isinstance(value, Hashable) else _contents(value)
+        return value if isinstance(value, Hashable) else contents(value)
 
     def parameters(equation: JaxprEqn) -> Hashable:
         if equation.primitive is primitives.jit_p:
@@ -123,7 +123,7 @@ def _operations(jaxpr: Jaxpr, *, with_derivatives: bool = True) -> Hashable:
         plain = tuple((name, parameter(value)) for name, value in equation.params.items() if name not in rules)
         return (plain, _derivative(equation)) if rules and with_derivatives else plain
 
-    description: list[Hashable] = [tuple(variable.aval for variable in numbers), tuple(map(_contents, jaxpr.consts))]
+    description: list[Hashable] = [tuple(variable.aval for variable in numbers), tuple(map(contents, jaxpr.consts))]
     for equation in jaxpr.eqns:
         description.append((equation.primitive, parameters(equation), tuple(map(operand, equation.invars))))
         for variable in equation.outvars:
@@ -147,7 +147,7 @@ def _derivative(equation: JaxprEqn) -> Hashable:
     return _operations(jax.make_jaxpr(pulled_back)(*alone.in_avals), with_derivatives=False)
 
 
-def _contents(value: Any) -> Hashable:
+def contents(value: Any) -> Hashable:
     """Describe an array by its numbers."""
     if isinstance(value, jax.core.Tracer) or not isinstance(value, np.ndarray | np.generic | int | float | jax.Array):
         return object()  # It equals nothing else, so the program is compiled anew.

@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError
-from .traced_form import Form, trace
+from .traced_form import Form, contents, trace
 
 
 class UserFunction(Record):
@@ -145,8 +145,24 @@ class _RehearsedFunction(_Place):
 
 
 def with_places[T](tree: T) -> T:
-    """Replace each traced function in a kernel's values by its position, which `Reading.with_functions` undoes."""
+    """Replace each traced function in a kernel's values by its position, which `with_functions` undoes."""
     return jax.tree.map(lambda node: _Place(node.index) if _is_place(node) else node, tree, is_leaf=_is_place)
+
+
+def with_functions[T](tree: T, functions: Sequence[UserFunction]) -> T:
+    """Put functions in the places that `with_places` left."""
+    return jax.tree.map(lambda node: functions[node.index] if _is_place(node) else node, tree, is_leaf=_is_place)
+
+
+def functions_in(tree: Any) -> tuple[Any, ...]:
+    """Return the user's functions that a pytree holds."""
+    return tuple(filter(is_function, jax.tree.leaves(tree, is_leaf=is_function)))
+
+
+def with_other_functions[T](tree: T, functions: Sequence[Any]) -> T:
+    """Replace the `functions_in` a pytree by others."""
+    others = iter(functions)
+    return jax.tree.map(lambda node: next(others) if is_function(node) else node, tree, is_leaf=is_function)
 
 
 @functools.lru_cache(maxsize=512)  # More than the programs that are kept.
@@ -195,7 +211,7 @@ class Reading:
         function = self._functions[signature.function]
 
         def of_leaves(*leaves: Any) -> Any:
-            args, named = self.with_functions(signature.structure.unflatten(leaves))
+            args, named = with_functions(signature.structure.unflatten(leaves), self._functions)
             return function(*args, **named)
 
         try:
@@ -206,7 +222,7 @@ class Reading:
                 f"Your function {function} is differentiated by JAX. Write it with jax.numpy, not NumPy or math, and "
                 "with jax.numpy.where in place of an `if` on its arguments."
             ) from error
-        except (TypeError, IndexError, KeyError) as error:
+        except (TypeError, IndexError, KeyError, AttributeError) as error:
             args, _ = signature.structure.unflatten([own.shape for own in signature.types])
             shapes = ", ".join(map(str, args))
             raise FitError(f"Your function {function} fails on arguments of shapes {shapes}: {error}") from error
@@ -224,7 +240,45 @@ class Reading:
 
         return [traced(index) for index in range(len(self._functions))]
 
-    def with_functions[T](self, tree: T) -> T:
-        """Put the user's own functions back in the places that `with_places` left."""
-        functions = self._functions
-        return jax.tree.map(lambda node: functions[node.index] if _is_place(node) else node, tree, is_leaf=_is_place)
+    def snapshots(self) -> list[UserFunction]:
+        """Return the functions as they are now, for a result to keep. One that closes over a tracer cannot be kept."""
+
+        def snapshot(index: int, function: UserFunction) -> UserFunction:
+            traces = {key._replace(function=0): own for key, own in self._traces.items() if key.function == index}
+            if isinstance(function.function, _Snapshot) or any(any(form.differentiable) for form, _ in traces.values()):
+                return function
+            return UserFunction(_Snapshot(function.function, traces))
+
+        return [snapshot(index, function) for index, function in enumerate(self._functions)]
+
+
+class _Snapshot:
+    """A function with the values that its variables had in one call, so that a fit's predictions stay its own.
+
+    At a signature that the call did not use, such as another precision, it is the function itself.
+    """
+
+    def __init__(self, function: Callable[..., Any], traces: dict[_Signature, tuple[Form, list[Any]]]) -> None:
+        self.__name__ = getattr(function, "__name__", repr(function))
+        self._function = function
+        self._traces = traces
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        signature, leaves = _Signature.of(0, args, named)
+        if signature not in self._traces:
+            return self._function(*args, **named)
+        form, constants = self._traces[signature]
+        return form.evaluate(constants, leaves)
+
+    def _description(self) -> list[Hashable]:
+        return [(form, *map(contents, constants)) for form, constants in self._traces.values()]
+
+    def __eq__(self, other: object) -> bool:
+        """Fits of one function and the same values have one tree structure, so JAX can stack them."""
+        return isinstance(other, _Snapshot) and self._description() == other._description()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._traces))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Snapshot, (self._function, {})  # A trace cannot be pickled.

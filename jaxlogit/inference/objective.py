@@ -104,7 +104,11 @@ class Profile:
         self, fit: Fit, sample: Sample, fitted: slice, reference: Callable[[Restriction], Reference], kind: str | None
     ) -> None:
         compiled = fit.compiled_sample(sample)
-        self._arguments, self._fitted, self._reference = (fit.estimator, compiled, fit.found), fitted, reference
+        self._arguments, self._fitted, self._reference = (
+            (fit.estimator_as_fitted, compiled, fit.found),
+            fitted,
+            reference,
+        )
         units = sample.compiled_units(len(compiled.y))
         # Cantoni and Ronchetti define their test with the model's expectations.
         quasi = isinstance(getattr(fit.estimator.last, "loss", None), QuasiDeviance) and units is None

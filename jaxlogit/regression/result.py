@@ -203,12 +203,12 @@ class Regression:
     ) -> tables.BootstrapTable:
         """Standard errors and percentile intervals from refits on resampled rows or clusters."""
         require_level(level)
-        result = bootstrap(self.fit.estimator, self.sample, draws, seed=seed, progress=progress)
+        result = bootstrap(self.fit.estimator_as_fitted, self.sample, draws, seed=seed, progress=progress)
         return tables.bootstrap_table(result, self.params, self._estimates.fitted, level)
 
     def leave_one_out(self, *, exact: bool = False, progress: bool = False) -> pd.DataFrame:
         """The params without each row of `sample`; see `jaxlogit.leave_one_out`."""
-        params = leave_one_out(self.fit.estimator, self.sample, exact=exact, progress=progress)
+        params = leave_one_out(self.fit.estimator_as_fitted, self.sample, exact=exact, progress=progress)
         return pd.DataFrame(np.array(params[:, self._estimates.fitted]), self.sample.legend.rows.labels, self._names)
 
     def diagnose(self, *args: Any, **options: Any) -> pd.DataFrame:
