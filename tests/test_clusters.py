@@ -77,6 +77,11 @@ def test_a_coefficient_that_rests_on_one_cluster_has_no_test():
         jl.fragility(jl.ml(), jl.Sample(result.sample.X, sites().y, cluster=sites().site), 2, flip="significance")
 
 
+def test_other_tables_leave_out_what_rests_on_one_cluster():
+    assert ml("y ~ x + t", sites(treated=1)).bootstrap(50).table.lower.isna().tolist() == [False, False, True]
+    assert ml("y ~ x + C(site)", sites(count=8)).wald_table().p_value.isna().tolist() == [False, True]
+
+
 def test_clusters_may_be_pairs_of_columns_or_long_numbers():
     frame = sites()
     frame = frame.assign(site=frame.site.astype("Int64").mask(frame.index == 3))

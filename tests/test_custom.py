@@ -177,6 +177,12 @@ def test_params_that_are_not_the_score_predict_nothing(ridge):
     close(fit.predict_proba(X), expit(Z @ want), 1e-9)
 
 
+def test_params_with_the_wrong_sign_have_no_error_rate():
+    estimator = jl.from_objective(lambda theta, x, y: deviance(jax.tree.map(jnp.negative, theta), x, y), START)
+    with pytest.raises(jl.FitError, match="does not rise"):
+        jl.influence(estimator, MODEL, [1, 1], 1, of=MODEL.error_rate)
+
+
 def test_a_regular_minimum_may_have_unknowns_that_are_zero():
     """With slopes u·v, a ridge on u and v is a lasso."""
 

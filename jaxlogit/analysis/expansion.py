@@ -148,7 +148,7 @@ def expand_for(solution: Solution, of: Function | None, own_error_rate: bool) ->
     if own_error_rate and solution.found[-1].true:
         return expand(solution, None, order=1, stages=solution.moving()[-1:])
     if own_error_rate:
-        solution = solution.with_status(first_failure(solution.status, solution.score_status()))
+        solution = solution.with_status(first_failure(solution.status, solution.rule_status()))
     return expand(solution, of)
 
 

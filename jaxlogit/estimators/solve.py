@@ -100,6 +100,14 @@ class Solution(NamedTuple):
         link = self.equations(self.unknowns)[-1].link
         return jnp.int32(Status.OK) if link is None else link.score_status()
 
+    def rule_status(self) -> Array:
+        """A failure unless the last stage predicts the event where the score is high, as an error rate assumes."""
+        link = self.equations(self.unknowns)[-1].link
+        if link is None:
+            return jnp.int32(Status.OK)
+        low, high = link.log_odds(jnp.array([-1, 1], self.distribution.design().scale.dtype))
+        return first_failure(link.score_status(), require(~(high < low), Status.NOT_THE_SCORE))
+
     def tails_under(self, distribution: Distribution) -> list[Array]:
         """For each stage, a failure if its E ψ does not exist under that distribution."""
 

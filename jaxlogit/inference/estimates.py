@@ -51,6 +51,11 @@ class Estimates:
         """The laws of the z statistics of linear functions of the params, one in each row of `contrasts`."""
         return Reference(self.clusters and self.clusters.degrees_of_freedom(contrasts[:, None]))
 
+    @property
+    def untestable(self) -> np.ndarray:
+        """Which params rest on a single cluster, so that nothing shows how they vary."""
+        return np.isnan(self.reference(np.eye(len(self.params))).critical(0.95) + 0 * self.params)
+
     def joint_reference(self, restriction: Restriction) -> Reference:
         """The law of the test of a restriction in `independent` rows."""
         return Reference(self.clusters and self.clusters.degrees_of_freedom(restriction.matrix[None])[0])

@@ -140,9 +140,9 @@ _MESSAGES = {
         "does. Standard errors and derivatives would be wrong. Make it continuous by smoothing the corner."
     ),
     Status.NOT_THE_SCORE: (
-        "The params are not the intercept and the slopes of your function's score: points with the same score get "
-        "different probabilities from it. Pass params=, from theta to the intercept and then the slopes. If those "
-        "are right, pass link= too."
+        "The params are not the intercept and the slopes of your function's score: its probability of the event does "
+        "not rise with their score, or differs between points that have the same one. Pass params=, from theta to "
+        "the intercept and then the slopes. If those are right, pass link= too."
     ),
     Status.ONE_CLUSTER: (
         "All rows, or all that inform the coefficient, lie in one cluster, so nothing shows how clusters vary. Several "

@@ -134,7 +134,15 @@ class Regression:
 
     def wald_table(self) -> pd.DataFrame:
         """`wald_test` of each term, given all the others."""
-        tests = {term: self.wald_test(term)[:3] for term in self._training.encoder.terms if term != "1"}
+
+        def test(term: str) -> tuple[float, int, float]:
+            restriction = self._restriction((term,))
+            reference = self._estimates.joint_reference(restriction)
+            if np.isnan(reference.wald_tail(1, len(restriction.matrix))):  # Too few clusters inform the term.
+                return np.nan, len(restriction.matrix), np.nan
+            return self._estimates.wald_test(restriction, self._names)[:3]
+
+        tests = {term: test(term) for term in self._training.encoder.terms if term != "1"}
         return pd.DataFrame.from_dict(tests, orient="index", columns=list(WaldTest._fields[:3]))
 
     def compare(self, other: Regression, *, test: Literal["wald", "objective"] = "wald") -> WaldTest | ObjectiveTest:
@@ -204,7 +212,9 @@ class Regression:
         """Standard errors and percentile intervals from refits on resampled rows or clusters."""
         require_level(level)
         result = bootstrap(self.fit.estimator_as_fitted, self.sample, draws, seed=seed, progress=progress)
-        return tables.bootstrap_table(result, self.params, self._estimates.fitted, level)
+        table = tables.bootstrap_table(result, self.params, self._estimates.fitted, level)
+        table.table.loc[self._estimates.untestable, ["std_error", "lower", "upper"]] = np.nan
+        return table
 
     def leave_one_out(self, *, exact: bool = False, progress: bool = False) -> pd.DataFrame:
         """The params without each row of `sample`; see `jaxlogit.leave_one_out`."""

@@ -61,10 +61,9 @@ def _errors(estimates: Estimates) -> str:
 
 def _untested(training: Training, estimates: Estimates) -> dict[str, str]:
     """A fact about the coefficients that have no test, if there are any."""
-    df = estimates.reference(np.eye(len(training.names))).df
-    if df is None or not np.isnan(df).any():
+    if not (untestable := estimates.untestable).any():
         return {}
-    names = listing(np.array(training.names)[np.isnan(df)])
+    names = listing(np.array(training.names)[untestable])
     return {"No test": f"{names}: each rests on a single cluster, so nothing shows how it varies between clusters"}
 
 
