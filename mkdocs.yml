@@ -1,6 +1,6 @@
+# Zensical builds the manual from this file.
 site_name: jaxlogit
 theme:
-  name: material
   font: false
 plugins:
   - search
