@@ -28,11 +28,19 @@ def test_a_crowded_process_releases_its_compilations_under_grad_too():
     assert done.stdout.strip() == "True"
 
 
-def test_each_size_of_batch_counts_as_a_program(monkeypatch):
+def test_a_program_that_grows_under_vmap_is_released_too(monkeypatch):
     monkeypatch.setattr(boundary, "_programs", code_space.Programs())
-    for size in (2, 3, 3):
-        jax.vmap(jax.grad(lambda x: boundary.run(jax.numpy.sum, x)))(np.ones((size, 4)))
-    assert len(boundary._programs._by_key) == 2
+    monkeypatch.setattr(code_space, "_CHECK_INTERVAL", 0)
+
+    def program_for(size):
+        jax.vmap(lambda x: boundary.run(jax.numpy.sum, x))(np.ones((size, 4)))
+        (program,) = boundary._programs._by_key.values()
+        return program
+
+    first = program_for(2)
+    assert program_for(3) is first
+    monkeypatch.setattr(code_space, "crowded", lambda count: True)
+    assert program_for(4) is not first
 
 
 def test_a_program_in_steady_use_is_kept(monkeypatch):

@@ -27,16 +27,6 @@ def tracing() -> bool:
     return jax.extend.core.get_opaque_trace_state() != _UNTRACED
 
 
-def _batch_sizes() -> list[int]:
-    """Those of the `vmap`s under way. A tracer's shape hides them, yet each new one compiles."""
-    with jax.extend.core.take_current_trace() as trace:
-        sizes = []
-        while hasattr(trace, "parent_trace"):
-            sizes += [trace.axis_data.size] if hasattr(trace, "axis_data") else []
-            trace = trace.parent_trace
-        return sizes
-
-
 @contextlib.contextmanager
 def _kernel_settings(dtype: Any) -> Iterator[None]:
     with (
@@ -58,7 +48,7 @@ class _Call(NamedTuple):
     positions: tuple[int, ...]  # Those of the functions among the leaves. The other leaves are arrays.
     dtype: Any
     traced: bool
-    shapes: tuple[Any, ...]  # Those of the arrays, and the sizes of the batches that `vmap` hides.
+    shapes: tuple[Any, ...]  # Those of the arrays.
 
     def evaluate(self, functions: list[Any], *arrays: jax.Array) -> Any:
         """Run the kernel in one dtype. In its result, a user's function is only marked by its place."""
@@ -85,7 +75,7 @@ class _Call(NamedTuple):
     def run(self, functions: list[UserFunction], arrays: list[Any]) -> Any:
         """Find or compile the program, and call it with the constants that the functions have now."""
         if not functions:
-            return _programs.get(self, self.program)([], *arrays)
+            return _programs.get(self, self.program, may_grow=self.traced)([], *arrays)
 
         def rehearse(stand_ins: list[Any]) -> None:
             jax.eval_shape(lambda *arrays: self.evaluate(stand_ins, *arrays), *arrays)
@@ -95,7 +85,7 @@ class _Call(NamedTuple):
         with _kernel_settings(self.dtype):
             reading.complete((self, types), rehearse)
         traced_functions = reading.traced_functions()
-        program = _programs.get((self, reading.forms()), self.program)
+        program = _programs.get((self, reading.forms()), self.program, may_grow=self.traced)
         return with_functions(program(traced_functions, *arrays), reading.snapshots())
 
 
@@ -126,7 +116,7 @@ def run[T](kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     given = [leaf for leaf in leaves if not is_function(leaf)] if functions else leaves
     arrays = [_as_array(leaf) for leaf in given]
     traced = tracing()
-    shapes = *(array.shape for array in arrays), *(_batch_sizes() if traced else ())
+    shapes = tuple(array.shape for array in arrays)
 
     def in_precision(dtype: Any) -> Any:
         return _Call(kernel, tuple(options.items()), structure, positions, dtype, traced, shapes).run(functions, arrays)
