@@ -7,6 +7,7 @@ from .estimators.scatter.methods import Scatter
 from .estimators.scatter.stage import ScatterStage
 from .estimators.stage import Equations, Found, Stage, Task
 from .estimators.weightings import Weighting
+from .numerics.newton import Local, Objective
 from .numerics.pytree import static, tuning
 
 __all__ = [
@@ -14,7 +15,9 @@ __all__ = [
     "Edge",
     "Equations",
     "Found",
+    "Local",
     "Loss",
+    "Objective",
     "Rows",
     "Scatter",
     "ScatterStage",

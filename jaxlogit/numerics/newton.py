@@ -43,6 +43,8 @@ class Local(NamedTuple):
 
 
 class Objective(NamedTuple):
+    """A function of a vector of unknowns for Newton's method to minimise. Only the first two fields are needed."""
+
     evaluate: Callable[[Array, Array], Local]  # (point, the step that led to it)
     curvature: Callable[[Array, Array], Array]  # (point, cautious): Hessian, or a convex stand-in
     symmetric: bool = True  # If not, these are equations: the gradient is their residual, and the value is unused.
