@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from support import MODEL, close, logistic_data, reference
@@ -89,16 +90,16 @@ def test_the_worst_case_at_finite_contamination():
 
 
 @pytest.mark.parametrize(
-    ("flip", "cluster", "critical"),
-    [("sign", None, 0), ("significance", None, 1.959964), ("significance", np.arange(120) % 5, 2.776445)],
+    ("flip", "cluster"), [("sign", None), ("significance", None), ("significance", np.arange(120) % 10)]
 )
-def test_fragility_is_confirmed_by_a_refit(flip, cluster, critical):
+def test_fragility_is_confirmed_by_a_refit(flip, cluster):
     X, y = logistic_data()
     found = jl.fragility(jl.ml(), jl.Sample(X, y, cluster=cluster), 2, flip=flip)
 
     def statistic(kept):
-        fit = jl.fit(X, y, jl.ml(), weights=kept, cluster=cluster)
-        return fit.params[2] / np.sqrt(jl.covariance(fit, X, y)[2, 2]) + critical
+        frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y})
+        row = jl.regress("y ~ a + b", frame, jl.ml(), weights=kept, cluster=cluster).tidy().loc["b"]
+        return row.estimate if flip == "sign" else row.upper
 
     assert found.flipped and 0 < found.count == found.removed.sum() < 20
     assert statistic(np.ones(120)) * statistic(~found.removed) < 0

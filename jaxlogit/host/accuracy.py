@@ -22,7 +22,7 @@ def disagreement(result: Any, *others: Any) -> Any:
 
     def largest(own: Any, *others: Any) -> Any:
         arrays: Any = jnp if isinstance(own, jax.Array) else np
-        return arrays.abs(arrays.stack(others) - own).max(0)
+        return arrays.stack([abs(other - own) for other in others]).max(0)
 
     error = jax.tree.map(largest, result, *others)
     if tracing():
