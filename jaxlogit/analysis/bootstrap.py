@@ -55,9 +55,27 @@ def _resampler(sample: Sample, rng: np.random.Generator) -> Callable[[np.ndarray
 def bootstrap(
     estimator: Estimator, sample: Sample, draws: int = 1000, *, seed: int = 0, progress: bool = False
 ) -> Bootstrap:
-    """Refit, leverage rule included, on `draws` resamples. A row of weight 3 is three rows to draw from.
+    """Refit an estimator, its leverage rule included, on samples that are drawn from the rows with replacement.
 
-    Clusters are drawn whole, and a row keeps its sampling weight. `progress` shows a bar, and needs tqdm.
+    A row of weight 3 is three rows to draw from. Clusters are drawn whole, and a row keeps its sampling weight.
+
+    Args:
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        sample: The data, as a `Sample`.
+        draws: The number of refits.
+        seed: The seed of the draws.
+        progress: Whether to show a bar for the refits, which needs tqdm.
+
+    Returns:
+        A `Bootstrap`, with the params of each draw, their standard errors and percentile intervals.
+
+    Raises:
+        FitError: If the sample has no fit, its weights are not whole numbers, or a JAX transformation is under way.
+
+    Example:
+        >>> sample = jaxlogit.Sample(*jaxlogit.NormalModel.canonical().sample(200))
+        >>> jaxlogit.bootstrap(jaxlogit.ml(), sample, 100).std_errors.round(2)
+        array([0.23, 0.23, 0.21])
     """
     expect_sample(sample)
     if tracing():

@@ -189,24 +189,36 @@ def covariance(
     sampling_weights: Any = None,
     stage: str | None = None,
 ) -> Array:
-    """The covariance (p + 1, p + 1) of `fit.params`, given the data that it was fitted to.
-
-    Leverage weights count as fixed.
+    """The covariance of a fit's params, given the data that it was fitted to. Leverage weights count as fixed.
 
     Args:
         fit: The result of `fit`.
         X: Its covariates.
         y: Its labels.
-        kind: "sandwich" is the observed A⁻¹BA⁻¹. "model" takes the expectations of A and B under
-            the fit, which for a likelihood is the inverse information. The default is "model" for
-            `robust`, `ml`, `wml`, `bednarski` with a box and `firth`. It is "sandwich" for the others, and with
-            soft targets.
+        kind: "sandwich" is the observed A⁻¹BA⁻¹, where A is the derivative of the estimating equations and B their
+            variance. "model" takes the expectations of A and B under the fit, which for a likelihood gives the inverse
+            information. The default is "model" for `robust`, `ml`, `wml`, `bednarski` with a box and `firth`. It is
+            "sandwich" for the others, and with soft targets.
         weights: By default, those of the fit.
         offset: By default, that of the fit.
         cluster: By default, that of the fit. With clusters or sampling weights the kind is "sandwich", over the G
             independent units, times G/(G − 1).
         sampling_weights: By default, those of the fit. If given, `weights` no longer defaults to the fit's.
-        stage: As in `influence`. The covariance is then that of the stage's result, flattened leaf by leaf.
+        stage: The name of a stage, as in `influence`. The covariance is then that of its result, flattened leaf by
+            leaf.
+
+    Returns:
+        A matrix (p + 1, p + 1), with the intercept first.
+
+    Raises:
+        FitError: If X and y are not the fit's data, or the fit has no covariance of that kind. Under `jit`, `vmap` or
+            differentiation, the result is NaN instead.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> fit = jaxlogit.fit(X, y, jaxlogit.ml())
+        >>> np.sqrt(np.diag(jaxlogit.covariance(fit, X, y))).round(3)
+        array([1.321, 1.865, 1.838])
     """
     expect(fit, Fit, "the result of jaxlogit.fit")
     if fit.kept is None:

@@ -121,18 +121,29 @@ def leave_one_out(
     exact: bool = False,
     progress: bool = False,
 ) -> Array:
-    """The params after deleting each row, shape (n, p + 1), or `of(params)`, shape (n, ...).
+    """Find the params after deleting each row in turn.
 
     Most rows take a second-order step from the one fit. For the same choice of rows, that is right to about 1% of the
     change. The few rows that move the fit too far for a step get a refit, and so do the rejected rows if there are only
-    a few. A row without which there is no fit gives NaN.
+    a few.
 
     Args:
         estimator: Any estimator. In a step, hard leverage weights stay as they are, and smooth ones follow the scatter.
-        sample: The data.
+        sample: The data, as a `Sample`.
         of: A JAX function of the params, such as a test loss. It is applied to each deleted fit.
         exact: Whether to refit for every row, scatter and cut-off included.
-        progress: Whether to show a bar for the refits outside transformations. It needs tqdm.
+        progress: Whether to show a bar for the refits, which needs tqdm.
+
+    Returns:
+        The params (n, p + 1), or else the values of `of` (n, ...). A row without which there is no fit gives NaN.
+
+    Raises:
+        FitError: If the whole sample has no fit. Under `jit`, `vmap` or differentiation, the result is NaN instead.
+
+    Example:
+        >>> sample = jaxlogit.Sample(*jaxlogit.datasets.vaso())
+        >>> jaxlogit.leave_one_out(jaxlogit.ml(), sample)[3].round(3)
+        array([-5.206,  8.468,  7.455])
     """
     expect_sample(sample)
     function = None if of is None else as_pytree(of)

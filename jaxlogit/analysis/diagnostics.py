@@ -129,15 +129,34 @@ def diagnose(
     level: ArrayLike = 0.95,
     columns: Sequence[int | str] | None = None,
 ) -> Diagnosis:
-    """Equation (14): how strongly each row influences the error rate of `estimator`.
+    """Measure how strongly each row influences an estimator's error rate.
 
-    The normal model is fitted with `scatter` in each class. D is a row's IF2 there, divided by the
-    `level` quantile of IF2 within its class.
+    This is the diagnostic D of Croux, Haesbroeck and Joossens, their equation (14). A normal model is fitted robustly
+    to each class. D is a row's IF2 of the error rate at that model, divided by a high quantile of IF2 within its class.
 
-    That model cannot describe a column that, within a class, is two-valued, mostly one value or
-    collinear with others. Such columns are left out with a warning, so that D describes the rule
-    on the remaining ones; `columns` chooses them yourself. Under a transformation, where shapes
-    are fixed, such a column gives the status `NOT_CONTINUOUS` instead.
+    The model cannot describe a column that, within a class, is two-valued, mostly one value or collinear with others.
+    Such columns are left out with a warning, so that D describes the rule on the remaining ones. Under a
+    transformation, where shapes are fixed, they give the status `NOT_CONTINUOUS` instead.
+
+    Args:
+        X: The covariates (n, p).
+        y: Their labels (n,).
+        estimator: The estimator whose error rate is meant, by default `ml()`.
+        weights: Row counts (n,). A row of weight zero is absent.
+        scatter: The estimator of each class's location and scatter.
+        level: The level of the quantile.
+        columns: The indices or names of the columns to use.
+
+    Returns:
+        A `Diagnosis`, with each row's `d`, and whether it is `flagged` for a D above 1.
+
+    Raises:
+        FitError: If no column is continuous within both classes, or the estimator has a ridge.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> np.flatnonzero(jaxlogit.diagnose(X, y).flagged)
+        array([28, 30])
     """
     expect_estimator(estimator)
     sample = Sample(X, y, weights=weights, distance_columns=columns)

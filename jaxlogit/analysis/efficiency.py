@@ -215,10 +215,23 @@ def _tune(
 
 
 def efficiency(estimator: Estimator, model: Model, *, against: Estimator = _ML, draws: int | None = None) -> Efficiency:
-    """Classification efficiency at a model or population: the excess error of `against` over that of `estimator`.
+    """Compare the error rates that two estimators add to that of the best linear rule, on large samples.
 
-    At the normal model that is the ratio of their E[IF2]. See `Efficiency` for the other fields. With `draws`, at a
-    `NormalModel` only, a sample of that size takes the place of the integrals.
+    At the normal model, this classification efficiency is the ratio of their expected IF2 of the error rate, as in
+    Croux, Haesbroeck and Joossens.
+
+    Args:
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        model: A `NormalModel`, a `Population`, or a mixture of them.
+        against: The estimator to compare with, by default `ml()`.
+        draws: At a `NormalModel`, the size of one sample that takes the place of the integrals.
+
+    Returns:
+        An `Efficiency`, whose `relative` is the excess error of `against` over that of `estimator`.
+
+    Raises:
+        FitError: If an estimator has no limit there, or an integral does not exist. Under `jit`, `vmap` or
+            differentiation, the result is NaN instead.
 
     Example:
         >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
@@ -261,10 +274,26 @@ def tune(
     start: ArrayLike,
     against: Estimator = _ML,
 ) -> Array:
-    """The constant at which `family(constant)` has the `target` efficiency; NaN or an error if none.
+    """Find the tuning constant that gives an estimator a target `efficiency`, by Newton's method.
 
-    `family` is `jaxlogit.by`, say, or `lambda level: jaxlogit.wml(cutoff=level)`. Newton's method
-    runs from `start` on the gradient of `efficiency`, and the result is differentiable too.
+    Args:
+        family: A function from the constant to an estimator, such as `by`, or `lambda level: wml(cutoff=level)`.
+        model: A `NormalModel`, a `Population`, or a mixture of them.
+        target: The efficiency to reach.
+        start: The constant to start from. If several reach the target, it chooses among them.
+        against: The estimator to compare with, by default `ml()`.
+
+    Returns:
+        The constant. It is differentiable in the target and the model.
+
+    Raises:
+        FitError: If no constant reaches the target from the start. Under `jit`, `vmap` or differentiation, the result
+            is NaN instead.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> print(jaxlogit.tune(jaxlogit.by, model, 0.97, start=3.0).round(3))
+        1.255
     """
     reference = _run_own(against, model).efficiency
     constant, status = run(_tune, as_family(family, start), reference, model.compiled(more_points=True), target, start)

@@ -105,7 +105,27 @@ def refit_on_other_nodes(estimator: Estimator, compiled: Distribution) -> tuple[
 
 
 def functional(estimator: Estimator, distribution: Distribution, *, init: Any = None) -> Fit:
-    """The estimator's value at a `Sample`, a `NormalModel`, a `Population` or a mixture. For `init`, see `fit`."""
+    """The value of an estimator at a distribution. At a population, that is the limit of its fits to large samples.
+
+    Args:
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
+        init: A warm start: an earlier `Fit`, or params. Where the loss has several minima, as BY's does, it chooses the
+            one that is reached. The result's `estimator` keeps it, for `influence` and the other tools.
+
+    Returns:
+        A `Fit`. Where the integrals are not exact, its `error` estimates the error of each param.
+
+    Raises:
+        FitError: If no fit exists, naming the cause. Under `jit`, `vmap` or differentiation, the result has a `status`,
+            and NaN values and derivatives, instead.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> mixture = jaxlogit.contaminate(model, [-5.0, 0.0], 1, 0.05)
+        >>> print(jaxlogit.functional(jaxlogit.ml(), mixture).params[1].round(3))
+        0.578
+    """
     expect_estimator(estimator)
     estimator = estimator if init is None else estimator.starting_at(init)
     traced = tracing()
@@ -159,16 +179,31 @@ def fit(
     sampling_weights: Any = None,
     init: Any = None,
 ) -> Fit:
-    """Fit a logistic rule, by default with `robust()`. The other arguments are those of `Sample`.
+    """Fit a logistic rule to data.
 
     The result is differentiable in X, the weights, the offset and the estimator's constants.
 
-    `init` is a warm start: an earlier `Fit`, or params. Where the loss has several minima, as BY's does, it chooses
-    the one that is reached. The result's `estimator` keeps that start, for `influence` and the other tools.
+    Args:
+        X: The covariates (n, p): an array, a list, or a pandas, Polars or Arrow frame. A vector is one column.
+        y: Any two labels (n,). The event is the later one in a categorical, or else in sorted order.
+        estimator: By default `robust()`.
+        weights: Row counts (n,). A row of weight zero is absent.
+        offset: Added to each row's score, shape (n,).
+        intercept: Whether the score has an intercept.
+        distance_columns: The indices or names of the columns that robust distances may use. Columns that are not
+            continuous are left out in any case.
+        soft: Whether y holds probabilities of the event, and not labels.
+        cluster: A label for each row. Standard errors then take the clusters as independent, and not the rows.
+        sampling_weights: Inverse chances of being sampled, at any scale. Unlike `weights`, they add no rows.
+        init: A warm start: an earlier `Fit`, or params. Where the loss has several minima, as BY's does, it chooses the
+            one that is reached. The result's `estimator` keeps it, for `influence` and the other tools.
+
+    Returns:
+        A `Fit`, whose `params` (p + 1,) are the intercept and then the slopes.
 
     Raises:
-        FitError: If no fit exists, naming the cause. Under `jit`, `vmap` or differentiation the
-            result has a `status` and NaN values and derivatives instead.
+        FitError: If no fit exists, naming the cause. Under `jit`, `vmap` or differentiation, the result has a `status`,
+            and NaN values and derivatives, instead.
 
     Example:
         >>> X, y = jaxlogit.datasets.vaso()

@@ -146,19 +146,30 @@ def fragility(
     level: ArrayLike = 0.05,
     max_share: ArrayLike = 0.25,
 ) -> Fragility:
-    """A small set of rows whose removal flips the sign or the significance of a coefficient.
+    """Find a small set of rows whose removal flips the sign or the significance of a coefficient.
 
-    Rows are ranked by their influence and removed a few at a time, with a refit and a new ranking
-    after each step. So `.count` is confirmed, and is an upper bound on the true minimum. If
-    `.flipped` is false, the search reached `max_share` of the rows, or data with no fit, first.
+    Rows are ranked by their influence and removed a few at a time, with a refit and a new ranking after each step. So
+    the count is confirmed, and is an upper bound on the true minimum.
 
     Args:
-        estimator: Any estimator.
-        sample: The data.
-        index: A position in the params, where 0 is the intercept, or a column's name.
-        flip: Which conclusion to overturn.
-        level: The level of the two-sided Wald test. With clusters it uses Student's t.
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        sample: The data, as a `Sample`.
+        index: The coefficient: a position in the params, where 0 is the intercept, or a column's name.
+        flip: Which conclusion to overturn: "sign" or "significance".
+        level: The level of the two-sided Wald test. With clusters it uses Student's t, as a regression's table does.
         max_share: The largest share of the rows to remove.
+
+    Returns:
+        A `Fragility`, with the `count` and the rows `removed`. If its `flipped` is false, the search reached
+        `max_share`, or data with no fit, first.
+
+    Raises:
+        FitError: If the sample has no fit, or the coefficient is unknown or has no test.
+
+    Example:
+        >>> sample = jaxlogit.Sample(*jaxlogit.datasets.vaso())
+        >>> print(jaxlogit.fragility(jaxlogit.ml(), sample, 2, flip="significance").count)
+        4
     """
     expect_sample(sample)
     positions: dict[Any, int] = {j: j for j in range(1 - sample.intercept, sample.X.shape[1] + 1)}

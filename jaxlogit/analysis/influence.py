@@ -123,22 +123,28 @@ def influence(
     offset: Any = None,
     stage: str | None = None,
 ) -> Influence:
-    """The first two ε-derivatives of the functional at (1 − ε)·distribution + ε·Δ(x, y), at ε = 0.
+    """The influence functions IF and IF2, which say how a result moves when a point is added to the data.
+
+    They are the first and the second derivative, at ε = 0, of the result at (1 − ε)·distribution + ε·Δ(x, y), where
+    Δ(x, y) puts all its mass on the point x with the label y.
 
     Args:
-        estimator: Any estimator.
-        distribution: A `Sample`, a `NormalModel`, a `Population` or a mixture.
-        x: Points of shape (..., p); or a distribution to contaminate with, as in `mix`.
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
+        x: Points of shape (..., p), or else a distribution to contaminate with, as in `mix`.
         y: Their labels, broadcast against the points.
-        of: A JAX function of the params, such as `model.error_rate`; by default the params
-            themselves.
+        of: A JAX function of the params, such as `model.error_rate`. By default it is the params themselves.
         offset: The points' offsets, if the sample has them.
-        stage: The name of a stage, whose own result then takes the place of the params. "scatter" has a
-            `.location` and a `.scatter`, and "fit" is the `theta` of a fit.
+        stage: The name of a stage, whose own result then takes the place of the params. "scatter" has a `location` and
+            a `scatter`, and "fit" is the `theta` of a fit.
 
     Returns:
-        `.first` (IF) and `.second` (IF2), of the grid's shape followed by that of `of`'s value.
-        Where the integrals are not exact, `.error` holds an estimate of the error of each.
+        An `Influence`, whose `first` (IF) and `second` (IF2) have the points' shape (...) followed by that of the value
+        of `of`. Where the integrals are not exact, its `error` estimates the error of each.
+
+    Raises:
+        FitError: If the estimator has no fit at the distribution, or a point or a label is bad. Under `jit`, `vmap` or
+            differentiation, the result is NaN instead.
 
     Example:
         >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
@@ -166,10 +172,32 @@ def interaction(
     *,
     of: Callable[[Array], Array] | None = None,
 ) -> Influence:
-    """The mixed derivative in ε₁ and ε₂ at (1 − ε₁ − ε₂)·distribution + ε₁·Δ(x1, y1) + ε₂·Δ(x2, y2), at zero.
+    """How two added points strengthen or cancel each other's influence.
 
-    It is the result's `.second`, and `.first` is the sum of the two points' IF. The points and labels broadcast against
-    each other. For a point with itself, it is IF2. The rest is as in `influence`.
+    This is the mixed derivative in ε₁ and ε₂, at zero, of the result at (1 − ε₁ − ε₂)·distribution + ε₁·Δ(x1, y1) +
+    ε₂·Δ(x2, y2). For a point with itself, it is IF2.
+
+    Args:
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
+        x1: The first points, of shape (..., p).
+        y1: Their labels.
+        x2: The second points. All points and labels are broadcast against each other.
+        y2: Their labels.
+        of: A JAX function of the params, such as `model.error_rate`. By default it is the params themselves.
+
+    Returns:
+        An `Influence`, whose `second` is the mixed derivative, and whose `first` is the sum of the two points' IF.
+
+    Raises:
+        FitError: If the estimator has no fit at the distribution, or a point or a label is bad. Under `jit`, `vmap` or
+            differentiation, the result is NaN instead.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> pair = jaxlogit.interaction(jaxlogit.ml(), model, [-1, 0.5], 1, [1, 0.5], 0, of=model.error_rate)
+        >>> print(pair.second.round(4))
+        -4.6434
     """
     expect_estimator(estimator)
     (x1, y1, _), (x2, y2, _) = query(distribution, x1, y1, None), query(distribution, x2, y2, None)

@@ -115,16 +115,47 @@ def _mixture(distribution: Distribution, other: Distribution, eps: ArrayLike) ->
 def mix(distribution: Distribution, other: Distribution, eps: ArrayLike) -> Distribution:
     """The mixture (1 − eps)·distribution + eps·other, which is differentiable in all three.
 
-    `other` is any distribution. A `Sample` stands for its rows as point masses, and may be of one class if its labels
-    are 0 or 1. Only another sample can be mixed into a sample.
+    Args:
+        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
+        other: Any distribution. A `Sample` stands for its rows as point masses, and may be of one class if its labels
+            are 0 or 1.
+        eps: The share of `other`, at least 0 and below 1.
+
+    Returns:
+        A distribution, for `functional`, `influence` and the other tools.
+
+    Raises:
+        FitError: If the columns differ, `eps` is out of its range, or anything but a sample is mixed into a sample.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> wider = jaxlogit.NormalModel(model.mu0, model.mu1, 9 * np.eye(2))
+        >>> print(jaxlogit.mix(model, wider, 0.1).error_rate(model.params).round(4))
+        0.1797
     """
     return _mixture(distribution, contamination(distribution, other), eps)
 
 
 def contaminate(distribution: Distribution, x: Any, y: Any, eps: ArrayLike, *, offset: Any = None) -> Distribution:
-    """The mixture (1 − eps)·distribution + eps·Δ(x, y), for one point x (p,) with label y.
+    """The mixture of a distribution with one labelled point. It is differentiable in the point and its share.
 
-    It is exact at finite `eps`, and differentiable in `eps` and `x`.
+    Args:
+        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
+        x: The point (p,).
+        y: Its label.
+        eps: Its share of the mixture, at least 0 and below 1.
+        offset: Its offset, if the distribution is a sample with offsets.
+
+    Returns:
+        A distribution, for `functional`, `influence` and the other tools.
+
+    Raises:
+        FitError: If x is not one point, the label is unknown, or `eps` is out of its range.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> print(jaxlogit.contaminate(model, [-5.0, 0.0], 1, 0.05).error_rate(model.params).round(4))
+        0.2007
     """
     x, code, offset = query(distribution, x, y, offset)
     if x.ndim != 1:

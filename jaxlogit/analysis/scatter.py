@@ -31,9 +31,25 @@ def _estimate(estimator: Estimator, sample: Sample, *, differentiable: bool) -> 
 
 
 def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> ScatterEstimate:
-    """A robust `.location` (p,) and `.scatter` (p, p) of all the columns of X, with a `.status`.
+    """Estimate a robust location and scatter of all the columns of X.
 
-    `scatter` is `biweight_s()`, `mcd()` or `rocke()`. The result is deterministic and differentiable.
+    Args:
+        X: The rows (n, p).
+        scatter: The estimator: `biweight_s()`, `mcd()`, `rocke()` or your own `extend.Scatter`.
+        weights: Row counts (n,). A row of weight zero is absent.
+
+    Returns:
+        The `location` (p,), the `scatter` (p, p) and a `status`. They are deterministic and differentiable.
+
+    Raises:
+        FitError: If there are too few rows, or most lie on a hyperplane. Under `jit`, `vmap` or differentiation, the
+            result is NaN instead.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> jaxlogit.scatter_estimate(X, jaxlogit.mcd()).scatter.round(3)
+        array([[ 0.295, -0.099],
+               [-0.099,  0.2  ]])
     """
     expect(scatter, Scatter, "a scatter estimator such as jaxlogit.mcd()")
     # A pooled estimate ignores the labels, except that its starts take half their rows from each.
@@ -45,5 +61,23 @@ def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> Scatte
 
 
 def s_estimate(X: Any, breakdown: ArrayLike = 0.5, *, weights: Any = None) -> ScatterEstimate:
-    """The biweight S-estimate of location and scatter. See `scatter_estimate`."""
+    """Estimate the location and scatter of X by `biweight_s`.
+
+    Args:
+        X: The rows (n, p).
+        breakdown: The largest share of outliers that it can withstand, at most 0.5.
+        weights: Row counts (n,). A row of weight zero is absent.
+
+    Returns:
+        The `location` (p,), the `scatter` (p, p) and a `status`. They are deterministic and differentiable.
+
+    Raises:
+        FitError: If there are too few rows, or most lie on a hyperplane. Under `jit`, `vmap` or differentiation, the
+            result is NaN instead.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> jaxlogit.s_estimate(X).location.round(3)
+        array([0.147, 0.602])
+    """
     return scatter_estimate(X, named.biweight_s(breakdown), weights=weights)  # type: ignore[arg-type]

@@ -186,13 +186,31 @@ def worst_case(
     of: Callable[[Array], Array] | None = None,
     starts: int | None = None,
 ) -> WorstCase:
-    """The point in the box from `low` to `high`, with either label, that raises `of` the most.
+    """Find the point in a box, with either label, that raises the error rate the most when it is added to the data.
 
-    Without `eps` it maximises IF2; with it, the exact value under that much contamination. `of` defaults to the model's
-    error rate. Off the normal model that has an IF unless the rule is optimal, and IF is then what is maximised.
+    The search is gradient ascent from many starts, so the value that it finds is a lower bound.
 
-    The search is gradient ascent from `starts` points (512, or
-    16 with `eps`), so `.value` is a lower bound. `.value` has first derivatives; `.x` has none.
+    Args:
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
+        low: The lower corner of the box: a number, or one for each column.
+        high: Its upper corner.
+        eps: The point's share of the data, at which the exact value is maximised. Without it, IF2 is; or IF, where the
+            distribution's own error rate has one, as it does off the normal model unless the rule is optimal.
+        of: A scalar JAX function of the params to raise in place of the error rate. A sample needs one.
+        starts: The number of starts, by default 512, or 16 with `eps`.
+
+    Returns:
+        A `WorstCase`, with the point `x`, its label `y` and the `value` there. The value has first derivatives.
+
+    Raises:
+        FitError: If the box is not finite, or the estimator has no fit. Under `jit`, `vmap` or differentiation, the
+            result is NaN instead.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> print(jaxlogit.worst_case(jaxlogit.ml(), model, -3, 3).value.round(2))
+        47.65
     """
     expect_estimator(estimator)
     expect_distribution(distribution)
@@ -230,7 +248,27 @@ def worst_case(
 def worst_case_curve(
     estimator: Estimator, distribution: Distribution, low: Any, high: Any, eps: Any, **options: Any
 ) -> WorstCase:
-    """`worst_case` at each of the shares `eps` (k,). Every field gets a first axis of length k."""
+    """Find the `worst_case` at each of several shares of contamination.
+
+    Args:
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
+        low: The lower corner of the box: a number, or one for each column.
+        high: Its upper corner.
+        eps: The shares (k,).
+        **options: The `of` and `starts` of `worst_case`.
+
+    Returns:
+        A `WorstCase`, in which every field has a first axis of length k.
+
+    Raises:
+        FitError: If `eps` is no list of shares, or `worst_case` fails.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> jaxlogit.worst_case_curve(jaxlogit.ml(), model, -3, 3, [0.01, 0.05]).value.round(3)
+        array([0.161, 0.203])
+    """
     shares = numbers(eps, "eps")
     if shares.ndim != 1 or not len(shares):
         raise FitError(f"eps must be a list of shares, not {eps!r}.")

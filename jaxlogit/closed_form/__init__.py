@@ -34,19 +34,70 @@ def _evaluate(estimator: Estimator, model: NormalModel, x: Any, y: Any, *, of_er
 
 
 def params_if(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array:
-    """IF of the params at points x (..., p) with labels y, shape (..., p + 1).
+    """Compute the influence function IF of the params from its formula, as a check on `influence`.
 
-    There are formulas for `ml`, `by`, `mqle`, `wml`, `wby`, `robust`, `lda` and `robust_lda`.
+    Args:
+        estimator: One of `ml`, `by`, `mqle`, `wml`, `wby`, `robust`, `lda` and `robust_lda`.
+        model: A `NormalModel`.
+        x: Points of shape (..., p).
+        y: Their labels, 0 or 1, broadcast against the points.
+
+    Returns:
+        An array (..., p + 1).
+
+    Raises:
+        FitError: If there is no formula for the estimator.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> jaxlogit.closed_form.params_if(jaxlogit.ml(), model, [-1, 0.5], 1).round(3)
+        array([  7.836, -13.241,   3.918])
     """
     return _evaluate(estimator, model, x, y, of_error_rate=False)
 
 
 def error_rate_if2(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array:
-    """IF2 of the error rate, shape (...): `proposition1` of `params_if`."""
+    """Compute IF2 of the error rate from its formula, which is `proposition1` of `params_if`.
+
+    Args:
+        estimator: One of `ml`, `by`, `mqle`, `wml`, `wby`, `robust`, `lda` and `robust_lda`.
+        model: A `NormalModel`.
+        x: Points of shape (..., p).
+        y: Their labels, 0 or 1, broadcast against the points.
+
+    Returns:
+        An array (...).
+
+    Raises:
+        FitError: If there is no formula for the estimator.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> print(jaxlogit.closed_form.error_rate_if2(jaxlogit.ml(), model, [-1, 0.5], 1).round(4))
+        4.6434
+    """
     return _evaluate(estimator, model, x, y, of_error_rate=True)
 
 
 def proposition1(model: NormalModel, influence: ArrayLike) -> Array:
-    """Equation (13): IF2 of the error rate, from any consistent estimator's IF (..., p + 1)."""
+    """Compute IF2 of the error rate from IF of the params, by Proposition 1 of Croux, Haesbroeck and Joossens.
+
+    That is their equation (13), and holds for any estimator that is Fisher consistent at the model.
+
+    Args:
+        model: A `NormalModel`.
+        influence: IF of the params, of shape (..., p + 1).
+
+    Returns:
+        An array (...).
+
+    Raises:
+        FitError: If the last axis does not fit the model.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> print(jaxlogit.closed_form.proposition1(model, [1.0, 0.0, 0.0]).round(4))
+        0.0605
+    """
     expect_model(model)
     return run(formulas.proposition1, model, grid(influence, len(model.mu0) + 1))

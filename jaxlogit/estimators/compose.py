@@ -42,22 +42,29 @@ def from_objective(
     leverage: Leverage | None = None,
     link: Callable[[Any], Any] | None = None,
 ) -> Estimator:
-    """The minimum of the mean of `loss(theta, x, y)` that Newton's method reaches from `init`.
+    """The minimum of the mean of your own `loss(theta, x, y)` that Newton's method reaches from `init`.
 
     Args:
-        loss: A JAX function of any pytree `theta`, one row x (p,) and its label y, 0.0 or 1.0. In a `chain`, a further
-            argument gets the result of the earlier stage of its name. It needs a continuous gradient.
-        init: The `theta` to start from.
+        loss: A JAX function of the unknowns `theta`, one row x (p,) and its label y, 0.0 or 1.0. It needs a continuous
+            gradient. In a `chain`, a further argument gets the result of the earlier stage of its name.
+        init: The `theta` to start from, which may be any pytree of numbers.
         params: Maps `theta` to the intercept and the slopes. By default it is flattened, a dict in the order of its
             sorted keys. Only predictions and error rates need these to be p + 1 numbers.
-        leverage: A rule from `leverage`, which weights the rows.
-        link: From a score to the log odds of the event. By default it is the one that the loss implies.
+        leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
+        link: A function from a score to the log odds of the event. By default it is the one that your function implies.
+
+    Returns:
+        An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
+
+    Raises:
+        FitError: If `loss` is no function, or `init` holds no unknowns.
 
     Example:
         >>> def deviance(theta, x, y):
         ...     return jax.nn.softplus((1 - 2 * y) * (theta["b"] + x @ theta["w"]))
         >>> estimator = jaxlogit.from_objective(deviance, {"b": 0.0, "w": [0.0, 0.0]})
-        >>> jaxlogit.fit(*jaxlogit.datasets.vaso(), estimator).params.round(3)
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> jaxlogit.fit(X, y, estimator).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
     return _custom(ObjectiveStage, loss, init, params, leverage, link)
@@ -72,16 +79,53 @@ def from_equations(
     leverage: Leverage | None = None,
     link: Callable[[Any], Any] | None = None,
 ) -> Estimator:
-    """The root of the mean of `psi(theta, x, y)`, a pytree like `theta`. The rest is as in `from_objective`."""
+    """The root of the mean of your own `psi(theta, x, y)` that Newton's method reaches from `init`.
+
+    Args:
+        psi: A JAX function of the unknowns `theta`, one row x (p,) and its label y, 0.0 or 1.0. It returns a pytree
+            like `theta`, and must be continuous in it. In a `chain`, a further argument gets the result of the earlier
+            stage of its name.
+        init: The `theta` to start from, which may be any pytree of numbers.
+        params: Maps `theta` to the intercept and the slopes. By default it is flattened, a dict in the order of its
+            sorted keys. Only predictions and error rates need these to be p + 1 numbers.
+        leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
+        link: A function from a score to the log odds of the event. By default it is the one that your function implies.
+
+    Returns:
+        An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
+
+    Raises:
+        FitError: If `psi` is no function, or `init` holds no unknowns.
+
+    Example:
+        >>> def score(theta, x, y):
+        ...     return (jax.nn.sigmoid(theta[0] + x @ theta[1:]) - y) * jax.numpy.append(1, x)
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> jaxlogit.fit(X, y, jaxlogit.from_equations(score, np.zeros(3))).params.round(3)
+        array([-2.875,  5.179,  4.562])
+    """
     return _custom(CustomStage, psi, init, params, leverage, link)
 
 
 @shown_as_called
 def chain(**stages: Estimator | Stage | Scatter) -> Estimator:
-    """An estimator whose stages are solved in the order given. The last one gives the params.
+    """An estimator whose stages are solved in the order given. Derivatives and influence pass through all of them.
 
-    A stage is an estimator, a scatter estimator of all rows, a `leverage` rule, which weights the next stage, or
-    your own `extend.Stage`. Derivatives and influence pass through all of them.
+    Args:
+        **stages: Each is an estimator, a scatter estimator of all rows, a `leverage` rule, which weights the next
+            stage, or your own `extend.Stage`. The last one gives the params.
+
+    Returns:
+        An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
+
+    Raises:
+        FitError: If there is no stage, one is of another kind, or a leverage rule cannot weight the stage after it.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> estimator = jaxlogit.chain(scatter=jaxlogit.leverage(), fit=jaxlogit.ml())
+        >>> jaxlogit.fit(X, y, estimator).params.round(3)
+        array([-2.875,  5.179,  4.562])
     """
     named: list[tuple[str, Stage]] = []
     for name, part in stages.items():

@@ -23,17 +23,17 @@ def regress(
     covariance: Literal["model", "sandwich"] | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> Regression:
-    """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a pandas, Polars or Arrow frame.
+    """Fit a formula such as `"low ~ age + log(lwt) + race * smoke"` to a data frame.
 
-    Rows with a missing value are left out and counted. A leverage rule measures each numeric variable
-    once, not its powers, bases and products. A formula is Python code: take none from people you do not trust.
+    Rows with a missing value are left out and counted. A leverage rule measures each numeric variable once, not its
+    powers, bases and products. A formula is Python code: take none from people you do not trust.
 
     Args:
         formula: In formulaic's syntax, with `offset(...)` terms and `cbind(successes, failures) ~` as in R.
-        data: The frame.
+        data: A pandas, Polars or Arrow frame.
         estimator: By default `robust()`.
         weights: Row counts: a column's name or an array.
-        offset: Added to the linear predictor: a column's name or an array.
+        offset: Added to each row's score: a column's name or an array.
         trials: Makes the response a count of successes out of these: a column's name or an array.
         cluster: Groups of rows that may depend on each other: a column's name or an array. With a list of names, such
             as a stratum and a unit within it, each combination of their values is one cluster.
@@ -41,6 +41,19 @@ def regress(
         covariance: The kind of standard error in every table, test and interval of the result. By default it is the
             estimator's own; see `jaxlogit.covariance`.
         context: Further functions and values that the formula may use.
+
+    Returns:
+        A `Regression`, with the coefficients by name, a summary, tests and predictions.
+
+    Raises:
+        FitError: If the formula or a column can be read in two ways or not at all, or no fit exists.
+
+    Example:
+        >>> import pandas as pd
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> frame = pd.DataFrame({"volume": X[:, 0], "rate": X[:, 1], "y": y})
+        >>> jaxlogit.regress("y ~ volume + rate", frame, jaxlogit.ml()).params.round(3).to_dict()
+        {'Intercept': -2.875, 'volume': 5.179, 'rate': 4.562}
     """
     arguments = {
         "weights": weights,
