@@ -15,6 +15,8 @@ _SETTLED = 1e-3  # A climb whose steps have shrunk to this length is at a peak, 
 _VALLEY = 3  # A drop of the log density between two peaks, to a twentieth of the lower one.
 _NEGLIGIBLE = 25  # A peak whose log density is so far below the highest holds no probability that matters.
 
+type _Climb = tuple[Array, Array, Array, Array]  # Each climb's point, height, direction and length of step.
+
 
 def _starts(law: Unimodal) -> Array:
     """Whitened points: the centre, others far from it, and the quantiles along the axes if those are known."""
@@ -34,7 +36,7 @@ def has_second_mode(law: Unimodal) -> Array:
     def log_density(white: Array) -> Array:
         return law.log_density(law.centre + white @ law.root.T)
 
-    def climb(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def climb(_: Array, state: _Climb) -> _Climb:
         """Try a step uphill. Its length doubles if it gains, and is quartered if not."""
         points, heights, directions, lengths = state
         trials = points + lengths[:, None] * directions
@@ -50,7 +52,6 @@ def has_second_mode(law: Unimodal) -> Array:
         )
 
     starts = _starts(law)
-    first: tuple[Array, ...]
     first = starts, jnp.full_like(starts[:, 0], -jnp.inf), jnp.zeros_like(starts), jnp.ones_like(starts[:, 0])
     points, heights, _, lengths = loops.repeat(_STEPS, climb, first, like=law.centre)
     highest = points[heights.argmax()]

@@ -67,7 +67,7 @@ def without_derivatives[T](search: Callable[..., T], *args: Any, copies: int = 1
         return jax.core.eval_jaxpr(opened, [], *leaves)
 
     leaves = batched_in_blocks(evaluate, copies)(*traced.consts, *jax.tree.leaves(args))
-    return lax.stop_gradient(jax.tree.structure(result).unflatten(leaves))
+    return lax.stop_gradient(jax.tree.unflatten(jax.tree.structure(result), leaves))
 
 
 def guarded(ok: ArrayLike, residual: Array, point: Array) -> Array:
