@@ -22,26 +22,20 @@ from .estimators.compose import chain, from_equations, from_objective
 from .estimators.named import (
     bednarski,
     bednarski_score,
-    biweight_s,
-    box,
     by,
     cubif,
     firth,
-    fixed_scatter,
     lda,
-    leverage,
     m_estimator,
     mallows,
-    mcd,
     ml,
     mqle,
     robust,
     robust_lda,
-    rocke,
-    taper,
     wby,
     wml,
 )
+from .estimators.named_parts import biweight_s, box, fixed_scatter, leverage, mcd, rocke, taper
 from .estimators.stage import Reason
 from .host.accuracy import AccuracyWarning
 from .numerics.status import FitError, Status

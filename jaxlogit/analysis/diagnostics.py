@@ -14,6 +14,7 @@ from ..distributions.normal import NormalModel
 from ..distributions.sample import Sample
 from ..estimators import named
 from ..estimators.chain import Estimator
+from ..estimators.named_parts import biweight_s
 from ..estimators.scatter.methods import Scatter
 from ..estimators.solve import solve
 from ..host.boundary import run, tracing
@@ -28,7 +29,7 @@ from .axial import radial_density, require_unpenalised
 from .calls import expect_estimator, raise_failure
 from .expansion import expand_for, over_grid, point_influence, work_per_point
 
-_ML, _S50 = named.ml(), named.biweight_s(0.5)
+_ML, _S50 = named.ml(), biweight_s(0.5)
 
 
 class Diagnosis(Record):

@@ -7,8 +7,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..distributions.sample import Sample
-from ..estimators import named
 from ..estimators.chain import Estimator
+from ..estimators.named_parts import biweight_s
 from ..estimators.scatter.methods import Scatter
 from ..estimators.scatter.stage import ScatterStage
 from ..estimators.solve import solve
@@ -80,4 +80,4 @@ def s_estimate(X: Any, breakdown: ArrayLike = 0.5, *, weights: Any = None) -> Sc
         >>> jaxlogit.s_estimate(X).location.round(3)
         array([0.147, 0.602])
     """
-    return scatter_estimate(X, named.biweight_s(breakdown), weights=weights)  # type: ignore[arg-type]
+    return scatter_estimate(X, biweight_s(breakdown), weights=weights)  # type: ignore[arg-type]

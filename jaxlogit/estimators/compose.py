@@ -13,7 +13,7 @@ from ..numerics.status import FitError
 from .chain import Estimator
 from .custom import CustomStage, ObjectiveStage
 from .leverage import Leverage
-from .named import checked_rule
+from .named_parts import checked_rule
 from .scatter.methods import Scatter
 from .scatter.stage import ScatterStage
 from .screening.rule import Screening

@@ -1,15 +1,13 @@
-"""The named estimators and their parts. Each is a short composition.
+"""The named estimators. Each is a short composition of a loss and the rules in `named_parts`.
 
 Tuning constants are pytree leaves: they can be traced, differentiated and batched, and a new value
 compiles nothing. `ridge` is one number or one for each slope, and adds Σ ridge·slope²/2 to the mean loss, in the
 units of X.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, cast
 
-import jax
-import numpy as np
 from jax import Array
 
 from ..host.user_functions import as_pytree
@@ -25,221 +23,14 @@ from .leverage import Leverage
 from .loss_stage import LossStage, Start
 from .losses import BiancoYohai, CustomLoss, Deviance, Loss, QuasiDeviance
 from .modified_score import ModifiedScore, Standardising
+from .named_parts import Function, Number, box, checked_rule, chosen_scatter, leverage, mcd, rocke
 from .robust import RobustStage
-from .scatter.fixed import FixedScatter
-from .scatter.methods import BiweightS, Scatter
-from .scatter.stage import Centres, ScatterStage
-from .scatter.subsets import RawMCD, ReweightedMCD, Rocke
+from .scatter.methods import Scatter
+from .scatter.stage import ScatterStage
 from .screening.rule import Screening
-from .weightings import Box, Cutoff, Mallows, Region, Taper, Weighting
-
-type Number = float | Array
-type Function = Callable[[Array], Array]
-
-
-def _refuse_ignored(name: str, value: Any, default: Any, reason: str) -> None:
-    """Raise for an argument that has no effect, unless it has its default value."""
-    if value is not default and not (isinstance(value, float) and value == default):
-        raise FitError(f"{name} has no effect {reason}. Leave it out.")
-
-
-def _scatter(scatter: Scatter | None, breakdown: Number) -> Scatter:
-    if scatter is None:
-        return biweight_s(breakdown)
-    _refuse_ignored("breakdown", breakdown, 0.25, "together with scatter, which has its own")
-    return scatter
-
-
-@shown_as_called
-def biweight_s(breakdown: Number = 0.25) -> Scatter:
-    """The S-estimator of location and scatter with Tukey's biweight.
-
-    It is the scatter matrix of least determinant at which the mean biweight of the rows' distances equals `breakdown`.
-
-    Args:
-        breakdown: The largest share of outliers that it can withstand, at most 0.5. A larger one is less efficient.
-
-    Returns:
-        A scatter estimator, to pass as `scatter=` or to `scatter_estimate`.
-
-    Raises:
-        FitError: If a constant is out of its range.
-
-    Example:
-        >>> X, y = jaxlogit.datasets.vaso()
-        >>> jaxlogit.scatter_estimate(X, jaxlogit.biweight_s()).location.round(3)
-        array([0.136, 0.483])
-    """
-    return BiweightS(breakdown)
-
-
-@shown_as_called
-def mcd(alpha: Number = 0.5, *, reweight: bool = True, nominal: bool = True) -> Scatter:
-    """The minimum covariance determinant estimator of location and scatter.
-
-    It is the mean and covariance of the subset of rows whose covariance has the least determinant. It has the
-    consistency factors of R's robustbase, but not its two simulated small-sample factors.
-
-    Args:
-        alpha: About this share of the rows is in the subset.
-        reweight: Whether to estimate again from all rows within the 97.5% χ² quantile of that first estimate.
-        nominal: Whether the factor after reweighting is for the nominal share 0.975, as in robustbase 0.99. If not, it
-            is for the share of rows that were kept, as in 0.95.
-
-    Returns:
-        A scatter estimator, to pass as `scatter=` or to `scatter_estimate`.
-
-    Raises:
-        FitError: If `alpha` is out of its range, or `nominal` is changed without reweighting.
-
-    Example:
-        >>> X, y = jaxlogit.datasets.vaso()
-        >>> jaxlogit.scatter_estimate(X, jaxlogit.mcd()).location.round(3)
-        array([0.115, 0.54 ])
-    """
-    if not reweight:
-        _refuse_ignored("nominal", nominal, True, "without reweighting")
-    return ReweightedMCD(RawMCD(alpha), nominal) if reweight else RawMCD(alpha)
-
-
-@shown_as_called
-def rocke(breakdown: Number = 0.45, rejection: Number = 0.05) -> Scatter:
-    """Rocke's constrained M-estimator of location and scatter, which starts from the raw `mcd`.
-
-    Args:
-        breakdown: The largest share of outliers that it can withstand.
-        rejection: The share of a normal law's outer tail that gets no weight.
-
-    Returns:
-        A scatter estimator, to pass as `scatter=` or to `scatter_estimate`.
-
-    Raises:
-        FitError: If a constant is out of its range.
-
-    Example:
-        >>> X, y = jaxlogit.datasets.vaso()
-        >>> jaxlogit.scatter_estimate(X, jaxlogit.rocke()).location.round(3)
-        array([0.157, 0.595])
-    """
-    return Rocke(breakdown, rejection)
-
-
-@shown_as_called
-def fixed_scatter(location: Any, scatter: Any, *, columns: Sequence[int] | None = None) -> Scatter:
-    """A location and a scatter matrix that are known, in place of an estimate.
-
-    Args:
-        location: Shape (q,).
-        scatter: A positive definite matrix (q, q).
-        columns: The indices of the q columns of X that they describe. By default these are all.
-
-    Returns:
-        A scatter estimator, to pass as `scatter=`.
-
-    Raises:
-        FitError: If the shapes do not agree.
-
-    Example:
-        >>> X, y = jaxlogit.datasets.vaso()
-        >>> known = jaxlogit.fixed_scatter([0, 0], [[1, 0], [0, 1]])
-        >>> jaxlogit.fit(X, y, jaxlogit.wml(scatter=known)).set_aside()
-        {31: 'beyond the cut-off'}
-    """
-    centre, matrix = (a if isinstance(a, jax.Array) else np.array(a, float) for a in (location, scatter))
-    if centre.ndim != 1 or matrix.shape != 2 * centre.shape:
-        raise FitError(f"location and scatter must have shapes (q,) and (q, q), not {centre.shape} and {matrix.shape}.")
-    return FixedScatter(centre, matrix, None if columns is None else tuple(columns))  # type: ignore[arg-type]
-
-
-@shown_as_called
-def box(half_width: Number = 3.0) -> Box:
-    """The region in which every standardised coordinate is at most `half_width` in size.
-
-    Args:
-        half_width: In robust standard deviations.
-
-    Returns:
-        A function from a standardised point (p,) to whether it is inside, for `leverage` or `bednarski`.
-
-    Raises:
-        FitError: If a constant is out of its range.
-
-    Example:
-        >>> print(jaxlogit.box(3.0)(np.array([[1.0, 2.0], [1.0, 4.0]])))
-        [ True False]
-    """
-    return Box(half_width)
-
-
-@shown_as_called
-def taper(start: Number = 2.5, end: Number = 3.5) -> Taper:
-    """A smooth box, whose weight falls from 1 to 0 in each standardised coordinate.
-
-    Args:
-        start: The size of a coordinate up to which the weight is 1.
-        end: The size from which it is 0.
-
-    Returns:
-        A function from a standardised point (p,) to its weight, for `leverage` or `bednarski`.
-
-    Raises:
-        FitError: If `start` is negative, or `end` is not above it.
-
-    Example:
-        >>> print(jaxlogit.taper(2.5, 3.5)(np.array([0.0, 3.0])))
-        0.5
-    """
-    return Taper(start, end - start)
-
-
-@shown_as_called
-def leverage(
-    region: Function | Weighting | None = None,
-    *,
-    cutoff: Number = 0.975,
-    breakdown: Number = 0.25,
-    scatter: Scatter | None = None,
-    centres: Centres = "pooled",
-) -> Leverage:
-    """A leverage rule, which weights each row by how far out its continuous columns lie.
-
-    Args:
-        region: A weight or an indicator as a function of the standardised x (p,), such as `box()`, or an
-            `extend.Weighting` of the distance. By default a row has weight 1 within the `cutoff`, and 0 beyond.
-        cutoff: Rows are kept whose squared robust distance is within the χ² quantile at this level.
-        breakdown: The breakdown point of the default scatter estimator, `biweight_s`.
-        scatter: Another estimator of location and scatter, such as `mcd()`.
-        centres: "pooled" ignores the labels. "either" fits two centres and one scatter, and gives a row the larger of
-            its two weights. "own" fits each class alone and weights a row within its class, which is not Fisher
-            consistent.
-
-    Returns:
-        A rule, to pass as `leverage=` to an estimator.
-
-    Raises:
-        FitError: If a constant is out of its range, or an argument would have no effect.
-
-    Example:
-        >>> X, y = jaxlogit.datasets.vaso()
-        >>> rule = jaxlogit.leverage(cutoff=0.99)
-        >>> jaxlogit.fit(X, y, jaxlogit.ml(leverage=rule)).set_aside()
-        {31: 'beyond the cut-off'}
-    """
-    if region is not None:
-        _refuse_ignored("cutoff", cutoff, 0.975, "together with a region")
-    weighting = Cutoff(cutoff) if region is None else region
-    if not isinstance(weighting, Weighting):
-        weighting = Region(as_pytree(weighting))
-    return Leverage(_scatter(scatter, breakdown), centres, weighting)
-
+from .weightings import Mallows
 
 _DEFAULT_START = sentinel("_DEFAULT_START", repr="robust()")
-
-
-def checked_rule(rule: Any) -> Leverage | None:
-    if not isinstance(rule, Leverage | None):
-        raise FitError(f"Expected a rule from jaxlogit.leverage(), or None, not {rule!r}.")
-    return rule
 
 
 def _start(start: Any, leverage: Leverage | None) -> Start | None:
@@ -461,7 +252,7 @@ def robust(
         >>> jaxlogit.fit(X, y, jaxlogit.robust()).set_aside()[0]
         'X[:, 0] is detached from its other values'
     """
-    core = None if scatter is None else ScatterStage(_scatter(scatter, breakdown), "either")
+    core = None if scatter is None else ScatterStage(chosen_scatter(scatter, breakdown), "either")
     return Estimator.of(
         screening=Screening(cutoff, breakdown, core, ridge), fit=RobustStage(BiancoYohai(c), ridge=ridge)
     )
@@ -501,7 +292,7 @@ def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> E
         >>> jaxlogit.fit(X, y, jaxlogit.robust_lda()).params.round(3)
         array([-1.647,  3.61 ,  2.764])
     """
-    return Estimator.of(scatter=ScatterStage(_scatter(scatter, breakdown), "own"), fit=Discriminant(robust=True))
+    return Estimator.of(scatter=ScatterStage(chosen_scatter(scatter, breakdown), "own"), fit=Discriminant(robust=True))
 
 
 @shown_as_called
