@@ -51,7 +51,8 @@ def _alphabetical(label: Any) -> Any:
 def _cells(column: Any) -> np.ndarray:
     """A column as an array. NumPy would make floats of integers among missing values, and so merge long ones."""
     cells = np.asarray(column)
-    if cells.dtype.kind != "f" or not (np.abs(cells) >= 2**53).any():
+    became_floats = cells.dtype.kind == "f" and not isinstance(column, np.ndarray)
+    if not became_floats or not (np.abs(cells) >= 2**53).any():
         return cells
     return np.array(column.to_pylist() if hasattr(column, "to_pylist") else list(column), object)
 
