@@ -211,7 +211,6 @@ def test_a_result_keeps_no_alias():
 
 
 FORMULA, SHUFFLED = "y ~ x + age + g", D.sort_values("x")
-ODD = D.rename(columns={"x": "dose (mg)", "age": "dose [mg]"})
 AMBIGUOUS = {
     "age has text among its numbers: 'unknown' in row 5": lambda: regress(FORMULA, read(changed("age", "unknown"))),
     "k has text among its numbers: ' ' in row 5": lambda: regress("y ~ k", changed("k", " ")),

@@ -27,7 +27,7 @@ from ..numerics.status import FitError, Status, all_finite, first_failure, nan_u
 from .calls import expect, raise_failure
 from .expansion import expand, over_rows, point_influence
 from .result import Fit, predictions
-from .system import Function
+from .system import Function, flattened
 
 _CACHES = 16  # A block of ψ may overflow the cache so many times, to give its product with the adjoints some height.
 
@@ -64,10 +64,6 @@ def _unknown_stages(solution: Solution, kind: str, units: Units | None) -> tuple
             "The model knows nothing of clusters or sampling weights, so the covariance must be a 'sandwich'."
         )
     return unknown
-
-
-def _flat(params: Any) -> Array:
-    return ravel_pytree(params)[0]
 
 
 def _from_influence(
@@ -119,7 +115,7 @@ def sandwich(
     """
 
     def output(params: Any) -> Array:
-        return _flat(params) if basis is None else basis @ params
+        return flattened(params) if basis is None else basis @ params
 
     sample, last = solution.distribution, solution.estimator.last
     assert isinstance(sample, Sample)

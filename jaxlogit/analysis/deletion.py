@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
@@ -16,17 +15,16 @@ from ..estimators.stage import Found
 from ..host.boundary import run, tracing
 from ..host.cells import listing
 from ..host.padding import on_grid
-from ..host.user_functions import as_pytree
 from ..host.warning import warn
 from ..numerics.blocks import map_rows
 from ..numerics.loops import varying_like
 from ..numerics.status import nan_unless
-from .calls import expect_sample
+from .calls import expect_sample, optional_function
 from .deletion_steps import DeletionSteps, deletion_steps
 from .fitting import run_fit
 from .refits import refit, refits
 from .result import Fit
-from .system import Function
+from .system import Function, flattened
 
 # A traced call has room for so many refits for each param. Leverages sum to the number of params, so at most two rows
 # for each are doubted for their leverage.
@@ -37,16 +35,12 @@ _FEW_REJECTED = 24
 _WORK_OF_A_FUNCTION = 1024  # Numbers. A user's `of` is often a loss over about so many test rows.
 
 
-def _flat(params: Any) -> Array:
-    return ravel_pytree(params)[0]
-
-
 def _steps(
     estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, differentiable: bool, with_rejected: bool = True
 ) -> DeletionSteps:
     """The steps to the params without each row. With `with_rejected`, a few rejected rows are doubted too."""
     solution = solve(estimator, sample, found, differentiable=differentiable)
-    steps = deletion_steps(solution, sample, _flat)
+    steps = deletion_steps(solution, sample, flattened)
     rows = sample.checked()[0].rows
     rejected = (rows.weights > 0) & (solution.leverage_weights(rows) == 0)
     rechecked = with_rejected & rejected & (rejected.sum() <= _FEW_REJECTED)
@@ -146,7 +140,7 @@ def leave_one_out(
         array([-5.206,  8.468,  7.455])
     """
     expect_sample(sample)
-    function = None if of is None else as_pytree(of)
+    function = optional_function(of)
     compiled, fitted = run_fit(estimator, sample)
     if tracing() and exact:
         params = run(_all_refitted, estimator, compiled, fitted.status)

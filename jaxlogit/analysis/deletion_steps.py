@@ -1,11 +1,10 @@
 """The step from a fit to the fit without each row, and how far that step can be trusted."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..distributions.base import Distribution
 from ..distributions.sample import Sample
 from ..estimators.solve import Solution
 from ..numerics.status import nan_unless
@@ -25,21 +24,19 @@ class DeletionSteps(NamedTuple):
 def deletion_steps(solution: Solution, sample: Sample, of: Function) -> DeletionSteps:
     """Expand the vector `of(params)` to second order in the weight of each row, and evaluate that at weight zero.
 
-    Deleting a row of weight t takes the distribution to (H − tΔ)/(1 − t). The row's leverage h feeds its own change
-    back, which gives a geometric series in h. Expanding in t/(1 − h) sums that series, and so takes the row's own
-    curvature out.
+    Deleting a row of weight t takes the sample's distribution H to (H − tΔ)/(1 − t), where Δ is the row's point mass.
+    The step in the params changes the row's own ψ, and the influence of that change is the `feedback`. It is a multiple
+    of the row's influence, and t times that multiple is its leverage h. Repeated, this gives a geometric series in h.
+    Expanding in t/(1 − h) sums that series, and so takes the row's own curvature out.
     """
     rows = sample.checked()[0].probabilities()
     expansion = expand(solution, of)
     influence = point_influence(solution, of, expansion)
 
-    def terms(point: Distribution) -> Any:
-        return tuple(influence(point))
-
     weight = rows.weights[:, None]
     first, second, feedback = (
         jnp.where((weight > 0) | jnp.isfinite(term), term, 0)  # An absent row may hold anything.
-        for term in over_rows(terms, sample, rows, work_per_point(solution, expansion))
+        for term in over_rows(influence, sample, rows, work_per_point(solution, expansion))
     )
     linear = -weight * first
     errors = lax.stop_gradient(jnp.linalg.norm(linear, axis=0))  # About the standard errors.

@@ -15,6 +15,11 @@ type Function = Callable[[Any], Any]
 type PointFunction = Callable[..., Any]  # Of x (p,), y and the offset; or, unless reduced, of a distribution.
 
 
+def flattened(tree: Any) -> Array:
+    """Return all the numbers of a pytree as one vector."""
+    return ravel_pytree(tree)[0]
+
+
 class PointTerms(NamedTuple):
     first: Any
     second: Any = None

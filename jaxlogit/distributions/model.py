@@ -96,9 +96,9 @@ class Contaminated(Record, Model):
     @property
     def atoms(self) -> Rows | None:
         own, other = self.model.atoms, self.other.atoms
-        if own is not None and other is not None:
-            return self._joined(own, other)
-        return (own and own.scaled(1 - self.share)) or (other and other.scaled(self.share))
+        if own is None:
+            return None if other is None else other.scaled(self.share)
+        return own.scaled(1 - self.share) if other is None else self._joined(own, other)
 
     def misclassified(self, params: Array) -> Array:
         return (1 - self.share) * self.model.misclassified(params) + self.share * self.other.misclassified(params)

@@ -71,8 +71,12 @@ class Solution(NamedTuple):
         """Whether the nodes follow every edge that cuts a density."""
         if self.distribution.discrete:
             return jnp.array(True)
+        return ~jnp.array([self.distribution.cut_by(rule) for rule in self._rules_without_edges()], bool).any()
+
+    def _rules_without_edges(self) -> list[RowRule]:
+        """The row rules whose edges no nodes follow."""
         rules = [equations.breakpoints.rule for equations in self.equations(self.unknowns)]
-        return ~jnp.array([self.distribution.cut_by(rule) for rule in rules if rule and rule.edge is None], bool).any()
+        return [rule for rule in rules if rule and rule.edge is None]
 
     @property
     def exact(self) -> bool:
@@ -87,8 +91,7 @@ class Solution(NamedTuple):
     @property
     def may_trim(self) -> bool:
         """Whether a rule whose edge no nodes follow could cut a density. `smooth` says whether one does."""
-        rules = [equations.breakpoints.rule for equations in self.equations(self.unknowns)]
-        return not self.distribution.discrete and any(rule and rule.edge is None for rule in rules)
+        return not self.distribution.discrete and bool(self._rules_without_edges())
 
     def leverage_weights(self, rows: Rows) -> Array:
         """The weight that the last stage's row rule gives each row, or 1 if it has none."""

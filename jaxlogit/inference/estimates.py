@@ -54,7 +54,8 @@ class Estimates:
     @property
     def untestable(self) -> np.ndarray:
         """Which params rest on a single cluster, so that nothing shows how they vary."""
-        return np.isnan(self.reference(np.eye(len(self.params))).critical(0.95) + 0 * self.params)
+        df = self.reference(np.eye(len(self.params))).df
+        return np.zeros(len(self.params), bool) if df is None else np.isnan(df)
 
     def joint_reference(self, restriction: Restriction) -> Reference:
         """The law of the test of a restriction in `independent` rows."""

@@ -22,7 +22,7 @@ _LEAST_JUMP = 0.02  # In units of the function's typical size. A smaller one har
 def has_jump(function: Callable[[Array], Array], weights: Array) -> Array:
     """Whether any of several curves jumps between −1 and 1.
 
-    It zooms in on the cell over which a curve changes least as its slopes predict.
+    It splits the interval into cells, and zooms in on the one whose change the slopes at its ends predict worst.
 
     Args:
         function: Takes one point for each of m curves, and gives their values (m, k) in units of their typical size.

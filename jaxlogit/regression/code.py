@@ -77,7 +77,7 @@ class Usage(NamedTuple):
     only_in_c: set[str]
     logical: set[str]  # In a factor that has &, |, ^ or ~.
     own_row: set[str]  # Neither lagged nor filled in, so that a missing value makes its row incomplete.
-    lagged: set[str]  # Inside them.
+    lagged: set[str]  # Inside lag() or shift().
 
 
 def _trees(side: Any) -> list[ast.AST]:

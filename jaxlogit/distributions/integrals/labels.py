@@ -1,4 +1,4 @@
-"""Following labels that a logistic model gives, which may change within a small part of a law's range."""
+"""Quadrature for a population with logistic labels, where a steep model changes the label over a short range of x."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,7 +19,8 @@ def label_cuts(axis: Axis, middle: Array, along: Array, across: Array | float = 
         along: Their slope along the axis.
         across: Their spread in the coordinates that are integrated out first, which blurs the change of label.
     """
-    scores = axis.score_breaks(middle.ravel()[:0]) * jnp.sqrt(1 + across**2)
+    no_kinks = jnp.zeros(0, middle.dtype)
+    scores = axis.score_breaks(no_kinks) * jnp.sqrt(1 + across**2)
     slope = jnp.where(jnp.abs(along) > epsilon(along), along, epsilon(along))
     return lax.stop_gradient((scores - middle[..., None]) / slope)  # They mark no kink, so they need not move.
 
