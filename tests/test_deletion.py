@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from support import MODEL, close, logistic_data, newton_in_numpy
+from support import MODEL, close, grouped, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
 
@@ -97,3 +97,37 @@ def test_a_row_without_which_there_is_no_fit():
     with pytest.warns(UserWarning, match="without one of the rows 0;"):
         params = jl.leave_one_out(jl.ml(), jl.Sample(X, y))
     assert np.isnan(params[0]).all() and np.isfinite(params[1:]).all()
+
+
+def error_of_the_changes(estimator, X, y):
+    """The error of the default beside fits to the remaining rows, relative to the size of the changes."""
+    whole = jl.fit(X, y, estimator).params
+    want = np.array([jl.fit(np.delete(X, row, 0), np.delete(y, row), estimator).params for row in range(len(y))])
+    return np.linalg.norm(jl.leave_one_out(estimator, jl.Sample(X, y)) - want) / np.linalg.norm(want - whole)
+
+
+@pytest.mark.parametrize("name", grouped("wby", "robust", "mallows"))
+@pytest.mark.filterwarnings("ignore::jaxlogit.RejectionWarning")
+def test_a_deletion_changes_which_other_rows_are_kept(name):
+    for seed in range(4):
+        X, y = logistic_data(seed, n=200)
+        X[:, 0] = np.exp(X[:, 0])
+        X[:seed, 1], y[:seed] = 5, 1
+        assert error_of_the_changes(getattr(jl, name)(), X, y) < 0.02
+
+
+def test_a_traced_call_refits_any_number_of_rows():
+    """Each of 60 rows has a level of its own, and so a leverage near one."""
+    X, y = logistic_data(n=70)
+    X = np.column_stack([X, 20 * np.eye(70)[:, :60]])
+    with jax.enable_x64(True):
+        params = np.asarray(jax.jit(lambda X: jl.leave_one_out(jl.ml(ridge=0.01), jl.Sample(X, y)))(X))
+    close(params[:60], refits(X, y, ridge=0.01)[:60], 1e-8)
+
+
+def test_a_row_of_trials_is_deleted_whole():
+    dose, dead = np.arange(6.0), np.array([1, 4, 9, 13, 18, 19])
+    frame = pd.DataFrame({"dose": dose, "dead": dead}, index=list("abcdef"))
+    table = jl.regress("dead ~ dose", frame, jl.ml(), trials=20).leave_one_out(exact=True)
+    assert list(table.index) == list("abcdef")
+    close(table, refits(dose, dead / 20), 1e-8)

@@ -6,45 +6,39 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
+from ..estimators.scatter.stage import ScatterStage
 from ..estimators.solve import solve
 from ..estimators.stage import Found
 from ..host.boundary import run, tracing
-from ..host.cells import listing
 from ..host.padding import on_grid
 from ..host.warning import warn
 from ..numerics.blocks import map_rows
-from ..numerics.loops import varying_like
+from ..numerics.loops import replace_where
 from ..numerics.status import nan_unless
 from .calls import expect_sample, optional_function
+from .deletion_choice import with_changes_of_choice
 from .deletion_steps import DeletionSteps, deletion_steps
 from .fitting import run_fit
 from .refits import refit, refits
 from .result import Fit
 from .system import Function, flattened
 
-# A traced call has room for so many refits for each param. Leverages sum to the number of params, so at most two rows
-# for each are doubted for their leverage.
-_REFITS_PER_PARAM = 4
-_LEAST_REFITS = 48  # On a very small sample, most rows may need one.
-# If no more rows than this are rejected, the case against them may rest on any one, and the rest return without it.
-_FEW_REJECTED = 24
 _WORK_OF_A_FUNCTION = 1024  # Numbers. A user's `of` is often a loss over about so many test rows.
 
 
-def _steps(
-    estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, differentiable: bool, with_rejected: bool = True
-) -> DeletionSteps:
-    """The steps to the params without each row. With `with_rejected`, a few rejected rows are doubted too."""
+def _steps(estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, differentiable: bool) -> DeletionSteps:
+    """Return the steps to the params without each row."""
     solution = solve(estimator, sample, found, differentiable=differentiable)
-    steps = deletion_steps(solution, sample, flattened)
-    rows = sample.checked()[0].rows
-    rejected = (rows.weights > 0) & (solution.leverage_weights(rows) == 0)
-    rechecked = with_rejected & rejected & (rejected.sum() <= _FEW_REJECTED)
-    return steps._replace(doubt=jnp.where(rechecked, jnp.maximum(steps.doubt, 2), steps.doubt))
+    return with_changes_of_choice(deletion_steps(solution, sample, flattened), solution, sample)
+
+
+def _has_no_steps(estimator: Estimator) -> bool:
+    """Whether the params follow a scatter estimate that goes by ranks, and so jump a little with every deletion."""
+    return any(isinstance(s, ScatterStage) and s.method.uses_ranks and not s.hard for s in estimator.stages)
 
 
 def _refit_without(estimator: Estimator, sample: Sample, row: Array) -> Array:
@@ -59,20 +53,9 @@ def _all_refitted(estimator: Estimator, sample: Sample, status: Array) -> Array:
 
 
 def _doubtful_refitted(estimator: Estimator, sample: Sample, found: tuple[Found, ...]) -> Array:
-    """The kernel of any other traced call. A doubtful row for which there is no room gives NaN."""
-    params, doubt = _steps(estimator, sample, found, differentiable=True)
-    room = min(len(params), max(_LEAST_REFITS, _REFITS_PER_PARAM * params.shape[1]))
-    worst, rows = lax.top_k(doubt, room)
-
-    @jax.checkpoint  # Otherwise a gradient would keep a copy of the data for each refit, needed or not.
-    def refit_if_needed(slot: tuple[Array, Array]) -> Array:
-        needed, row = slot
-        blank = varying_like(jnp.zeros(params.shape[1:], params.dtype), params)
-        return lax.cond(needed, lambda: _refit_without(estimator, sample, row), lambda: blank)
-
-    refitted = lax.map(refit_if_needed, (worst > 1, rows))
-    params = params.at[rows].set(jnp.where(worst[:, None] > 1, refitted, params[rows]))
-    return nan_unless((doubt.at[rows].set(0) <= 1)[:, None], params)
+    """The kernel of any other traced call."""
+    steps = _steps(estimator, sample, found, differentiable=True)
+    return replace_where(steps.doubt > 1, lambda row: _refit_without(estimator, sample, row), steps.values)
 
 
 def _refits_on_the_host(estimator: Estimator, compiled: Sample, rows: np.ndarray, progress: bool) -> Any:
@@ -86,8 +69,8 @@ def _refits_on_the_host(estimator: Estimator, compiled: Sample, rows: np.ndarray
 
 def _with_refits(steps: DeletionSteps, estimator: Estimator, compiled: Sample, progress: bool) -> Any:
     """The params without each row, outside transformations."""
-    params, doubt = steps
-    rows = np.flatnonzero(np.asarray(doubt) > 1)
+    params = steps.values
+    rows = np.flatnonzero(np.asarray(steps.doubt) > 1)
     if not rows.size:
         return params
     mended = np.array(params)
@@ -95,12 +78,32 @@ def _with_refits(steps: DeletionSteps, estimator: Estimator, compiled: Sample, p
     return jax.device_put(mended, params.sharding) if isinstance(params, Array) else mended
 
 
-def without_each_row(fit: Fit, sample: Sample) -> np.ndarray:
-    """`leave_one_out` of a fit that is at hand, for the rows that it kept."""
-    estimator, compiled = fit.estimator_as_fitted, fit.compiled_sample(sample)
-    steps = run(_steps, estimator, compiled, fit.found, differentiable=False, with_rejected=False)
-    params = _with_refits(steps, estimator, compiled, progress=False)
-    return np.asarray(params)[: len(sample.X), : sample.width + 1]
+def _without_each_row(
+    estimator: Estimator, compiled: Sample, fit: Fit, rows: int, *, exact: bool, progress: bool
+) -> Any:
+    """Return the params without each of the first `rows` of a compiled sample, given the `fit` to all of them."""
+    exact = exact or _has_no_steps(estimator)
+    if tracing() and exact:
+        return run(_all_refitted, estimator, compiled, fit.status)
+    if tracing():
+        return run(_doubtful_refitted, estimator, compiled, fit.found)
+    if exact:
+        return _refits_on_the_host(estimator, compiled, np.arange(rows), progress)
+    steps = run(_steps, estimator, compiled, fit.found, differentiable=False)
+    return _with_refits(steps, estimator, compiled, progress)
+
+
+def without_each_row(fit: Fit, sample: Sample, *, exact: bool = False, progress: bool = False) -> Any:
+    """Return `leave_one_out` of a fit that is at hand."""
+    compiled = fit.compiled_sample(sample)
+    params = _without_each_row(fit.estimator_as_fitted, compiled, fit, len(sample.X), exact=exact, progress=progress)
+    return params[: len(sample.X), : sample.width + 1]
+
+
+def warn_of_missing_fits(params: np.ndarray, sample: Sample) -> None:
+    """Name the rows without which there is no fit, if there are any."""
+    if (rows := np.flatnonzero(np.isnan(params[:, 0]))).size:
+        warn(f"No fit exists without one of the rows {sample.legend.rows.listing(rows)}; their results are NaN.")
 
 
 def _applied(of: Function, params: Array) -> Any:
@@ -117,12 +120,11 @@ def leave_one_out(
 ) -> Array:
     """Find the params after deleting each row in turn.
 
-    Most rows take a second-order step from the one fit. For the same choice of rows, that is right to about 1% of the
-    change. The few rows that move the fit too far for a step get a refit, and so do the rejected rows if there are only
-    a few.
+    Most rows take a second-order step from the one fit, which is right to about 1% of the change. A row gets a refit if
+    it moves the fit too far for a step, or may change which other rows are kept in a way that no step predicts.
 
     Args:
-        estimator: Any estimator. In a step, hard leverage weights stay as they are, and smooth ones follow the scatter.
+        estimator: Any estimator. One that follows `mcd` or `rocke` smoothly, as `mallows` does, refits for every row.
         sample: The data, as a `Sample`.
         of: A JAX function of the params, such as a test loss. It is applied to each deleted fit.
         exact: Whether to refit for every row, scatter and cut-off included.
@@ -142,16 +144,8 @@ def leave_one_out(
     expect_sample(sample)
     function = optional_function(of)
     compiled, fitted = run_fit(estimator, sample)
-    if tracing() and exact:
-        params = run(_all_refitted, estimator, compiled, fitted.status)
-    elif tracing():
-        params = run(_doubtful_refitted, estimator, compiled, fitted.found)
-    elif exact:
-        params = _refits_on_the_host(estimator, compiled, np.arange(len(sample.X)), progress)
-    else:
-        steps = run(_steps, estimator, compiled, fitted.found, differentiable=False)
-        params = _with_refits(steps, estimator, compiled, progress)
+    params = _without_each_row(estimator, compiled, fitted, len(sample.X), exact=exact, progress=progress)
     params = params[: len(sample.X)]
-    if not tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(params[:, 0])))).size:
-        warn(f"No fit exists without one of the rows {listing(rows)}; their results are NaN.")
+    if not tracing():
+        warn_of_missing_fits(np.asarray(params), sample)
     return params if function is None else on_grid(lambda each: run(_applied, function, each), params)

@@ -19,6 +19,7 @@ _MOST_BEND = 0.1  # The second-order term, as a share of the first.
 class DeletionSteps(NamedTuple):
     values: Array  # (n, k), after deleting each row
     doubt: Array  # (n,). Above 1, only a refit gives the row's values.
+    errors: Array  # (k,), about the standard errors of the values
 
 
 def deletion_steps(solution: Solution, sample: Sample, of: Function) -> DeletionSteps:
@@ -48,7 +49,7 @@ def deletion_steps(solution: Solution, sample: Sample, of: Function) -> Deletion
     bend = (weight**2 * (second / 2 - first) - trusted_leverage * linear) / (1 - trusted_leverage) ** 2
     values = of(solution.params()) + jnp.where(weight > 0, step + bend, 0)
     doubt = _doubt(*lax.stop_gradient((leverage, step / errors, bend / errors, rows.weights > 0)))
-    return DeletionSteps(nan_unless(solution.ok, values), doubt)
+    return DeletionSteps(nan_unless(solution.ok, values), doubt, errors)
 
 
 def _multiple(vectors: Array, directions: Array) -> Array:

@@ -256,14 +256,15 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
     return jax.tree.map(lambda result: result.reshape(*grid, *result.shape[1:]), results)
 
 
+def point_mass(sample: Distribution, row: Rows) -> Points:
+    """Return the distribution that has all its mass on one row of a sample."""
+    single = jax.tree.map(lambda leaf: leaf[None], row.replace(weights=jnp.ones_like(row.weights)))
+    return Points(sample.hardened(single))
+
+
 def over_rows(function: PointFunction, sample: Distribution, rows: Rows, width: int) -> Any:
     """Map over the rows of a sample as point masses, a block at a time."""
-
-    def one(row: Rows) -> Any:
-        single = jax.tree.map(lambda leaf: leaf[None], row.replace(weights=jnp.ones_like(row.weights)))
-        return function(Points(sample.hardened(single)))
-
-    return map_rows(one, rows, width)
+    return map_rows(lambda row: function(point_mass(sample, row)), rows, width)
 
 
 def work_per_point(solution: Solution, expansion: Shared) -> int:

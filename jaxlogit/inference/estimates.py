@@ -165,4 +165,4 @@ class Estimates:
 
     def shifts(self, rows: Sample) -> np.ndarray:
         """How far deleting each of the `rows`, which are the same data, moves each param, in its standard errors."""
-        return (without_each_row(self.fit, rows)[:, self.fitted] - self.params) / self.errors
+        return (np.asarray(without_each_row(self.fit, rows))[:, self.fitted] - self.params) / self.errors

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from ..analysis.bootstrap import bootstrap
-from ..analysis.deletion import leave_one_out
+from ..analysis.deletion import warn_of_missing_fits, without_each_row
 from ..estimators.chain import Estimator
 from ..host.inputs import require_count
 from ..inference.estimates import CovarianceKind, Estimates, Interval
@@ -217,9 +217,11 @@ class Regression:
         return table
 
     def leave_one_out(self, *, exact: bool = False, progress: bool = False) -> pd.DataFrame:
-        """The params without each row of `sample`; see `jaxlogit.leave_one_out`."""
-        params = leave_one_out(self.fit.estimator_as_fitted, self.sample, exact=exact, progress=progress)
-        return pd.DataFrame(np.array(params[:, self._estimates.fitted]), self.sample.legend.rows.labels, self._names)
+        """The params without each fitted row, with all its trials; see `jaxlogit.leave_one_out`."""
+        sample = self._training.by_row()
+        params = np.array(without_each_row(self.fit, sample, exact=exact, progress=progress))
+        warn_of_missing_fits(params, sample)
+        return pd.DataFrame(params[:, self._estimates.fitted], self._training.index, self._names)
 
     def diagnose(self, *args: Any, **options: Any) -> pd.DataFrame:
         """Equation (14) for each row and label, on the continuous columns; see `jaxlogit.diagnose`."""

@@ -53,6 +53,11 @@ class Scatter(Setting):
         return self
 
     @property
+    def uses_ranks(self) -> bool:
+        """Whether it goes by order statistics, so that it jumps when a row is added or deleted."""
+        return self.limit is not self
+
+    @property
     def initial(self) -> Scatter | None:
         """The estimator to start from, in place of a search over many starts."""
         return None

@@ -96,7 +96,9 @@ class Screening(Stage):
     scatter: ScatterStage | None = None
     ridge: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
 
-    conditional, converges = False, True
+    conditional = False
+    converges = True
+    hard = True
 
     def search(self, task: Task) -> Screened:
         if task.distribution.gapless and self.ridge is None:

@@ -1,0 +1,178 @@
+"""How deleting one row changes which of the other rows an estimator keeps.
+
+A step from the fit assumes that the same rows are kept. This module corrects the steps where that is not so, or marks
+the deleted row for a refit. There are two ways to find out:
+
+- A cut-off on the distances from a smooth scatter estimate moves a little with each deletion. The influence function of
+  that estimate predicts which rows then cross it.
+- Any other choice, such as that of `robust()`, is tested by refits without whole groups of rows.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..distributions.ellipsoids import distances2
+from ..distributions.rows import Rows
+from ..distributions.sample import Sample
+from ..estimators.chain import Estimator
+from ..estimators.leverage import Leverage, LeverageWeights
+from ..estimators.solve import Solution, solve
+from ..estimators.stage import Equations, Found, Results, Stage
+from ..numerics import loops
+from ..numerics.blocks import map_rows
+from .deletion_steps import DeletionSteps
+from .expansion import expand, point_influence, point_mass, work_per_point
+from .system import flattened
+
+# So many rows nearest to the cut-off are watched. In a sample of any size, only a few lie within a deletion's reach.
+_WATCHED = 64
+# Unknowns of a scatter estimate. With more, their Jacobian costs more than the refits that it would save.
+_MOST_UNKNOWNS = 1024
+# The error of a predicted shift in distance, over the shift, is at most this multiple of (p + 2)/n.
+_PREDICTION_ERROR = 2
+# In squared standard errors. This bounds the crossing row's leverage, and so the relative error of its effect.
+_MOST_EFFECT = 0.05
+# Each level of the test by groups splits a suspect group into so many.
+_SPLIT = 8
+# Smaller groups save too few refits to be worth a test.
+_SMALLEST_GROUP = 4
+
+
+def with_changes_of_choice(steps: DeletionSteps, solution: Solution, sample: Sample) -> DeletionSteps:
+    """Correct the `steps` for the other rows that each deletion would reject or bring back."""
+    if not any(stage.hard for stage in solution.estimator.stages[:-1]):
+        return steps
+    if _has_smooth_cutoff(solution, sample):
+        return _with_crossings(steps, solution, sample)
+    lengths = jnp.linalg.norm((steps.values - flattened(solution.params())) / steps.errors, axis=1)
+    suspects = _suspects(*lax.stop_gradient((solution.estimator, sample, solution.found, lengths)))
+    return steps._replace(doubt=jnp.where(suspects, jnp.inf, steps.doubt))
+
+
+def _has_smooth_cutoff(solution: Solution, sample: Sample) -> bool:
+    """Whether the one choice of rows is a bound on their distance from an estimate that has an influence function."""
+    rule, *later = solution.estimator.stages
+    if len(later) > 1 or not isinstance(rule, Leverage) or not rule.weighting.radial or rule.method.uses_ranks:
+        return False
+    has_two_distances = sample.soft and rule.centres == "own"  # A soft row is partly in each class.
+    return not has_two_distances and 0 < len(flattened(solution.unknowns[0])) <= _MOST_UNKNOWNS
+
+
+def _margins(rule: LeverageWeights, rows: Rows) -> Array:
+    """Return how far beyond the cut-off each row lies, as a share of the squared radius."""
+    return distances2(rule.parts, rows) / rule.edge.radius2 - 1
+
+
+class _Margins(Stage):
+    """A stage without unknowns, whose result is the `_margins` of some rows under the stage before it."""
+
+    rows: Rows
+
+    def equations(self, found: Found, unknowns: Any, earlier: Results) -> Equations:
+        return Equations(_margins(earlier["rule"], self.rows), total=lambda rows: ())
+
+
+def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Sample) -> DeletionSteps:
+    """Add to each step the effects of the rows that the deletion moves across the cut-off."""
+    rows = sample.checked()[0].probabilities()
+    all_margins = lax.stop_gradient(_margins(solution.equations(solution.unknowns)[0].result, rows))
+    closeness = jnp.where(rows.weights > 0, -jnp.abs(all_margins), -jnp.inf)
+    closeness, watched = lax.top_k(closeness, min(_WATCHED, len(closeness)))
+    watched_rows = jax.tree.map(lambda leaf: leaf[watched], rows)
+    margins = all_margins[watched]
+
+    effects = _effects_of_crossing(solution, sample, watched_rows.scaled(jnp.where(margins > 0, 1, -1)))
+    effect_doubts = ((effects / steps.errors) ** 2).sum(1) / _MOST_EFFECT
+
+    scatter = solution._replace(
+        estimator=Estimator.of(rule=solution.estimator.stages[0], margins=_Margins(watched_rows)),
+        found=(solution.found[0], Found((), solution.status)),
+    )
+    expansion = expand(scatter, None, order=1, stages=(0,))
+    influence = point_influence(scatter, None, expansion)
+
+    def after_deleting(position: Array, row: Rows) -> tuple[Array, Array]:
+        shifts = lax.stop_gradient(-row.weights * influence(point_mass(sample, row)).first)
+        others = (watched_rows.weights > 0) & (watched != position)
+        crosses = others & ((margins + shifts > 0) != (margins > 0))
+
+        reach = jnp.where(others, jnp.abs(shifts), 0).max()
+        error = _PREDICTION_ERROR * (sample.width + 2) * row.weights * reach
+        doubts = [
+            jnp.where(others, error / jnp.abs(margins + shifts), 0).max(),  # A crossing is too close to call.
+            2 * reach / -closeness[-1],  # A row that is not watched may cross.
+            jnp.where(crosses, effect_doubts, 0).max(),
+        ]
+        return jnp.where(crosses[:, None], effects, 0).sum(0), jnp.stack(doubts).max()
+
+    positions = jnp.arange(len(rows.y))
+    width = work_per_point(scatter, expansion) + effects.size
+    changes, doubt = map_rows(lambda pair: after_deleting(*pair), (positions, rows), width)
+    doubt = jnp.where(rows.weights > 0, jnp.nan_to_num(lax.stop_gradient(doubt), nan=jnp.inf), 0)
+    return steps._replace(values=steps.values + changes, doubt=jnp.maximum(steps.doubt, doubt))
+
+
+def _effects_of_crossing(solution: Solution, sample: Sample, rows: Rows) -> Array:
+    """Return the change (m, k) of the params if each row's weight, which may be negative, joins the kept rows."""
+    adjoints = expand(solution, flattened, order=1).adjoints
+    total = solution.equations(solution.unknowns)[-1].total
+    return jax.vmap(lambda row: -row.weights * adjoints @ flattened(total(point_mass(sample, row).rows)))(rows)
+
+
+def _choice(solution: Solution) -> tuple[Array, Array]:
+    """Return which rows each hard rule keeps, as (rules, n), and the choices that concern all rows alike."""
+    rows = solution.distribution.as_sample().rows
+    chain = zip(solution.estimator.stages[:-1], solution.equations(solution.unknowns), strict=False)
+    kept = jnp.stack([equations.result.weights(rows) > 0 for stage, equations in chain if stage.hard])
+    return kept, jnp.stack([solution.ok, jnp.asarray(solution.found[-1].ml_stood_in)])
+
+
+class _Level(NamedTuple):
+    groups: Array  # Into how many groups the rows are dealt.
+    suspects: Array  # (n,), the rows whose deletion may change the choice
+
+
+def _suspects(estimator: Estimator, sample: Sample, found: tuple[Found, ...], lengths: Array) -> Array:
+    """Find the rows whose deletion may change the choice among the others.
+
+    The rows are dealt into groups, in the order of the `lengths` of their steps. If the choice stays the same without a
+    whole group, its rows are cleared. Otherwise the group is split and tested again. If over a quarter of the groups
+    change it, the choice is a close one, and a group may have passed by chance. Then every row is a suspect again.
+    """
+    solution = solve(estimator, sample, found, differentiable=False)
+    kept, overall = _choice(solution)
+    present = (sample.rows.weights > 0) & solution.ok
+    positions = jnp.arange(len(present), dtype=jnp.int32)
+    ranks = jnp.zeros_like(positions).at[jnp.argsort(jnp.where(present, -lengths, jnp.inf))].set(positions)
+
+    def changes_the_choice(deleted: Array) -> Array:
+        refit = solve(estimator, sample.with_rows(sample.rows.scaled(~deleted)), differentiable=False)
+        kept_now, overall_now = _choice(refit)
+        remaining = refit.distribution.as_sample().rows.weights > 0
+        return ((kept_now != kept) & remaining).any() | (overall_now != overall).any()
+
+    def test_level(level: _Level) -> _Level:
+        group = ranks % level.groups
+        untested = jnp.zeros_like(present).at[group].max(level.suspects)
+        most_changed = untested.sum() // 4
+
+        def is_unfinished(state: tuple[Array, Array]) -> Array:
+            untested, changed = state
+            return untested.any() & (changed.sum() <= most_changed)
+
+        def test_next(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            untested, changed = state
+            chosen = untested.argmax()
+            return untested.at[chosen].set(False), changed.at[chosen].set(changes_the_choice(group == chosen))
+
+        _, changed = loops.while_loop(is_unfinished, test_next, (untested, jnp.zeros_like(present)))
+        is_close = changed.sum() > most_changed
+        return _Level(level.groups * _SPLIT, present & (is_close | changed[group]))
+
+    def is_worth_testing(level: _Level) -> Array:
+        return level.suspects.any() & (level.groups <= present.sum() // _SMALLEST_GROUP)
+
+    return loops.while_loop(is_worth_testing, test_level, _Level(jnp.int32(_SPLIT), present)).suspects
