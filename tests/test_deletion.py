@@ -110,7 +110,7 @@ def error_of_the_changes(estimator, X, y):
 @pytest.mark.filterwarnings("ignore::jaxlogit.RejectionWarning")
 def test_a_deletion_changes_which_other_rows_are_kept(name):
     for seed in range(4):
-        X, y = logistic_data(seed, n=200)
+        X, y = logistic_data(seed, n=256)
         X[:, 0] = np.exp(X[:, 0])
         X[:seed, 1], y[:seed] = 5, 1
         assert error_of_the_changes(getattr(jl, name)(), X, y) < 0.02

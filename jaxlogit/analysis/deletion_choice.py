@@ -39,6 +39,10 @@ _MOST_EFFECT = 0.05
 _SPLIT = 8
 # Smaller groups save too few refits to be worth a test.
 _SMALLEST_GROUP = 4
+# In a smaller sample, the rows of a group often undo each other's effect on the choice. There refits are cheap.
+_FEWEST_ROWS = 256
+# If no more rows than this are rejected, the case against them may rest on any one. Each gets a refit.
+_FEW_REJECTED = 24
 
 
 def with_changes_of_choice(steps: DeletionSteps, solution: Solution, sample: Sample) -> DeletionSteps:
@@ -173,6 +177,9 @@ def _suspects(estimator: Estimator, sample: Sample, found: tuple[Found, ...], le
         return _Level(level.groups * _SPLIT, present & (is_close | changed[group]))
 
     def is_worth_testing(level: _Level) -> Array:
-        return level.suspects.any() & (level.groups <= present.sum() // _SMALLEST_GROUP)
+        count = present.sum()
+        return level.suspects.any() & (count >= _FEWEST_ROWS) & (level.groups <= count // _SMALLEST_GROUP)
 
-    return loops.while_loop(is_worth_testing, test_level, _Level(jnp.int32(_SPLIT), present)).suspects
+    suspects = loops.while_loop(is_worth_testing, test_level, _Level(jnp.int32(_SPLIT), present)).suspects
+    rejected = present & (solution.leverage_weights(sample.checked()[0].rows) == 0)
+    return suspects | (rejected & (rejected.sum() <= _FEW_REJECTED))
