@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from ..distributions.design import Design
 from ..numerics.linalg import epsilon
@@ -15,6 +16,7 @@ from .losses import Link, Loss, log_odds_of
 
 _PROBES = np.linspace(-4, 4, 16)  # Scores over which probabilities go from 2% to 98%.
 _TAIL = 36.0  # A row this far on its own side adds nothing to ψ but a penalty's gradient.
+_STEEPER, _SHIFT = 1.3, 0.1  # They take standardised coefficients to others of about the same size.
 
 
 class GivenLink(Record, Link):
@@ -81,10 +83,19 @@ class ImpliedLink(Loss):
         return penalty, log_odds, ~(left > _tolerance(probes)).any()
 
     def score_status(self) -> Array:
-        """Compare the log odds at equal scores on two lines."""
+        """Compare the log odds at equal scores on two lines.
+
+        If theta itself stands for the params, the second line is also taken at other params. With one column, where
+        the two lines are the same, only that shows an intercept in the wrong place.
+        """
         dtype = self.design.scale.dtype
+        other = self.replace(aside=0.5)
+        if self.stage.to_params is None:
+            params, unravel = ravel_pytree(self.theta)
+            moved = self.design.params(_STEEPER * self.design.coefficients(params) + _SHIFT)
+            other = other.replace(theta=unravel(moved))
         _, here, balanced = self._probed(dtype)
-        _, there, balanced_there = self.replace(aside=0.5)._probed(dtype)
+        _, there, balanced_there = other._probed(dtype)
         differ = jnp.abs(here - there) > _tolerance(here) * (1 + jnp.abs(here))
         return require(~(balanced & balanced_there & differ.any()), Status.NOT_THE_SCORE)
 
