@@ -1,5 +1,7 @@
 """A user's function is read afresh at every call, shares its program with its like, and leaves their code working."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -195,3 +197,48 @@ def test_a_function_that_cannot_be_traced_is_named():
         called(with_numpy)
     with pytest.raises(jl.FitError, match=r"shapes \(2,\)"):
         called(lambda x: x @ np.ones(3))
+
+
+def test_a_fit_is_not_used_in_another_precision_with_changed_values():
+    state = {"scale": 1.0}
+    estimator = jl.m_estimator(lambda s, y: jax.nn.softplus((1 - 2 * y) * state["scale"] * s), start=None)
+    fit, narrow = jl.fit(X, Y, estimator), jnp.asarray(X, jnp.float32)
+    close(fit.predict_proba(narrow), fit.predict_proba(X), 1e-5)
+    state["scale"] = 3.0
+    with pytest.raises(jl.FitError, match="have changed since the fit"):
+        fit.predict_proba(narrow)
+
+
+def test_the_methods_of_a_subclass_see_present_values():
+    settings, calls = types.SimpleNamespace(shift=np.zeros(2)), []
+
+    def shifted(X):
+        return X + settings.shift[None]
+
+    class Means(jl.extend.Stage):
+        conditional = False
+
+        def search(self, task):
+            return jl.extend.Found(jnp.zeros(2), task.status)
+
+        def equations(self, found, unknowns, earlier):
+            calls.append(None)
+            return jl.extend.Equations(unknowns, lambda rows: rows.weights @ (shifted(rows.X) - unknowns[None]))
+
+    for shift in (0.0, 3.0):
+        settings.shift[0] = shift
+        close(jl.fit(X, Y, jl.chain(means=Means())).params, X.mean(0) + [shift, 0], 1e-10)
+    before = len(calls)
+    jl.fit(X, Y, jl.chain(means=Means()))
+    assert len(calls) == before
+
+
+def test_an_intercept_in_last_place_is_refused_with_one_column():
+    def loss(theta, x, y):
+        return jax.nn.softplus((1 - 2 * y) * (theta[0] * x[0] + theta[1]))
+
+    fit = jl.fit(X[:, 0], Y, jl.from_objective(loss, np.zeros(2)))
+    with pytest.raises(jl.FitError, match="Pass params="):
+        fit.decision_function(X[:, 0])
+    fit = jl.fit(X[:, 0], Y, jl.from_objective(loss, np.zeros(2), lambda theta: theta[::-1]))
+    close(fit.predict_proba(X[:, 0]), jl.fit(X[:, 0], Y, jl.ml()).predict_proba(X[:, 0]), 1e-9)

@@ -14,6 +14,7 @@ from ..numerics.loops import varying_like
 from ..numerics.pytree import Setting
 from .code_space import Programs
 from .sharding import automatically_sharded
+from .user_classes import is_users_class, versions_of
 from .user_functions import Reading, UserFunction, is_function, with_functions, with_places
 
 _programs = Programs()
@@ -49,6 +50,7 @@ class _Call(NamedTuple):
     dtype: Any
     traced: bool
     shapes: tuple[Any, ...]  # Those of the arrays.
+    versions: tuple[int, ...]  # Those of the values that the methods of a user's classes read.
 
     def evaluate(self, functions: list[Any], *arrays: jax.Array) -> Any:
         """Run the kernel in one dtype. In its result, a user's function is only marked by its place."""
@@ -84,9 +86,10 @@ class _Call(NamedTuple):
         types = *map(jax.typeof, arrays), jax.sharding.get_abstract_mesh(), jax.config.jax_enable_x64
         with _kernel_settings(self.dtype):
             reading.complete((self, types), rehearse)
+            snapshots = reading.snapshots()
         traced_functions = reading.traced_functions()
         program = _programs.get((self, reading.forms()), self.program, may_grow=self.traced)
-        return with_functions(program(traced_functions, *arrays), reading.snapshots())
+        return with_functions(program(traced_functions, *arrays), snapshots)
 
 
 def _holds_jax_data(args: tuple[Any, ...]) -> bool:
@@ -108,7 +111,13 @@ def run[T](kernel: Callable[..., T], *args: Any, **options: Any) -> T:
 
     Without data in JAX arrays and outside transformations, it computes in float64 and returns NumPy.
     """
-    leaves, structure = jax.tree.flatten(args, is_leaf=is_function)
+    classes: dict[type, None] = {}
+
+    def note_and_test(node: Any) -> bool:
+        classes[type(node)] = None
+        return is_function(node)
+
+    leaves, structure = jax.tree.flatten(args, is_leaf=note_and_test)
     positions = tuple(position for position, leaf in enumerate(leaves) if is_function(leaf))
     functions = [leaves[position] for position in positions]
     if not all(isinstance(function, UserFunction) for function in functions):
@@ -119,7 +128,9 @@ def run[T](kernel: Callable[..., T], *args: Any, **options: Any) -> T:
     shapes = tuple(array.shape for array in arrays)
 
     def in_precision(dtype: Any) -> Any:
-        return _Call(kernel, tuple(options.items()), structure, positions, dtype, traced, shapes).run(functions, arrays)
+        with versions_of(filter(is_users_class, classes)) as versions:
+            call = _Call(kernel, tuple(options.items()), structure, positions, dtype, traced, shapes, versions)
+            return call.run(functions, arrays)
 
     if traced or _holds_jax_data(args):
         floats = [leaf for leaf in given if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)]

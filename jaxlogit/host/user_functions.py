@@ -117,7 +117,8 @@ class _Signature(NamedTuple):
     def of(cls, function: int, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[_Signature, list[Any]]:
         """Return the signature of a call, and the leaves of its arguments."""
         leaves, structure = jax.tree.flatten(with_places((args, named)))
-        return cls(function, structure, tuple(map(jax.typeof, leaves)), jax.sharding.get_abstract_mesh()), leaves
+        types = tuple(map(jax.typeof, leaves))
+        return cls(function, structure, types, jax.sharding.get_abstract_mesh()), leaves
 
 
 class _TracedFunction(_Place):
@@ -255,20 +256,43 @@ class Reading:
 class _Snapshot:
     """A function with the values that its variables had in one call, so that a fit's predictions stay its own.
 
-    At a signature that the call did not use, such as another precision, it is the function itself.
+    At a signature that the call did not use, such as another precision, it is the function itself. That is refused if
+    the values have changed since.
     """
 
     def __init__(self, function: Callable[..., Any], traces: dict[_Signature, tuple[Form, list[Any]]]) -> None:
         self.__name__ = getattr(function, "__name__", repr(function))
         self._function = function
         self._traces = traces
+        self._has_float64 = jax.config.jax_enable_x64
+        self._matmul_precision = jax.config.jax_default_matmul_precision
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         signature, leaves = _Signature.of(0, args, named)
         if signature not in self._traces:
+            self._require_unchanged()
             return self._function(*args, **named)
         form, constants = self._traces[signature]
         return form.evaluate(constants, leaves)
+
+    def _require_unchanged(self) -> None:
+        if not self._traces:
+            return
+        signature, (form, constants) = next(iter(self._traces.items()))
+        if any(map(is_function, jax.tree.leaves(signature.structure.unflatten(signature.types), is_leaf=is_function))):
+            return  # Its arguments held other functions of that call, which are gone.
+        with (
+            jax.core.eval_context(),
+            jax.enable_x64(self._has_float64),
+            jax.default_matmul_precision(self._matmul_precision),
+        ):
+            form_now, constants_now = Reading([UserFunction(self._function)]).at(signature)
+        same_constants = list(map(contents, constants_now)) == list(map(contents, constants))
+        if not same_constants or str(form_now.jaxpr) != str(form.jaxpr):
+            raise FitError(
+                f"The values that your function {self.__name__} reads have changed since the fit, which kept the old "
+                "ones only in its own precision. Use the fit with the kind of arrays that it was made from, or refit."
+            )
 
     def _description(self) -> list[Hashable]:
         return [(form, *map(contents, constants)) for form, constants in self._traces.values()]
