@@ -1,18 +1,18 @@
 """Robust logistic discrimination in JAX: differentiable fits and influence functions."""
 
 from . import closed_form, datasets, extend, laws
-from .analysis.bootstrap import Bootstrap, bootstrap
-from .analysis.covariance import covariance
-from .analysis.deletion import leave_one_out
-from .analysis.diagnostics import Diagnosis, diagnose
-from .analysis.efficiency import Efficiency, efficiency, tune
-from .analysis.fitting import RejectionWarning, fit, functional
-from .analysis.fragility import Fragility, fragility
-from .analysis.influence import Influence, influence, interaction
-from .analysis.points import contaminate, mix
-from .analysis.result import Fit
-from .analysis.scatter import s_estimate, scatter_estimate
-from .analysis.worst_case import WorstCase, worst_case, worst_case_curve
+from .analysis.deletion.fragility import Fragility, fragility
+from .analysis.deletion.leave_one_out import leave_one_out
+from .analysis.error_rates.diagnostics import Diagnosis, diagnose
+from .analysis.error_rates.efficiency import Efficiency, efficiency, tune
+from .analysis.error_rates.worst_case import WorstCase, worst_case, worst_case_curve
+from .analysis.fits.fitting import RejectionWarning, fit, functional
+from .analysis.fits.result import Fit
+from .analysis.fits.scatter import s_estimate, scatter_estimate
+from .analysis.influence.contamination import contaminate, mix
+from .analysis.influence.functions import Influence, influence, interaction
+from .analysis.uncertainty.bootstrap import Bootstrap, bootstrap
+from .analysis.uncertainty.covariance import covariance
 from .distributions.model import Contaminated
 from .distributions.normal import NormalModel
 from .distributions.population import Population

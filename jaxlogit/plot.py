@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .analysis.diagnostics import Diagnosis
-from .analysis.influence import influence
-from .analysis.result import Fit
-from .analysis.worst_case import worst_case_curve
+from .analysis.error_rates.diagnostics import Diagnosis
+from .analysis.error_rates.worst_case import worst_case_curve
+from .analysis.fits.result import Fit
+from .analysis.influence.functions import influence
 from .distributions.base import Distribution
 from .distributions.model import Model
 from .distributions.sample import Sample

@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 import jax
 import numpy as np
 
-from .analysis.fitting import functional, run_fit
-from .analysis.result import require_rule
+from .analysis.fits.fitting import functional, run_fit
+from .analysis.fits.result import require_rule
 from .distributions.sample import Sample
 from .estimators import named
 from .estimators.chain import Estimator

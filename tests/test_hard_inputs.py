@@ -8,7 +8,7 @@ import pytest
 from support import DATA, close, grouped, reference
 
 import jaxlogit as jl
-from jaxlogit.analysis.fitting import fit_in_shared_shape
+from jaxlogit.analysis.fits.fitting import fit_in_shared_shape
 
 CASES = reference("hard")
 WORDS = {

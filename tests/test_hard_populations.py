@@ -11,7 +11,7 @@ from scipy.special import expit, ndtr
 from support import MODEL, close
 
 import jaxlogit as jl
-from jaxlogit.analysis.best_rule import best_error_rate
+from jaxlogit.analysis.error_rates.best_rule import best_error_rate
 from jaxlogit.host.boundary import run
 from jaxlogit.laws import Density, Mixture, Normal, StudentT
 

@@ -6,7 +6,7 @@ import pytest
 from support import close, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
-from jaxlogit.analysis import wide
+from jaxlogit.analysis.influence import wide
 
 pytestmark = pytest.mark.xdist_group("wide")
 

@@ -9,8 +9,8 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..analysis.calls import expect_estimator, expect_model, raise_failure
-from ..analysis.points import query
+from ..analysis.arguments import expect_estimator, expect_model, raise_failure
+from ..analysis.influence.contamination import query
 from ..distributions.normal import NormalModel
 from ..estimators.chain import Estimator
 from ..host.boundary import run

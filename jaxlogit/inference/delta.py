@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ..analysis.result import predictions
+from ..analysis.fits.result import predictions
 from ..estimators.losses import Link
 from ..host.boundary import run
 from ..numerics.pytree import Record

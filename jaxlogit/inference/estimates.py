@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from scipy.special import expit
 
-from ..analysis.covariance import covariance_at, default_kind
-from ..analysis.deletion import without_each_row
-from ..analysis.effective_clusters import EffectiveClusters, triangular_root
-from ..analysis.result import Fit
+from ..analysis.deletion.leave_one_out import without_each_row
+from ..analysis.fits.result import Fit
+from ..analysis.uncertainty.covariance import covariance_at, default_kind
+from ..analysis.uncertainty.effective_clusters import EffectiveClusters, triangular_root
 from ..distributions.sample import Sample
 from ..estimators.firth import Firth
 from ..numerics.status import FitError

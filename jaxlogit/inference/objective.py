@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 from scipy.linalg import eigh, null_space
 
-from ..analysis.calls import raise_failure
-from ..analysis.covariance import sandwich
-from ..analysis.result import Fit
+from ..analysis.arguments import raise_failure
+from ..analysis.fits.result import Fit
+from ..analysis.uncertainty.covariance import sandwich
 from ..distributions.base import under
 from ..distributions.sample import Sample
 from ..distributions.units import Units

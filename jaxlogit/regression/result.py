@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from ..analysis.bootstrap import bootstrap
-from ..analysis.deletion import warn_of_missing_fits, without_each_row
+from ..analysis.deletion.leave_one_out import warn_of_missing_fits, without_each_row
+from ..analysis.uncertainty.bootstrap import bootstrap
 from ..estimators.chain import Estimator
 from ..host.inputs import require_count
 from ..inference.estimates import CovarianceKind, Estimates, Interval

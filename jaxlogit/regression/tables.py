@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..analysis.bootstrap import Bootstrap
-from ..analysis.diagnostics import Diagnosis, diagnose
-from ..analysis.result import Fit
+from ..analysis.error_rates.diagnostics import Diagnosis, diagnose
+from ..analysis.fits.result import Fit
+from ..analysis.uncertainty.bootstrap import Bootstrap
 from ..distributions.sample import Sample
 from ..host.inputs import require_count
 from ..host.user_functions import UserFunction

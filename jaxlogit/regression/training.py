@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.calls import expect_estimator
-from ..analysis.explain import Separated
-from ..analysis.fitting import fit_in_shared_shape
-from ..analysis.result import Fit, require_rule
+from ..analysis.arguments import expect_estimator
+from ..analysis.failures import Separated
+from ..analysis.fits.fitting import fit_in_shared_shape
+from ..analysis.fits.result import Fit, require_rule
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..host.cells import floats, listing

@@ -14,18 +14,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..distributions.ellipsoids import distances2
-from ..distributions.rows import Rows
-from ..distributions.sample import Sample
-from ..estimators.chain import Estimator
-from ..estimators.leverage import Leverage, LeverageWeights
-from ..estimators.solve import Solution, solve
-from ..estimators.stage import Equations, Found, Results, Stage
-from ..numerics import loops
-from ..numerics.blocks import map_rows
-from .deletion_steps import DeletionSteps
-from .expansion import expand, point_influence, point_mass, work_per_point
-from .system import flattened
+from ...distributions.ellipsoids import distances2
+from ...distributions.rows import Rows
+from ...distributions.sample import Sample
+from ...estimators.chain import Estimator
+from ...estimators.leverage import Leverage, LeverageWeights
+from ...estimators.solve import Solution, solve
+from ...estimators.stage import Equations, Found, Results, Stage
+from ...numerics import loops
+from ...numerics.blocks import map_rows
+from ..influence.expansion import expand, point_influence, point_mass, work_per_point
+from ..influence.system import flattened
+from .steps import DeletionSteps
 
 # So many rows nearest to the cut-off are watched. In a sample of any size, only a few lie within a deletion's reach.
 _WATCHED = 64

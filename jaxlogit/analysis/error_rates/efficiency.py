@@ -8,31 +8,30 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..distributions.base import Edge
-from ..distributions.integrals.tails import tails_status
-from ..distributions.model import Model
-from ..distributions.normal import NormalModel
-from ..distributions.reduction import Reduction
-from ..distributions.rows import Rows
-from ..distributions.sample import Sample
-from ..estimators import named
-from ..estimators.chain import Estimator
-from ..estimators.solve import Solution, solve
-from ..estimators.stage import Found
-from ..host.accuracy import disagreement
-from ..host.boundary import run
-from ..host.inputs import require_count
-from ..host.user_functions import as_family
-from ..numerics import newton
-from ..numerics.implicit import guarded, implicit, without_derivatives
-from ..numerics.linalg import epsilon, gram
-from ..numerics.pytree import Record, static
-from ..numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or
-from .axial import class_rule, require_unpenalised
-from .best_rule import best_error_rate
-from .calls import expect, expect_estimator, raise_failure
-from .covariance import sandwich
-from .expansion import (
+from ...distributions.base import Edge
+from ...distributions.integrals.tails import tails_status
+from ...distributions.model import Model
+from ...distributions.normal import NormalModel
+from ...distributions.reduction import Reduction
+from ...distributions.rows import Rows
+from ...distributions.sample import Sample
+from ...estimators import named
+from ...estimators.chain import Estimator
+from ...estimators.solve import Solution, solve
+from ...estimators.stage import Found
+from ...host.accuracy import disagreement
+from ...host.boundary import run
+from ...host.inputs import require_count
+from ...host.user_functions import as_family
+from ...numerics import newton
+from ...numerics.implicit import guarded, implicit, without_derivatives
+from ...numerics.linalg import epsilon, gram
+from ...numerics.pytree import Record, static
+from ...numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or
+from ..arguments import expect, expect_estimator, raise_failure
+from ..fits.fitting import fit_at
+from ..fits.result import require_rule
+from ..influence.expansion import (
     Expansion,
     Function,
     expand,
@@ -42,8 +41,9 @@ from .expansion import (
     point_influence,
     work_per_point,
 )
-from .fitting import fit_at
-from .result import require_rule
+from ..uncertainty.covariance import sandwich
+from .axial import class_rule, require_unpenalised
+from .best_rule import best_error_rate
 
 _ML = named.ml()
 _CHANCE = 25  # A sample's excess error is over this multiple of its expectation less than once in a million.

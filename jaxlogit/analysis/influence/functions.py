@@ -9,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..distributions.base import Distribution
-from ..distributions.points import Points
-from ..distributions.rows import Rows, finite_rows
-from ..estimators.chain import Estimator
-from ..estimators.solve import solve
-from ..estimators.stage import Found
-from ..host.accuracy import disagreement
-from ..host.boundary import run, tracing
-from ..host.padding import on_grid
-from ..numerics.status import FitError, all_finite, first_failure, nan_unless, zero_if_invalid
-from .calls import expect_estimator, is_own_error_rate, optional_function, raise_failure
+from ...distributions.base import Distribution
+from ...distributions.points import Points
+from ...distributions.rows import Rows, finite_rows
+from ...estimators.chain import Estimator
+from ...estimators.solve import solve
+from ...estimators.stage import Found
+from ...host.accuracy import disagreement
+from ...host.boundary import run, tracing
+from ...host.padding import on_grid
+from ...numerics.status import FitError, all_finite, first_failure, nan_unless, zero_if_invalid
+from ..arguments import expect_estimator, is_own_error_rate, optional_function, raise_failure
+from ..fits.fitting import refit_on_other_nodes, run_fit
+from .contamination import contamination, query
 from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
-from .fitting import refit_on_other_nodes, run_fit
-from .points import contamination, query
 from .wide import WideExpansion
 
 

@@ -16,18 +16,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.base import Distribution
-from ..distributions.points import Points
-from ..distributions.reduction import Reduction
-from ..distributions.rows import Rows
-from ..estimators.solve import Solution
-from ..estimators.stage import Found
-from ..numerics.blocks import map_rows
-from ..numerics.columns import Vectors
-from ..numerics.derivatives import jacobian, taylor
-from ..numerics.implicit import require_dense
-from ..numerics.pytree import Record, static
-from ..numerics.status import Status, first_failure, require
+from ...distributions.base import Distribution
+from ...distributions.points import Points
+from ...distributions.reduction import Reduction
+from ...distributions.rows import Rows
+from ...estimators.solve import Solution
+from ...estimators.stage import Found
+from ...numerics.blocks import map_rows
+from ...numerics.columns import Vectors
+from ...numerics.derivatives import jacobian, taylor
+from ...numerics.implicit import require_dense
+from ...numerics.pytree import Record, static
+from ...numerics.status import Status, first_failure, require
 from . import wide
 from .system import Function, PointFunction, PointTerms, System
 

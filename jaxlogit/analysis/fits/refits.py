@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..distributions.sample import Sample
-from ..estimators.chain import Estimator
-from ..extras import needing
-from ..host.boundary import run
-from ..host.padding import bucket, padded
-from ..numerics.blocks import block_size
+from ...distributions.sample import Sample
+from ...estimators.chain import Estimator
+from ...extras import needing
+from ...host.boundary import run
+from ...host.padding import bucket, padded
+from ...numerics.blocks import block_size
 from .fitting import fit_at
 
 # A refit counts as at least so many cells. On a CPU that makes batches of 50, which waste little at the end.

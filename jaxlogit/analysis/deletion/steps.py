@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..distributions.sample import Sample
-from ..estimators.solve import Solution
-from ..numerics.status import nan_unless
-from .expansion import Function, expand, over_rows, point_influence, work_per_point
+from ...distributions.sample import Sample
+from ...estimators.solve import Solution
+from ...numerics.status import nan_unless
+from ..influence.expansion import Function, expand, over_rows, point_influence, work_per_point
 
 # A step is trusted within all three limits. Its error is then about the square of `_MOST_BEND`, or 1%.
 _MOST_LEVERAGE = 0.5  # Beyond this, the row holds more of the curvature than all the others do.

@@ -8,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.base import Distribution
-from ..distributions.sample import Sample
-from ..estimators import named
-from ..estimators.chain import Estimator
-from ..estimators.solve import Solution, solve
-from ..estimators.stage import Found, Verdict
-from ..host.accuracy import disagreement
-from ..host.boundary import run, tracing
-from ..host.cells import listing
-from ..host.padding import shared_width
-from ..host.user_functions import functions_in
-from ..host.warning import warn
-from ..numerics.status import Status, all_finite, first_failure, nan_unless
-from .calls import expect_distribution, expect_estimator, raise_failure
+from ...distributions.base import Distribution
+from ...distributions.sample import Sample
+from ...estimators import named
+from ...estimators.chain import Estimator
+from ...estimators.solve import Solution, solve
+from ...estimators.stage import Found, Verdict
+from ...host.accuracy import disagreement
+from ...host.boundary import run, tracing
+from ...host.cells import listing
+from ...host.padding import shared_width
+from ...host.user_functions import functions_in
+from ...host.warning import warn
+from ...numerics.status import Status, all_finite, first_failure, nan_unless
+from ..arguments import expect_distribution, expect_estimator, raise_failure
 from .result import Fit
 
 WARN_ABOVE = 0.15  # A χ² cut-off rejects up to a tenth of clean, skewed data.

@@ -9,28 +9,28 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ..distributions.base import Distribution
-from ..distributions.design import Design
-from ..distributions.ellipsoids import distances2
-from ..distributions.model import Model
-from ..distributions.normal import NormalModel
-from ..distributions.points import Points
-from ..distributions.rows import Rows
-from ..estimators.chain import Estimator
-from ..estimators.solve import Solution, solve
-from ..estimators.stage import Found
-from ..host.accuracy import disagreement
-from ..host.boundary import run, tracing
-from ..host.inputs import numbers, require_count
-from ..host.user_functions import as_pytree
-from ..numerics.ascent import ascend
-from ..numerics.linalg import epsilon
-from ..numerics.status import FitError, Status, first_failure, nan_unless, require
-from .calls import expect, expect_distribution, expect_estimator, is_own_error_rate, raise_failure
-from .expansion import expand_for, point_influence, work_per_point
-from .fitting import fit_at, run_fit
-from .points import check_share
-from .result import Fit
+from ...distributions.base import Distribution
+from ...distributions.design import Design
+from ...distributions.ellipsoids import distances2
+from ...distributions.model import Model
+from ...distributions.normal import NormalModel
+from ...distributions.points import Points
+from ...distributions.rows import Rows
+from ...estimators.chain import Estimator
+from ...estimators.solve import Solution, solve
+from ...estimators.stage import Found
+from ...host.accuracy import disagreement
+from ...host.boundary import run, tracing
+from ...host.inputs import numbers, require_count
+from ...host.user_functions import as_pytree
+from ...numerics.ascent import ascend
+from ...numerics.linalg import epsilon
+from ...numerics.status import FitError, Status, first_failure, nan_unless, require
+from ..arguments import expect, expect_distribution, expect_estimator, is_own_error_rate, raise_failure
+from ..fits.fitting import fit_at, run_fit
+from ..fits.result import Fit
+from ..influence.contamination import check_share
+from ..influence.expansion import expand_for, point_influence, work_per_point
 
 type Harm = Callable[[Array, Array], Array]  # Of a point and its label, 0 or 1.
 

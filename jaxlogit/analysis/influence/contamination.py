@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..distributions.base import Distribution
-from ..distributions.points import Points
-from ..distributions.rows import Rows
-from ..distributions.sample import Sample
-from ..host.boundary import run, tracing
-from ..host.inputs import beside, grid, numbers, require_same_index
-from ..numerics.status import FitError
-from .calls import expect_distribution
+from ...distributions.base import Distribution
+from ...distributions.points import Points
+from ...distributions.rows import Rows
+from ...distributions.sample import Sample
+from ...host.boundary import run, tracing
+from ...host.inputs import beside, grid, numbers, require_same_index
+from ...numerics.status import FitError
+from ..arguments import expect_distribution
 
 
 def query(distribution: Distribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:

@@ -6,22 +6,22 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..distributions.ellipsoids import Ellipsoids
-from ..distributions.sample import Sample
-from ..distributions.units import Units
-from ..estimators.chain import Estimator
-from ..estimators.losses import Link
-from ..estimators.stage import Found, Reason
-from ..host.boundary import run, tracing
-from ..host.cells import listing
-from ..host.inputs import beside, grid, numbers, require_same_index, require_same_times
-from ..host.labels import Legend
-from ..host.padding import on_grid, without_padded_columns
-from ..host.user_functions import with_other_functions
-from ..numerics.pytree import Record, static
-from ..numerics.special import sigmoid
-from ..numerics.status import FitError, Status, nan_unless
-from .calls import raise_failure
+from ...distributions.ellipsoids import Ellipsoids
+from ...distributions.sample import Sample
+from ...distributions.units import Units
+from ...estimators.chain import Estimator
+from ...estimators.losses import Link
+from ...estimators.stage import Found, Reason
+from ...host.boundary import run, tracing
+from ...host.cells import listing
+from ...host.inputs import beside, grid, numbers, require_same_index, require_same_times
+from ...host.labels import Legend
+from ...host.padding import on_grid, without_padded_columns
+from ...host.user_functions import with_other_functions
+from ...numerics.pytree import Record, static
+from ...numerics.special import sigmoid
+from ...numerics.status import FitError, Status, nan_unless
+from ..arguments import raise_failure
 
 
 class Predictions(NamedTuple):

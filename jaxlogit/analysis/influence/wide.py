@@ -12,13 +12,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from ..estimators.solve import Solution
-from ..estimators.stage import Found
-from ..numerics.derivatives import jacobian
-from ..numerics.implicit import require_dense
-from ..numerics.linalg import identity
-from ..numerics.pytree import Record, static
-from ..numerics.status import FitError
+from ...estimators.solve import Solution
+from ...estimators.stage import Found
+from ...numerics.derivatives import jacobian
+from ...numerics.implicit import require_dense
+from ...numerics.linalg import identity
+from ...numerics.pytree import Record, static
+from ...numerics.status import FitError
 from .system import Function, PointFunction, PointTerms, System
 
 _MOST_NUISANCE = 1024  # Unknowns before the last stage's. Each costs a pass over the rows in a dense Jacobian.

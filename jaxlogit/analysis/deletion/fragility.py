@@ -8,22 +8,22 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ..distributions.sample import Sample
-from ..distributions.units import Units
-from ..estimators.chain import Estimator
-from ..estimators.solve import Solution, solve
-from ..estimators.stage import Found
-from ..host.boundary import run
-from ..host.cells import listing
-from ..numerics import loops
-from ..numerics.pytree import Record
-from ..numerics.special import student_critical
-from ..numerics.status import FitError, Status, first_failure, nan_unless, require
-from .calls import expect_sample, raise_failure
-from .covariance import sandwich
-from .deletion_steps import deletion_steps
-from .effective_clusters import EffectiveClusters
-from .fitting import fit_at, run_fit
+from ...distributions.sample import Sample
+from ...distributions.units import Units
+from ...estimators.chain import Estimator
+from ...estimators.solve import Solution, solve
+from ...estimators.stage import Found
+from ...host.boundary import run
+from ...host.cells import listing
+from ...numerics import loops
+from ...numerics.pytree import Record
+from ...numerics.special import student_critical
+from ...numerics.status import FitError, Status, first_failure, nan_unless, require
+from ..arguments import expect_sample, raise_failure
+from ..fits.fitting import fit_at, run_fit
+from ..uncertainty.covariance import sandwich
+from ..uncertainty.effective_clusters import EffectiveClusters
+from .steps import deletion_steps
 
 _LEAST_ROUNDS = 8  # To remove the most rows allowed, so that the ranking is renewed on the way.
 _MOST_TRIALS = 8  # In each round, so many rows whose effect no step can predict are tried by a refit.

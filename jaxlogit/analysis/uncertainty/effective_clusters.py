@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 lazy from scipy.special import expit  # Lazy, since it takes longer to import than the package.
 
-from ..distributions.sample import Sample
-from ..distributions.units import Units
+from ...distributions.sample import Sample
+from ...distributions.units import Units
 
 # So many clusters are taken one by one, and so is any with a leverage above `_HIGH_LEVERAGE`. The rest count as equal
 # to each other, which moves a critical value by about 1%, and keeps the work for each prediction bounded.

@@ -10,24 +10,24 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..distributions.normal import NormalModel
-from ..distributions.sample import Sample
-from ..estimators import named
-from ..estimators.chain import Estimator
-from ..estimators.named_parts import biweight_s
-from ..estimators.scatter.methods import Scatter
-from ..estimators.solve import solve
-from ..host.boundary import run, tracing
-from ..host.cells import listing
-from ..host.warning import warn
-from ..numerics.implicit import bisect
-from ..numerics.pytree import Record
-from ..numerics.special import sigmoid
-from ..numerics.status import FitError, Status, first_failure, nan_unless, require
-from ..numerics.ties import Ranges, continuous_columns
+from ...distributions.normal import NormalModel
+from ...distributions.sample import Sample
+from ...estimators import named
+from ...estimators.chain import Estimator
+from ...estimators.named_parts import biweight_s
+from ...estimators.scatter.methods import Scatter
+from ...estimators.solve import solve
+from ...host.boundary import run, tracing
+from ...host.cells import listing
+from ...host.warning import warn
+from ...numerics.implicit import bisect
+from ...numerics.pytree import Record
+from ...numerics.special import sigmoid
+from ...numerics.status import FitError, Status, first_failure, nan_unless, require
+from ...numerics.ties import Ranges, continuous_columns
+from ..arguments import expect_estimator, raise_failure
+from ..influence.expansion import expand_for, over_grid, point_influence, work_per_point
 from .axial import radial_density, require_unpenalised
-from .calls import expect_estimator, raise_failure
-from .expansion import expand_for, over_grid, point_influence, work_per_point
 
 _ML, _S50 = named.ml(), biweight_s(0.5)
 

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..distributions.base import Edge
-from ..distributions.integrals.axis import Axis
-from ..distributions.integrals.frame import root_or_zero
-from ..estimators.chain import Estimator
-from ..numerics.quadrature import panels
-from ..numerics.status import FitError
+from ...distributions.base import Edge
+from ...distributions.integrals.axis import Axis
+from ...distributions.integrals.frame import root_or_zero
+from ...estimators.chain import Estimator
+from ...numerics.quadrature import panels
+from ...numerics.status import FitError
 
 _AXIS = Axis(heavy=False, order=16)  # The square of the influence needs a few more nodes than ψ does.
 RADIAL_BREAKS = np.array([-8.0, -4.0, -1.5, 1.0, 4.0, 8.0])  # About the typical radius.

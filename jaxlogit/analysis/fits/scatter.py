@@ -6,16 +6,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..distributions.sample import Sample
-from ..estimators.chain import Estimator
-from ..estimators.named_parts import biweight_s
-from ..estimators.scatter.methods import Scatter
-from ..estimators.scatter.stage import ScatterStage
-from ..estimators.solve import solve
-from ..host.boundary import run, tracing
-from ..host.inputs import matrix
-from ..numerics.status import nan_unless
-from .calls import expect, raise_failure
+from ...distributions.sample import Sample
+from ...estimators.chain import Estimator
+from ...estimators.named_parts import biweight_s
+from ...estimators.scatter.methods import Scatter
+from ...estimators.scatter.stage import ScatterStage
+from ...estimators.solve import solve
+from ...host.boundary import run, tracing
+from ...host.inputs import matrix
+from ...numerics.status import nan_unless
+from ..arguments import expect, raise_failure
 
 
 class ScatterEstimate(NamedTuple):

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..distributions.sample import Sample
-from ..estimators.chain import Estimator
-from ..host.boundary import tracing
-from ..numerics.status import FitError, Status
-from .calls import expect_sample
-from .fitting import run_fit
-from .refits import refits
+from ...distributions.sample import Sample
+from ...estimators.chain import Estimator
+from ...host.boundary import tracing
+from ...numerics.status import FitError, Status
+from ..arguments import expect_sample
+from ..fits.fitting import run_fit
+from ..fits.refits import refits
 
 
 class Bootstrap(NamedTuple):

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..distributions.model import Model
-from ..distributions.rows import Rows
-from ..numerics import loops, newton
-from ..numerics.implicit import without_derivatives
-from ..numerics.linalg import absolute, epsilon
-from ..numerics.special import sigmoid
+from ...distributions.model import Model
+from ...distributions.rows import Rows
+from ...numerics import loops, newton
+from ...numerics.implicit import without_derivatives
+from ...numerics.linalg import absolute, epsilon
+from ...numerics.special import sigmoid
 
 _STARTS, _STEPS = 128, 40  # Of the rough descents, which need only come near a minimum.
 _LONGEST_STEP, _SHORTEST_STEP = 0.5, 0.02  # In standard deviations of x. A step's blur is as wide as it is long.

@@ -8,26 +8,26 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.rows import Rows
-from ..distributions.sample import Sample
-from ..distributions.units import Units
-from ..estimators.chain import Estimator
-from ..estimators.grouped import GroupedStage
-from ..estimators.loss_stage import Descended
-from ..estimators.solve import Solution, solve
-from ..estimators.stage import Found
-from ..host.boundary import run, tracing
-from ..host.inputs import matrix
-from ..host.padding import without_padded_columns
-from ..numerics.blocks import sum_in_blocks
-from ..numerics.derivatives import jacobian
-from ..numerics.linalg import gram
-from ..numerics.special import sigmoids
-from ..numerics.status import FitError, Status, all_finite, first_failure, nan_unless, require, zero_if_invalid
-from .calls import expect, raise_failure
-from .expansion import expand, over_rows, point_influence
-from .result import Fit, predictions
-from .system import Function, flattened
+from ...distributions.rows import Rows
+from ...distributions.sample import Sample
+from ...distributions.units import Units
+from ...estimators.chain import Estimator
+from ...estimators.grouped import GroupedStage
+from ...estimators.loss_stage import Descended
+from ...estimators.solve import Solution, solve
+from ...estimators.stage import Found
+from ...host.boundary import run, tracing
+from ...host.inputs import matrix
+from ...host.padding import without_padded_columns
+from ...numerics.blocks import sum_in_blocks
+from ...numerics.derivatives import jacobian
+from ...numerics.linalg import gram
+from ...numerics.special import sigmoids
+from ...numerics.status import FitError, Status, all_finite, first_failure, nan_unless, require, zero_if_invalid
+from ..arguments import expect, raise_failure
+from ..fits.result import Fit, predictions
+from ..influence.expansion import expand, over_rows, point_influence
+from ..influence.system import Function, flattened
 
 _CACHES = 16  # A block of ψ may overflow the cache so many times, to give its product with the adjoints some height.
 

@@ -8,24 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..distributions.sample import Sample
-from ..estimators.chain import Estimator
-from ..estimators.scatter.stage import ScatterStage
-from ..estimators.solve import solve
-from ..estimators.stage import Found
-from ..host.boundary import run, tracing
-from ..host.padding import on_grid
-from ..host.warning import warn
-from ..numerics.blocks import map_rows
-from ..numerics.loops import replace_where
-from ..numerics.status import nan_unless
-from .calls import expect_sample, optional_function
-from .deletion_choice import with_changes_of_choice
-from .deletion_steps import DeletionSteps, deletion_steps
-from .fitting import run_fit
-from .refits import refit, refits
-from .result import Fit
-from .system import Function, flattened
+from ...distributions.sample import Sample
+from ...estimators.chain import Estimator
+from ...estimators.scatter.stage import ScatterStage
+from ...estimators.solve import solve
+from ...estimators.stage import Found
+from ...host.boundary import run, tracing
+from ...host.padding import on_grid
+from ...host.warning import warn
+from ...numerics.blocks import map_rows
+from ...numerics.loops import replace_where
+from ...numerics.status import nan_unless
+from ..arguments import expect_sample, optional_function
+from ..fits.fitting import run_fit
+from ..fits.refits import refit, refits
+from ..fits.result import Fit
+from ..influence.system import Function, flattened
+from .choice import with_changes_of_choice
+from .steps import DeletionSteps, deletion_steps
 
 _WORK_OF_A_FUNCTION = 1024  # Numbers. A user's `of` is often a loss over about so many test rows.
 

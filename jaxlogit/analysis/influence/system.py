@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.base import Distribution
-from ..distributions.points import Points
-from ..distributions.rows import Rows
-from ..estimators.solve import Solution, Unknowns
+from ...distributions.base import Distribution
+from ...distributions.points import Points
+from ...distributions.rows import Rows
+from ...estimators.solve import Solution, Unknowns
 
 type Function = Callable[[Any], Any]
 type PointFunction = Callable[..., Any]  # Of x (p,), y and the offset; or, unless reduced, of a distribution.

@@ -14,7 +14,7 @@ from ..estimators.stage import Found
 from ..host.boundary import tracing
 from ..host.user_functions import as_pytree
 from ..numerics.status import FitError, Status
-from .explain import explain
+from .failures import explain
 
 
 def expect(value: Any, kind: type, example: str) -> None:

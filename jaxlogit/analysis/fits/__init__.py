@@ -1,0 +1,1 @@
+"""Fits and functionals, and their results."""

@@ -1,0 +1,1 @@
+"""Covariances, the bootstrap, and degrees of freedom with clusters."""
