@@ -11,6 +11,7 @@ from .analysis.fits.result import require_rule
 from .distributions.sample import Sample
 from .estimators import named
 from .estimators.chain import Estimator
+from .estimators.penalty import Penalty
 from .estimators.scatter.stage import MAX_COLUMNS
 from .extras import needing
 from .host.cells import listing
@@ -105,9 +106,9 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         alpha = self._penalty_strength()
         if alpha == 0:
             return estimator
-        if estimator.ridge is not None:
+        if not estimator.penalty.is_absent:
             raise FitError(f"The method has its own ridge penalty, which alpha={alpha:g} would replace. Pass alpha=0.")
-        return estimator.with_ridge(alpha / size if size > 0 else 0.0)
+        return estimator.with_penalty(Penalty(alpha / size if size > 0 else 0.0))
 
     def _validated(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
         """scikit-learn's checks, on a frame's columns as `jaxlogit.fit` reads them."""

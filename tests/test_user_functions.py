@@ -160,7 +160,7 @@ def test_a_family_of_estimators_follows_its_variables_and_may_make_functions():
         return jl.m_estimator(lambda s, y: state["scale"] * c**2 * s, ridge=state["scale"] * c)
 
     def rates(family, c):
-        return jax.jacfwd(lambda c: (family(c).last.loss.value(c**0, c**0), family(c).ridge))(c)
+        return jax.jacfwd(lambda c: (family(c).last.loss.value(c**0, c**0), family(c).penalty.ridge))(c)
 
     for state["scale"] in (1.0, 2.0):
         close(boundary.run(rates, as_family(family, 1.0), 3.0), [6 * state["scale"], state["scale"]], 1e-15)

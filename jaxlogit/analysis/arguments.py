@@ -10,6 +10,7 @@ from ..distributions.model import Model
 from ..distributions.normal import NormalModel
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
+from ..estimators.penalty import NO_PENALTY, Penalty
 from ..estimators.stage import Found
 from ..host.boundary import tracing
 from ..host.user_functions import as_pytree
@@ -47,7 +48,7 @@ def is_own_error_rate(function: Any, distribution: Any) -> bool:
 
 
 def raise_failure(
-    status: Any, distribution: Any = None, kept: Any = None, ridge: Any = None, found: Sequence[Found] = ()
+    status: Any, distribution: Any = None, kept: Any = None, penalty: Penalty = NO_PENALTY, found: Sequence[Found] = ()
 ) -> None:
     """Outside transformations, raise for a failed `status`.
 
@@ -58,7 +59,7 @@ def raise_failure(
         return
     if isinstance(distribution, Sample):
         kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
-        error = explain(Status(int(status)), distribution, kept, ridge)
+        error = explain(Status(int(status)), distribution, kept, penalty)
     else:
         error = FitError(Status(int(status)).message)
     raise type(error)(" ".join(filter(None, [str(error), *(own.progress() for own in found)])))

@@ -10,6 +10,7 @@ import numpy as np
 lazy from scipy.optimize import linprog  # Lazy, since it takes longer to import than the package.
 
 from ..distributions.sample import Sample
+from ..estimators.penalty import Penalty
 from ..host.cells import listing, quoted, respellings
 from ..host.labels import RowLabels
 from ..numerics.status import RIDGE_ADVICE, FitError, Status, largest_value
@@ -23,7 +24,7 @@ class Separated(FitError):
     """The classes are separated, to which a caller that knows the columns' meaning can add the cause."""
 
 
-def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None) -> FitError:
+def explain(status: Status, sample: Sample, kept: Any, penalty: Penalty) -> FitError:
     """`kept` marks the rows that a leverage rule left in."""
     weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights)
     message = None
@@ -40,8 +41,8 @@ def explain(status: Status, sample: Sample, kept: Any = None, ridge: Any = None)
         Status.JUMP,
     ):
         if sample.soft:
-            return explain(status, *_hardened(sample, weights, kept), ridge)
-        free = _unpenalised(sample, ridge)
+            return explain(status, *_hardened(sample, weights, kept), penalty)
+        free = _unpenalised(sample, penalty)
         present, logistic = weights > 0, status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
         message = _no_fit(free, present, logistic)
         if message is None and logistic and kept is not None and (dropped := present & ~np.asarray(kept)).any():
@@ -118,9 +119,9 @@ def _hardened(sample: Sample, weights: np.ndarray, kept: Any) -> tuple[Sample, A
     return twice.replace(legend=sample.legend._replace(rows=RowLabels(rows))), None if kept is None else kept[rows]
 
 
-def _unpenalised(sample: Sample, ridge: Any) -> Sample:
+def _unpenalised(sample: Sample, penalty: Penalty) -> Sample:
     """Only the columns without a penalty can be collinear or separate the classes."""
-    free = np.broadcast_to(0 if ridge is None else ridge, sample.width) == 0
+    free = penalty.strengths(sample.width) == 0
     names = tuple(np.array(sample.legend.columns(sample.width))[free].tolist())
     return sample.replace(X=np.asarray(sample.X)[:, free], legend=sample.legend._replace(names=names))
 

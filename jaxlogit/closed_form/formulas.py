@@ -145,7 +145,7 @@ def evaluate(
     first = earlier.pop() if earlier else None
     if isinstance(last, Discriminant) and isinstance(first, ScatterStage | None):
         influence = _discriminant_if(first if last.robust else None, model, x, y)
-    elif isinstance(last, LossStage) and isinstance(first, Leverage | None) and last.ridge is None:
+    elif isinstance(last, LossStage) and isinstance(first, Leverage | None) and last.penalty.is_absent:
         influence = _logistic_if(last.loss, first, model, x, y)
     else:
         raise _no_formula()

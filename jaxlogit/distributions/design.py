@@ -51,13 +51,13 @@ class Design(Record):
         noisy = ((deviations > 0) & ~real).any(0)
         return cls(centre + noisy * jnp.minimum(jnp.abs(centre), scale), scale, True)
 
-    def balanced(self, rows: Rows, ridge: Array | float | None) -> Self:
+    def balanced(self, rows: Rows, penalty_curvatures: Array) -> Self:
         """The design that gives the Hessian a nearly constant diagonal, which matrix-free solvers need."""
         z = jnp.clip(self.standardised(rows.X), -100, 100)  # One wild cell must not set its column's scale.
         mean = rows.weights @ z * self.intercept
         variance = rows.weights @ (z - mean) ** 2 * self.scale**2
         # A row's curvature F(1 − F) is typically a sixth.
-        variance += 6 * self.slope_penalty(ridge) * self.scale**2
+        variance += 6 * penalty_curvatures * self.scale**2
         scale = jnp.where(variance > 0, jnp.sqrt(variance), self.scale)
         return self.replace(centre=self.centre + mean * self.scale, scale=scale, stored=True)
 
@@ -91,16 +91,3 @@ class Design(Record):
         """The inverse of `params`."""
         slopes = self.checked(params)[1:]
         return jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)[1 - self.intercept :]
-
-    def slope_penalty(self, ridge: Array | float | None) -> Array:
-        """The diagonal Hessian of Σ ridge·slope²/2 in the coefficients other than the intercept."""
-        if jnp.shape(0 if ridge is None else ridge) not in ((), self.scale.shape):
-            raise FitError(
-                f"ridge must be one number, or one for each of the {len(self.scale)} slopes. The intercept has none."
-            )
-        return (0 if ridge is None else ridge) / self.scale / self.scale
-
-    def penalty(self, ridge: Array | float | None) -> Array:
-        """The same for all the coefficients, with that of the absent columns."""
-        slopes = self.slope_penalty(ridge) + (0 if self.absent is None else self.absent)
-        return jnp.pad(slopes, (int(self.intercept), 0))

@@ -4,25 +4,28 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax import Array
 
+from ..distributions.reduction import Reduction
 from ..host.boundary import tracing
 from ..host.cells import listing
 from ..host.inputs import as_floats, numbers
 from ..numerics.pytree import Setting, static
 from ..numerics.status import FitError
-from .stage import Stage
+from .interfaces import Penalised, Reducible, WeightsRows, accepts_padding
+from .penalty import NO_PENALTY, Penalty
+from .scatter.stage import ScatterStage
+from .stage import AnyStage, Errors
 
 
 class Estimator(Setting):
     """A functional of a distribution: named stages, each of which is solved given the results of those before it."""
 
-    stages: tuple[Stage, ...]
+    stages: tuple[AnyStage, ...]
     names: tuple[str, ...] = static()
     whole: bool = static(default=False)  # The output is the last stage's `theta`, in place of its params.
 
     @classmethod
-    def of(cls, **stages: Stage | None) -> Self:
+    def of(cls, **stages: AnyStage | None) -> Self:
         present = {name: stage for name, stage in stages.items() if stage is not None}
         return cls(tuple(present.values()), tuple(present))
 
@@ -30,7 +33,7 @@ class Estimator(Setting):
         return f"chain({', '.join(f'{name}={stage}' for name, stage in zip(self.names, self.stages, strict=True))})"
 
     @property
-    def last(self) -> Stage:
+    def last(self) -> AnyStage:
         return self.stages[-1]
 
     def params(self, theta: Any) -> Any:
@@ -47,8 +50,8 @@ class Estimator(Setting):
         return self.replace(stages=self.stages[:count], names=self.names[:count], whole=True)
 
     @property
-    def has_ellipsoids(self) -> bool:
-        return any(stage.has_ellipsoids for stage in self.stages)
+    def estimates_scatter(self) -> bool:
+        return any(isinstance(stage, ScatterStage) for stage in self.stages)
 
     @property
     def limit(self) -> Self:
@@ -58,17 +61,29 @@ class Estimator(Setting):
         return self.replace(stages=tuple(stage for _, stage in pairs), names=tuple(name for name, _ in pairs))
 
     @property
-    def symmetric(self) -> bool:
-        return all(stage.symmetric for stage in self.stages)
+    def can_be_reduced(self) -> bool:
+        return all(isinstance(stage, Reducible) and stage.can_be_reduced for stage in self.stages)
+
+    def lift(self, theta: Any, reduction: Reduction) -> Any:
+        """Take the last stage's `theta` from reduced coordinates to the original ones."""
+        assert isinstance(self.last, Reducible)
+        return self.last.lift(theta, reduction)
 
     @property
-    def takes_absent_columns(self) -> bool:
-        return all(stage.takes_absent_columns for stage in self.stages)
+    def accepts_padding(self) -> bool:
+        return all(map(accepts_padding, self.stages))
 
     @property
     def covariance_kind(self) -> str:
-        likelihood = self.last.conditional and all(stage.likelihood for stage in self.stages)
-        return "model" if likelihood or self.last.expected_errors else "sandwich"
+        """The default kind of covariance: "model" for expectations under the fit, or else "sandwich"."""
+
+        def keeps_likelihood(stage: AnyStage) -> bool:
+            if isinstance(stage, WeightsRows):
+                return stage.hard and stage.ignores_labels
+            return stage.errors is Errors.INFORMATION
+
+        is_likelihood = self.last.conditional and all(map(keeps_likelihood, self.stages))
+        return "model" if is_likelihood or self.last.errors is Errors.EXPECTED_SANDWICH else "sandwich"
 
     def starting_at(self, init: Any) -> Self:
         """The estimator whose last stage starts from `init`: a `Fit`, the params, or a pytree like its `theta`.
@@ -86,11 +101,13 @@ class Estimator(Setting):
         return self.replace(stages=(*self.stages[:-1], self.last.starting_at(params, theta)))
 
     @property
-    def ridge(self) -> Array | float | None:
-        """The penalty on the slopes."""
-        return vars(self.last).get("ridge")
+    def penalty(self) -> Penalty:
+        """The penalty on the slopes of the last stage."""
+        return self.last.penalty if isinstance(self.last, Penalised) else NO_PENALTY
 
-    def with_ridge(self, ridge: Array | float) -> Self:
-        if "ridge" not in vars(self.last):
+    def with_penalty(self, penalty: Penalty) -> Self:
+        """Return the estimator with this penalty in every stage that takes one."""
+        if not isinstance(self.last, Penalised):
             raise FitError("This method takes no ridge penalty: pass alpha=0.")
-        return self.replace(stages=tuple(s.replace(ridge=ridge) if "ridge" in vars(s) else s for s in self.stages))
+        stages = (stage.replace(penalty=penalty) if isinstance(stage, Penalised) else stage for stage in self.stages)
+        return self.replace(stages=tuple(stages))

@@ -12,12 +12,12 @@ from ..numerics.pytree import shown_as_called
 from ..numerics.status import FitError
 from .chain import Estimator
 from .custom import CustomStage, ObjectiveStage
+from .interfaces import WeightsRows
 from .leverage import Leverage
 from .named_parts import checked_rule
 from .scatter.methods import Scatter
 from .scatter.stage import ScatterStage
-from .screening.rule import Screening
-from .stage import Stage
+from .stage import AnyStage, Stage
 
 
 def _custom(kind: type[CustomStage], function: Any, init: Any, params: Any, leverage: Any, link: Any) -> Estimator:
@@ -108,7 +108,7 @@ def from_equations(
 
 
 @shown_as_called
-def chain(**stages: Estimator | Stage | Scatter) -> Estimator:
+def chain(**stages: Estimator | AnyStage | Scatter) -> Estimator:
     """An estimator whose stages are solved in the order given. Derivatives and influence pass through all of them.
 
     Args:
@@ -127,7 +127,7 @@ def chain(**stages: Estimator | Stage | Scatter) -> Estimator:
         >>> jaxlogit.fit(X, y, estimator).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    named: list[tuple[str, Stage]] = []
+    named: list[tuple[str, AnyStage]] = []
     for name, part in stages.items():
         if isinstance(part, Estimator):
             named += zip((*part.names[:-1], name), part.stages, strict=True)
@@ -138,7 +138,7 @@ def chain(**stages: Estimator | Stage | Scatter) -> Estimator:
     if not named:
         raise FitError("A chain needs at least one stage.")
     for (name, rule), (_, stage) in zip(named, named[1:], strict=False):
-        if isinstance(rule, Leverage | Screening) and not stage.conditional:
+        if isinstance(rule, WeightsRows) and not stage.conditional:
             raise FitError(
                 f"The stage {name} cannot weight what follows it, which has a scatter estimate or means of its own."
             )

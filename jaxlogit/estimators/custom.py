@@ -49,7 +49,7 @@ class Solved(Found):
         )
 
 
-class CustomStage(Stage):
+class CustomStage(Stage[Solved, Array]):
     """The root of E ψ(θ, x, y), where ψ is `function`. The result is θ."""
 
     function: Callable[..., Any]

@@ -15,6 +15,7 @@ from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
 from ..numerics.weighted import median, whole
 from .losses import LogisticLoss, Loss
+from .penalty import NO_PENALTY, Penalty
 from .scores import Block, score_change, sums_over
 
 Solver = Literal["newton", "lbfgs"]
@@ -95,15 +96,15 @@ class Descent(NamedTuple):
     """The settings that all descents of one fit share."""
 
     design: Design
-    ridge: Array | float | None = None
+    penalty: Penalty = NO_PENALTY
     solver: Solver = "newton"
 
     def objective(self, loss: Loss, rows: Rows) -> Objective:
         """Σ wᵢ φ(sᵢ, yᵢ) + ridge·‖slopes‖²/2. A step's size is the relative change of the scores."""
-        over, penalty = sums_over(self.design, rows), self.design.penalty(self.ridge)
+        over, penalty = sums_over(self.design, rows), self.penalty.curvatures(self.design)
 
         def local(point: Array, value: Array, gradient: Array, change8: Array, wrong: Array) -> Local:
-            separated = (wrong == 0) & (self.design.slope_penalty(self.ridge).sum() == 0)
+            separated = (wrong == 0) & (self.penalty.slope_curvatures(self.design).sum() == 0)
             change = jnp.sqrt(jnp.sqrt(jnp.sqrt(change8)))
             return Local(value + penalty @ point**2 / 2, gradient + penalty * point, change, separated)
 

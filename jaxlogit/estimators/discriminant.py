@@ -12,6 +12,7 @@ from ..numerics.linalg import factor, gram, matmul
 from ..numerics.pytree import static
 from ..numerics.status import FitError, Status, first_failure, require, valid_or
 from .descent import require_few_columns
+from .interfaces import Reducible
 from .scatter.stage import Scattered
 from .stage import Equations, Found, Results, Stage, Task, Verdict
 
@@ -54,7 +55,7 @@ def _pooling(scatter: Scattered | None, masses: Array, one_row: Array, p: int) -
     return jnp.sqrt(valid_or(priors > one_row, priors - one_row, 1.0) / degrees / jnp.where(used, divisor, mass))
 
 
-class Discriminant(Stage):
+class Discriminant(Stage[Pooled, Moments], Reducible):
     """β = Σ⁻¹(μ₁ − μ₀), where Σ pools the class scatters with weights nⱼ − 1.
 
     If `robust`, it follows a scatter estimate of each class. That is a weighted covariance, and the same weights give
@@ -63,7 +64,9 @@ class Discriminant(Stage):
 
     robust: bool = static(default=False)
     conditional = False
-    counts_rows = symmetric = True
+
+    def input_status(self, distribution: Distribution) -> Array:
+        return distribution.counts_status()  # It depends on the number of rows.
 
     def _scatter(self, earlier: Results) -> tuple[Scattered | None, Breakpoints]:
         scatter = earlier["scatter"] if self.robust else None

@@ -21,21 +21,21 @@ from .descent import Descent, require_few_columns
 from .loss_stage import Descended, LossStage
 from .losses import Deviance, residual
 from .scores import Block, sums_over
-from .stage import Equations, Results, Stage, Task
+from .stage import AnyStage, Equations, Errors, Results, Stage, Task
 
 _FAR = 1e15  # Whitened coordinates stop here, so that their squares fit in float32.
 # With these, the search finds the lowest of a hundred random starts on nearly all separated samples.
 _HOP, _LEAST_HAT, _MOST_HOPS = 4, 0.1, 40
 
 
-class Unknowns(NamedTuple):
+class FirthUnknowns(NamedTuple):
     """The information is an unknown too, which makes the equations a sum over rows."""
 
     coefficients: Array
     information: Array  # The whitener is multiplied by I + T, where this packs the lower triangular T.
 
 
-class Penalised(Descended):
+class FirthFit(Descended):
     whitener: Array  # Of the information at the fit.
     size: Array
 
@@ -121,12 +121,19 @@ def _lowest_minimum(
     return last.point, last.status
 
 
-class Firth(Stage):
+class Firth(Stage[FirthFit, FirthUnknowns]):
     """Minimise the mean deviance minus log det I/(2n), where I is the information."""
 
-    converges = counts_rows = likelihood = True
+    converges = True
 
-    def search(self, task: Task) -> Penalised:
+    @property
+    def errors(self) -> Errors:
+        return Errors.INFORMATION
+
+    def input_status(self, distribution: Distribution) -> Array:
+        return distribution.counts_status()  # It depends on the number of rows.
+
+    def search(self, task: Task) -> FirthFit:
         require_few_columns(task.design)
         descent, size = Descent(task.design), task.sample.size
 
@@ -141,33 +148,33 @@ class Firth(Stage):
             point, status = newton.minimise(objective, task.design.coefficients(self.init), task.status)[:2]
         status = status if self.init is None else require(status == 0, Status.NO_ROOT)
         whitener = whitener_at(point)
-        return Penalised(Unknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)
+        return FirthFit(FirthUnknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)
 
-    def objective(self, found: Penalised, earlier: Results, rows: Rows) -> newton.Objective:
+    def objective(self, found: FirthFit, earlier: Results, rows: Rows) -> newton.Objective:
         return _penalised(found.design, rows, found.size, found.whitener)
 
-    def equations(self, found: Penalised, unknowns: Unknowns, earlier: Results) -> Equations:
+    def equations(self, found: FirthFit, unknowns: FirthUnknowns, earlier: Results) -> Equations:
         coefficients = unknowns.coefficients
         whitener = found.whitener + matmul(unpack_lower(unknowns.information, len(coefficients)), found.whitener)
 
-        def sums(block: Block, weights: Array) -> Unknowns:
+        def sums(block: Block, weights: Array) -> FirthUnknowns:
             s, z = block.scores(coefficients), _whitened(whitener, block)
             up, down = sigmoids(s)
             adjustment = up * down * squared_norms(z) * (up - 0.5) / found.size
             score = block.total(weights * (residual(s, block.y) + adjustment))
-            return Unknowns(score, pack_lower(gram(z, weights * up * down)))
+            return FirthUnknowns(score, pack_lower(gram(z, weights * up * down)))
 
-        def total(rows: Rows) -> Unknowns:
+        def total(rows: Rows) -> FirthUnknowns:
             return sums_over(found.design, rows)(sums)
 
-        constant = Unknowns(0 * coefficients, -pack_lower(identity(whitener)))
+        constant = FirthUnknowns(0 * coefficients, -pack_lower(identity(whitener)))
         return Equations(found.design.params(coefficients), total, constant=constant)
 
-    def with_derivatives(self, found: Penalised, distribution: Distribution) -> Penalised:
+    def with_derivatives(self, found: FirthFit, distribution: Distribution) -> FirthFit:
         return found.replace(size=distribution.size)
 
-    def limit(self, name: str) -> dict[str, Stage]:
+    def limit(self, name: str) -> dict[str, AnyStage]:
         return {name: LossStage(Deviance())}
 
-    def plain(self, found: Penalised) -> tuple[Stage, Descended]:
+    def plain(self, found: FirthFit) -> tuple[AnyStage, Descended]:
         return LossStage(Deviance()), Descended(found.unknowns.coefficients, found.status, found.design)

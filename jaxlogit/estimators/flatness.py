@@ -25,5 +25,7 @@ def is_flat(descent: Descent, rows: Rows, size: Array, start: Array, end: Array)
         up, down = sigmoids(jnp.stack([block.scores(start), block.scores(end)]))
         return ((jnp.sqrt(weights * up * down) * block.linear(move)) ** 2).sum(1)
 
-    before, after = sums_over(descent.design, rows)(squared_lengths) + descent.design.penalty(descent.ridge) @ move**2
+    before, after = (
+        sums_over(descent.design, rows)(squared_lengths) + descent.penalty.curvatures(descent.design) @ move**2
+    )
     return (before > LOST * after) & (size * after < chance_level(descent.design.count))

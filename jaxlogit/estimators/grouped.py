@@ -17,7 +17,7 @@ from ..numerics.status import Status
 from .descent import Descent
 from .loss_stage import Descended, LossStage
 from .losses import Deviance, Loss, QuasiDeviance
-from .stage import Results, Stage, Task
+from .stage import AnyStage, Errors, Results, Task
 
 _NODES = 24  # For the integral of a small correction over a short way. They give a test's statistic to about 1e-4.
 _FAR = 60  # Scores stop here, where a probability is still far from underflow.
@@ -91,11 +91,13 @@ class GroupedStage(LossStage):
     """It descends from maximum likelihood. Rows without `groups` are single trials."""
 
     loss: GroupQuasiDeviance
-    grouped = True
-    expected_errors = True  # Groups are too few for the observed sandwich.
+
+    @property
+    def errors(self) -> Errors:
+        return Errors.EXPECTED_SANDWICH  # Groups are too few for the observed sandwich.
 
     def search(self, task: Task) -> Descended:
-        descent = Descent(task.design, self.ridge)
+        descent = Descent(task.design, self.penalty)
         start, first = descent.run(Deviance(), task.rows, task.status)
         found = Descended(start if self.init is None else task.design.coefficients(self.init), first, task.design)
         point, status = descent.run(self.loss, _described(task.rows, _scores(found, task.rows)), first, found.unknowns)
@@ -106,15 +108,17 @@ class GroupedStage(LossStage):
         return _described(rows)
 
     def objective(self, found: Descended, earlier: Results, rows: Rows) -> Objective:
-        return Descent(found.design, self.ridge).objective(self.loss, _described(rows, _scores(found, rows)))
+        return Descent(found.design, self.penalty).objective(self.loss, _described(rows, _scores(found, rows)))
 
     def expected_sums(self, found: Descended, rows: Rows, rule: RowRule | None) -> tuple[Array, Array]:
         """The Jacobian of the equations and the variance of their terms, for binomial successes at the fit."""
         trials, columns = _described(rows).y[:, 1], found.design.columns(rows.X)
         moments = clipped_moments(_scores(found, rows), trials, self.loss.c)
         weights, leverage = rows.weights / trials, 1 if rule is None else rule.weights(rows.replace(y=rows.y.round()))
-        slope = gram(columns, weights * leverage * moments.sensitivity) + jnp.diag(found.design.penalty(self.ridge))
+        slope = gram(columns, weights * leverage * moments.sensitivity) + jnp.diag(
+            self.penalty.curvatures(found.design)
+        )
         return slope, gram(columns, weights * leverage**2 * moments.variance)
 
-    def limit(self, name: str) -> dict[str, Stage]:
-        return {name: LossStage(QuasiDeviance(self.loss.c), ridge=self.ridge, init=self.init)}
+    def limit(self, name: str) -> dict[str, AnyStage]:
+        return {name: LossStage(QuasiDeviance(self.loss.c), penalty=self.penalty, init=self.init)}

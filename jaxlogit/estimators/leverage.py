@@ -12,9 +12,11 @@ from ..distributions.rows import Rows
 from ..numerics import loops
 from ..numerics.blocks import map_blocks
 from .descent import Descent
+from .interfaces import WeightsRows
 from .losses import Deviance
+from .scatter.estimate import Motion
 from .scatter.stage import Located, Scattered, ScatterStage
-from .stage import Equations, Results, Task, Verdict
+from .stage import Equations, Errors, Results, Task, Verdict
 from .weightings import Weighting
 
 
@@ -58,11 +60,14 @@ class Weighted(Located):
     radii2: tuple[Array, ...]
 
 
-class Leverage(ScatterStage):
+class Leverage(ScatterStage, WeightsRows):
     """A scatter stage whose result weights the rows of the next stage."""
 
     weighting: Weighting
-    known = True
+
+    @property
+    def errors(self) -> Errors:
+        return Errors.KNOWN
 
     def search(self, task: Task) -> Weighted:
         found = self._with_radii(self.locate(task.sample, precise=not self.hard))
@@ -73,12 +78,13 @@ class Leverage(ScatterStage):
         radii2 = tuple(self.weighting.radius2(part.chi_square) for part in found.ellipsoids)
         return Weighted.from_fields(**vars(found) | {"radii2": radii2})
 
-    def equations(self, found: Any, unknowns: Any, earlier: Results) -> Equations:
+    def equations(self, found: Located, unknowns: tuple[Motion, ...], earlier: Results) -> Equations:
+        assert isinstance(found, Weighted)
         equations = super().equations(found, unknowns, earlier)
         rule = LeverageWeights(equations.result.estimates, self.weighting, found.radii2)
         return equations._replace(result=rule, row_weights=None if self.hard else rule.weights)
 
-    def with_derivatives(self, found: Any, distribution: Distribution) -> Weighted:
+    def with_derivatives(self, found: Located, distribution: Distribution) -> Weighted:
         return self._with_radii(super().with_derivatives(found, distribution))
 
     def first_fit(self, task: Task, descent: Descent) -> tuple[Array, Array, Array]:
@@ -94,17 +100,17 @@ class Leverage(ScatterStage):
         return coefficients, status, weights[index]
 
     @property
-    def symmetric(self) -> bool:
-        return super().symmetric and self.weighting.radial and self.hard and self.weighting.bounded
+    def can_be_reduced(self) -> bool:
+        return super().can_be_reduced and self.weighting.radial and self.hard and self.weighting.bounded
 
     @property
     def hard(self) -> bool:
         return self.weighting.hard
 
     @property
-    def likelihood(self) -> bool:
-        return self.hard and self.centres != "own"
+    def ignores_labels(self) -> bool:
+        return self.centres != "own"
 
     @property
-    def takes_absent_columns(self) -> bool:
-        return super().takes_absent_columns and self.weighting.radial
+    def accepts_padding(self) -> bool:
+        return super().accepts_padding and self.weighting.radial

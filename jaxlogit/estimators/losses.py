@@ -8,10 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..distributions.rows import Rows
+from ..numerics.jumps import JUMP_ROWS, has_jump, root_mean_square
 from ..numerics.pytree import Record, tuning
 from ..numerics.quadrature import find_kinks
 from ..numerics.special import sigmoid, sigmoids, softplus, softpluses
-from ..numerics.status import Status
+from ..numerics.status import Status, first_failure, require, zero_if_invalid
+
+_NEAR = 2  # A score this far from the fitted one is within a few standard errors of it on small samples.
 
 
 class Link:
@@ -71,10 +75,27 @@ class Loss(Record, Link):
         reverse = self.slope(zero, zero) < self.slope(zero, zero + 1)
         return jnp.where(jnp.isnan(own), jnp.where(reverse, -s, s), own)
 
-    def is_finite(self, dtype: Any) -> Array:
+    def checked_status(self, rows: Rows, params: Array, status: Array) -> Array:
+        """Return the `status` of a fit that ended at `params`, or a failure that blames the loss if it is unsound."""
+        is_broken = (status == Status.NO_FINITE_FIT) & ~self._is_finite(params.dtype)
+        status = jnp.where(is_broken, jnp.int32(Status.BAD_LOSS), status)
+        return first_failure(require(~self._slope_jumps(rows, params), Status.JUMP), status)
+
+    def _is_finite(self, dtype: Any) -> Array:
         """Whether the loss and its derivatives are finite for both labels, at all the scores that fits meet."""
         s, y = jnp.meshgrid(jnp.arange(-40, 41, dtype=dtype), jnp.arange(2, dtype=dtype))
         return jnp.isfinite(self.value(s, y) + self.slope(s, y) + self.curvature(s, y)).all()
+
+    def _slope_jumps(self, rows: Rows, params: Array) -> Array:
+        """Whether the slope of the loss jumps near some row's score. After a failure all the scores are zero."""
+        rows = rows.thinned(JUMP_ROWS)
+        scores = params[0] + zero_if_invalid(rows.X) @ params[1:] + (0 if rows.offset is None else rows.offset)
+
+        def slopes(shifts: Array) -> Array:
+            return self.slope(scores + _NEAR * shifts, rows.y)[:, None]
+
+        size = root_mean_square(slopes(jnp.zeros_like(scores)), rows.weights)
+        return has_jump(lambda shifts: slopes(shifts) / size, rows.weights)
 
 
 class LogisticLoss(Loss):
@@ -82,6 +103,9 @@ class LogisticLoss(Loss):
 
     monotone = True
     logistic = True
+
+    def checked_status(self, rows: Rows, params: Array, status: Array) -> Array:
+        return status  # They are finite, and their slopes are continuous.
 
 
 def residual(s: Array, y: Array) -> Array:

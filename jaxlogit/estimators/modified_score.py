@@ -19,16 +19,11 @@ from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, first_failure, require
 from .loss_stage import Descended
 from .losses import residual
-from .scatter.stage import ScatterStage
 from .stage import Equations, Results, Stage, Task
 from .weightings import region_edge, rotation
 
 
-class Standardising(ScatterStage):
-    known = True
-
-
-class ModifiedScore(Stage):
+class ModifiedScore(Stage[Descended, Array]):
     """Solve Σ h(w(z)) (y − F(w(z)·β)) = 0, where z is x standardised by the scatter stage before this one.
 
     With `shift`, a 1 joins both h and w. Columns that are not continuous pass by h and w unchanged.

@@ -19,11 +19,13 @@ from .descent import Solver
 from .discriminant import Discriminant
 from .firth import Firth
 from .grouped import GroupedStage, GroupQuasiDeviance
+from .interfaces import WeightsRows
 from .leverage import Leverage
-from .loss_stage import LossStage, Start
+from .loss_stage import LossStage
 from .losses import BiancoYohai, CustomLoss, Deviance, Loss, QuasiDeviance
-from .modified_score import ModifiedScore, Standardising
+from .modified_score import ModifiedScore
 from .named_parts import Function, Number, box, checked_rule, chosen_scatter, leverage, mcd, rocke
+from .penalty import NO_PENALTY, Penalty
 from .robust import RobustStage
 from .scatter.methods import Scatter
 from .scatter.stage import ScatterStage
@@ -33,7 +35,7 @@ from .weightings import Mallows
 _DEFAULT_START = sentinel("_DEFAULT_START", repr="robust()")
 
 
-def _start(start: Any, leverage: Leverage | None) -> Start | None:
+def _start(start: Any, leverage: Leverage | None) -> WeightsRows | None:
     """Return the rule that chooses the rows of the first fit, or None if the `leverage` rule or no rule does."""
     if leverage is not None:
         if start is not None and start is not _DEFAULT_START:
@@ -44,12 +46,14 @@ def _start(start: Any, leverage: Leverage | None) -> Start | None:
     if start is _DEFAULT_START:
         return Screening()
     if isinstance(start, Estimator) and isinstance(start.last, RobustStage):
-        return cast(Screening, start.stages[0]).replace(ridge=None)
+        return cast(Screening, start.stages[0]).replace(penalty=NO_PENALTY)
     return checked_rule(start)
 
 
 def _minimum(loss: Loss, leverage: Any, ridge: Any, start: Any = None, solver: Solver = "newton") -> Estimator:
-    return Estimator.of(scatter=checked_rule(leverage), fit=LossStage(loss, _start(start, leverage), ridge, solver))
+    return Estimator.of(
+        scatter=checked_rule(leverage), fit=LossStage(loss, _start(start, leverage), Penalty(ridge), solver)
+    )
 
 
 @shown_as_called
@@ -252,9 +256,10 @@ def robust(
         >>> jaxlogit.fit(X, y, jaxlogit.robust()).set_aside()[0]
         'X[:, 0] is detached from its other values'
     """
+    penalty = Penalty(ridge)
     core = None if scatter is None else ScatterStage(chosen_scatter(scatter, breakdown), "either")
     return Estimator.of(
-        screening=Screening(cutoff, breakdown, core, ridge), fit=RobustStage(BiancoYohai(c), ridge=ridge)
+        screening=Screening(cutoff, breakdown, core, penalty), fit=RobustStage(BiancoYohai(c), penalty=penalty)
     )
 
 
@@ -364,7 +369,7 @@ def bednarski_score(
         >>> jaxlogit.fit(X, y, jaxlogit.bednarski_score()).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    standardise = Standardising(scatter or rocke(), "pooled")
+    standardise = ScatterStage(scatter or rocke(), "pooled", known=True)
     return Estimator.of(scatter=standardise, fit=ModifiedScore(as_pytree(h), as_pytree(w), shift))
 
 
@@ -417,7 +422,7 @@ def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number 
         array([-2.851,  5.152,  4.528])
     """
     rule = Leverage(scatter or mcd(0.85, reweight=False), "pooled", Huberised(bound))
-    return Estimator.of(scatter=rule, fit=CubifStage(ClippedDeviance(), ridge=ridge))
+    return Estimator.of(scatter=rule, fit=CubifStage(ClippedDeviance(), penalty=Penalty(ridge)))
 
 
 @shown_as_called
@@ -448,5 +453,7 @@ def mqle(
         array([-2.935,  5.193,  4.593])
     """
     if grouped:
-        return Estimator.of(scatter=checked_rule(leverage), fit=GroupedStage(GroupQuasiDeviance(c), ridge=ridge))
+        return Estimator.of(
+            scatter=checked_rule(leverage), fit=GroupedStage(GroupQuasiDeviance(c), penalty=Penalty(ridge))
+        )
     return _minimum(QuasiDeviance(c), leverage, ridge)

@@ -9,7 +9,7 @@ from .descent import Descent
 from .flatness import is_flat
 from .loss_stage import Descended, LossStage
 from .losses import Deviance, Either
-from .stage import Equations, Results, Task
+from .stage import Equations, Errors, Results, Task
 
 
 class DescendedOrFlat(Descended):
@@ -21,13 +21,17 @@ class DescendedOrFlat(Descended):
 
 
 class RobustStage(LossStage):
-    # BY's observed sandwich is too small where few rows inform a coefficient, as with rare events.
-    expected_errors = True
+    """BY on the rows that the screening keeps, from the ML fit to them. That fit stands in if BY's loss is flat."""
+
+    @property
+    def errors(self) -> Errors:
+        # BY's observed sandwich is too small where few rows inform a coefficient, as with rare events.
+        return Errors.EXPECTED_SANDWICH
 
     def search(self, task: Task) -> Descended:
         if task.rule is None:  # Nothing needed screening.
             return super().search(task)
-        descent, ml = Descent(task.design, self.ridge), task.earlier["screening"].ml_fit
+        descent, ml = Descent(task.design, self.penalty), task.earlier["screening"].ml_fit
         if self.init is None:
             coefficients, status = descent.run(self.loss, task.rows, task.status, ml)
         else:

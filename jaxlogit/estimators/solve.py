@@ -12,12 +12,17 @@ from ..distributions.base import Breakpoints, Distribution, RowRule
 from ..distributions.integrals.tails import tails_status
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
-from ..numerics import newton
 from ..numerics.implicit import guarded, implicit, without_derivatives
 from ..numerics.pytree import in_range
 from ..numerics.status import Status, first_failure, require
 from .chain import Estimator
-from .stage import Equations, Found, Task, Verdict
+from .interfaces import is_hard_rule
+from .scatter.search import STARTS
+from .stage import Equations, Found, Task, Verdict, renamed_failure
+
+# A search works on about so many copies of the data at once, or a scatter's on one for each start. That sizes the
+# blocks of a batch.
+_COPIES = 4
 
 type Unknowns = tuple[Any, ...]  # Those of the first few stages. A method that takes them is about the last of these.
 
@@ -126,14 +131,16 @@ class Solution(NamedTuple):
         """The last stage's result as users see it, by default at the root."""
         last = self.estimator.last
         theta = last.theta(self.equations((*unknowns, *self.unknowns[len(unknowns) :]))[-1].result)
-        return theta if self.reduction is None else last.lift(theta, self.reduction)
+        return theta if self.reduction is None else self.estimator.lift(theta, self.reduction)
 
     def params(self, unknowns: Unknowns = ()) -> Any:
         return self.estimator.params(self.theta(unknowns))
 
     def moving(self) -> tuple[int, ...]:
         """The stages whose unknowns a small change of the distribution passes on to the last result."""
-        constant = [stage.hard and self.distribution.discrete for stage in self.estimator.stages[:-1]] + [False]
+        constant = [is_hard_rule(stage) and self.distribution.discrete for stage in self.estimator.stages[:-1]] + [
+            False
+        ]
         return tuple(i for i, own in enumerate(self.unknowns) if jax.tree.leaves(own) and not constant[i])
 
     def problem(self, index: int) -> tuple[Callable[[Array], Array], Array, Callable[[Array], Any]]:
@@ -170,15 +177,14 @@ def solve(
     estimator, valid = in_range(estimator if distribution.discrete else estimator.limit)
     distribution, status = distribution.checked()
     status = first_failure(status, require(valid, Status.OUT_OF_RANGE))
-    if any(stage.counts_rows for stage in estimator.stages):
-        status = first_failure(status, distribution.counts_status())
+    status = first_failure(status, *(stage.input_status(distribution) for stage in estimator.stages))
     reduction = verdict = None
-    if estimator.symmetric and estimator.has_ellipsoids:
+    if estimator.can_be_reduced and estimator.estimates_scatter:
         design, (distribution, reduction) = distribution.design(), distribution.reduced()
         if reduction is not None and estimator.last.init is not None:
             estimator = estimator.starting_at(reduction.reduced_params(design.checked(estimator.last.init)))
     if found is None:
-        copies = max(stage.copies for stage in estimator.stages)
+        copies = STARTS if estimator.estimates_scatter else _COPIES
         found, verdict = without_derivatives(_search, estimator, distribution, status, copies=copies)
     solution = Solution(estimator, distribution, found, first_failure(status, found[-1].status), reduction, verdict)
     return _with_derivatives(solution) if differentiable else solution
@@ -210,15 +216,10 @@ def _search(
 def _refined(solution: Solution, index: int) -> Solution:
     """From a rough root, such as that on a population's sample, to that of the exact integrals."""
     mean, root, unravel = solution.problem(index)
-    stage = solution.estimator.stages[index]
-    if len(root):
-        problem = newton.differenced(mean) if stage.whitened else newton.equations(mean, lean=solution.lean)
-        root, status = newton.minimise(problem, root, solution.status)[:2]
-        solution = solution._replace(status=status)
-    # A population is neither collinear nor separated, whatever the solver makes of a failure.
-    misread = (solution.status == Status.SINGULAR) | (solution.status == Status.NO_FINITE_FIT)
-    solution = solution.with_found(index, solution.found[index].replace(unknowns=unravel(root)))
-    return solution.with_status(jnp.where(misread, jnp.int32(stage.failure), solution.status))
+    if not len(root):
+        return solution.with_status(renamed_failure(solution.status, Status.NO_ROOT))
+    root, status = solution.estimator.stages[index].refine(mean, root, solution.status, solution.lean)
+    return solution.with_found(index, solution.found[index].replace(unknowns=unravel(root))).with_status(status)
 
 
 def _with_derivatives(solution: Solution) -> Solution:

@@ -13,11 +13,11 @@ from jax.flatten_util import ravel_pytree
 from ..distributions.base import Breakpoints, Distribution, RowRule, under
 from ..distributions.design import Design
 from ..distributions.ellipsoids import Ellipsoids
-from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
 from ..distributions.sample import Sample
+from ..numerics import newton
 from ..numerics.newton import Objective
-from ..numerics.pytree import Fact, Record, Setting, static
+from ..numerics.pytree import Record, Setting, static
 from ..numerics.status import FitError, Status
 from .losses import Link
 
@@ -111,39 +111,67 @@ class Equations(NamedTuple):
     row_weights: Callable[[Rows], Array] | None = None  # The verdict's weights, if they have derivatives.
 
 
-class Stage(Setting):
-    """One step of an estimator. A subclass is a frozen dataclass and a pytree, and defines the first two methods."""
+def newton_root(problem: Objective, start: Array, status: Array, failure: Status) -> tuple[Array, Array]:
+    """Take Newton's steps from `start`, and return the root and its status, which is `failure` if there is none."""
+    root, status = newton.minimise(problem, start, status)[:2]
+    return root, renamed_failure(status, failure)
+
+
+def renamed_failure(status: Array, failure: Status) -> Array:
+    """Replace the solver's two failures, which blame collinear or separated data, by the stage's own."""
+    is_solvers = (status == Status.SINGULAR) | (status == Status.NO_FINITE_FIT)
+    return jnp.where(is_solvers, jnp.int32(failure), status)
+
+
+class Errors(enum.Enum):
+    """How standard errors treat a stage."""
+
+    SANDWICH = enum.auto()  # By the observed derivative and variance of its equations.
+    EXPECTED_SANDWICH = enum.auto()  # By their expectations under the fit, if it is the last stage.
+    INFORMATION = enum.auto()  # It maximises a likelihood, so that expectation is the inverse information.
+    KNOWN = enum.auto()  # Its result counts as fixed, unless it is the last stage.
+
+
+class Stage[F: Found = Found, U = Any](Setting):
+    """One step of an estimator. A subclass is a frozen dataclass and a pytree, and defines the first two methods.
+
+    `F` is the type of what its search finds, and `U` is that of its unknowns.
+    """
 
     init: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)  # Params to start from.
 
-    conditional: ClassVar[Fact] = True  # It models y given x, so weights in x and model-based errors make sense.
-    converges: ClassVar[Fact] = False  # Its search ends on the root. If not, Newton's method goes on from there.
-    counts_rows: ClassVar[Fact] = False  # It depends on the total weight, and not only on each row's share of it.
-    hard: ClassVar[Fact] = False  # Later stages get only a choice of rows from it, which at a sample does not move.
-    known: ClassVar[Fact] = False  # Standard errors treat its result as known.
-    likelihood: ClassVar[Fact] = False  # It leaves the fit an ML one, whose covariance is the inverse information.
-    expected_errors: ClassVar[Fact] = False  # Its default covariance is the sandwich's expectation under the fit.
-    has_ellipsoids: ClassVar[Fact] = False  # Its integrals at the normal model are not along one line.
-    symmetric: ClassVar[Fact] = False  # It is affine equivariant at that model, and has rules in reduced coordinates.
-    whitened: ClassVar[Fact] = False  # Its equations bend only over moves of order one, wherever the rows lie.
-    grouped: ClassVar[Fact] = False  # It takes successes out of trials as one row, from `Rows.groups`.
-    takes_absent_columns: ClassVar[Fact] = False  # Columns of zeros, marked in `Design.absent`, change nothing.
-    copies: ClassVar[int] = 4  # About how many of the data its search works on at once. It sizes a batch's blocks.
-    failure: ClassVar[Status] = Status.NO_ROOT  # If Newton's method finds no root of its equations.
+    conditional: ClassVar[bool] = True  # It models y given x, so weights in x and model-based errors make sense.
+    converges: ClassVar[bool] = False  # Its search ends on the root. If not, Newton's method goes on from there.
 
-    def search(self, task: Task) -> Found:
+    def search(self, task: Task) -> F:
         """Find the unknowns on `task.sample`. This is never differentiated, and may loop."""
         raise NotImplementedError
 
-    def equations(self, found: Any, unknowns: Any, earlier: Results) -> Equations:
+    def equations(self, found: F, unknowns: U, earlier: Results) -> Equations:
         """The stage at any `unknowns` near those `found`. Every derivative comes from this."""
         raise NotImplementedError
 
-    def objective(self, found: Any, earlier: Results, rows: Rows) -> Objective | None:
+    @property
+    def errors(self) -> Errors:
+        """How standard errors treat the stage."""
+        return Errors.SANDWICH
+
+    def input_status(self, distribution: Distribution) -> Array:
+        """Return a failure if the stage cannot use this distribution, as when it needs weights that count rows."""
+        return jnp.int32(Status.OK)
+
+    def refine(self, mean: Callable[[Array], Array], start: Array, status: Array, lean: bool) -> tuple[Array, Array]:
+        """Go from the `start` that the search found to the root of `mean`, and return that root and its status.
+
+        With `lean`, derivatives should take one direction at a time, to save memory.
+        """
+        return newton_root(newton.equations(mean, lean=lean), start, status, Status.NO_ROOT)
+
+    def objective(self, found: F, earlier: Results, rows: Rows) -> Objective | None:
         """What the stage minimises on these rows, if anything, in the unknowns of its `plain` form."""
         return None
 
-    def with_derivatives(self, found: Any, distribution: Distribution) -> Found:
+    def with_derivatives(self, found: F, distribution: Distribution) -> F:
         """`found`, with whatever it holds that depends on the tuning constants or the row count computed again."""
         return found
 
@@ -157,10 +185,6 @@ class Stage(Setting):
         """The result as users see it."""
         return result
 
-    def lift(self, theta: Any, reduction: Reduction) -> Any:
-        """From reduced coordinates to the original ones. Only a `symmetric` stage needs it."""
-        return reduction.params(theta)
-
     def params(self, theta: Any) -> Array:
         """The intercept and the slopes, if this is the last stage."""
         return ravel_pytree(theta)[0]
@@ -169,10 +193,13 @@ class Stage(Setting):
         """What solves a system in the Jacobian of so many equations, if forming that matrix costs too much."""
         return None
 
-    def limit(self, name: str) -> dict[str, Stage]:
+    def limit(self, name: str) -> dict[str, AnyStage]:
         """The named stages that this one becomes at a population, which has infinitely many rows."""
         return {name: self}
 
-    def plain(self, found: Any) -> tuple[Stage, Found]:
+    def plain(self, found: F) -> tuple[AnyStage, Found]:
         """The stage whose equations give standard errors, with the same root. Its unknowns come first among these."""
         return self, found
+
+
+type AnyStage = Stage[Any, Any]

@@ -13,6 +13,7 @@ from ..analysis.uncertainty.covariance import covariance_at, default_kind
 from ..analysis.uncertainty.effective_clusters import EffectiveClusters, triangular_root
 from ..distributions.sample import Sample
 from ..estimators.firth import Firth
+from ..estimators.stage import Errors
 from ..numerics.status import FitError
 from .objective import Profile
 from .reference import Reference
@@ -44,7 +45,7 @@ class Estimates:
         if units is None or units.cluster is None:
             return None
         return EffectiveClusters(
-            self.sample, units, self.fit.params, self.fit.leverage_weights, self.fit.estimator.ridge
+            self.sample, units, self.fit.params, self.fit.leverage_weights, self.fit.estimator.penalty
         )
 
     def reference(self, contrasts: np.ndarray) -> Reference:
@@ -70,8 +71,8 @@ class Estimates:
     def maximises_likelihood(self) -> bool:
         """Of all the rows."""
         estimator = self.fit.estimator
-        plain = len(estimator.stages) == 1 and estimator.ridge is None and not isinstance(estimator.last, Firth)
-        return plain and estimator.last.likelihood
+        plain = len(estimator.stages) == 1 and estimator.penalty.is_absent and not isinstance(estimator.last, Firth)
+        return plain and estimator.last.errors is Errors.INFORMATION
 
     def covariance_of_kind(self, kind: str | None) -> np.ndarray:
         return np.array(covariance_at(self.fit, self.sample, kind or self.kind)[self.fitted, self.fitted])

@@ -41,6 +41,7 @@ class Record:
     _defaults: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         # The other methods are written once, below. Generated for each class, they would be a third of the import.
         dataclasses.dataclass(eq=False, repr=False, init="__init__" not in vars(cls))(cls)
         # The `__replace__` of a dataclass passes the fields to `__init__`, which may take other arguments.
@@ -152,11 +153,6 @@ def in_range[R: Record](record: R) -> tuple[R, Array]:
             changes[field.name] = valid_or(valid, value, (low + min(high, low + 2)) / 2)
             ok &= valid
     return record.replace(**changes), ok
-
-
-def is_scalar(value: Any) -> bool:
-    """None counts as one."""
-    return np.ndim(value) == 0
 
 
 def same_shapes(first: Any, second: Any) -> bool:

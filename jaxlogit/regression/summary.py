@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..estimators.stage import Errors
 from ..host.cells import listing
 from ..inference.estimates import Estimates, Interval
 from ..inference.outcomes import Measures
@@ -51,7 +52,11 @@ def _distances(estimates: Estimates) -> str:
 def _errors(estimates: Estimates) -> str:
     units = estimates.sample.units
     if units is None:
-        by_model = "inverse information" if estimates.fit.estimator.last.likelihood else "model-based sandwich"
+        by_model = (
+            "inverse information"
+            if estimates.fit.estimator.last.errors is Errors.INFORMATION
+            else "model-based sandwich"
+        )
         return by_model if estimates.kind == "model" else "sandwich"
     parts = ["sandwich", *([] if units.factors is None else ["with sampling weights"])]
     if estimates.clusters:
@@ -110,8 +115,7 @@ def _trials(training: Training, estimates: Estimates) -> dict[str, str]:
 
 def _penalty(estimates: Estimates) -> dict[str, str]:
     """A fact about the ridge, if there is one."""
-    ridge = estimates.fit.estimator.ridge
-    if ridge is None or not np.any(ridge):
+    if not estimates.fit.estimator.penalty.strengths(estimates.sample.width).any():
         return {}
     return {
         "Penalty": "The ridge shrinks the estimates towards zero, perhaps by many standard errors.\n"

@@ -12,6 +12,7 @@ from ..analysis.fits.fitting import fit_in_shared_shape
 from ..analysis.fits.result import Fit, require_rule
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
+from ..estimators.grouped import GroupedStage
 from ..host.cells import floats, listing
 from ..host.labels import RowLabels
 from ..inference.estimates import Estimates
@@ -107,7 +108,7 @@ class Training:
     def sample_for(self, estimator: Estimator) -> Sample:
         """`trials`, or a row for each group if the estimator takes groups."""
         expect_estimator(estimator)
-        return self.by_row() if estimator.last.grouped else self.trials
+        return self.by_row() if isinstance(estimator.last, GroupedStage) else self.trials
 
     def by_row(self) -> Sample:
         """The sample with one row for each of the frame's."""

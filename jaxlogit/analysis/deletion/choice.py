@@ -18,6 +18,7 @@ from ...distributions.ellipsoids import distances2
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
+from ...estimators.interfaces import is_hard_rule
 from ...estimators.leverage import Leverage, LeverageWeights
 from ...estimators.solve import Solution, solve
 from ...estimators.stage import Equations, Found, Results, Stage
@@ -47,7 +48,7 @@ _FEW_REJECTED = 24
 
 def with_changes_of_choice(steps: DeletionSteps, solution: Solution, sample: Sample) -> DeletionSteps:
     """Correct the `steps` for the other rows that each deletion would reject or bring back."""
-    if not any(stage.hard for stage in solution.estimator.stages[:-1]):
+    if not any(is_hard_rule(stage) for stage in solution.estimator.stages[:-1]):
         return steps
     if _has_smooth_cutoff(solution, sample):
         return _with_crossings(steps, solution, sample)
@@ -130,7 +131,7 @@ def _choice(solution: Solution) -> tuple[Array, Array]:
     """Return which rows each hard rule keeps, as (rules, n), and the choices that concern all rows alike."""
     rows = solution.distribution.as_sample().rows
     chain = zip(solution.estimator.stages[:-1], solution.equations(solution.unknowns), strict=False)
-    kept = jnp.stack([equations.result.weights(rows) > 0 for stage, equations in chain if stage.hard])
+    kept = jnp.stack([equations.result.weights(rows) > 0 for stage, equations in chain if is_hard_rule(stage)])
     return kept, jnp.stack([solution.ok, jnp.asarray(solution.found[-1].ml_stood_in)])
 
 

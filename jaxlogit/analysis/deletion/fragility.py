@@ -76,7 +76,7 @@ def _critical(solution: Solution, sample: Sample, units: Units | None, level: Ar
     leverage_weights = solution.leverage_weights(sample.checked()[0].rows)
     failed = sample.replace(X=jnp.zeros_like(sample.X), weights=jnp.ones_like(sample.y))  # Harmless in NumPy.
     sample = jax.tree.map(lambda own, other: jnp.where(solution.ok, own, other), sample, failed)
-    arguments = sample, units, solution.params(), leverage_weights, solution.estimator.ridge
+    arguments = sample, units, solution.params(), leverage_weights, solution.estimator.penalty
     df = jax.pure_callback(on_the_host, jax.ShapeDtypeStruct((), np.float32), *arguments, vmap_method="sequential")
     return jnp.where(jnp.isnan(df), jnp.nan, student_critical(level, df.astype(level.dtype)))
 

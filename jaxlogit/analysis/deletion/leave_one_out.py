@@ -10,6 +10,7 @@ from jax import Array
 
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
+from ...estimators.interfaces import is_hard_rule
 from ...estimators.scatter.stage import ScatterStage
 from ...estimators.solve import solve
 from ...estimators.stage import Found
@@ -38,7 +39,7 @@ def _steps(estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, di
 
 def _has_no_steps(estimator: Estimator) -> bool:
     """Whether the params follow a scatter estimate that goes by ranks, and so jump a little with every deletion."""
-    return any(isinstance(s, ScatterStage) and s.method.uses_ranks and not s.hard for s in estimator.stages)
+    return any(isinstance(s, ScatterStage) and s.method.uses_ranks and not is_hard_rule(s) for s in estimator.stages)
 
 
 def _refit_without(estimator: Estimator, sample: Sample, row: Array) -> Array:

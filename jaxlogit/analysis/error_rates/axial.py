@@ -23,7 +23,7 @@ RADIAL_BREAKS = np.array([-8.0, -4.0, -1.5, 1.0, 4.0, 8.0])  # About the typical
 
 
 def require_unpenalised(estimator: Estimator) -> None:
-    if estimator.ridge is not None:
+    if not estimator.penalty.is_absent:
         raise FitError("A ridge penalty moves the rule off the optimum, so IF does not vanish. Use influence().")
 
 

@@ -126,7 +126,7 @@ def _anywhere(estimator: Estimator, model: Model, found: tuple[Found, ...] | Non
     tails = tails_status(lambda rows: first**2 @ rows.weights, nodes, model.design())
     status = first_failure(expansion.status, tails, all_finite((covariance, mean)))
     # Off the true params the scatter's own influence enters, and the nodes may not follow all its jumps.
-    exact = solution.exact and (solution.found[-1].true or not estimator.has_ellipsoids)
+    exact = solution.exact and (solution.found[-1].true or not estimator.estimates_scatter)
     return _checked(Efficiency(error**0, mean, covariance, status, params, bias, variance)), exact
 
 
@@ -175,7 +175,7 @@ def _expected_if2(model: NormalModel, limit: Array, covariance: Array) -> Array:
 
 
 def _by_a_short_way(estimator: Estimator, model: Model, draws: int | None) -> bool:
-    return isinstance(model, NormalModel) and bool(draws or estimator.symmetric)
+    return isinstance(model, NormalModel) and bool(draws or estimator.can_be_reduced)
 
 
 def _own(estimator: Estimator, model: Model, found: Any = None, *, draws: int | None = None) -> Estimate:

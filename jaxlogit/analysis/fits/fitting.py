@@ -94,7 +94,7 @@ def run_fit(
     expect_distribution(distribution)
     compiled = distribution.compiled(more_points=more_points)
     result = run(fit_at, estimator, compiled, differentiable=differentiable)
-    raise_failure(result.status, distribution, result.kept, estimator.ridge, result.found)
+    raise_failure(result.status, distribution, result.kept, estimator.penalty, result.found)
     return compiled, result
 
 
@@ -146,7 +146,7 @@ def functional(estimator: Estimator, distribution: Distribution, *, init: Any = 
 
 def fit_in_shared_shape(estimator: Estimator, sample: Sample) -> Fit:
     """`functional` with padded columns where that is cheap, for callers who try many sets of columns."""
-    width = shared_width(*sample.X.shape) if estimator.takes_absent_columns else 0
+    width = shared_width(*sample.X.shape) if estimator.accepts_padding else 0
     return functional(estimator, sample.replace(padded_width=width))
 
 

@@ -222,7 +222,7 @@ def _lifted_terms(solution: Solution, expansion: Expansion, reduction: Reduction
 
     def at(x: Array, y: Array, offset: Any) -> PointTerms:
         point, own = reduction.towards(x)
-        lift = jax.linearize(lambda theta: solution.estimator.last.lift(theta, own), reduced)[1]
+        lift = jax.linearize(lambda theta: solution.estimator.lift(theta, own), reduced)[1]
         return PointTerms(*(None if term is None else lift(term) for term in terms(point, y, offset)))
 
     return at

@@ -209,7 +209,7 @@ def interaction(
 
 def _unreduced(estimator: Estimator, distribution: Distribution) -> Distribution:
     """The same distribution. A mixture does not give way to reduced coordinates, which have room for only one point."""
-    if distribution.discrete or distribution.width <= 2 or not estimator.has_ellipsoids:
+    if distribution.discrete or distribution.width <= 2 or not estimator.estimates_scatter:
         return distribution
     return distribution.mixed(Points(Rows(np.zeros((1, distribution.width)), np.zeros(1), np.ones(1))), 0.0)  # type: ignore[arg-type]
 
@@ -219,7 +219,7 @@ def _derivatives(
 ) -> Influence:
     """Of the three kernels, a new grid compiles only the last. Where the second is costly, so does a new `of`."""
     function, own = optional_function(of), is_own_error_rate(of, distribution)
-    inner = None if estimator.has_ellipsoids and not distribution.discrete and distribution.width <= 3 else function
+    inner = None if estimator.estimates_scatter and not distribution.discrete and distribution.width <= 3 else function
 
     def at(compiled: Distribution, found: tuple[Found, ...]) -> Influence:
         expansion = run(_expansion, estimator, compiled, found, inner, traced=tracing(), own=own)

@@ -15,7 +15,7 @@ from ...estimators.chain import Estimator
 from ...estimators.grouped import GroupedStage
 from ...estimators.loss_stage import Descended
 from ...estimators.solve import Solution, solve
-from ...estimators.stage import Found
+from ...estimators.stage import Errors, Found
 from ...host.boundary import run, tracing
 from ...host.inputs import matrix
 from ...host.padding import without_padded_columns
@@ -54,7 +54,7 @@ def default_kind(estimator: Estimator, sample: Sample, units: Units | None) -> s
 
 def _unknown_stages(solution: Solution, kind: str, units: Units | None) -> tuple[int, ...]:
     stages = solution.estimator.stages
-    unknown = tuple(i for i in solution.moving() if not stages[i].known or i == len(stages) - 1)
+    unknown = tuple(i for i in solution.moving() if stages[i].errors is not Errors.KNOWN or i == len(stages) - 1)
     if kind not in ("sandwich", "model"):
         raise FitError(f"kind must be 'sandwich' or 'model', not {kind!r}.")
     if kind == "model" and not all(stages[index].conditional for index in unknown):

@@ -13,6 +13,7 @@ lazy from scipy.special import expit  # Lazy, since it takes longer to import th
 
 from ...distributions.sample import Sample
 from ...distributions.units import Units
+from ...estimators.penalty import Penalty
 
 # So many clusters are taken one by one, and so is any with a leverage above `_HIGH_LEVERAGE`. The rest count as equal
 # to each other, which moves a critical value by about 1%, and keeps the work for each prediction bounded.
@@ -40,10 +41,12 @@ class EffectiveClusters:
         units: Their clusters and sampling weights.
         params: The fit's intercept and slopes.
         leverage_weights: Its weight for each row.
-        ridge: Its penalty.
+        slope_penalty: Its penalty.
     """
 
-    def __init__(self, sample: Sample, units: Units, params: Any, leverage_weights: Any, ridge: Any) -> None:
+    def __init__(
+        self, sample: Sample, units: Units, params: Any, leverage_weights: Any, slope_penalty: Penalty
+    ) -> None:
         present = np.asarray(sample.weights) > 0
 
         def of_present(values: Any, otherwise: float = 1) -> np.ndarray:
@@ -54,7 +57,7 @@ class EffectiveClusters:
         weights = of_present(sample.weights) * of_present(leverage_weights)
         factors = of_present(units.factors) * of_present(leverage_weights)  # The part of a weight that counts no rows.
         cluster = of_present(units.cluster)
-        penalty = np.append(0, np.zeros(sample.width) + np.asarray(0 if ridge is None else ridge, float))
+        penalty = np.append(0, slope_penalty.strengths(sample.width))
         penalty *= of_present(sample.weights).sum()
         if not sample.intercept:
             design, penalty = design[:, 1:], penalty[1:]

@@ -30,12 +30,20 @@ class FixedEstimate(Estimate):
         return None
 
 
-class FixedScatter(Scatter):
+class FixedScatter(Scatter[None, None]):
     """For all columns, or for those listed."""
 
     location: Array
     scatter: Array
     columns: tuple[int, ...] | None = static()
+
+    @property
+    def accepts_padding(self) -> bool:
+        return False
+
+    def require_centres(self, centres: str) -> None:
+        if centres != "pooled":
+            raise FitError("A fixed scatter has one centre: use centres='pooled'.")
 
     def estimate(self, p: int) -> Estimate:
         columns = list(range(p) if self.columns is None else self.columns)

@@ -4,7 +4,7 @@ With z the whitened residual of a row and d² = ‖z‖², they solve Σ u z = 0
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,10 +23,11 @@ class Cut(NamedTuple):
     share: Array
 
 
-class Scatter(Setting):
+class Scatter[C = Any, K = Any](Setting):
     """A scatter estimator, for the `scatter` argument of an estimator or a leverage rule.
 
-    A subclass is a frozen dataclass and a pytree. An M-estimator needs only `weights`.
+    A subclass is a frozen dataclass and a pytree. An M-estimator needs only `weights`. `C` is the type of its
+    `constants`, and `K` that of its `cut`.
     """
 
     bounded: ClassVar[bool] = False  # u is zero and t is constant beyond the last of `radii2`.
@@ -35,15 +36,15 @@ class Scatter(Setting):
     reweights: ClassVar[bool] = False  # It makes one step, with weights from the `initial` estimate.
     has_share: ClassVar[bool] = False  # The cut holds an unknown, which `mean_weight` sets.
 
-    def constants(self, chi: ChiSquare, size: Array) -> Any:
+    def constants(self, chi: ChiSquare, size: Array) -> C:
         """A pytree for the other methods, from the law of d² at the normal and the row count. By default, p."""
-        return chi.df
+        return cast(C, chi.df)
 
-    def weights(self, d2: Array, constants: Any) -> tuple[Array, Array]:
+    def weights(self, d2: Array, constants: C) -> tuple[Array, Array]:
         """u and t for each squared distance. The classical estimate has u = 1 and t = p."""
         raise NotImplementedError
 
-    def radii2(self, constants: Any, cut: Any) -> Array:
+    def radii2(self, constants: C, cut: K) -> Array:
         """The squared distances at which u or t jumps or bends, in rising order."""
         return jnp.zeros(0)
 
@@ -62,14 +63,22 @@ class Scatter(Setting):
         """The estimator to start from, in place of a search over many starts."""
         return None
 
-    def patience(self, constants: Any) -> Array | None:
+    @property
+    def accepts_padding(self) -> bool:
+        """Whether it suits any number of columns, so that columns of zeros may be added."""
+        return True
+
+    def require_centres(self, centres: str) -> None:
+        """Raise if it cannot be applied to the two classes in the way that `centres` names."""
+
+    def patience(self, constants: C) -> Array | None:
         """For an iteration that may cycle, the number of steps after which the last one stands."""
         return None
 
-    def cut(self, distances: Distances, weights: Array, constants: Any) -> Cut | None:
+    def cut(self, distances: Distances, weights: Array, constants: C) -> Cut | None:
         return None
 
-    def terms(self, d2: Array, fixed: Array, cut: Any, constants: Any) -> tuple[Array, Array]:
+    def terms(self, d2: Array, fixed: Array, cut: K, constants: C) -> tuple[Array, Array]:
         """`weights`, for a method with a cut. `fixed` holds the distances that choose its subset and never move."""
         return self.weights(d2, constants)
 
@@ -77,12 +86,12 @@ class Scatter(Setting):
         """The cut after a change of its unknown, if the estimator `has_share`."""
         return cut._replace(share=cut.share + change)
 
-    def mean_weight(self, cut: Any, constants: Any) -> Array:
+    def mean_weight(self, cut: K, constants: C) -> Array:
         """What the mean of u must be, if the estimator `has_share`."""
         raise NotImplementedError
 
 
-class BiweightS(Scatter):
+class BiweightS(Scatter[Array, None]):
     """Minimise det S subject to mean[1 − (1 − d²/c²)₊³] = breakdown."""
 
     breakdown: Array | float = tuning(0, 0.5, ends="(]")
@@ -105,5 +114,5 @@ class BiweightS(Scatter):
         # This target linearises the constraint, which makes each step one of majorise-minimise.
         return slack**2, slack**2 * d2 + (self.breakdown - 1 + slack**3) * constants / 3
 
-    def radii2(self, constants: Array, cut: Any) -> Array:
+    def radii2(self, constants: Array, cut: None) -> Array:
         return constants[None]

@@ -1,5 +1,6 @@
 """A scatter estimator as a stage: applied to two classes, with its estimating equations."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple, get_args
 
 import jax
@@ -11,15 +12,17 @@ from ...distributions.ellipsoids import Ellipsoids, distances2
 from ...distributions.reduction import Reduction
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
+from ...numerics import newton
 from ...numerics.implicit import LinearSolver, matrix_free
 from ...numerics.linalg import epsilon
 from ...numerics.pytree import Record, static
 from ...numerics.status import FitError, Status, require
-from ..stage import Equations, Found, Results, Stage, Task
+from ..interfaces import Paddable, Reducible
+from ..stage import AnyStage, Equations, Errors, Found, Results, Stage, Task, newton_root
 from .estimate import Estimate, Motion
 from .fixed import FixedScatter
 from .methods import Scatter
-from .search import STARTS, search_rows
+from .search import search_rows
 
 Centres = Literal["pooled", "either", "own"]
 RAW = "raw scatter"
@@ -93,24 +96,23 @@ class Located(Found):
         return Scattered(self.estimates).parts
 
 
-class ScatterStage(Stage):
+class ScatterStage(Stage[Located, tuple[Motion, ...]], Reducible, Paddable):
     """One estimate of all rows ("pooled"), one with two centres ("either"), or one per class ("own")."""
 
     method: Scatter
     centres: Centres = static()
     infinite: bool = static(default=False, kw_only=True)  # The equations are those of the method's `limit`.
+    known: bool = static(default=False, kw_only=True)  # Standard errors of later stages treat the estimate as fixed.
 
-    conditional, failure = False, Status.NO_SCATTER
-    converges = has_ellipsoids = whitened = True
-    copies = STARTS
+    conditional = False
+    converges = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, Scatter):
             raise FitError(f"scatter must be a scatter estimator, such as jaxlogit.mcd(), not {self.method!r}.")
         if self.centres not in get_args(Centres):
             raise FitError(f"centres must be 'pooled', 'either' or 'own', not {self.centres!r}.")
-        if isinstance(self.method, FixedScatter) and self.centres != "pooled":
-            raise FitError("A fixed scatter has one centre: use centres='pooled'.")
+        self.method.require_centres(self.centres)
 
     def search(self, task: Task) -> Located:
         """Later stages use the scatter itself, so it is of the columns and not of the variables behind them."""
@@ -173,22 +175,29 @@ class ScatterStage(Stage):
     def lift(self, theta: LocationScatter, reduction: Reduction) -> LocationScatter:
         return LocationScatter(reduction.location(theta.location), reduction.scatter(theta.scatter))
 
-    def limit(self, name: str) -> dict[str, Stage]:
+    def limit(self, name: str) -> dict[str, AnyStage]:
         """There the raw estimate behind a reweighted one moves too, so it is a stage of its own."""
-        own: dict[str, Stage] = {name: self.replace(infinite=True)}
+        own: dict[str, AnyStage] = {name: self.replace(infinite=True)}
         if not self.method.reweights:
             return own
         assert self.method.initial is not None
         return {RAW: ScatterStage(self.method.initial, self.centres, infinite=True)} | own
 
     @property
-    def counts_rows(self) -> bool:
-        return self.method.counts_rows
+    def errors(self) -> Errors:
+        return Errors.KNOWN if self.known else Errors.SANDWICH
+
+    def input_status(self, distribution: Distribution) -> Array:
+        return distribution.counts_status() if self.method.counts_rows else super().input_status(distribution)
+
+    def refine(self, mean: Callable[[Array], Array], start: Array, status: Array, lean: bool) -> tuple[Array, Array]:
+        """The unknowns are whitened, so a Jacobian from finite differences is accurate. It compiles faster."""
+        return newton_root(newton.differenced(mean), start, status, Status.NO_SCATTER)
 
     @property
-    def symmetric(self) -> bool:
+    def can_be_reduced(self) -> bool:
         return self.method.limit.polynomial
 
     @property
-    def takes_absent_columns(self) -> bool:
-        return not isinstance(self.method, FixedScatter)
+    def accepts_padding(self) -> bool:
+        return self.method.accepts_padding

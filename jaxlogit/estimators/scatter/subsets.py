@@ -1,6 +1,6 @@
 """The scatter estimators that go by the order of the distances: the MCD, and Rocke's M."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -37,7 +37,7 @@ class Subset(NamedTuple):
     target: Array
 
 
-class RawMCD(Scatter):
+class RawMCD(Scatter[Subset, Cut]):
     """The mean and covariance of the h rows whose covariance has the least determinant."""
 
     alpha: Array | float = tuning(0.5, 1, ends="[]")
@@ -75,7 +75,7 @@ class Reweighting(NamedTuple):
     size: Array
 
 
-class ReweightedMCD(Scatter):
+class ReweightedMCD(Scatter[Reweighting, Cut]):
     """The mean and covariance of the rows within χ²(0.975) of the raw MCD."""
 
     raw: RawMCD
@@ -115,7 +115,7 @@ class Translated(NamedTuple):
     end: Array  # and 0 from this one.
 
 
-class Rocke(Scatter):
+class Rocke(Scatter[Translated, Cut]):
     """Rocke's constrained M: a translated biweight, scaled by the median distance."""
 
     breakdown: Array | float = tuning(0, 0.5, ends="(]")
@@ -170,26 +170,31 @@ class Rocke(Scatter):
 # carry the motion of the edge.
 
 
-class LimitMCD(Scatter):
+class LimitSubset(NamedTuple):
+    share: Array
+    target: Array
+
+
+class LimitMCD(Scatter[LimitSubset, Cut]):
     alpha: Array | float
 
     bounded = polynomial = has_share = True
 
-    def constants(self, chi: ChiSquare, size: Array) -> Any:
+    def constants(self, chi: ChiSquare, size: Array) -> LimitSubset:
         share = jnp.minimum(self.alpha, 1 - epsilon(chi.df) ** 0.75)  # All of a normal law has no edge.
-        return share, chi.df / _consistency(chi, share)[1]
+        return LimitSubset(share, chi.df / _consistency(chi, share)[1])
 
-    def terms(self, d2: Array, fixed: Array, cut: Cut, constants: Any) -> tuple[Array, Array]:
+    def terms(self, d2: Array, fixed: Array, cut: Cut, constants: LimitSubset) -> tuple[Array, Array]:
         inside = (d2 <= cut.edge).astype(d2.dtype)
-        return inside, inside * constants[1]
+        return inside, inside * constants.target
 
-    def mean_weight(self, cut: Cut, constants: Any) -> Array:
-        return constants[0]
+    def mean_weight(self, cut: Cut, constants: LimitSubset) -> Array:
+        return constants.share
 
     def moved(self, cut: Cut, change: Array) -> Cut:
         return cut._replace(edge=cut.edge + change)
 
-    def radii2(self, constants: Any, cut: Any) -> Array:
+    def radii2(self, constants: LimitSubset, cut: Cut) -> Array:
         return cut.edge[None]
 
 
@@ -199,7 +204,7 @@ class LimitReweighted(ReweightedMCD):
     def constants(self, chi: ChiSquare, size: Array) -> Reweighting:
         return super().constants(chi, size)._replace(size=jnp.full_like(size, jnp.finfo(size.dtype).max ** 0.25))
 
-    def radii2(self, constants: Reweighting, cut: Any) -> Array:
+    def radii2(self, constants: Reweighting, cut: Cut) -> Array:
         return constants.cutoff[None]
 
 
@@ -214,5 +219,5 @@ class LimitRocke(Rocke):
         weight = self._weight(jnp.sqrt(jnp.maximum(d2, flat**2 / 4)), flat, end)
         return weight, weight * d2 + (d2 <= median) - 0.5
 
-    def radii2(self, constants: Translated, cut: Any) -> Array:
+    def radii2(self, constants: Translated, cut: Cut) -> Array:
         return jnp.sort(jnp.stack([constants.median, constants.flat**2, constants.end**2]))

@@ -79,7 +79,7 @@ def _misfit(descent: Descent, core: Rows, size: Array, coefficients: Array) -> _
     whitened_score = whitener @ local.gradient
 
     # A coefficient is a degree of freedom as far as the rows determine it, and not the penalty or the damping.
-    held = squared_norms(whitener) @ (descent.design.penalty(descent.ridge) + damping)
+    held = squared_norms(whitener) @ (descent.penalty.curvatures(descent.design) + damping)
     df = jnp.maximum(len(coefficients) - held, 1)
     deviance = 2 * local.value
     allowed = jnp.maximum(chance_level(df) / size, HARM * deviance)

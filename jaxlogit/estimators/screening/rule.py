@@ -6,16 +6,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ...distributions.base import Distribution
 from ...distributions.ellipsoids import FAR, Ellipsoids
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...numerics.blocks import map_blocks
-from ...numerics.pytree import is_scalar, tuning
+from ...numerics.pytree import tuning
 from ...numerics.special import ChiSquare
 from ...numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from ...numerics.ties import Ranges, continuous_columns
 from ...numerics.weighted import quantile, total_weight, whole
 from ..descent import Descent
+from ..interfaces import Paddable, Penalised, Reducible, WeightsRows
+from ..penalty import NO_PENALTY, Penalty
 from ..scatter.stage import ScatterStage, require_narrow
 from ..stage import Equations, Found, Reason, Results, Stage, Task, Verdict
 from . import ladder
@@ -88,25 +91,28 @@ class Screened(Found):
         return () if self.selection is None else (self.selection.ellipsoids,)
 
 
-class Screening(Stage):
+class Screening(Stage[Screened, tuple[()]], WeightsRows, Penalised, Reducible, Paddable):
     """The rows that `robust()` keeps. The core is those within the χ² quantile at `cutoff`."""
 
     cutoff: Array | float = tuning(0, 1, default=0.975)
     breakdown: Array | float = tuning(0, 0.5, ends="(]", default=0.25)
     scatter: ScatterStage | None = None
-    ridge: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
+    penalty: Penalty = NO_PENALTY
 
     conditional = False
     converges = True
-    hard = True
+
+    @property
+    def hard(self) -> bool:
+        return True
 
     def search(self, task: Task) -> Screened:
-        if task.distribution.gapless and self.ridge is None:
+        if task.distribution.gapless and self.penalty.is_absent:
             # There is no gap, and the fit to all of it is also the fit to its core.
             return Screened((), task.status, None, exact=True)
-        return self._screen(task.sample, Descent(task.design, self.ridge), task.status)[0]
+        return self._screen(task.sample, Descent(task.design, self.penalty), task.status)[0]
 
-    def equations(self, found: Screened, unknowns: Any, earlier: Results) -> Equations:
+    def equations(self, found: Screened, unknowns: tuple[()], earlier: Results) -> Equations:
         return Equations(found.selection, lambda rows: ())
 
     def theta(self, result: Any) -> Any:
@@ -117,17 +123,16 @@ class Screening(Stage):
         assert found.selection is not None and found.verdict is not None
         return found.selection.ml_fit, status, jnp.where(found.status == 0, found.verdict.weights, 1)
 
-    @property
-    def counts_rows(self) -> bool:
-        return self.scatter is not None and self.scatter.counts_rows
+    def input_status(self, distribution: Distribution) -> Array:
+        return super().input_status(distribution) if self.scatter is None else self.scatter.input_status(distribution)
 
     @property
-    def symmetric(self) -> bool:
-        return self.ridge is None
+    def can_be_reduced(self) -> bool:
+        return self.penalty.is_absent
 
     @property
-    def takes_absent_columns(self) -> bool:
-        return is_scalar(self.ridge) and (self.scatter is None or self.scatter.takes_absent_columns)
+    def accepts_padding(self) -> bool:
+        return self.penalty.is_uniform and (self.scatter is None or self.scatter.accepts_padding)
 
     def _screen(self, sample: Sample, descent: Descent, status: Array) -> tuple[Screened, Array]:
         """Choose the rows. The second result is the status of their ML fit alone."""
