@@ -128,6 +128,7 @@ def test_a_steep_density_in_two_columns():
     fit = jl.functional(jl.ml(), population)
     close(fit.params, want, 1e-6)
     assert fit.error.max() < 1e-6
+    assert jl.functional(jl.wml(), population).error.max() < 1e-6
 
 
 def test_the_default_has_no_influence_where_it_trims_a_density():

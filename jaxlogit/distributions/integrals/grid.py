@@ -94,6 +94,11 @@ def grid_rule(
             cuts.append(section.crossings(axis.score_breaks(kinks)))
         elif edge.bounded and j == p - 2:
             cuts.append(section.crossings(kinks))
+        if edge.parts and p == 2 and j == 0:
+            # The inner integral changes abruptly where the edge passes a steep part of the density on the other axis.
+            # In three columns such cuts take four times the work, and gain less than a digit.
+            other_axis = _Section.of(u, centre, whitener, radii2, params=identity(guide)[2])
+            cuts.append(lax.stop_gradient(other_axis.crossings(marks[1])))
         window = section.around(jnp.concatenate([-outer, outer], 1)) if edge.bounded else None
         if window is not None and j < p - 1:  # The inner integrals vanish like a root at the ends.
             beyond = lax.stop_gradient(2 * window - section.middle[:, None])
