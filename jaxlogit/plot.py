@@ -10,8 +10,7 @@ from .analysis.error_rates.diagnostics import Diagnosis
 from .analysis.error_rates.worst_case import worst_case_curve
 from .analysis.fits.result import Fit
 from .analysis.influence.functions import influence
-from .distributions.base import Distribution
-from .distributions.model import Model
+from .distributions.model import Model, UserDistribution
 from .distributions.sample import Sample
 from .estimators.chain import Estimator
 from .extras import needing
@@ -43,7 +42,9 @@ def _plain(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
-def _if2(estimator: Estimator, distribution: Distribution, x: Any, y: Any, of: Callable[..., Any] | None) -> np.ndarray:
+def _if2(
+    estimator: Estimator, distribution: UserDistribution, x: Any, y: Any, of: Callable[..., Any] | None
+) -> np.ndarray:
     if of is None:
         if not isinstance(distribution, Model):
             raise FitError("A sample has no error rate of its own. Pass a scalar function as of=.")
@@ -53,7 +54,7 @@ def _if2(estimator: Estimator, distribution: Distribution, x: Any, y: Any, of: C
 
 def influence_curve(
     estimator: Estimator,
-    distribution: Distribution,
+    distribution: UserDistribution,
     x: Any,
     *,
     of: Callable[..., Any] | None = None,
@@ -92,7 +93,7 @@ def worst_error_curve(
 
 def influence_surface(
     estimator: Estimator,
-    distribution: Distribution,
+    distribution: UserDistribution,
     x1: Any,
     x2: Any,
     y: Any = 1,

@@ -1,11 +1,11 @@
 """What every entry point does around its kernel: check the arguments' kinds, and raise on failure."""
 
 from collections.abc import Callable, Sequence
+from types import UnionType
 from typing import Any
 
 import numpy as np
 
-from ..distributions.base import Distribution
 from ..distributions.model import Model
 from ..distributions.normal import NormalModel
 from ..distributions.sample import Sample
@@ -18,7 +18,7 @@ from ..numerics.status import FitError, Status
 from .failures import explain
 
 
-def expect(value: Any, kind: type, example: str) -> None:
+def expect(value: Any, kind: type | UnionType, example: str) -> None:
     if not isinstance(value, kind):
         raise FitError(f"Expected {example}, not {value!r:.80}.")
 
@@ -28,7 +28,7 @@ def expect_estimator(estimator: Any) -> None:
 
 
 def expect_distribution(distribution: Any) -> None:
-    expect(distribution, Distribution, "a Sample, a NormalModel, a Population or a mixture of them")
+    expect(distribution, Sample | Model, "a Sample, a NormalModel, a Population or a mixture of them")
 
 
 def expect_model(model: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 lazy from scipy.optimize import linprog  # Lazy, since it takes longer to import than the package.
 
+from ..distributions.response import LABELS
 from ..distributions.sample import Sample
 from ..estimators.penalty import Penalty
 from ..host.cells import listing, quoted, respellings
@@ -115,7 +116,7 @@ def _hardened(sample: Sample, weights: np.ndarray, kept: Any) -> tuple[Sample, A
     """Each soft row as one of each class, under its own name."""
     rows, y = np.arange(len(weights)).repeat(2), np.tile([0.0, 1.0], len(weights))
     shares = np.abs(1 - y - np.asarray(sample.y)[rows])
-    twice = sample.replace(X=np.asarray(sample.X)[rows], y=y, weights=weights[rows] * shares, soft=False)
+    twice = sample.replace(X=np.asarray(sample.X)[rows], y=y, weights=weights[rows] * shares, response=LABELS)
     return twice.replace(legend=sample.legend._replace(rows=RowLabels(rows))), None if kept is None else kept[rows]
 
 

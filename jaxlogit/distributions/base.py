@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..host.labels import Legend
 from ..numerics.pytree import Fact
 from ..numerics.status import Status
 from .design import Design
 from .ellipsoids import Ellipsoids
+from .reduction import Reduction
+from .response import LABELS
 from .rows import Rows
-lazy from .reduction import Reduction  # Lazy, since that module imports this one.
-lazy from .sample import Sample  # Lazy, since that module imports this one.
 
 
 class Edge(NamedTuple):
@@ -82,12 +81,13 @@ class Breakpoints(NamedTuple):
 class Distribution:
     """A law of x and its label. Each kind is a pytree, and the methods here are for compiled code."""
 
-    discrete: ClassVar[bool] = False  # A small move of an edge changes no integral.
     intercept: bool = True  # Whether the linear score has one.
-    offset: Array | None = None
-    soft: bool = False  # A label may be any probability of the event.
     radial: int = 0  # If not 0, a last coordinate beyond `width` is a radius in so many dimensions.
-    legend: Legend = Legend()
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether each row adds an offset to its score."""
+        return False
 
     @property
     def width(self) -> int:
@@ -143,8 +143,8 @@ class Distribution:
         """Whether `true_params` hold, and no region of x is cut off from the rest."""
         return False
 
-    def as_sample(self) -> Sample:
-        """Rows that stand for the distribution closely enough to search on."""
+    def representative_rows(self) -> Rows:
+        """Rows with labels 0 and 1 that stand for the distribution closely enough to search on."""
         raise NotImplementedError
 
     def design(self) -> Design:
@@ -164,12 +164,11 @@ class Distribution:
 
     def events(self, y: Array) -> tuple[Array, Array]:
         """Labels in this distribution's coding as 0 and 1, and whether each is valid."""
-        other, event = self.labels()
-        return jnp.asarray(y == event, event.dtype), (y == other) | (y == event)
+        return LABELS.events(y, self.labels())
 
-    def hardened(self, rows: Rows) -> Rows:
+    def with_hard_labels(self, rows: Rows) -> Rows:
         """The same distribution of rows, with labels that are 0 or 1."""
-        return rows.with_both_labels(rows.classes) if self.soft else rows
+        return rows
 
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:
         """n rows, and whether each is an event."""
@@ -183,6 +182,6 @@ class Distribution:
         """The smallest problem that an affine equivariant estimator cannot tell from this one, and the way back."""
         return self, None
 
-    def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
+    def compiled(self, *, more_points: bool = False) -> Self:
         """On the host: the form to pass to compiled code. With `more_points`, their influence will be asked for."""
         return self

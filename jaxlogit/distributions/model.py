@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from ..host.accuracy import disagreement
 from ..host.boundary import run, tracing
 from ..host.inputs import numbers, require_count
+from ..host.labels import Legend
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require, valid_or
 from .base import Breakpoints, Distribution, RowRule
@@ -22,6 +23,13 @@ from .sample import Sample
 
 
 class Model(Distribution):
+    """A distribution with a density. Unlike a `Sample`, it goes into compiled code as it is."""
+
+    # What a `Sample` says of its data, for the code that takes either.
+    legend = Legend()
+    offset = None
+    soft = False
+
     def error_rate(self, params: ArrayLike) -> Array:
         """The probability that the rule "score above zero" with `params` (..., p + 1) misclassifies."""
         values, p = numbers(params, "params"), self.width
@@ -47,6 +55,9 @@ class Model(Distribution):
 
     def mixed(self, other: Distribution, share: Array) -> Contaminated:
         return Contaminated(self, other, share)
+
+
+type UserDistribution = Sample | Model  # What the public functions take as a distribution.
 
 
 def _raise_if_failed(status: Array) -> None:
@@ -84,6 +95,10 @@ class Contaminated(Record, Model):
         return self.model.width
 
     @property
+    def radial(self) -> int:  # type: ignore[override]
+        return self.model.radial
+
+    @property
     def heavy(self) -> bool:
         return self.model.heavy or self.other.heavy
 
@@ -113,9 +128,9 @@ class Contaminated(Record, Model):
     def cut_by(self, rule: RowRule) -> Array | bool:
         return self.model.cut_by(rule) | self.other.cut_by(rule)
 
-    def as_sample(self) -> Sample:
-        own, other = self.model.as_sample(), self.other.as_sample()
-        return own.with_rows(self._joined(own.rows, other.probabilities().scaled(own.size)))
+    def representative_rows(self) -> Rows:
+        own = self.model.representative_rows()
+        return self._joined(own, self.other.representative_rows().probabilities().scaled(own.size))
 
     def design(self) -> Design:
         return self.model.design()
@@ -145,7 +160,7 @@ class Contaminated(Record, Model):
         point, reduction = reduction.towards(self.other.rows.X[0])
         return self.replace(model=model, other=Points(self.other.rows.replace(X=point[None]))), reduction
 
-    def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
+    def compiled(self, *, more_points: bool = False) -> Self:
         return self.replace(model=self.model.compiled(), other=self.other.compiled(), more_points=more_points)
 
     def jittered(self, opinion: int = 1) -> Self:

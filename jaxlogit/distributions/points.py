@@ -10,7 +10,6 @@ from ..numerics.pytree import Record
 from ..numerics.status import zero_if_invalid
 from .base import Breakpoints, Distribution, under
 from .rows import Rows
-from .sample import Sample
 
 
 class Points(Record, Distribution):
@@ -32,8 +31,8 @@ class Points(Record, Distribution):
     def misclassified(self, params: Array) -> Array:
         return self.rows.misclassified(params)
 
-    def as_sample(self) -> Sample:
-        return Sample.from_fields(**vars(self.rows))
+    def representative_rows(self) -> Rows:
+        return self.rows
 
     def checked(self) -> tuple[Self, Array]:
         y = self.rows.y

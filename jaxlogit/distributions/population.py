@@ -24,7 +24,6 @@ from .laws import Density, Law, Unimodal, require_laws
 from .model import Model
 from .modes import has_second_mode
 from .rows import Rows, finite_rows
-from .sample import Sample
 
 _ROWS = 1e6  # The rows that lattice nodes stand for: so many that chance explains nothing that matters.
 _SLIVER = 1e-7  # The motion of so little probability is within the error of the integrals.
@@ -87,7 +86,9 @@ class Continuous(Model):
             rows = rows.scaled((chances * rows.classes).sum(0)) if apart else rows.with_both_labels(chances)
         if rule is None or rule.edge is not None:
             return under(rule, rows)
-        rough = self.as_sample().probabilities()  # Only the little that the rule takes away is integrated roughly.
+        rough = (
+            self.representative_rows().probabilities()
+        )  # Only the little that the rule takes away is integrated roughly.
         return rows.join(rough.scaled(rule.weights(rough) - 1))
 
     def misclassified(self, params: Array) -> Array:
@@ -103,18 +104,17 @@ class Continuous(Model):
         return all(Choice(breakpoints, law, label is not None).exact for law, _, label in self.components)
 
     def cut_by(self, rule: RowRule) -> Array:
-        rough = self.as_sample().probabilities()
+        rough = self.representative_rows().probabilities()
         return rough.weights @ (1 - rule.weights(rough)) > _SLIVER
 
     @property
     def heavy(self) -> bool:
         return any(component.law.heavy for component in self.components)
 
-    def as_sample(self) -> Sample:
+    def representative_rows(self) -> Rows:
         """Each node carries both labels in the true proportions, so no classes are separated by chance."""
         rows = self._rows(lambda law, _: lattice_rule(law, self.radial, self.jitter), self.components)
-        rows = rows.with_both_labels(self._chances(rows.X)).scaled(_ROWS)
-        return Sample.from_fields(**vars(rows), continuous=True, radial=self.radial)
+        return rows.with_both_labels(self._chances(rows.X)).scaled(_ROWS)
 
     def design(self) -> Design:
         components = self.components
@@ -125,7 +125,7 @@ class Continuous(Model):
     def labels(self) -> Array:
         return jnp.arange(2, dtype=self.components[0].law.centre.dtype)
 
-    def compiled(self, *, more_points: bool = False, pad: bool = True) -> Self:
+    def compiled(self, *, more_points: bool = False) -> Self:
         return self.replace(jitter=0.0)  # type: ignore[attr-defined]
 
     def jittered(self, opinion: int = 1) -> Self:

@@ -1,6 +1,6 @@
 """Weighted, labelled points: the rows of a sample, or the nodes of a quadrature rule."""
 
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,13 @@ from ..numerics.status import Status, largest_value, require, valid_or, zero_if_
 from ..numerics.thinning import thin
 
 
+class Groups(NamedTuple):
+    """For successes out of trials, the group that each row belongs to. Both fields have shape (n,)."""
+
+    share: Any  # Of its trials that are successes.
+    trials: Any
+
+
 class Rows(Record):
     """Points with labels and weights. A row of weight zero may hold anything, NaN included."""
 
@@ -19,7 +26,8 @@ class Rows(Record):
     y: Array  # (n,), 0 or 1
     weights: Array  # (n,)
     offset: Array | None = None  # (n,)
-    groups: Array | None = None  # (n, 2): the share of successes and the trials of the group that a row belongs to
+    groups: Groups | None = None
+    targets: Any = None  # What a loss needs of each row, if that is more than its label: a pytree of arrays (n,).
 
     @classmethod
     def single(cls, x: Array, y: Array, offset: Array | None = None) -> Self:
@@ -31,6 +39,21 @@ class Rows(Record):
         """The indicators of class 0 and class 1, shape (2, n)."""
         return jnp.stack([1 - self.y, self.y])
 
+    @property
+    def loss_targets(self) -> Any:
+        """The second argument of a loss: the `targets`, or else the labels."""
+        return self.y if self.targets is None else self.targets
+
+    @property
+    def size(self) -> Array:
+        """The total weight, or 1 if there is none."""
+        total = self.weights.sum()
+        return valid_or(total > 0, total, 1.0)
+
+    def probabilities(self) -> Self:
+        """The same points, with weights that sum to one."""
+        return self.replace(weights=self.weights / self.size)
+
     def scaled(self, factors: Array | float) -> Self:
         """The same points, with their weights multiplied."""
         return self.replace(weights=self.weights * factors)
@@ -41,7 +64,7 @@ class Rows(Record):
 
     def grouped(self) -> Self:
         """With `groups`. Without them, each row is one trial."""
-        return self if self.groups is not None else self.replace(groups=jnp.stack([self.y, jnp.ones_like(self.y)], 1))
+        return self if self.groups is not None else self.replace(groups=Groups(self.y, jnp.ones_like(self.y)))
 
     def with_both_labels(self, chances: Array) -> Self:
         """Each row twice in succession, with labels 0 and 1, and its weight split by the `chances` (2, n)."""

@@ -10,6 +10,7 @@ from jax import Array
 from ..host.padding import padded
 from ..numerics.linalg import gram
 from ..numerics.pytree import Record
+from .rows import Groups
 
 
 class Units(Record):
@@ -37,6 +38,12 @@ class Units(Record):
             totals = jax.ops.segment_sum(values * weights[:, None], self.cluster, len(weights))
             squares, count = totals.T @ totals, self.clusters(weights)
         return squares * count / jnp.where(count > 1, count - 1, 1), count
+
+
+def unit_sizes(units: Units | None, groups: Groups | None) -> Any:
+    """Return the weight that one independent draw of each row adds: its sampling weight times its trials."""
+    factors = 1 if units is None or units.factors is None else units.factors
+    return factors * (1 if groups is None else groups.trials)
 
 
 def at_mean_one(sampling_weights: Any, counts: Any) -> tuple[Any, Any]:

@@ -1,5 +1,7 @@
 """The conditionally unbiased bounded-influence estimator, whose loss depends on each row's distance."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -27,30 +29,37 @@ class Huberised(Weighting):
         return lax.rsqrt(jnp.maximum(ratio, 1))
 
 
-class ClippedDeviance(LogisticLoss):
-    """The antiderivative of (F − label)·min(1, a/max(F, 1 − F)), where y is a for an event and 1 − a otherwise."""
+class BoundedLabel(NamedTuple):
+    """What the loss needs of each row."""
+
+    label: Array
+    bound: Array  # The a of the loss, between ½ and 1.
+
+
+class ClippedDeviance(LogisticLoss[BoundedLabel]):
+    """The antiderivative of (F − label)·min(1, a/max(F, 1 − F))."""
 
     convex = True
 
-    def value(self, s: Array, y: Array) -> Array:
-        margin, a = jnp.sign(y - 0.5) * s, jnp.maximum(y, 1 - y)
+    def value(self, s: Array, y: BoundedLabel) -> Array:
+        margin, a = (2 * y.label - 1) * s, y.bound
         kink = jnp.log(a / (1 - a))
         tails = jnp.exp(-jnp.maximum(margin, kink)) + jnp.maximum(-margin - kink, 0)
         return a * tails + softplus(-jnp.clip(margin, -kink, kink)) - softplus(-kink)
 
-    def slope(self, s: Array, y: Array) -> Array:
-        sign, a = -jnp.sign(y - 0.5), jnp.maximum(y, 1 - y)
+    def slope(self, s: Array, y: BoundedLabel) -> Array:
+        sign, a = 1 - 2 * y.label, y.bound
         return sign * sigmoid(sign * s) * jnp.minimum(1, a / sigmoid(jnp.where(s > 0, s, -s)))
 
 
 class CubifStage(LossStage):
     """It follows a leverage rule that is `Huberised`."""
 
-    def _labelled(self, rows: Rows, earlier: Results) -> Rows:
+    def _with_targets(self, rows: Rows, earlier: Results) -> Rows:
         rule, margin = earlier["scatter"], epsilon(rows.X)
         bound = rule.weighting.bound * lax.rsqrt(jnp.maximum(distances2(rule.parts, rows), margin))
         a = jnp.clip(bound, 0.5 + margin, 1 - margin)
-        return rows.replace(y=jnp.where(rows.y == 1, a, 1 - a))
+        return rows.replace(targets=BoundedLabel(rows.y, a))
 
     def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
         equations, rule = super().equations(found, unknowns, earlier), earlier["scatter"]

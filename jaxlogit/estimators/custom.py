@@ -112,7 +112,7 @@ class CustomStage(Stage[Solved, Array]):
         return start, identity(start) + jnp.linalg.pinv(rates) @ (wanted - identity(wanted)) @ rates
 
     def search(self, task: Task) -> Solved:
-        if task.distribution.offset is not None or not task.distribution.intercept:
+        if task.distribution.has_offset or not task.distribution.intercept:
             raise FitError("Your function sees only x and y, so offset and intercept=False would have no effect.")
         rows, given, (origin, basis) = task.rows, self._given(task.earlier), self._coordinates(task.design)
         typical = jax.tree.map(lambda leaf: leaf[rows.weights.argmax()], rows.replace(X=zero_if_invalid(rows.X)))

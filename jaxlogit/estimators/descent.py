@@ -47,7 +47,7 @@ def loss_gradient(loss: Loss, design: Design, rows: Rows, coefficients: Array) -
         scores = block.scores(coefficients)
         if not loss.monotone:  # A user's loss. The clip keeps the derivative in a weight of zero right.
             scores = jnp.where(jnp.abs(weights) > NEGLIGIBLE, scores, jnp.clip(scores, -30, 30))
-        return block.total(weights * loss.slope(scores, block.y))
+        return block.total(weights * loss.slope(scores, block.targets))
 
     return sums_over(design, rows)(sums)
 
@@ -55,14 +55,14 @@ def loss_gradient(loss: Loss, design: Design, rows: Rows, coefficients: Array) -
 class _Terms:
     """What each row adds to the sums of a Newton step, given the scores without their offsets."""
 
-    def __init__(self, loss: Loss, linear: Array, y: Array, weights: Array, offset: Array | None) -> None:
-        self.loss, self.linear, self.y, self.weights = loss, linear, y, weights
+    def __init__(self, loss: Loss, linear: Array, y: Array, targets: Any, weights: Array, offset: Array | None) -> None:
+        self.loss, self.linear, self.y, self.targets, self.weights = loss, linear, y, targets, weights
         self.scores = jnp.where(weights > NEGLIGIBLE, linear if offset is None else linear + offset, 0)
         # With `loss.curvature`, XLA would compute the exponentials twice.
-        self.slope, self.second = jax.jvp(lambda s: loss.slope(s, y), (self.scores,), (jnp.ones_like(linear),))
+        self.slope, self.second = jax.jvp(lambda s: loss.slope(s, targets), (self.scores,), (jnp.ones_like(linear),))
 
     def values(self) -> Array:
-        return jnp.where(self.weights > 0, self.weights * self.loss.value(self.scores, self.y), 0)
+        return jnp.where(self.weights > 0, self.weights * self.loss.value(self.scores, self.targets), 0)
 
     def slopes(self) -> Array:
         return self.weights * self.slope
@@ -110,7 +110,7 @@ class Descent(NamedTuple):
 
         def evaluate(point: Array, step: Array) -> Local:
             def sums(block: Block, weights: Array) -> tuple[Array, ...]:
-                terms = _Terms(loss, block.linear(point), block.y, weights, block.offset)
+                terms = _Terms(loss, block.linear(point), block.y, block.targets, weights, block.offset)
                 moved = block.linear(step)
                 change8, wrong = terms.progress(moved)
                 gradient, squared_moves = block.total(terms.slopes()), (weights * moved) @ moved
@@ -123,7 +123,7 @@ class Descent(NamedTuple):
 
         def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
             def sums(block: Block, weights: Array) -> Array:
-                terms = _Terms(loss, block.linear(point), block.y, weights, block.offset)
+                terms = _Terms(loss, block.linear(point), block.y, block.targets, weights, block.offset)
                 return block.gram(terms.curvatures(cautious), dtype)
 
             return over(sums) + jnp.diag(penalty)
@@ -137,7 +137,7 @@ class Descent(NamedTuple):
 
         def at_once(point: Array, step: Array, cautious: Array) -> tuple[Local, Array]:
             """One product gives all the sums, which makes "2000 ML fits of 200 x 3" 1.4 times faster."""
-            terms = _Terms(loss, matmul(point, columns), rows.y, rows.weights, rows.offset)
+            terms = _Terms(loss, matmul(point, columns), rows.y, rows.loss_targets, rows.weights, rows.offset)
             others = jnp.stack([terms.slopes(), *terms.progress(matmul(step, columns))])
             sums = jnp.concatenate([columns * terms.curvatures(cautious), others]) @ bordered.T
             hessian, gradient, (change8, wrong) = sums[:k, first:], sums[k, first:], sums[k + 1 :, 0]

@@ -74,7 +74,7 @@ class Discriminant(Stage[Pooled, Moments], Reducible):
 
     def search(self, task: Task) -> Pooled:
         distribution, design = task.distribution, task.design
-        if not distribution.intercept or distribution.offset is not None:
+        if not distribution.intercept or distribution.has_offset:
             raise FitError("Fisher's rule always has an intercept, and takes no offset.")
         require_few_columns(design)
         scatter, breakpoints = self._scatter(task.earlier)

@@ -52,19 +52,27 @@ def clipped_moments(s: Array, trials: Array, c: Array | float) -> Moments:
     return Moments(jnp.where(flipped, -first, first), second - first**2, high[2] - low[2] - bound * (high[1] + low[1]))
 
 
-class GroupQuasiDeviance(Loss):
-    """For each trial of a group. Its y holds the share of successes, the trials, and a score near the fit's."""
+class GroupTarget(NamedTuple):
+    """What the loss needs of each row's group."""
+
+    share: Array  # Of its trials that are successes.
+    trials: Array
+    near: Array  # A score near the fit's, from which the loss is integrated.
+
+
+class GroupQuasiDeviance(Loss[GroupTarget]):
+    """The loss for each trial of a group."""
 
     c: Array | float = tuning(0)
     logistic = True
 
-    def slope(self, s: Array, y: Array) -> Array:
-        (share, trials, _), (up, down) = y.T, sigmoids(jnp.clip(s, -_FAR, _FAR))
+    def slope(self, s: Array, y: GroupTarget) -> Array:
+        (share, trials, _), (up, down) = y, sigmoids(jnp.clip(s, -_FAR, _FAR))
         bound = self.c * jnp.sqrt(up * down / trials)
         return jnp.clip(up - share, -bound, bound) + clipped_moments(s, trials, self.c).mean / trials
 
-    def value(self, s: Array, y: Array) -> Array:
-        (share, trials, near), reach = y.T, self.c**2 / y[:, 1]
+    def value(self, s: Array, y: GroupTarget) -> Array:
+        (share, trials, near), reach = y, self.c**2 / y.trials
         # The residual is not clipped within Wilson's interval for the share.
         low, high = map(jax.scipy.special.logit, wilson_interval(share, reach))
         free = jnp.clip(s, low, high)
@@ -76,10 +84,10 @@ class GroupQuasiDeviance(Loss):
 
 
 def _described(rows: Rows, near: Array | float = 0.0) -> Rows:
-    """The rows with the y that the loss takes."""
+    """The rows with the targets that the loss takes."""
     groups = rows.grouped().groups
     assert groups is not None
-    return rows.replace(y=jnp.stack([groups[:, 0], jnp.maximum(groups[:, 1], 1), near + 0 * rows.weights], 1))
+    return rows.replace(targets=GroupTarget(groups.share, jnp.maximum(groups.trials, 1), near + 0 * rows.weights))
 
 
 def _scores(found: Descended, rows: Rows) -> Array:
@@ -104,7 +112,7 @@ class GroupedStage(LossStage):
         failed = (first == 0) & (status != 0)  # If ML exists, the design is not to blame.
         return found.replace(unknowns=point, status=jnp.where(failed, jnp.int32(Status.NO_FINITE_FIT), status))
 
-    def _labelled(self, rows: Rows, earlier: Results) -> Rows:
+    def _with_targets(self, rows: Rows, earlier: Results) -> Rows:
         return _described(rows)
 
     def objective(self, found: Descended, earlier: Results, rows: Rows) -> Objective:
@@ -112,7 +120,7 @@ class GroupedStage(LossStage):
 
     def expected_sums(self, found: Descended, rows: Rows, rule: RowRule | None) -> tuple[Array, Array]:
         """The Jacobian of the equations and the variance of their terms, for binomial successes at the fit."""
-        trials, columns = _described(rows).y[:, 1], found.design.columns(rows.X)
+        trials, columns = _described(rows).targets.trials, found.design.columns(rows.X)
         moments = clipped_moments(_scores(found, rows), trials, self.loss.c)
         weights, leverage = rows.weights / trials, 1 if rule is None else rule.weights(rows.replace(y=rows.y.round()))
         slope = gram(columns, weights * leverage * moments.sensitivity) + jnp.diag(

@@ -53,7 +53,7 @@ class LossStage(Stage[Descended, Array], Penalised, Reducible, Paddable):
         if self.solver == "lbfgs":
             design = design.balanced(task.rows, self.penalty.slope_curvatures(design))
         descent, guess = Descent(design, self.penalty, self.solver), self.init if truth is None else truth
-        start, rows = None if guess is None else design.coefficients(guess), self._labelled(task.rows, task.earlier)
+        start, rows = None if guess is None else design.coefficients(guess), self._with_targets(task.rows, task.earlier)
         if not self.loss.convex:
             coefficients, status = self._from_first_fit(task, descent, start)
         elif start is None:
@@ -89,22 +89,22 @@ class LossStage(Stage[Descended, Array], Penalised, Reducible, Paddable):
         # If the first fit exists, the design is not to blame.
         return coefficients, jnp.where(failed & (first == 0), jnp.int32(failure), status)
 
-    def _labelled(self, rows: Rows, earlier: Results) -> Rows:
-        """The rows with what the loss takes as y."""
+    def _with_targets(self, rows: Rows, earlier: Results) -> Rows:
+        """The rows, with `targets` if the loss needs more than their labels."""
         return rows
 
     def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
         params, penalised = found.design.params(unknowns), not self.penalty.is_absent or found.design.absent is not None
         return Equations(
             result=params,
-            total=lambda rows: loss_gradient(self.loss, found.design, self._labelled(rows, earlier), unknowns),
+            total=lambda rows: loss_gradient(self.loss, found.design, self._with_targets(rows, earlier), unknowns),
             breakpoints=Breakpoints(params, lambda: self.loss.kinks(params.dtype), degree=1),
             constant=self.penalty.curvatures(found.design) * unknowns if penalised else None,
             link=None if self.loss.logistic else self.loss,
         )
 
     def objective(self, found: Descended, earlier: Results, rows: Rows) -> Objective:
-        return Descent(found.design, self.penalty).objective(self.loss, self._labelled(rows, earlier))
+        return Descent(found.design, self.penalty).objective(self.loss, self._with_targets(rows, earlier))
 
     def linear_solver(self, size: int) -> Callable[..., Array] | None:
         return conjugate_gradients if self.solver == "lbfgs" else None

@@ -37,10 +37,10 @@ def log_odds_of(up: Array, down: Array) -> Array:
     return jnp.where(known, jnp.log(up) - jnp.log(down), jnp.nan)
 
 
-class Loss(Record, Link):
+class Loss[Y = Any](Record, Link):
     """A loss for `m_estimator`. A subclass is a frozen dataclass and a pytree, and needs only `value`.
 
-    All methods are elementwise, with y 0 or 1.
+    All methods are elementwise, with y 0 or 1. `Y` is the type of y, for a stage that sets `Rows.targets`.
     """
 
     convex: ClassVar[bool] = False  # So it needs no robust start.
@@ -49,17 +49,17 @@ class Loss(Record, Link):
     monotone: ClassVar[bool] = False  # It is finite and falls with the margin, so separated data have no fit.
     logistic: ClassVar[bool] = False  # Its slope is (F − y)·h(s), so it is Fisher consistent with the logistic link.
 
-    def value(self, s: Array, y: Array) -> Array:
+    def value(self, s: Array, y: Y) -> Array:
         raise NotImplementedError
 
-    def slope(self, s: Array, y: Array) -> Array:
+    def slope(self, s: Array, y: Y) -> Array:
         """∂φ/∂s. Override it where the derivative of `value` cancels in the tails."""
         return jax.jvp(lambda s: self.value(s, y), (s,), (jnp.ones_like(s),))[1]
 
-    def curvature(self, s: Array, y: Array) -> Array:
+    def curvature(self, s: Array, y: Y) -> Array:
         return jax.jvp(lambda s: self.slope(s, y), (s,), (jnp.ones_like(s),))[1]
 
-    def kinks(self, dtype: Any) -> Array:
+    def kinks(self: Loss[Any], dtype: Any) -> Array:
         """The scores at which the curvature jumps. By default they are found numerically."""
 
         def slope(s: Array) -> Array:  # The labels get irrational weights, so that their jumps cannot cancel.
@@ -67,7 +67,7 @@ class Loss(Record, Link):
 
         return find_kinks(slope, dtype)
 
-    def log_odds(self, s: Array) -> Array:
+    def log_odds(self: Loss[Any], s: Array) -> Array:
         """The link: the log odds P/(1 − P) at which s is optimal, so that (1 − P)·φ′(s, 0) + P·φ′(s, 1) = 0."""
         zero = jnp.zeros_like(s)
         own = log_odds_of(self.slope(s, zero), -self.slope(s, zero + 1))
@@ -81,12 +81,12 @@ class Loss(Record, Link):
         status = jnp.where(is_broken, jnp.int32(Status.BAD_LOSS), status)
         return first_failure(require(~self._slope_jumps(rows, params), Status.JUMP), status)
 
-    def _is_finite(self, dtype: Any) -> Array:
+    def _is_finite(self: Loss[Any], dtype: Any) -> Array:
         """Whether the loss and its derivatives are finite for both labels, at all the scores that fits meet."""
         s, y = jnp.meshgrid(jnp.arange(-40, 41, dtype=dtype), jnp.arange(2, dtype=dtype))
         return jnp.isfinite(self.value(s, y) + self.slope(s, y) + self.curvature(s, y)).all()
 
-    def _slope_jumps(self, rows: Rows, params: Array) -> Array:
+    def _slope_jumps(self: Loss[Any], rows: Rows, params: Array) -> Array:
         """Whether the slope of the loss jumps near some row's score. After a failure all the scores are zero."""
         rows = rows.thinned(JUMP_ROWS)
         scores = params[0] + zero_if_invalid(rows.X) @ params[1:] + (0 if rows.offset is None else rows.offset)
@@ -98,7 +98,7 @@ class Loss(Record, Link):
         return has_jump(lambda shifts: slopes(shifts) / size, rows.weights)
 
 
-class LogisticLoss(Loss):
+class LogisticLoss[Y = Any](Loss[Y]):
     """The built-in losses."""
 
     monotone = True

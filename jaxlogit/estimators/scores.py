@@ -23,6 +23,7 @@ class Block(NamedTuple):
     table: Array  # (n, p), standardised
     intercept: bool
     y: Array
+    targets: Any  # The second argument of the loss.
     offset: Array | None
 
     def linear(self, coefficients: Array) -> Array:
@@ -54,7 +55,7 @@ class Block(NamedTuple):
 
 def sums_over(design: Design, rows: Rows) -> BlockSum:
     def prepare(part: Rows) -> Block:
-        return Block(design.standardised(part.X), design.intercept, part.y, part.offset)
+        return Block(design.standardised(part.X), design.intercept, part.y, part.loss_targets, part.offset)
 
     stored = design.stored or rows.X.size <= _CACHED_CELLS
     return sum_in_blocks(prepare, rows, rows.weights, 1 if stored else design.size)

@@ -9,6 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from ..distributions.base import Breakpoints, Distribution, RowRule
+from ..distributions.empirical import Empirical
 from ..distributions.integrals.tails import tails_status
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
@@ -42,6 +43,11 @@ class Solution(NamedTuple):
         return self.status == 0
 
     @property
+    def at_sample(self) -> bool:
+        """Whether the distribution is that of rows, so that a small move of a cut-off changes no sum."""
+        return isinstance(self.distribution, Empirical)
+
+    @property
     def unknowns(self) -> Unknowns:
         return tuple(found.unknowns for found in self.found)
 
@@ -69,12 +75,12 @@ class Solution(NamedTuple):
     @property
     def lean(self) -> bool:
         """Whether derivatives should take one direction at a time, since each holds a copy of all the moving nodes."""
-        return not self.distribution.discrete and self.distribution.width > 2
+        return not self.at_sample and self.distribution.width > 2
 
     @property
     def smooth(self) -> Array:
         """Whether the nodes follow every edge that cuts a density."""
-        if self.distribution.discrete:
+        if self.at_sample:
             return jnp.array(True)
         return ~jnp.array([self.distribution.cut_by(rule) for rule in self._rules_without_edges()], bool).any()
 
@@ -96,7 +102,7 @@ class Solution(NamedTuple):
     @property
     def may_trim(self) -> bool:
         """Whether a rule whose edge no nodes follow could cut a density. `smooth` says whether one does."""
-        return not self.distribution.discrete and bool(self._rules_without_edges())
+        return not self.at_sample and bool(self._rules_without_edges())
 
     def leverage_weights(self, rows: Rows) -> Array:
         """The weight that the last stage's row rule gives each row, or 1 if it has none."""
@@ -138,9 +144,7 @@ class Solution(NamedTuple):
 
     def moving(self) -> tuple[int, ...]:
         """The stages whose unknowns a small change of the distribution passes on to the last result."""
-        constant = [is_hard_rule(stage) and self.distribution.discrete for stage in self.estimator.stages[:-1]] + [
-            False
-        ]
+        constant = [is_hard_rule(stage) and self.at_sample for stage in self.estimator.stages[:-1]] + [False]
         return tuple(i for i, own in enumerate(self.unknowns) if jax.tree.leaves(own) and not constant[i])
 
     def problem(self, index: int) -> tuple[Callable[[Array], Array], Array, Callable[[Array], Any]]:
@@ -174,7 +178,7 @@ def solve(
     differentiable: bool = True,
 ) -> Solution:
     """Check the input, search unless the roots are `found` already, and attach their derivatives."""
-    estimator, valid = in_range(estimator if distribution.discrete else estimator.limit)
+    estimator, valid = in_range(estimator if isinstance(distribution, Empirical) else estimator.limit)
     distribution, status = distribution.checked()
     status = first_failure(status, require(valid, Status.OUT_OF_RANGE))
     status = first_failure(status, *(stage.input_status(distribution) for stage in estimator.stages))
@@ -204,13 +208,13 @@ def _search(
         verdicts.append(found.verdict)
         status = first_failure(solution.status, found.status)
         solution = solution.with_found(index, found.replace(verdict=None)).with_status(status)
-        if not (found.exact or (distribution.discrete and stage.converges)):
+        if not (found.exact or (solution.at_sample and stage.converges)):
             solution = _refined(solution, index)
         if distribution.heavy:
             status = first_failure(task.status, solution.tails_under(distribution)[-1], solution.status)
             solution = solution.with_status(status)
     verdict = verdicts[-1] or task.verdict  # Only what the last stage made of the rows, or was given.
-    return solution.found, verdict if distribution.discrete else None
+    return solution.found, verdict if solution.at_sample else None
 
 
 def _refined(solution: Solution, index: int) -> Solution:

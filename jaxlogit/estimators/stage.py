@@ -13,8 +13,8 @@ from jax.flatten_util import ravel_pytree
 from ..distributions.base import Breakpoints, Distribution, RowRule, under
 from ..distributions.design import Design
 from ..distributions.ellipsoids import Ellipsoids
+from ..distributions.empirical import Empirical
 from ..distributions.rows import Rows
-from ..distributions.sample import Sample
 from ..numerics import newton
 from ..numerics.newton import Objective
 from ..numerics.pytree import Record, Setting, static
@@ -66,9 +66,9 @@ class Task:
     verdict: Verdict | None = None  # That rule's, on `sample`.
 
     @functools.cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> Empirical:
         """The data, or nodes that stand for a population."""
-        return self.distribution.as_sample()
+        return Empirical.standing_for(self.distribution)
 
     @functools.cached_property
     def rows(self) -> Rows:

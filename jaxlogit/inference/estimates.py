@@ -37,7 +37,7 @@ class Estimates:
         self.fitted = slice(1 - sample.intercept, sample.width + 1)
         self.params = np.array(fit.params[self.fitted])
         self._chosen_kind = kind
-        self.kind = kind or default_kind(fit.estimator, sample, sample.units)
+        self.kind = kind or default_kind(fit.estimator, sample.response, sample.groups, sample.units)
 
     @functools.cached_property
     def clusters(self) -> EffectiveClusters | None:
@@ -45,7 +45,11 @@ class Estimates:
         if units is None or units.cluster is None:
             return None
         return EffectiveClusters(
-            self.sample, units, self.fit.params, self.fit.leverage_weights, self.fit.estimator.penalty
+            self.sample.compiled(pad=False),
+            units,
+            self.fit.params,
+            self.fit.leverage_weights,
+            self.fit.estimator.penalty,
         )
 
     def reference(self, contrasts: np.ndarray) -> Reference:

@@ -16,6 +16,7 @@ from ..analysis.arguments import raise_failure
 from ..analysis.fits.result import Fit
 from ..analysis.uncertainty.covariance import sandwich
 from ..distributions.base import under
+from ..distributions.empirical import Empirical
 from ..distributions.sample import Sample
 from ..distributions.units import Units
 from ..estimators.chain import Estimator
@@ -67,7 +68,7 @@ def _params_at(solution: Solution, unknowns: Array) -> Array:
 def _objective(solution: Solution) -> newton.Objective:
     estimator, chain = solution.estimator, solution.equations(solution.unknowns)
     earlier = {name: equations.result for name, equations in zip(estimator.names[:-1], chain, strict=False)}
-    rows = under(chain[-1].breakpoints.rule, solution.distribution.as_sample().probabilities())
+    rows = under(chain[-1].breakpoints.rule, solution.distribution.representative_rows().probabilities())
     objective = estimator.last.objective(solution.found[-1], earlier, rows)
     if objective is None:
         raise FitError(f"{type(estimator.last).__name__} solves equations and has no objective. Use Wald's method.")
@@ -75,7 +76,7 @@ def _objective(solution: Solution) -> newton.Objective:
 
 
 def _geometry(
-    estimator: Estimator, sample: Sample, found: tuple[Found, ...], units: Units | None, *, kind: str | None
+    estimator: Estimator, sample: Empirical, found: tuple[Found, ...], units: Units | None, *, kind: str | None
 ) -> _Geometry:
     solution = solve(estimator, sample, found, differentiable=False)
     convex = jnp.asarray(_objective(solution).convex)
@@ -87,7 +88,7 @@ def _geometry(
 
 
 def _refit(
-    estimator: Estimator, sample: Sample, found: tuple[Found, ...], start: Array, free: Array
+    estimator: Estimator, sample: Empirical, found: tuple[Found, ...], start: Array, free: Array
 ) -> tuple[Array, Array, Array]:
     """Descend along `free`. Gives the params that were reached, the objective there, and a status."""
     solution = solve(estimator, sample, found, differentiable=False)
@@ -109,7 +110,7 @@ class Profile:
             fitted,
             reference,
         )
-        units = sample.compiled_units(len(compiled.y))
+        units = sample.compiled_units(len(compiled.rows.y))
         # Cantoni and Ronchetti define their test with the model's expectations.
         quasi = isinstance(getattr(fit.estimator.last, "loss", None), QuasiDeviance) and units is None
         kind = kind or ("model" if quasi else None)

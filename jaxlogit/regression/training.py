@@ -10,6 +10,7 @@ from ..analysis.arguments import expect_estimator
 from ..analysis.failures import Separated
 from ..analysis.fits.fitting import fit_in_shared_shape
 from ..analysis.fits.result import Fit, require_rule
+from ..distributions.rows import Groups
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
 from ..estimators.grouped import GroupedStage
@@ -116,7 +117,7 @@ class Training:
             return self.trials
         share, trials, *_ = self.outcomes(event=1)
         sample = self._sample(np.arange(len(share)), share, trials, soft=True)
-        return sample.replace(groups=np.column_stack([share, trials]))
+        return sample.replace(groups=Groups(share, trials))
 
     def fit(self, estimator: Estimator, sample: Sample) -> Fit:
         try:

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...distributions.ellipsoids import distances2
+from ...distributions.empirical import Empirical
+from ...distributions.response import Probabilities
 from ...distributions.rows import Rows
-from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.interfaces import is_hard_rule
 from ...estimators.leverage import Leverage, LeverageWeights
@@ -46,7 +47,7 @@ _FEWEST_ROWS = 256
 _FEW_REJECTED = 24
 
 
-def with_changes_of_choice(steps: DeletionSteps, solution: Solution, sample: Sample) -> DeletionSteps:
+def with_changes_of_choice(steps: DeletionSteps, solution: Solution, sample: Empirical) -> DeletionSteps:
     """Correct the `steps` for the other rows that each deletion would reject or bring back."""
     if not any(is_hard_rule(stage) for stage in solution.estimator.stages[:-1]):
         return steps
@@ -57,12 +58,14 @@ def with_changes_of_choice(steps: DeletionSteps, solution: Solution, sample: Sam
     return steps._replace(doubt=jnp.where(suspects, jnp.inf, steps.doubt))
 
 
-def _has_smooth_cutoff(solution: Solution, sample: Sample) -> bool:
+def _has_smooth_cutoff(solution: Solution, sample: Empirical) -> bool:
     """Whether the one choice of rows is a bound on their distance from an estimate that has an influence function."""
     rule, *later = solution.estimator.stages
     if len(later) > 1 or not isinstance(rule, Leverage) or not rule.weighting.radial or rule.method.uses_ranks:
         return False
-    has_two_distances = sample.soft and rule.centres == "own"  # A soft row is partly in each class.
+    has_two_distances = (
+        isinstance(sample.response, Probabilities) and rule.centres == "own"
+    )  # A soft row is partly in each class.
     return not has_two_distances and 0 < len(flattened(solution.unknowns[0])) <= _MOST_UNKNOWNS
 
 
@@ -80,7 +83,7 @@ class _Margins(Stage):
         return Equations(_margins(earlier["rule"], self.rows), total=lambda rows: ())
 
 
-def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Sample) -> DeletionSteps:
+def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Empirical) -> DeletionSteps:
     """Add to each step the effects of the rows that the deletion moves across the cut-off."""
     rows = sample.checked()[0].probabilities()
     all_margins = lax.stop_gradient(_margins(solution.equations(solution.unknowns)[0].result, rows))
@@ -120,7 +123,7 @@ def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Sample) ->
     return steps._replace(values=steps.values + changes, doubt=jnp.maximum(steps.doubt, doubt))
 
 
-def _effects_of_crossing(solution: Solution, sample: Sample, rows: Rows) -> Array:
+def _effects_of_crossing(solution: Solution, sample: Empirical, rows: Rows) -> Array:
     """Return the change (m, k) of the params if each row's weight, which may be negative, joins the kept rows."""
     adjoints = expand(solution, flattened, order=1).adjoints
     total = solution.equations(solution.unknowns)[-1].total
@@ -129,7 +132,7 @@ def _effects_of_crossing(solution: Solution, sample: Sample, rows: Rows) -> Arra
 
 def _choice(solution: Solution) -> tuple[Array, Array]:
     """Return which rows each hard rule keeps, as (rules, n), and the choices that concern all rows alike."""
-    rows = solution.distribution.as_sample().rows
+    rows = solution.distribution.representative_rows()
     chain = zip(solution.estimator.stages[:-1], solution.equations(solution.unknowns), strict=False)
     kept = jnp.stack([equations.result.weights(rows) > 0 for stage, equations in chain if is_hard_rule(stage)])
     return kept, jnp.stack([solution.ok, jnp.asarray(solution.found[-1].ml_stood_in)])
@@ -140,7 +143,7 @@ class _Level(NamedTuple):
     suspects: Array  # (n,), the rows whose deletion may change the choice
 
 
-def _suspects(estimator: Estimator, sample: Sample, found: tuple[Found, ...], lengths: Array) -> Array:
+def _suspects(estimator: Estimator, sample: Empirical, found: tuple[Found, ...], lengths: Array) -> Array:
     """Find the rows whose deletion may change the choice among the others.
 
     The rows are dealt into groups, in the order of the `lengths` of their steps. If the choice stays the same without a
@@ -156,7 +159,7 @@ def _suspects(estimator: Estimator, sample: Sample, found: tuple[Found, ...], le
     def changes_the_choice(deleted: Array) -> Array:
         refit = solve(estimator, sample.with_rows(sample.rows.scaled(~deleted)), differentiable=False)
         kept_now, overall_now = _choice(refit)
-        remaining = refit.distribution.as_sample().rows.weights > 0
+        remaining = refit.distribution.representative_rows().weights > 0
         return ((kept_now != kept) & remaining).any() | (overall_now != overall).any()
 
     def test_level(level: _Level) -> _Level:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ...distributions.empirical import Empirical
 from ...distributions.sample import Sample
 from ...distributions.units import Units
 from ...estimators.chain import Estimator
@@ -64,17 +65,19 @@ def _margin(value: Array, original: Array, sign: bool) -> Array:
     return jnp.where(jnp.abs(original) < 1, 1 - jnp.abs(value), towards - 1)
 
 
-def _critical(solution: Solution, sample: Sample, units: Units | None, level: Array, index: int) -> Array:
+def _critical(solution: Solution, sample: Empirical, units: Units | None, level: Array, index: int) -> Array:
     """That of the Wald test, as in a regression's table. It is NaN if the coefficient rests on a single cluster."""
     if units is None or units.cluster is None:
         return -jax.scipy.special.ndtri(level / 2)
 
-    def on_the_host(sample: Sample, *others: Any) -> np.ndarray:
+    def on_the_host(sample: Empirical, *others: Any) -> np.ndarray:
         contrast = np.eye(sample.width + 1)[index, 1 - sample.intercept :]
         return EffectiveClusters(sample, *others).degrees_of_freedom(contrast[None, None])[0].astype(np.float32)
 
     leverage_weights = solution.leverage_weights(sample.checked()[0].rows)
-    failed = sample.replace(X=jnp.zeros_like(sample.X), weights=jnp.ones_like(sample.y))  # Harmless in NumPy.
+    failed = sample.with_rows(
+        sample.rows.replace(X=jnp.zeros_like(sample.rows.X), weights=jnp.ones_like(sample.rows.y))
+    )  # Harmless in NumPy.
     sample = jax.tree.map(lambda own, other: jnp.where(solution.ok, own, other), sample, failed)
     arguments = sample, units, solution.params(), leverage_weights, solution.estimator.penalty
     df = jax.pure_callback(on_the_host, jax.ShapeDtypeStruct((), np.float32), *arguments, vmap_method="sequential")
@@ -82,7 +85,7 @@ def _critical(solution: Solution, sample: Sample, units: Units | None, level: Ar
 
 
 def _remove(
-    estimator: Estimator, sample: Sample, units: Units | None, level: Array, limit: Array, index: int, sign: bool
+    estimator: Estimator, sample: Empirical, units: Units | None, level: Array, limit: Array, index: int, sign: bool
 ) -> _Round:
     """Remove the most influential rows, refit and rank again, until the conclusion changes."""
 
@@ -122,12 +125,12 @@ def _remove(
         return _Round(jnp.where(going & ~done, 0, old.kept), original, old.number + 1, flipped, status, done)
 
     no = jnp.array(False)
-    first = _Round(jnp.ones_like(sample.y), 0 * level, jnp.int32(0), no, jnp.int32(Status.OK), no)
+    first = _Round(jnp.ones_like(sample.rows.y), 0 * level, jnp.int32(0), no, jnp.int32(Status.OK), no)
     return loops.while_loop(lambda state: ~state.done, advance, first)
 
 
 def _fragility(
-    estimator: Estimator, sample: Sample, units: Units | None, level: Array, most: Array, *, index: int, sign: bool
+    estimator: Estimator, sample: Empirical, units: Units | None, level: Array, most: Array, *, index: int, sign: bool
 ) -> Fragility:
     limit = jnp.floor(most * (sample.rows.weights > 0).sum()).astype(jnp.int32)
     last = lax.stop_gradient(_remove(*lax.stop_gradient((estimator, sample, units, level)), limit, index, sign))
@@ -179,7 +182,7 @@ def fragility(
     if flip not in ("sign", "significance"):
         raise FitError(f"flip must be 'sign' or 'significance', not {flip!r}.")
     compiled = run_fit(estimator, sample)[0]
-    units = sample.compiled_units(len(compiled.y))
+    units = sample.compiled_units(len(compiled.rows.y))
     result = run(_fragility, estimator, compiled, units, level, max_share, index=positions[index], sign=flip == "sign")
     raise_failure(result.status)
     return result.replace(removed=result.removed[: len(sample.X)])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ...distributions.empirical import Empirical
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.interfaces import is_hard_rule
@@ -31,7 +32,7 @@ from .steps import DeletionSteps, deletion_steps
 _WORK_OF_A_FUNCTION = 1024  # Numbers. A user's `of` is often a loss over about so many test rows.
 
 
-def _steps(estimator: Estimator, sample: Sample, found: tuple[Found, ...], *, differentiable: bool) -> DeletionSteps:
+def _steps(estimator: Estimator, sample: Empirical, found: tuple[Found, ...], *, differentiable: bool) -> DeletionSteps:
     """Return the steps to the params without each row."""
     solution = solve(estimator, sample, found, differentiable=differentiable)
     return with_changes_of_choice(deletion_steps(solution, sample, flattened), solution, sample)
@@ -42,25 +43,27 @@ def _has_no_steps(estimator: Estimator) -> bool:
     return any(isinstance(s, ScatterStage) and s.method.uses_ranks and not is_hard_rule(s) for s in estimator.stages)
 
 
-def _refit_without(estimator: Estimator, sample: Sample, row: Array) -> Array:
-    weights = sample.rows.weights * (jnp.arange(len(sample.y)) != row)
+def _refit_without(estimator: Estimator, sample: Empirical, row: Array) -> Array:
+    weights = sample.rows.weights * (jnp.arange(len(sample.rows.y)) != row)
     return refit(estimator, sample, weights, differentiable=True)
 
 
-def _all_refitted(estimator: Estimator, sample: Sample, status: Array) -> Array:
+def _all_refitted(estimator: Estimator, sample: Empirical, status: Array) -> Array:
     """The kernel of a traced call with `exact`."""
-    rows = jnp.arange(len(sample.y))
-    return nan_unless(status == 0, map_rows(lambda row: _refit_without(estimator, sample, row), rows, sample.X.size))
+    rows = jnp.arange(len(sample.rows.y))
+    return nan_unless(
+        status == 0, map_rows(lambda row: _refit_without(estimator, sample, row), rows, sample.rows.X.size)
+    )
 
 
-def _doubtful_refitted(estimator: Estimator, sample: Sample, found: tuple[Found, ...]) -> Array:
+def _doubtful_refitted(estimator: Estimator, sample: Empirical, found: tuple[Found, ...]) -> Array:
     """The kernel of any other traced call."""
     steps = _steps(estimator, sample, found, differentiable=True)
     return replace_where(steps.doubt > 1, lambda row: _refit_without(estimator, sample, row), steps.values)
 
 
-def _refits_on_the_host(estimator: Estimator, compiled: Sample, rows: np.ndarray, progress: bool) -> Any:
-    weights = np.asarray(compiled.weights)
+def _refits_on_the_host(estimator: Estimator, compiled: Empirical, rows: np.ndarray, progress: bool) -> Any:
+    weights = np.asarray(compiled.rows.weights)
 
     def without(positions: np.ndarray) -> np.ndarray:
         return weights * (np.arange(len(weights)) != rows.take(positions, mode="clip")[:, None])
@@ -68,7 +71,7 @@ def _refits_on_the_host(estimator: Estimator, compiled: Sample, rows: np.ndarray
     return refits(estimator, compiled, without, len(rows), progress=progress)
 
 
-def _with_refits(steps: DeletionSteps, estimator: Estimator, compiled: Sample, progress: bool) -> Any:
+def _with_refits(steps: DeletionSteps, estimator: Estimator, compiled: Empirical, progress: bool) -> Any:
     """The params without each row, outside transformations."""
     params = steps.values
     rows = np.flatnonzero(np.asarray(steps.doubt) > 1)
@@ -80,7 +83,7 @@ def _with_refits(steps: DeletionSteps, estimator: Estimator, compiled: Sample, p
 
 
 def _without_each_row(
-    estimator: Estimator, compiled: Sample, fit: Fit, rows: int, *, exact: bool, progress: bool
+    estimator: Estimator, compiled: Empirical, fit: Fit, rows: int, *, exact: bool, progress: bool
 ) -> Any:
     """Return the params without each of the first `rows` of a compiled sample, given the `fit` to all of them."""
     exact = exact or _has_no_steps(estimator)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...distributions.sample import Sample
+from ...distributions.empirical import Empirical
 from ...estimators.solve import Solution
 from ...numerics.status import nan_unless
 from ..influence.expansion import Function, expand, over_rows, point_influence, work_per_point
@@ -22,7 +22,7 @@ class DeletionSteps(NamedTuple):
     errors: Array  # (k,), about the standard errors of the values
 
 
-def deletion_steps(solution: Solution, sample: Sample, of: Function) -> DeletionSteps:
+def deletion_steps(solution: Solution, sample: Empirical, of: Function) -> DeletionSteps:
     """Expand the vector `of(params)` to second order in the weight of each row, and evaluate that at weight zero.
 
     Deleting a row of weight t takes the sample's distribution H to (H − tΔ)/(1 − t), where Δ is the row's point mass.

@@ -33,7 +33,7 @@ def best_error_rate(model: Model, params: Array) -> Array:
 
 def _best_params(model: Model, own: Array) -> Array:
     design = model.design()
-    rows = model.as_sample().probabilities()
+    rows = model.representative_rows().probabilities()
     starts = jnp.vstack([own, _distinct_minima(rows, design.columns(rows.X))])
     finished = lax.map(lambda start: _finished(model, start / jnp.linalg.norm(start)), starts)
     constant = jnp.zeros_like(own).at[0].set(1)

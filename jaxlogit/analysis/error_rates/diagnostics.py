@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ...distributions.empirical import Empirical
 from ...distributions.normal import NormalModel
 from ...distributions.sample import Sample
 from ...estimators import named
@@ -56,7 +57,7 @@ class Diagnosis(Record):
         return self.d > 1
 
 
-def _describable(sample: Sample) -> tuple[Array, Array]:
+def _describable(sample: Empirical) -> tuple[Array, Array]:
     """The columns that are continuous within both classes, and the status of the input."""
     sample, status = sample.checked()
     X, weights_by_class = sample.rows.X, sample.rows.weights * sample.rows.classes
@@ -64,11 +65,11 @@ def _describable(sample: Sample) -> tuple[Array, Array]:
     return first & second, status
 
 
-def _plug_in(scatter: Scatter, sample: Sample) -> tuple[NormalModel, Array, Array]:
+def _plug_in(scatter: Scatter, sample: Empirical) -> tuple[NormalModel, Array, Array]:
     """The model from a scatter estimate of each class, pooled with weights nⱼ − 1."""
     solution = solve(named.robust_lda(scatter=scatter), sample)
     first, second = solution.equations(solution.unknowns[:1])[0].result.parts
-    rows = solution.distribution.as_sample().rows
+    rows = solution.distribution.representative_rows()
     others, events = rows.classes @ rows.weights
     share = jnp.clip((events - 1) / jnp.maximum(events + others - 2, 1), 0, 1)
     sigma = (1 - share) * first.scatter + share * second.scatter
@@ -104,7 +105,7 @@ def _quantile(values: Array, weights: Array, level: Array) -> Array:
     return jnp.exp(bisect(lambda cut: weights @ sigmoid((cut - logs) / 0.008) - level, low, -low))
 
 
-def _diagnosis(estimator: Estimator, scatter: Scatter, sample: Sample, level: Array) -> Diagnosis:
+def _diagnosis(estimator: Estimator, scatter: Scatter, sample: Empirical, level: Array) -> Diagnosis:
     require_unpenalised(estimator)
     model, columns, status = _plug_in(scatter, sample)
     solution, rows, (grid, weights) = solve(estimator, model), sample.checked()[0].rows, _class_grid(model)

@@ -12,10 +12,11 @@ from jax.typing import ArrayLike
 from ...distributions.base import Distribution
 from ...distributions.design import Design
 from ...distributions.ellipsoids import distances2
-from ...distributions.model import Model
+from ...distributions.model import Model, UserDistribution
 from ...distributions.normal import NormalModel
 from ...distributions.points import Points
 from ...distributions.rows import Rows
+from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.solve import Solution, solve
 from ...estimators.stage import Found
@@ -51,7 +52,7 @@ class WorstCase(NamedTuple):
 
 def _typical(distribution: Distribution, count: int) -> tuple[Design, Array]:
     """Centred coordinates, and some points drawn from the distribution."""
-    rows = distribution.checked()[0].as_sample().probabilities()
+    rows = distribution.checked()[0].representative_rows().probabilities()
     chosen = jax.random.choice(jax.random.key(0), len(rows.y), (count,), p=rows.weights)
     return Design.of_rows(rows, intercept=True), rows.X[chosen]
 
@@ -127,7 +128,7 @@ def _worst_influence(
 ) -> WorstCase:
     solution = solve(estimator, distribution, found, differentiable=traced)
     expansion, order = expand_for(solution, of, own), jnp.array(2)
-    at, offset = point_influence(solution, of, expansion), None if distribution.offset is None else 0 * low[0]
+    at, offset = point_influence(solution, of, expansion), 0 * low[0] if distribution.has_offset else None
     if own and not isinstance(distribution, NormalModel) and not expansion.plain:
         # In standardised units, a rule that is optimal leaves the error rate only the slope of its rounding.
         noise = epsilon(low) ** 0.35 if solution.exact else 1e-3
@@ -158,7 +159,7 @@ def _worst_refit(
     """Each step of the search is a whole refit."""
 
     def mixture(x: Array, y: Array) -> Distribution:
-        offset = None if distribution.offset is None else jnp.zeros_like(y)
+        offset = jnp.zeros_like(y) if distribution.has_offset else None
         return distribution.mixed(Points(Rows.single(x, _label(distribution, y), offset)), eps)
 
     @jax.jit
@@ -178,7 +179,7 @@ def _worst_refit(
 
 def worst_case(
     estimator: Estimator,
-    distribution: Distribution,
+    distribution: UserDistribution,
     low: Any,
     high: Any,
     *,
@@ -217,7 +218,7 @@ def worst_case(
     compiled = distribution.compiled(more_points=True)
     if of is None:
         expect(distribution, Model, "a model or population, or a scalar function of the params as of=")
-        of = distribution.error_rate  # type: ignore[attr-defined]
+        of = distribution.error_rate  # type: ignore[union-attr]
     bounds = [numbers(bound, "low and high") for bound in (low, high)]
     if any(bound.shape not in ((), (compiled.width,)) for bound in bounds):
         raise FitError(f"low and high must be scalars or have shape ({compiled.width},).")
@@ -242,11 +243,13 @@ def worst_case(
         raise_failure(result.status)
     if result.error is not None:
         result = result._replace(error=disagreement(result.value, at(compiled.jittered()).value))
-    return result._replace(y=distribution.legend.coding.decode(result.y)) if distribution.discrete else result
+    return (
+        result._replace(y=distribution.legend.coding.decode(result.y)) if isinstance(distribution, Sample) else result
+    )
 
 
 def worst_case_curve(
-    estimator: Estimator, distribution: Distribution, low: Any, high: Any, eps: Any, **options: Any
+    estimator: Estimator, distribution: UserDistribution, low: Any, high: Any, eps: Any, **options: Any
 ) -> WorstCase:
     """Find the `worst_case` at each of several shares of contamination.
 

@@ -9,6 +9,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ...distributions.base import Distribution
+from ...distributions.empirical import Empirical
+from ...distributions.model import UserDistribution
+from ...distributions.response import Probabilities
 from ...distributions.sample import Sample
 from ...estimators import named
 from ...estimators.chain import Estimator
@@ -44,7 +47,7 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
         floats = [leaf for leaf in jax.tree.leaves(estimator) if jnp.issubdtype(leaf.dtype, jnp.floating)]
         constants = jnp.nan_to_num(ravel_pytree(floats)[0], posinf=0, neginf=0)  # An unused start may be NaN.
         theta = params = params + 0 * constants.sum().astype(params.dtype)
-    if differentiable and not distribution.discrete:
+    if differentiable and not solution.at_sample:
         params, theta = nan_unless(solution.smooth, (params, theta), keep_values=True)
     result = Fit(
         *nan_unless(status == 0, (params, theta)),
@@ -56,12 +59,12 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
         functions=functions_in(estimator),
         trimmed=~solution.smooth if solution.may_trim else None,
     )
-    return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Sample) else result
+    return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Empirical) else result
 
 
-def _with_rows(result: Fit, solution: Solution, given: Sample, differentiable: bool) -> Fit:
-    sample = solution.distribution.as_sample()
-    weights, reasons, detachment, column = solution.verdict or Verdict.of(jnp.ones_like(sample.y))
+def _with_rows(result: Fit, solution: Solution, given: Empirical, differentiable: bool) -> Fit:
+    sample = Empirical.standing_for(solution.distribution)
+    weights, reasons, detachment, column = solution.verdict or Verdict.of(jnp.ones_like(sample.rows.y))
     lost = sample.rows.scaled(weights <= 0)
     smooth = [
         equations.row_weights for equations in solution.equations(solution.unknowns)[-2:] if equations.row_weights
@@ -70,8 +73,8 @@ def _with_rows(result: Fit, solution: Solution, given: Sample, differentiable: b
     for part in result.ellipsoids:
         columns |= part.used
     kept, weights = weights > 0, smooth[-1](sample.rows) if smooth and solution.verdict and differentiable else weights
-    if given.soft:  # A row is described by the half with its likelier label.
-        index = 2 * jnp.arange(len(given.y)) + (given.y > 0.5)
+    if isinstance(given.response, Probabilities):  # A row is described by the half with its likelier label.
+        index = 2 * jnp.arange(len(given.rows.y)) + (given.rows.y > 0.5)
         per_row = weights, kept, reasons, detachment, column
         weights, kept, reasons, detachment, column = jax.tree.map(lambda each: each[index], per_row)
     return result.replace(
@@ -87,7 +90,7 @@ def _with_rows(result: Fit, solution: Solution, given: Sample, differentiable: b
 
 
 def run_fit(
-    estimator: Estimator, distribution: Distribution, *, differentiable: bool = False, more_points: bool = False
+    estimator: Estimator, distribution: UserDistribution, *, differentiable: bool = False, more_points: bool = False
 ) -> tuple[Any, Fit]:
     """The distribution's compiled form and the fit there, raising outside transformations."""
     expect_estimator(estimator)
@@ -104,7 +107,7 @@ def refit_on_other_nodes(estimator: Estimator, compiled: Distribution) -> tuple[
     return other, run(fit_at, estimator, other, differentiable=False).found
 
 
-def functional(estimator: Estimator, distribution: Distribution, *, init: Any = None) -> Fit:
+def functional(estimator: Estimator, distribution: UserDistribution, *, init: Any = None) -> Fit:
     """The value of an estimator at a distribution. At a population, that is the limit of its fits to large samples.
 
     Args:

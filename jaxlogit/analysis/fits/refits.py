@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ...distributions.sample import Sample
+from ...distributions.empirical import Empirical
 from ...estimators.chain import Estimator
 from ...extras import needing
 from ...host.boundary import run
@@ -19,24 +19,26 @@ from .fitting import fit_at
 _LEAST_CELLS = 2600
 
 
-def refit(estimator: Estimator, sample: Sample, weights: Array, *, differentiable: bool) -> Array:
-    return fit_at(estimator, sample.replace(weights=weights), differentiable=differentiable).params
+def refit(estimator: Estimator, sample: Empirical, weights: Array, *, differentiable: bool) -> Array:
+    return fit_at(
+        estimator, sample.with_rows(sample.rows.replace(weights=weights)), differentiable=differentiable
+    ).params
 
 
-def _refits(estimator: Estimator, sample: Sample, weights: Array) -> Array:
+def _refits(estimator: Estimator, sample: Empirical, weights: Array) -> Array:
     return jax.vmap(lambda row: refit(estimator, sample, row, differentiable=False))(weights)
 
 
 def refits(
     estimator: Estimator,
-    compiled: Sample,
+    compiled: Empirical,
     weights: Callable[[np.ndarray], np.ndarray],
     count: int,
     *,
     progress: bool,
 ) -> Any:
     """The params of `count` refits, NaN where one fails. `weights` gives a row for each of an array of indices."""
-    batch = min(max(block_size() // 2 // max(compiled.X.size, _LEAST_CELLS), 1), bucket(count))
+    batch = min(max(block_size() // 2 // max(compiled.rows.X.size, _LEAST_CELLS), 1), bucket(count))
     starts: Any = range(0, count, batch)
     if progress:
         with needing("progress", "tqdm"):
@@ -44,7 +46,7 @@ def refits(
         starts = tqdm(starts, unit="fit", unit_scale=batch)
     results = []
     for start in starts:
-        rows = padded(weights(start + np.arange(batch)).T.astype(compiled.X.dtype), len(compiled.y)).T
+        rows = padded(weights(start + np.arange(batch)).T.astype(compiled.rows.X.dtype), len(compiled.rows.y)).T
         results.append(jax.block_until_ready(run(_refits, estimator, compiled, rows)))
-    arrays: Any = jax.numpy if isinstance(compiled.X, Array) else np
+    arrays: Any = jax.numpy if isinstance(compiled.rows.X, Array) else np
     return arrays.concatenate(results)[:count]

@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids
+from ...distributions.empirical import Empirical
+from ...distributions.rows import Groups
 from ...distributions.sample import Sample
 from ...distributions.units import Units
 from ...estimators.chain import Estimator
@@ -86,7 +88,7 @@ class Fit(Record):
     functions: tuple[Any, ...] = ()  # The user's functions in the estimator, with the values that they had in the fit.
     weights: Array | None = None
     offset: Array | None = None
-    groups: Array | None = None
+    groups: Groups | None = None
     units: Units | None = None
     has_intercept: bool = static(default=True)
     soft: bool = static(default=False)
@@ -111,7 +113,7 @@ class Fit(Record):
         """The estimator, whose functions keep the values that their variables had in this fit."""
         return with_other_functions(self.estimator, self.functions) if self.functions else self.estimator
 
-    def compiled_sample(self, sample: Sample) -> Sample:
+    def compiled_sample(self, sample: Sample) -> Empirical:
         """The fitted sample in the shape of what was `found`."""
         return sample.replace(padded_width=self.padded_width).compiled()
 

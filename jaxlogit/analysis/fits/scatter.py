@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ...distributions.empirical import Empirical
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.named_parts import biweight_s
@@ -24,7 +25,7 @@ class ScatterEstimate(NamedTuple):
     status: Array
 
 
-def _estimate(estimator: Estimator, sample: Sample, *, differentiable: bool) -> ScatterEstimate:
+def _estimate(estimator: Estimator, sample: Empirical, *, differentiable: bool) -> ScatterEstimate:
     solution = solve(estimator, sample, differentiable=differentiable)
     location, scatter = nan_unless(solution.ok, solution.theta())
     return ScatterEstimate(location, scatter, solution.status)
@@ -53,9 +54,9 @@ def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> Scatte
     """
     expect(scatter, Scatter, "a scatter estimator such as jaxlogit.mcd()")
     # A pooled estimate ignores the labels, except that its starts take half their rows from each.
-    sample = Sample(X, np.arange(len(matrix(X)[0])) % 2 == 0, weights=weights).replace(continuous=True)
+    sample = Sample(X, np.arange(len(matrix(X)[0])) % 2 == 0, weights=weights)
     estimator = Estimator.of(scatter=ScatterStage(scatter, "pooled"))
-    result = run(_estimate, estimator, sample.compiled(), differentiable=tracing())
+    result = run(_estimate, estimator, sample.compiled().replace(continuous=True), differentiable=tracing())
     raise_failure(result.status, sample)
     return result
 

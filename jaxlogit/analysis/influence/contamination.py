@@ -9,6 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ...distributions.base import Distribution
+from ...distributions.empirical import Empirical
+from ...distributions.model import UserDistribution
 from ...distributions.points import Points
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
@@ -18,7 +20,7 @@ from ...numerics.status import FitError
 from ..arguments import expect_distribution
 
 
-def query(distribution: Distribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
+def query(distribution: UserDistribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
     """Checked points (..., p), with label codes and offsets that are scalars or have the grid's shape."""
     expect_distribution(distribution)
     require_same_index(x=x, y=y, offset=offset)
@@ -46,7 +48,7 @@ def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
     return array if array.shape == shape else _arrays(array).broadcast_to(array, shape)
 
 
-def _check_points(sample: Distribution, x: Any, codes: Any, offset: Any) -> None:
+def _check_points(sample: UserDistribution, x: Any, codes: Any, offset: Any) -> None:
     if not all(_arrays(a).isfinite(a).all() for a in (x, offset) if a is not None):
         raise FitError("The points and their offsets must be finite.")
     if sample.soft:
@@ -78,14 +80,14 @@ def _point(x: Array, y: Array, offset: Array | None) -> Points:
     return Points(Rows.single(x, y, offset))
 
 
-def _masses(sample: Sample, *, coded: bool) -> Points:
+def _masses(sample: Empirical, *, coded: bool) -> Points:
     """A sample's rows with probabilities. Unless they are `coded` already, labels other than 0 and 1 become those."""
-    sample = sample.as_sample()
-    plain = coded | ((sample.rows.weights == 0) | (sample.y == 0) | (sample.y == 1)).all()
-    return Points(sample.probabilities().replace(y=jnp.where(plain, sample.y, sample.checked()[0].y)))
+    sample = Empirical.standing_for(sample)
+    plain = coded | ((sample.rows.weights == 0) | (sample.rows.y == 0) | (sample.rows.y == 1)).all()
+    return Points(sample.probabilities().replace(y=jnp.where(plain, sample.rows.y, sample.checked()[0].rows.y)))
 
 
-def contamination(distribution: Distribution, other: Distribution) -> Distribution:
+def contamination(distribution: UserDistribution, other: UserDistribution) -> Distribution:
     """`other` in the form that can be mixed into `distribution`."""
     expect_distribution(distribution)
     expect_distribution(other)
@@ -96,23 +98,26 @@ def contamination(distribution: Distribution, other: Distribution) -> Distributi
     if (other.offset is None) != (distribution.offset is None):
         raise FitError("Either both distributions have an offset, or neither has.")
     if not isinstance(other, Sample):
-        if distribution.discrete:
+        if isinstance(distribution, Sample):
             raise FitError("A sample takes only another sample. Mix the sample into the population instead.")
         return other
-    if distribution.discrete and not other.soft:
+    if isinstance(distribution, Sample) and not other.soft:
         codes = distribution.legend.coding.encode(other.legend.coding.decode(other.y))
         other = other.replace(y=beside(other.X, codes))
-    return run(_masses, other.compiled(pad=False), coded=distribution.discrete)
+    return run(_masses, other.compiled(pad=False), coded=isinstance(distribution, Sample))
 
 
-def _mixture(distribution: Distribution, other: Distribution, eps: ArrayLike) -> Distribution:
+def _mixture(distribution: UserDistribution, other: Distribution, eps: ArrayLike) -> UserDistribution:
     if not isinstance(distribution, Sample):
         return distribution.mixed(other, check_share(eps))
     mixed: Any = run(_mixed, distribution.compiled(pad=False), other, check_share(eps))
-    return distribution.with_rows(mixed.rows).replace(units=None)
+    rows = mixed.rows
+    return distribution.replace(
+        X=rows.X, y=rows.y, weights=rows.weights, offset=rows.offset, groups=rows.groups, units=None
+    )
 
 
-def mix(distribution: Distribution, other: Distribution, eps: ArrayLike) -> Distribution:
+def mix(distribution: UserDistribution, other: UserDistribution, eps: ArrayLike) -> UserDistribution:
     """The mixture (1 − eps)·distribution + eps·other, which is differentiable in all three.
 
     Args:
@@ -136,7 +141,9 @@ def mix(distribution: Distribution, other: Distribution, eps: ArrayLike) -> Dist
     return _mixture(distribution, contamination(distribution, other), eps)
 
 
-def contaminate(distribution: Distribution, x: Any, y: Any, eps: ArrayLike, *, offset: Any = None) -> Distribution:
+def contaminate(
+    distribution: UserDistribution, x: Any, y: Any, eps: ArrayLike, *, offset: Any = None
+) -> UserDistribution:
     """The mixture of a distribution with one labelled point. It is differentiable in the point and its share.
 
     Args:

@@ -69,17 +69,17 @@ def _mean_derivatives(solution: Solution, stages: tuple[int, ...], order: int) -
     """For the last of the stages: ∂Ψ/∂θ, and the function from adjoints λ (m, k) to ∇²(λ·Ψ)."""
     theta, unknowns = System(solution, stages).as_vector()
     mean = jax.jit(lambda at: solution.mean(unknowns(at)))
-    if order == 2 and len(theta) <= _FEW_UNKNOWNS and not solution.distribution.discrete:
+    if order == 2 and len(theta) <= _FEW_UNKNOWNS and not solution.at_sample:
         matrix, tensor = taylor(mean, theta)
         return matrix, lambda adjoints: jnp.tensordot(adjoints, tensor, 1)
 
     def hessian(adjoint: Array) -> Array:
-        return jacobian(jax.grad(lambda at: adjoint @ mean(at)), theta, lean=not solution.distribution.discrete)
+        return jacobian(jax.grad(lambda at: adjoint @ mean(at)), theta, lean=not solution.at_sample)
 
     def hessians(adjoints: Array) -> Array:
         return (
             jax.vmap(hessian)(adjoints)
-            if adjoints.size <= _FEW_ADJOINTS and solution.distribution.discrete
+            if adjoints.size <= _FEW_ADJOINTS and solution.at_sample
             else lax.map(hessian, adjoints)
         )
 
@@ -126,7 +126,7 @@ def _dense_expansion(solution: Solution, of: Function | None, order: int, stages
 def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: tuple[int, ...] = ()) -> Any:
     """The `Shared` part for `of(params)`. Other stages than those given, or else than those that move, stay fixed."""
     stages = stages or solution.moving()
-    if solution.distribution.discrete:
+    if solution.at_sample:
         outputs = jax.eval_shape(_flat(lambda params: params if of is None else of(params)), solution.params())
         if wide.is_wide(System(solution, stages), len(outputs), order):
             return wide.expand(solution, of, order, stages)
@@ -259,7 +259,7 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
 def point_mass(sample: Distribution, row: Rows) -> Points:
     """Return the distribution that has all its mass on one row of a sample."""
     single = jax.tree.map(lambda leaf: leaf[None], row.replace(weights=jnp.ones_like(row.weights)))
-    return Points(sample.hardened(single))
+    return Points(sample.with_hard_labels(single))
 
 
 def over_rows(function: PointFunction, sample: Distribution, rows: Rows, width: int) -> Any:
@@ -271,7 +271,7 @@ def work_per_point(solution: Solution, expansion: Shared) -> int:
     """About how many numbers the engine holds for each point."""
     if isinstance(expansion, wide.WideExpansion):
         vector = System(solution, expansion.stages).as_vector()[0]
-        return _VECTORS * len(vector) + solution.distribution.as_sample().X.size
+        return _VECTORS * len(vector) + solution.distribution.representative_rows().X.size
     outputs, unknowns = expansion.gradients.shape
     columns = unknowns if solution.reduction is None else max(unknowns, len(solution.reduction.axis))
     return _TEMPORARIES + columns * outputs

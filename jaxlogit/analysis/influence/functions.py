@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 
 from ...distributions.base import Distribution
+from ...distributions.model import Model, UserDistribution
 from ...distributions.points import Points
 from ...distributions.rows import Rows, finite_rows
+from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.solve import solve
 from ...estimators.stage import Found
@@ -75,7 +77,7 @@ def _along(
     estimator: Estimator, distribution: Distribution, expansion: Expansion, of: Function | None, other: Distribution
 ) -> Influence:
     solution = solve(estimator, distribution, expansion.found, differentiable=False)
-    if isinstance(other, Points) and distribution.discrete:  # Its labels are in the sample's coding.
+    if isinstance(other, Points) and solution.at_sample:  # Its labels are in the sample's coding.
         other = Points(other.rows.replace(y=distribution.events(other.rows.y)[0]))
     other, status = other.checked()
     first, second, _ = point_influence(solution, of, expansion)(other)
@@ -100,7 +102,7 @@ def _pair_surface(
         X, (events, valid) = pair.reshape(2, -1), distribution.events(jnp.stack([y1, y2]))
 
         def under_shares(shares: Array) -> Any:
-            return terms(Points(distribution.hardened(Rows(zero_if_invalid(X), events, shares))))[:2]
+            return terms(Points(distribution.with_hard_labels(Rows(zero_if_invalid(X), events, shares))))[:2]
 
         first, second = jax.vmap(under_shares)(jnp.array([[0.5, 0.5], [1, 0], [0, 1]], X.dtype))
         both = (
@@ -115,7 +117,7 @@ def _pair_surface(
 
 def influence(
     estimator: Estimator,
-    distribution: Distribution,
+    distribution: UserDistribution,
     x: Any,
     y: Any = None,
     *,
@@ -154,7 +156,7 @@ def influence(
     """
     expect_estimator(estimator)
     estimator = estimator.up_to(stage)
-    if isinstance(x, Distribution):
+    if isinstance(x, Sample | Model):
         other = contamination(distribution, x)
         return _derivatives(estimator, _unreduced(estimator, distribution), of, _along, other)
     if y is None:
@@ -164,7 +166,7 @@ def influence(
 
 def interaction(
     estimator: Estimator,
-    distribution: Distribution,
+    distribution: UserDistribution,
     x1: Any,
     y1: Any,
     x2: Any,
@@ -207,19 +209,27 @@ def interaction(
     return _derivatives(estimator, _unreduced(estimator, distribution), of, _pair_surface, pairs, *labels)
 
 
-def _unreduced(estimator: Estimator, distribution: Distribution) -> Distribution:
+def _unreduced(estimator: Estimator, distribution: UserDistribution) -> UserDistribution:
     """The same distribution. A mixture does not give way to reduced coordinates, which have room for only one point."""
-    if distribution.discrete or distribution.width <= 2 or not estimator.estimates_scatter:
+    if isinstance(distribution, Sample) or distribution.width <= 2 or not estimator.estimates_scatter:
         return distribution
     return distribution.mixed(Points(Rows(np.zeros((1, distribution.width)), np.zeros(1), np.ones(1))), 0.0)  # type: ignore[arg-type]
 
 
 def _derivatives(
-    estimator: Estimator, distribution: Distribution, of: Function | None, kernel: Callable[..., Influence], *where: Any
+    estimator: Estimator,
+    distribution: UserDistribution,
+    of: Function | None,
+    kernel: Callable[..., Influence],
+    *where: Any,
 ) -> Influence:
     """Of the three kernels, a new grid compiles only the last. Where the second is costly, so does a new `of`."""
     function, own = optional_function(of), is_own_error_rate(of, distribution)
-    inner = None if estimator.estimates_scatter and not distribution.discrete and distribution.width <= 3 else function
+    inner = (
+        None
+        if estimator.estimates_scatter and isinstance(distribution, Model) and distribution.width <= 3
+        else function
+    )
 
     def at(compiled: Distribution, found: tuple[Found, ...]) -> Influence:
         expansion = run(_expansion, estimator, compiled, found, inner, traced=tracing(), own=own)

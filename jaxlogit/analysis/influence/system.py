@@ -51,4 +51,4 @@ class System(NamedTuple):
 
     def contamination(self, *point: Any) -> Distribution:
         """From the arguments of a `PointFunction`."""
-        return point[0] if len(point) == 1 else Points(self.solution.distribution.hardened(Rows.single(*point)))
+        return point[0] if len(point) == 1 else Points(self.solution.distribution.with_hard_labels(Rows.single(*point)))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...distributions.sample import Sample
+from ...distributions.units import unit_sizes
 from ...estimators.chain import Estimator
 from ...host.boundary import tracing
 from ...numerics.status import FitError, Status
@@ -42,7 +43,7 @@ def _resampler(sample: Sample, rng: np.random.Generator) -> Callable[[np.ndarray
         if counts.sum() < 2:
             raise FitError(Status.ONE_CLUSTER.message)
     else:
-        unit, sizes = np.arange(len(weights)), np.where(weights > 0, sample.unit_sizes(sample.units), 1)
+        unit, sizes = np.arange(len(weights)), np.where(weights > 0, unit_sizes(sample.units, sample.groups), 1)
         counts = weights / sizes
         if not np.allclose(counts, counts.round()):
             raise FitError(

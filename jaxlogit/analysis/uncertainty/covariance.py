@@ -8,9 +8,11 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ...distributions.rows import Rows
+from ...distributions.empirical import Empirical
+from ...distributions.response import Probabilities, Response
+from ...distributions.rows import Groups, Rows
 from ...distributions.sample import Sample
-from ...distributions.units import Units
+from ...distributions.units import Units, unit_sizes
 from ...estimators.chain import Estimator
 from ...estimators.grouped import GroupedStage
 from ...estimators.loss_stage import Descended
@@ -47,8 +49,8 @@ class Sandwich(NamedTuple):
     status: Array
 
 
-def default_kind(estimator: Estimator, sample: Sample, units: Units | None) -> str:
-    unmodelled = units is not None or (sample.soft and sample.groups is None)
+def default_kind(estimator: Estimator, response: Response, groups: Groups | None, units: Units | None) -> str:
+    unmodelled = units is not None or (isinstance(response, Probabilities) and groups is None)
     return "sandwich" if unmodelled else estimator.covariance_kind
 
 
@@ -71,7 +73,7 @@ def _from_influence(
 ) -> tuple[Array, Array, Array]:
     """The sum over the rows of IF·IFᵀ, the adjoints, and a status."""
     sample, limit = solution.distribution, solution.plain()
-    assert isinstance(sample, Sample)
+    assert isinstance(sample, Empirical)
     if kind == "model":
         expected_rows = sample.rows.with_both_labels(_chances(solution, sample.rows))
         limit = limit._replace(distribution=sample.with_rows(expected_rows))
@@ -83,14 +85,16 @@ def _from_influence(
         return jnp.where((rows.weights > 0)[:, None] | jnp.isfinite(first), first, 0)  # An absent row holds anything.
 
     def observed(block: Rows, weights: Array) -> Array:
-        return gram(influence(block).T, weights * sample.with_rows(block).unit_sizes(None))
+        return gram(influence(block).T, weights * unit_sizes(None, block.groups))
 
     def expected(block: Rows, weights: Array) -> Array:
         event, other = (influence(block.replace(y=jnp.full_like(block.y, label))) for label in (1, 0))
         return gram((event - other).T, weights * _chances(solution, block).prod(0))
 
     if units is not None:
-        squares, count = units.sum_of_squares(influence(sample.rows), sample.rows.weights, sample.unit_sizes(units))
+        squares, count = units.sum_of_squares(
+            influence(sample.rows), sample.rows.weights, unit_sizes(units, sample.rows.groups)
+        )
         return squares, expansion.adjoints, require(count > 1, Status.ONE_CLUSTER)
     over = sum_in_blocks(lambda block: block, sample.rows, sample.rows.weights, width)
     return over(observed if kind == "sandwich" else expected), expansion.adjoints, jnp.int32(Status.OK)
@@ -99,7 +103,7 @@ def _from_influence(
 def _from_groups(solution: Solution, of: Function, stage: GroupedStage) -> tuple[Array, Array, Array]:
     """The same under the model for groups, whose ψ is not linear in their successes."""
     sample, found = solution.distribution, solution.found[-1]
-    assert isinstance(sample, Sample) and isinstance(found, Descended)
+    assert isinstance(sample, Empirical) and isinstance(found, Descended)
     rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
     slope, variance = stage.expected_sums(found, sample.probabilities(), rule)
     adjoints = jacobian(lambda at: of(found.design.params(at)), found.unknowns) @ jnp.linalg.inv(slope)
@@ -118,8 +122,8 @@ def sandwich(
         return flattened(params) if basis is None else basis @ params
 
     sample, last = solution.distribution, solution.estimator.last
-    assert isinstance(sample, Sample)
-    kind = kind or default_kind(solution.estimator, sample, units)
+    assert isinstance(sample, Empirical)
+    kind = kind or default_kind(solution.estimator, sample.response, sample.rows.groups, units)
     unknown = _unknown_stages(solution, kind, units)
     if kind == "model":  # It rests on the fitted probabilities.
         solution = solution._replace(status=first_failure(solution.status, solution.score_status()))
@@ -139,7 +143,7 @@ def sandwich(
 
 def _covariance(
     estimator: Estimator,
-    sample: Sample,
+    sample: Empirical,
     found: tuple[Found, ...],
     units: Units | None,
     basis: Array | None,
@@ -161,7 +165,7 @@ def covariance_at(
     if basis is not None and fit.padded_width:
         basis = np.pad(basis, (0, fit.padded_width - fit.width))
     estimator, compiled = fit.estimator_as_fitted.up_to(stage), fit.compiled_sample(sample)
-    found, units = fit.found[: len(estimator.stages)], sample.compiled_units(len(compiled.y))
+    found, units = fit.found[: len(estimator.stages)], sample.compiled_units(len(compiled.rows.y))
     result, status, positions = run(
         _covariance, estimator, compiled, found, units, basis, kind=kind, differentiable=tracing()
     )

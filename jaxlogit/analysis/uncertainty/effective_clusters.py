@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 lazy from scipy.special import expit  # Lazy, since it takes longer to import than the package.
 
-from ...distributions.sample import Sample
+from ...distributions.empirical import Empirical
+from ...distributions.response import Probabilities
 from ...distributions.units import Units
 from ...estimators.penalty import Penalty
 
@@ -45,25 +46,29 @@ class EffectiveClusters:
     """
 
     def __init__(
-        self, sample: Sample, units: Units, params: Any, leverage_weights: Any, slope_penalty: Penalty
+        self, sample: Empirical, units: Units, params: Any, leverage_weights: Any, slope_penalty: Penalty
     ) -> None:
-        present = np.asarray(sample.weights) > 0
+        present = np.asarray(sample.rows.weights) > 0
 
         def of_present(values: Any, otherwise: float = 1) -> np.ndarray:
             return np.full(present.sum(), otherwise) if values is None else np.asarray(values, float)[present]
 
-        design = np.column_stack([np.ones(present.sum()), of_present(sample.X)])
-        scores = design @ np.asarray(params, float) + of_present(sample.offset, 0)
-        weights = of_present(sample.weights) * of_present(leverage_weights)
+        design = np.column_stack([np.ones(present.sum()), of_present(sample.rows.X)])
+        scores = design @ np.asarray(params, float) + of_present(sample.rows.offset, 0)
+        weights = of_present(sample.rows.weights) * of_present(leverage_weights)
         factors = of_present(units.factors) * of_present(leverage_weights)  # The part of a weight that counts no rows.
         cluster = of_present(units.cluster)
         penalty = np.append(0, slope_penalty.strengths(sample.width))
-        penalty *= of_present(sample.weights).sum()
+        penalty *= of_present(sample.rows.weights).sum()
         if not sample.intercept:
             design, penalty = design[:, 1:], penalty[1:]
 
         spreads = 1 / (2 * np.cosh(np.clip(scores, -30, 30) / 2))  # The root of F(1 − F), kept above zero.
-        residuals = of_present(sample.y if sample.soft else sample.y == np.max(of_present(sample.y))) - expit(scores)
+        residuals = of_present(
+            sample.rows.y
+            if isinstance(sample.response, Probabilities)
+            else sample.rows.y == np.max(of_present(sample.rows.y))
+        ) - expit(scores)
         rows = design * (np.sqrt(weights) * spreads)[:, None]
         self._whitener = np.linalg.inv(triangular_root(rows, penalty))
         rows = rows @ self._whitener

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids
+from ...distributions.empirical import Empirical
 from ...distributions.rows import Rows
-from ...distributions.sample import Sample
 from ...host.padding import column_bucket
 from ...numerics import loops
 from ...numerics.linalg import epsilon, squared_norms
@@ -58,7 +58,7 @@ def _starts(rows: Rows, frame: Ellipsoids) -> Ellipsoids:
     return jax.vmap(start)(frequencies, jnp.asarray(index > 1), jnp.asarray(index % 4 > 0))
 
 
-def search_rows(method: Scatter, sample: Sample, groups: int, tolerance: float) -> Estimate:
+def search_rows(method: Scatter, sample: Empirical, groups: int, tolerance: float) -> Estimate:
     """The estimate on the sample's continuous candidate columns, less any on which it collapses.
 
     If the sample holds the nodes of a continuous law, every candidate is used, and a collapse is a failure.

@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from ...distributions.base import Breakpoints, Distribution, Edge
 from ...distributions.ellipsoids import Ellipsoids, distances2
+from ...distributions.empirical import Empirical
 from ...distributions.reduction import Reduction
 from ...distributions.rows import Rows
-from ...distributions.sample import Sample
 from ...numerics import newton
 from ...numerics.implicit import LinearSolver, matrix_free
 from ...numerics.linalg import epsilon
@@ -118,13 +118,13 @@ class ScatterStage(Stage[Located, tuple[Motion, ...]], Reducible, Paddable):
         """Later stages use the scatter itself, so it is of the columns and not of the variables behind them."""
         return self.locate(task.sample.replace(variables=None), precise=True)
 
-    def locate(self, sample: Sample, *, precise: bool) -> Located:
+    def locate(self, sample: Empirical, *, precise: bool) -> Located:
         """Only derivatives need the estimate `precise`. A choice of rows is settled at half the digits."""
         if isinstance(self.method, FixedScatter):
             fixed = self.method.estimate(sample.width)
             return Located((None,), require(fixed.settled, Status.NO_SCATTER), (fixed,))
         require_narrow(sample.width)
-        measured, tolerance = sample.measured(), epsilon(sample.X) ** (0.7 if precise else 0.5)
+        measured, tolerance = sample.measured(), epsilon(sample.rows.X) ** (0.7 if precise else 0.5)
 
         def one(rows: Rows) -> Estimate:
             groups = 1 + (self.centres == "either")
@@ -161,7 +161,7 @@ class ScatterStage(Stage[Located, tuple[Motion, ...]], Reducible, Paddable):
 
     def with_derivatives(self, found: Located, distribution: Distribution) -> Located:
         method = self.method.limit if self.infinite else self.method
-        rows = self._own_rows(distribution.as_sample().rows)
+        rows = self._own_rows(distribution.representative_rows())
         return found.replace(
             estimates=tuple(old.again(method, own) for old, own in zip(found.estimates, rows, strict=True))
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids
-from ...distributions.sample import Sample
+from ...distributions.empirical import Empirical
 from ...numerics import loops
 from ...numerics.blocks import map_blocks, sum_in_blocks
 from ...numerics.linalg import epsilon, squared_norms
@@ -30,7 +30,7 @@ def with_margin(bound: Array) -> Array:
 
 
 def concentrate(
-    sample: Sample, columns: Columns, used: Array, breakdown: Array | float, median2: Array, radius2: Array
+    sample: Empirical, columns: Columns, used: Array, breakdown: Array | float, median2: Array, radius2: Array
 ) -> Ellipsoids:
     """A centre for each class and one scatter, on the columns `used`.
 

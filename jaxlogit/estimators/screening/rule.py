@@ -8,8 +8,8 @@ from jax import Array
 
 from ...distributions.base import Distribution
 from ...distributions.ellipsoids import FAR, Ellipsoids
+from ...distributions.empirical import Empirical
 from ...distributions.rows import Rows
-from ...distributions.sample import Sample
 from ...numerics.blocks import map_blocks
 from ...numerics.pytree import tuning
 from ...numerics.special import ChiSquare
@@ -134,7 +134,7 @@ class Screening(Stage[Screened, tuple[()]], WeightsRows, Penalised, Reducible, P
     def accepts_padding(self) -> bool:
         return self.penalty.is_uniform and (self.scatter is None or self.scatter.accepts_padding)
 
-    def _screen(self, sample: Sample, descent: Descent, status: Array) -> tuple[Screened, Array]:
+    def _screen(self, sample: Empirical, descent: Descent, status: Array) -> tuple[Screened, Array]:
         """Choose the rows. The second result is the status of their ML fit alone."""
         require_narrow(sample.width)
         survey = self._survey(sample)
@@ -151,7 +151,7 @@ class Screening(Stage[Screened, tuple[()]], WeightsRows, Penalised, Reducible, P
             region = region.open_ended(sample.rows)
         return Screened((), status, region, verdict=survey.verdict(reach <= limits[rung])), choice.status
 
-    def _survey(self, sample: Sample) -> _Survey:
+    def _survey(self, sample: Empirical) -> _Survey:
         """Find the detached cells, then the core of the other rows, then the rows that are detached from it."""
         measured = sample.measured()
         rows = measured.rows
@@ -184,7 +184,7 @@ class Screening(Stage[Screened, tuple[()]], WeightsRows, Penalised, Reducible, P
         ellipsoids = ellipsoids.replace(variables=sample.variables)
         return _Survey(columns, ellipsoids, gaps, unit, outward2, core2, detachment, column % p, stray, status)
 
-    def _locate(self, sample: Sample, columns: Columns) -> tuple[Ellipsoids, Array, Array]:
+    def _locate(self, sample: Empirical, columns: Columns) -> tuple[Ellipsoids, Array, Array]:
         """The core's ellipsoids, their squared radius, and a status."""
 
         def chi_square(df: Array) -> Array:

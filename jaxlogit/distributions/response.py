@@ -1,0 +1,68 @@
+"""What the y of a sample holds: one of two labels for each row, or a probability of the event."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..numerics.pytree import Record
+from ..numerics.status import Status, first_failure, require, valid_or
+from .rows import Rows
+
+
+class Response(Record):
+    """How to read a sample's y. Estimators see only rows with the labels 0 and 1, which this makes from it."""
+
+    def codes(self, rows: Rows) -> Array:
+        """Return the values (2,) that stand for the two classes in `rows.y`, with the event's second."""
+        raise NotImplementedError
+
+    def events(self, y: Array, codes: Array) -> tuple[Array, Array]:
+        """Return the share of the event in each value of y, and whether that value is valid."""
+        raise NotImplementedError
+
+    def status(self, rows: Rows, codes: Array) -> Array:
+        """Return a failure unless both classes are present. The rows' y holds their `events` already."""
+        raise NotImplementedError
+
+    def with_hard_labels(self, rows: Rows) -> Rows:
+        """Return rows with the same distribution, whose labels are all 0 or 1."""
+        raise NotImplementedError
+
+
+class Labels(Response):
+    """y holds two numbers, of which the larger is the event."""
+
+    def codes(self, rows: Rows) -> Array:
+        present = rows.weights > 0
+        return jnp.stack([jnp.where(present, rows.y, jnp.inf).min(), jnp.where(present, rows.y, -jnp.inf).max()])
+
+    def events(self, y: Array, codes: Array) -> tuple[Array, Array]:
+        other, event = codes
+        return jnp.asarray(y == event, event.dtype), (y == other) | (y == event)
+
+    def status(self, rows: Rows, codes: Array) -> Array:
+        low, high = codes
+        are_probabilities = (low >= 0) & (high <= 1) & ((low > 0) | (high < 1))  # The user forgot `soft=True`.
+        return first_failure(require(low < high, Status.ONE_CLASS), require(~are_probabilities, Status.BAD_LABELS))
+
+    def with_hard_labels(self, rows: Rows) -> Rows:
+        return rows
+
+
+class Probabilities(Response):
+    """y holds soft targets. A row is an event with that share of its weight, and of the other class with the rest."""
+
+    def codes(self, rows: Rows) -> Array:
+        return jnp.arange(2, dtype=rows.X.dtype)
+
+    def events(self, y: Array, codes: Array) -> tuple[Array, Array]:
+        valid = (y >= 0) & (y <= 1)
+        return valid_or(valid, y, 0.0), valid
+
+    def status(self, rows: Rows, codes: Array) -> Array:
+        return require((rows.weights @ rows.classes.T > 0).all(), Status.ONE_CLASS)
+
+    def with_hard_labels(self, rows: Rows) -> Rows:
+        return rows.with_both_labels(rows.classes)
+
+
+LABELS = Labels()
