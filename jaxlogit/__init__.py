@@ -13,6 +13,7 @@ from .analysis.influence.contamination import contaminate, mix
 from .analysis.influence.functions import Influence, influence, interaction
 from .analysis.uncertainty.bootstrap import Bootstrap, bootstrap
 from .analysis.uncertainty.covariance import covariance
+from .distributions.accuracy import AccuracyWarning
 from .distributions.model import Contaminated
 from .distributions.normal import NormalModel
 from .distributions.population import Population
@@ -37,7 +38,6 @@ from .estimators.named import (
 )
 from .estimators.named_parts import biweight_s, box, fixed_scatter, leverage, mcd, rocke, taper
 from .estimators.stage import Reason
-from .host.accuracy import AccuracyWarning
 from .numerics.status import FitError, Status
 from .regression import regress
 

@@ -11,13 +11,26 @@ lazy from scipy.optimize import linprog  # Lazy, since it takes longer to import
 
 from ..distributions.response import LABELS
 from ..distributions.sample import Sample
-from ..estimators.penalty import Penalty
+from ..estimators.penalty import NO_PENALTY, Penalty
+from ..estimators.stage import Found
+from ..host.boundary import tracing
 from ..host.cells import listing, quoted, respellings
 from ..host.labels import RowLabels
 from ..numerics.status import RIDGE_ADVICE, FitError, Status, largest_value
 from ..numerics.ties import differs
 
-_SEPARATED = "The classes are separated"
+_FAULTS_OF_VALUES = Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS
+# The failures that too few rows, collinear columns or separated classes can cause.
+_FAULTS_OF_DESIGN = (
+    Status.SINGULAR,
+    Status.NO_FINITE_FIT,
+    Status.NO_SCATTER,
+    Status.UNIDENTIFIED,
+    Status.SMALL_CLASS,
+    Status.BAD_LOSS,
+    Status.NO_ROOT,
+    Status.JUMP,
+)
 _FAR_OFFSET = 100  # From the median. No model has odds of e¹⁰⁰ to one.
 
 
@@ -25,44 +38,68 @@ class Separated(FitError):
     """The classes are separated, to which a caller that knows the columns' meaning can add the cause."""
 
 
+def raise_failure(
+    status: Any, distribution: Any = None, kept: Any = None, penalty: Penalty = NO_PENALTY, found: Sequence[Found] = ()
+) -> None:
+    """Outside transformations, raise for a failed `status`.
+
+    The cause is sought in the `distribution` if it is a `Sample`, of which a leverage rule has `kept` some rows. What
+    the searches have `found` says how far they got.
+    """
+    if tracing() or status == 0:
+        return
+    if isinstance(distribution, Sample):
+        kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
+        error = explain(Status(int(status)), distribution, kept, penalty)
+    else:
+        error = FitError(Status(int(status)).message)
+    raise type(error)(" ".join(filter(None, [str(error), *(own.progress() for own in found)])))
+
+
 def explain(status: Status, sample: Sample, kept: Any, penalty: Penalty) -> FitError:
-    """`kept` marks the rows that a leverage rule left in."""
+    """Return the error for a failed fit. `kept` marks the rows that a leverage rule left in, if there is one."""
     weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights)
-    message = None
-    if status in (Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS):
-        message = _bad_values(sample, weights)
-    elif status in (
-        Status.SINGULAR,
-        Status.NO_FINITE_FIT,
-        Status.NO_SCATTER,
-        Status.UNIDENTIFIED,
-        Status.SMALL_CLASS,
-        Status.BAD_LOSS,
-        Status.NO_ROOT,
-        Status.JUMP,
-    ):
-        if sample.soft:
-            return explain(status, *_hardened(sample, weights, kept), penalty)
-        free = _unpenalised(sample, penalty)
-        present, logistic = weights > 0, status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
-        message = _no_fit(free, present, logistic)
-        if message is None and logistic and kept is not None and (dropped := present & ~np.asarray(kept)).any():
-            if len(np.unique(np.asarray(sample.y)[present & ~dropped])) < 2:
-                message = "One class is gone. robust() keeps a small class that lies far from the other."
-            else:
-                message = _no_fit(free, present & ~dropped, logistic)
-            if message:
-                rows = sample.legend.rows.listing(np.flatnonzero(dropped))
-                message = (
-                    f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows, "
-                    f"which leaves no fit. {message} The rejected rows are {rows}."
-                )
-        message = message or _extreme_values(sample, present)
+    if status in _FAULTS_OF_VALUES:
+        return FitError(_bad_values(sample, weights) or status.message)
+    if status not in _FAULTS_OF_DESIGN:
+        return FitError(status.message)
+    if sample.soft:
+        return explain(status, *_hardened(sample, weights, kept), penalty)
+
+    present = weights > 0
+    error = _fault_of_design(status, _unpenalised(sample, penalty), present, kept)
+    if error is None:
+        message = _extreme_values(sample, present)
         if status in (Status.SINGULAR, Status.NO_FINITE_FIT):
             message = message or _extreme_offsets(sample, present) or _too_few_digits(sample)
-        if message and status in (Status.NO_ROOT, Status.JUMP):
-            message = f"{status.message} The data may be the cause. {message}"
-    return Separated(message) if _SEPARATED in (message or "") else FitError(message or status.message)
+        if message is None:
+            return FitError(status.message)
+        error = FitError(message)
+    if status in (Status.NO_ROOT, Status.JUMP):
+        return type(error)(f"{status.message} The data may be the cause. {error}")
+    return error
+
+
+def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: Any) -> FitError | None:
+    """Show why the rows that are present have no fit, or else why those that were kept have none."""
+    is_logistic = status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
+    error = _no_fit(sample, present, is_logistic)
+    if error is not None or not is_logistic or kept is None:
+        return error
+    dropped = present & ~np.asarray(kept)
+    if not dropped.any():
+        return None
+    if len(np.unique(np.asarray(sample.y)[present & ~dropped])) < 2:
+        error = FitError("One class is gone. robust() keeps a small class that lies far from the other.")
+    else:
+        error = _no_fit(sample, present & ~dropped, is_logistic)
+    if error is None:
+        return None
+    rows = sample.legend.rows.listing(np.flatnonzero(dropped))
+    return type(error)(
+        f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows, which leaves no fit. {error} "
+        f"The rejected rows are {rows}."
+    )
 
 
 def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
@@ -138,16 +175,18 @@ def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
     return X / [np.median(column[column > 0]) if column.any() else 1 for column in np.abs(X).T]
 
 
-def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
+def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> FitError | None:
     """Why the given rows have no unique finite fit, if that can be shown."""
     X, y, intercept = _without_rounding(np.asarray(sample.X, float)[rows]), np.asarray(sample.y)[rows], sample.intercept
     n, k = len(X), X.shape[1] + intercept
     if not X.shape[1]:
         return None
     if n <= k:
-        return f"There are too few rows: {n} for {k} coefficients. Drop columns. {RIDGE_ADVICE}"
+        return FitError(f"There are too few rows: {n} for {k} coefficients. Drop columns. {RIDGE_ADVICE}")
     if (constant := X.max(0) == X.min(0) if intercept else ~X.any(0)).any():
-        return f"These columns are constant: {_named(sample, constant)}. Drop them; the intercept is added for you."
+        return FitError(
+            f"These columns are constant: {_named(sample, constant)}. Drop them; the intercept is added for you."
+        )
     # Neither rank nor separation depends on the length of a row, so an outlier need not dominate.
     design = np.column_stack([np.ones(n)] * intercept + [_standardised(X, intercept)])
     design /= np.maximum(np.abs(design).max(1, keepdims=True), np.finfo(float).tiny)
@@ -155,14 +194,14 @@ def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> str | None:
     values, vectors = np.linalg.svd(np.linalg.qr(unit, mode="r"))[1:]
     if (null := vectors[values**2 < 400 * np.finfo(sample.X.dtype).eps]).size:
         columns = _named(sample, np.abs(null).max(0)[intercept:] > 1e-4)
-        return f"These columns are collinear to {sample.X.dtype} precision: {columns}. Drop one of them."
+        return FitError(f"These columns are collinear to {sample.X.dtype} precision: {columns}. Drop one of them.")
     signed = design * np.where(y == y.max(), 1, -1)[:, None]
     direction = _separating_direction(signed, intercept) if separation else None
     if direction is None:
         return None
     columns = _named(sample, np.abs(direction[intercept:]) > 1e-7 * np.abs(direction).max())
-    return (
-        f"{_SEPARATED}, completely or quasi-completely, by the columns {columns}, so no finite fit "
+    return Separated(
+        f"The classes are separated, completely or quasi-completely, by the columns {columns}, so no finite fit "
         f"exists. Use firth(), or merge or drop those columns. {RIDGE_ADVICE}"
     )
 

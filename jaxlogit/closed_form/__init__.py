@@ -9,7 +9,8 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..analysis.arguments import expect_estimator, expect_model, raise_failure
+from ..analysis.arguments import expect_estimator, expect_model
+from ..analysis.failures import raise_failure
 from ..analysis.influence.contamination import query
 from ..distributions.normal import NormalModel
 from ..estimators.chain import Estimator

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ..host.accuracy import disagreement
 from ..host.boundary import run, tracing
 from ..host.inputs import numbers, require_count
 from ..host.labels import Legend
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require, valid_or
+from .accuracy import integration_error
 from .base import Breakpoints, Distribution, RowRule
 from .design import Design
 from .points import Points
@@ -39,7 +39,9 @@ class Model(Distribution):
         rates, status = run(_error_rates, self.compiled() if needs_second_opinion else self, values)
         _raise_if_failed(status)
         if needs_second_opinion:
-            disagreement(np.nan_to_num(rates), np.nan_to_num(run(_error_rates, self.jittered(), values)[0]))
+            integration_error(
+                np.nan_to_num(rates), self, lambda other: np.nan_to_num(run(_error_rates, other, values)[0])
+            )
         return rates
 
     @property

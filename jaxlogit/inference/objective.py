@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from scipy.linalg import eigh, null_space
 
-from ..analysis.arguments import raise_failure
+from ..analysis.failures import raise_failure
 from ..analysis.fits.result import Fit
 from ..analysis.uncertainty.covariance import sandwich
 from ..distributions.base import under

@@ -25,7 +25,7 @@ from ...estimators.solve import Solution, solve
 from ...estimators.stage import Equations, Found, Results, Stage
 from ...numerics import loops
 from ...numerics.blocks import map_rows
-from ..influence.expansion import expand, point_influence, point_mass, work_per_point
+from ..influence.expansion import expand, point_mass
 from ..influence.system import flattened
 from .steps import DeletionSteps
 
@@ -100,7 +100,7 @@ def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Empirical)
         found=(solution.found[0], Found((), solution.status)),
     )
     expansion = expand(scatter, None, order=1, stages=(0,))
-    influence = point_influence(scatter, None, expansion)
+    influence = expansion.point_function(scatter, None)
 
     def after_deleting(position: Array, row: Rows) -> tuple[Array, Array]:
         shifts = lax.stop_gradient(-row.weights * influence(point_mass(sample, row)).first)
@@ -117,7 +117,7 @@ def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Empirical)
         return jnp.where(crosses[:, None], effects, 0).sum(0), jnp.stack(doubts).max()
 
     positions = jnp.arange(len(rows.y))
-    width = work_per_point(scatter, expansion) + effects.size
+    width = expansion.work_per_point(scatter) + effects.size
     changes, doubt = map_rows(lambda pair: after_deleting(*pair), (positions, rows), width)
     doubt = jnp.where(rows.weights > 0, jnp.nan_to_num(lax.stop_gradient(doubt), nan=jnp.inf), 0)
     return steps._replace(values=steps.values + changes, doubt=jnp.maximum(steps.doubt, doubt))

@@ -20,7 +20,8 @@ from ...numerics import loops
 from ...numerics.pytree import Record
 from ...numerics.special import student_critical
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
-from ..arguments import expect_sample, raise_failure
+from ..arguments import expect_sample
+from ..failures import raise_failure
 from ..fits.fitting import fit_at, run_fit
 from ..uncertainty.covariance import sandwich
 from ..uncertainty.effective_clusters import EffectiveClusters

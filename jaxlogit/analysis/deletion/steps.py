@@ -8,7 +8,8 @@ from jax import Array, lax
 from ...distributions.empirical import Empirical
 from ...estimators.solve import Solution
 from ...numerics.status import nan_unless
-from ..influence.expansion import Function, expand, over_rows, point_influence, work_per_point
+from ..influence.expansion import expand, over_rows
+from ..influence.system import Function
 
 # A step is trusted within all three limits. Its error is then about the square of `_MOST_BEND`, or 1%.
 _MOST_LEVERAGE = 0.5  # Beyond this, the row holds more of the curvature than all the others do.
@@ -32,12 +33,12 @@ def deletion_steps(solution: Solution, sample: Empirical, of: Function) -> Delet
     """
     rows = sample.checked()[0].probabilities()
     expansion = expand(solution, of)
-    influence = point_influence(solution, of, expansion)
+    influence = expansion.point_function(solution, of)
 
     weight = rows.weights[:, None]
     first, second, feedback = (
         jnp.where((weight > 0) | jnp.isfinite(term), term, 0)  # An absent row may hold anything.
-        for term in over_rows(influence, sample, rows, work_per_point(solution, expansion))
+        for term in over_rows(influence, sample, rows, expansion.work_per_point(solution))
     )
     linear = -weight * first
     errors = lax.stop_gradient(jnp.linalg.norm(linear, axis=0))  # About the standard errors.

@@ -26,8 +26,9 @@ from ...numerics.pytree import Record
 from ...numerics.special import sigmoid
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
 from ...numerics.ties import Ranges, continuous_columns
-from ..arguments import expect_estimator, raise_failure
-from ..influence.expansion import expand_for, over_grid, point_influence, work_per_point
+from ..arguments import expect_estimator
+from ..failures import raise_failure
+from ..influence.expansion import expand_for, over_grid
 from .axial import radial_density, require_unpenalised
 
 _ML, _S50 = named.ml(), biweight_s(0.5)
@@ -112,8 +113,8 @@ def _diagnosis(estimator: Estimator, scatter: Scatter, sample: Empirical, level:
     x = jnp.concatenate([model.mu0 + grid, model.mu1 + grid, rows.X])
     y = jnp.append(jnp.repeat(model.labels(), len(weights)), rows.y)
     expansion = expand_for(solution, model.error_rate, own_error_rate=True)
-    at = point_influence(solution, model.error_rate, expansion)
-    values = over_grid(lambda *point: at(*point).second, x, y, None, work_per_point(solution, expansion))
+    at = expansion.point_function(solution, model.error_rate)
+    values = over_grid(lambda *point: at(*point).second, x, y, None, expansion.work_per_point(solution))
     surfaces, if2 = values[: 2 * len(weights)].reshape(2, -1), values[2 * len(weights) :]
     critical = jax.vmap(_quantile, (0, None, None))(surfaces, weights, level)
     status = first_failure(status, require((level > 0) & (level < 1), Status.OUT_OF_RANGE), solution.status)

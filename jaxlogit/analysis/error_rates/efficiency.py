@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from ...distributions.accuracy import integration_error
 from ...distributions.base import Edge
 from ...distributions.integrals.tails import tails_status
 from ...distributions.model import Model
@@ -19,7 +20,6 @@ from ...estimators import named
 from ...estimators.chain import Estimator
 from ...estimators.solve import Solution, solve
 from ...estimators.stage import Found
-from ...host.accuracy import disagreement
 from ...host.boundary import run
 from ...host.inputs import require_count
 from ...host.user_functions import as_family
@@ -28,19 +28,13 @@ from ...numerics.implicit import guarded, implicit, without_derivatives
 from ...numerics.linalg import epsilon, gram
 from ...numerics.pytree import Record, static
 from ...numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or
-from ..arguments import expect, expect_estimator, raise_failure
-from ..fits.fitting import fit_at
+from ..arguments import expect, expect_estimator
+from ..failures import raise_failure
+from ..fits.fitting import roots_at
 from ..fits.result import require_rule
-from ..influence.expansion import (
-    Expansion,
-    Function,
-    expand,
-    expand_for,
-    over_grid,
-    params_gradient,
-    point_influence,
-    work_per_point,
-)
+from ..influence.dense import DenseExpansion, params_gradient
+from ..influence.expansion import expand, expand_for, over_grid
+from ..influence.system import Expansion, Function
 from ..uncertainty.covariance import sandwich
 from .axial import class_rule, require_unpenalised
 from .best_rule import best_error_rate
@@ -99,10 +93,8 @@ def _nodes(solution: Solution) -> Rows:
 
 def _at_nodes(solution: Solution, of: Function | None, expansion: Expansion, nodes: Rows, order: int) -> Array:
     """IF or IF2, with the nodes along the last axis."""
-    at = point_influence(solution, of, expansion)
-    values = over_grid(
-        lambda *point: at(*point)[order - 1], nodes.X, nodes.y, None, work_per_point(solution, expansion)
-    )
+    at = expansion.point_function(solution, of)
+    values = over_grid(lambda *point: at(*point)[order - 1], nodes.X, nodes.y, None, expansion.work_per_point(solution))
     # A user's loss may overflow where nothing lies.
     return jnp.where((jnp.abs(nodes.weights) > 1e-30) | jnp.isfinite(values.T), values.T, 0)
 
@@ -113,6 +105,7 @@ def _anywhere(estimator: Estimator, model: Model, found: tuple[Found, ...] | Non
     model, nodes, params = solution.distribution, _nodes(solution), solution.params()  # type: ignore[assignment]
     require_rule(params, model.width)
     expansion = expand_for(solution, model.misclassified, own_error_rate=True)
+    assert isinstance(expansion, DenseExpansion)  # Only a sample gets another.
     of_params = expansion.replace(gradients=params_gradient(solution, expansion), matrices=None, plain=True)
     first = _at_nodes(solution, None, of_params, nodes, 1)
     second = _at_nodes(solution, model.misclassified, expansion, nodes, 2)
@@ -242,16 +235,17 @@ def efficiency(estimator: Estimator, model: Model, *, against: Estimator = _ML, 
     result = run(_relative, *(estimate.efficiency for estimate in estimates))
     if all(estimate.exact for estimate in estimates):
         return result
-    others = (
-        _estimate(each, model.compiled(more_points=True).jittered(), draws).efficiency for each in (estimator, against)
-    )
-    return result._replace(error=disagreement(result[:3], run(_relative, *others)[:3]))
+
+    def at(other: Any) -> tuple[Array, ...]:
+        return run(_relative, *(_estimate(each, other, draws).efficiency for each in (estimator, against)))[:3]
+
+    return result._replace(error=integration_error(result[:3], model.compiled(more_points=True), at))
 
 
 def _estimate(estimator: Estimator, compiled: Model, draws: int | None) -> Estimate:
     """The general way shares its search with `functional` and `influence`."""
     short = _by_a_short_way(estimator, compiled, draws)
-    found = None if short else run(fit_at, estimator, compiled, differentiable=False).found
+    found = None if short else roots_at(estimator, compiled)
     return run(_own, estimator, compiled, found, draws=draws)
 
 

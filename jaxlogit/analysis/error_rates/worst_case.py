@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ...distributions.accuracy import integration_error
 from ...distributions.base import Distribution
 from ...distributions.design import Design
 from ...distributions.ellipsoids import distances2
@@ -20,18 +21,19 @@ from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.solve import Solution, solve
 from ...estimators.stage import Found
-from ...host.accuracy import disagreement
 from ...host.boundary import run, tracing
 from ...host.inputs import numbers, require_count
 from ...host.user_functions import as_pytree
 from ...numerics.ascent import ascend
 from ...numerics.linalg import epsilon
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
-from ..arguments import expect, expect_distribution, expect_estimator, is_own_error_rate, raise_failure
-from ..fits.fitting import fit_at, run_fit
+from ..arguments import expect, expect_distribution, expect_estimator, is_own_error_rate
+from ..failures import raise_failure
+from ..fits.fitting import fit_at, roots_at, run_fit
 from ..fits.result import Fit
 from ..influence.contamination import check_share
-from ..influence.expansion import expand_for, point_influence, work_per_point
+from ..influence.dense import DenseExpansion
+from ..influence.expansion import expand_for
 
 type Harm = Callable[[Array, Array], Array]  # Of a point and its label, 0 or 1.
 
@@ -128,8 +130,13 @@ def _worst_influence(
 ) -> WorstCase:
     solution = solve(estimator, distribution, found, differentiable=traced)
     expansion, order = expand_for(solution, of, own), jnp.array(2)
-    at, offset = point_influence(solution, of, expansion), 0 * low[0] if distribution.has_offset else None
-    if own and not isinstance(distribution, NormalModel) and not expansion.plain:
+    at, offset = expansion.point_function(solution, of), 0 * low[0] if distribution.has_offset else None
+    if (
+        own
+        and not isinstance(distribution, NormalModel)
+        and isinstance(expansion, DenseExpansion)
+        and not expansion.plain
+    ):
         # In standardised units, a rule that is optimal leaves the error rate only the slope of its rounding.
         noise = epsilon(low) ** 0.35 if solution.exact else 1e-3
         order = jnp.where(jnp.abs(expansion.gradients).max() > noise, 1, 2)
@@ -139,7 +146,7 @@ def _worst_influence(
         terms = at(x, y, offset)
         return jnp.where(order == 1, terms.first, terms.second)
 
-    peak = _peak(harm, distribution, low, high, starts, work_per_point(solution, expansion))
+    peak = _peak(harm, distribution, low, high, starts, expansion.work_per_point(solution))
     if traced:
         peak = peak._replace(value=harm(_follow_edge(lambda _: solution, peak.x, peak.y, peak.free), peak.y))
     return _result(peak, distribution, low, high, expansion.status, order, solution.exact)
@@ -234,7 +241,7 @@ def worst_case(
     def at(nodes: Distribution) -> WorstCase:
         if eps is not None:
             return run(_worst_refit, estimator, nodes, low, high, share, function, **options)
-        found = run(fit_at, estimator, nodes, differentiable=False).found
+        found = roots_at(estimator, nodes)
         return run(_worst_influence, estimator, nodes, found, low, high, function, own=own, **options)
 
     result = at(compiled)
@@ -242,7 +249,7 @@ def worst_case(
         run_fit(estimator, distribution)  # If the cause is in the distribution itself, this names it.
         raise_failure(result.status)
     if result.error is not None:
-        result = result._replace(error=disagreement(result.value, at(compiled.jittered()).value))
+        result = result._replace(error=integration_error(result.value, compiled, lambda other: at(other).value))
     return (
         result._replace(y=distribution.legend.coding.decode(result.y)) if isinstance(distribution, Sample) else result
     )

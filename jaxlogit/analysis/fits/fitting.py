@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from ...distributions.accuracy import integration_error
 from ...distributions.base import Distribution
 from ...distributions.empirical import Empirical
 from ...distributions.model import UserDistribution
@@ -17,14 +18,14 @@ from ...estimators import named
 from ...estimators.chain import Estimator
 from ...estimators.solve import Solution, solve
 from ...estimators.stage import Found, Verdict
-from ...host.accuracy import disagreement
 from ...host.boundary import run, tracing
 from ...host.cells import listing
 from ...host.padding import shared_width
 from ...host.user_functions import functions_in
 from ...host.warning import warn
 from ...numerics.status import Status, all_finite, first_failure, nan_unless
-from ..arguments import expect_distribution, expect_estimator, raise_failure
+from ..arguments import expect_distribution, expect_estimator
+from ..failures import raise_failure
 from .result import Fit
 
 WARN_ABOVE = 0.15  # A χ² cut-off rejects up to a tenth of clean, skewed data.
@@ -101,10 +102,9 @@ def run_fit(
     return compiled, result
 
 
-def refit_on_other_nodes(estimator: Estimator, compiled: Distribution) -> tuple[Distribution, tuple[Found, ...]]:
-    """The distribution and the roots for a second opinion, where the integrals are not exact."""
-    other = compiled.jittered()
-    return other, run(fit_at, estimator, other, differentiable=False).found
+def roots_at(estimator: Estimator, compiled: Distribution) -> tuple[Found, ...]:
+    """Search for the root of each stage, in the program that `functional` uses."""
+    return run(fit_at, estimator, compiled, differentiable=False).found
 
 
 def functional(estimator: Estimator, distribution: UserDistribution, *, init: Any = None) -> Fit:
@@ -135,9 +135,12 @@ def functional(estimator: Estimator, distribution: UserDistribution, *, init: An
     compiled, result = run_fit(estimator, distribution, differentiable=traced)
     trimmed = result.trimmed is not None and (traced or result.trimmed)
     if trimmed or not result.exact:
-        opinions = range(1, 1 + (_OPINIONS_IF_TRIMMED if trimmed and not traced else 1))
-        others = [run(fit_at, estimator, compiled.jittered(index), differentiable=traced).params for index in opinions]
-        result = result.replace(error=disagreement(result.params, *others))
+
+        def params_at(other: Distribution) -> Any:
+            return run(fit_at, estimator, other, differentiable=traced).params
+
+        opinions = _OPINIONS_IF_TRIMMED if trimmed and not traced else 1
+        result = result.replace(error=integration_error(result.params, compiled, params_at, opinions))
     result = result.replace(estimator=estimator, status=result.status if traced else Status.OK)
     if not isinstance(distribution, Sample):
         return result

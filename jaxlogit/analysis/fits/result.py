@@ -23,7 +23,7 @@ from ...host.user_functions import with_other_functions
 from ...numerics.pytree import Record, static
 from ...numerics.special import sigmoid
 from ...numerics.status import FitError, Status, nan_unless
-from ..arguments import raise_failure
+from ..failures import raise_failure
 
 
 class Predictions(NamedTuple):

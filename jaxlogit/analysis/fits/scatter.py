@@ -16,7 +16,8 @@ from ...estimators.solve import solve
 from ...host.boundary import run, tracing
 from ...host.inputs import matrix
 from ...numerics.status import nan_unless
-from ..arguments import expect, raise_failure
+from ..arguments import expect
+from ..failures import raise_failure
 
 
 class ScatterEstimate(NamedTuple):

@@ -4,28 +4,29 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ...distributions.accuracy import integration_error
 from ...distributions.base import Distribution
 from ...distributions.model import Model, UserDistribution
 from ...distributions.points import Points
-from ...distributions.rows import Rows, finite_rows
+from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.solve import solve
 from ...estimators.stage import Found
-from ...host.accuracy import disagreement
 from ...host.boundary import run, tracing
 from ...host.padding import on_grid
-from ...numerics.status import FitError, all_finite, first_failure, nan_unless, zero_if_invalid
-from ..arguments import expect_estimator, is_own_error_rate, optional_function, raise_failure
-from ..fits.fitting import refit_on_other_nodes, run_fit
+from ...numerics.status import FitError
+from ..arguments import expect_estimator, is_own_error_rate, optional_function
+from ..failures import raise_failure
+from ..fits.fitting import roots_at, run_fit
 from .contamination import contamination, query
-from .expansion import Expansion, Function, expand_for, over_grid, point_influence, work_per_point
-from .wide import WideExpansion
+from .directions import Directions, PointPairs, SinglePoints, WholeDistribution
+from .expansion import expand_for
+from .system import Expansion, Function
 
 
 class Influence(NamedTuple):
@@ -49,70 +50,13 @@ def _expansion(
     return expand_for(solve(estimator, distribution, found, differentiable=traced), of, own)
 
 
-def _surface(
-    estimator: Estimator,
-    distribution: Distribution,
-    expansion: Expansion,
-    of: Function | None,
-    x: Array,
-    y: Array,
-    offset: Array | None,
+def _influence(
+    estimator: Estimator, distribution: Distribution, expansion: Expansion, of: Function | None, directions: Directions
 ) -> Influence:
+    """The kernel that evaluates each direction, given the derivatives that they all share."""
     solution = solve(estimator, distribution, expansion.found, differentiable=False)
-    terms, status = point_influence(solution, of, expansion), expansion.status
-
-    def at(x: Array, y: Array, offset: Any) -> Any:
-        """Take a label in the distribution's coding, and give NaN at a bad point or after a failure."""
-        event, valid = distribution.events(y)
-        valid &= finite_rows(x) & (True if offset is None else finite_rows(offset[None]))
-        return nan_unless(
-            (status == 0) & valid, terms(x, event, None if offset is None else zero_if_invalid(offset))[:2]
-        )
-
-    first, second = over_grid(at, x, y, offset, work_per_point(solution, expansion))
-    return Influence(first, second, first_failure(status, all_finite(second)))  # IF2 includes IF.
-
-
-def _along(
-    estimator: Estimator, distribution: Distribution, expansion: Expansion, of: Function | None, other: Distribution
-) -> Influence:
-    solution = solve(estimator, distribution, expansion.found, differentiable=False)
-    if isinstance(other, Points) and solution.at_sample:  # Its labels are in the sample's coding.
-        other = Points(other.rows.replace(y=distribution.events(other.rows.y)[0]))
-    other, status = other.checked()
-    first, second, _ = point_influence(solution, of, expansion)(other)
-    status = first_failure(expansion.status, status, *solution.tails_under(other), all_finite(second))
-    return Influence(nan_unless(status == 0, first), nan_unless(status == 0, second), status)
-
-
-def _pair_surface(
-    estimator: Estimator,
-    distribution: Distribution,
-    expansion: Expansion,
-    of: Function | None,
-    pairs: Array,
-    y1: Array,
-    y2: Array,
-) -> Influence:
-    """IF2 is a quadratic form in the contamination, so that of an even mixture gives the cross term."""
-    solution = solve(estimator, distribution, expansion.found, differentiable=False)
-    terms, status = point_influence(solution, of, expansion), expansion.status
-
-    def at(pair: Array, y1: Array, y2: Array) -> Any:
-        X, (events, valid) = pair.reshape(2, -1), distribution.events(jnp.stack([y1, y2]))
-
-        def under_shares(shares: Array) -> Any:
-            return terms(Points(distribution.with_hard_labels(Rows(zero_if_invalid(X), events, shares))))[:2]
-
-        first, second = jax.vmap(under_shares)(jnp.array([[0.5, 0.5], [1, 0], [0, 1]], X.dtype))
-        both = (
-            jax.tree.map(lambda each: 2 * each[0], first),
-            jax.tree.map(lambda s: 2 * s[0] - (s[1] + s[2]) / 2, second),
-        )
-        return nan_unless((status == 0) & (valid & finite_rows(X)).all(), both)
-
-    first, second = over_grid(at, pairs, y1, y2, 6 * work_per_point(solution, expansion))
-    return Influence(first, second, first_failure(status, all_finite(second)))
+    terms = expansion.point_function(solution, of)
+    return Influence(*directions.derivatives(solution, terms, expansion.work_per_point(solution)))
 
 
 def influence(
@@ -158,10 +102,10 @@ def influence(
     estimator = estimator.up_to(stage)
     if isinstance(x, Sample | Model):
         other = contamination(distribution, x)
-        return _derivatives(estimator, _unreduced(estimator, distribution), of, _along, other)
+        return _derivatives(estimator, _unreduced(estimator, distribution), of, WholeDistribution(other.compiled()))
     if y is None:
         raise FitError("Give the points their labels y.")
-    return _derivatives(estimator, distribution, of, _surface, *query(distribution, x, y, offset))
+    return _derivatives(estimator, distribution, of, SinglePoints(*query(distribution, x, y, offset)))
 
 
 def interaction(
@@ -206,7 +150,7 @@ def interaction(
     arrays: Any = jnp if tracing() or isinstance(x1, Array) or isinstance(x2, Array) else np
     pairs = arrays.concatenate(arrays.broadcast_arrays(x1, x2), -1)
     labels = (arrays.broadcast_to(y, pairs.shape[:-1]) for y in (y1, y2))
-    return _derivatives(estimator, _unreduced(estimator, distribution), of, _pair_surface, pairs, *labels)
+    return _derivatives(estimator, _unreduced(estimator, distribution), of, PointPairs(pairs, *labels))
 
 
 def _unreduced(estimator: Estimator, distribution: UserDistribution) -> UserDistribution:
@@ -217,31 +161,26 @@ def _unreduced(estimator: Estimator, distribution: UserDistribution) -> UserDist
 
 
 def _derivatives(
-    estimator: Estimator,
-    distribution: UserDistribution,
-    of: Function | None,
-    kernel: Callable[..., Influence],
-    *where: Any,
+    estimator: Estimator, distribution: UserDistribution, of: Function | None, directions: Directions
 ) -> Influence:
-    """Of the three kernels, a new grid compiles only the last. Where the second is costly, so does a new `of`."""
-    function, own = optional_function(of), is_own_error_rate(of, distribution)
-    inner = (
-        None
-        if estimator.estimates_scatter and isinstance(distribution, Model) and distribution.width <= 3
-        else function
-    )
+    """Fit, compute the shared derivatives, then evaluate each direction. A new grid compiles only the last step."""
+    function = optional_function(of)
+    own = is_own_error_rate(of, distribution)
+    # Here the second step is slow to compile. So it is done for the params, and a new `of` does not repeat it.
+    is_slow = estimator.estimates_scatter and isinstance(distribution, Model) and distribution.width <= 3
+    expanded = None if is_slow else function
 
     def at(compiled: Distribution, found: tuple[Found, ...]) -> Influence:
-        expansion = run(_expansion, estimator, compiled, found, inner, traced=tracing(), own=own)
-        call = functools.partial(run, kernel, estimator, compiled, expansion, function)
-        if isinstance(where[0], Distribution):
-            return call(where[0].compiled())
-        return call(*where) if isinstance(expansion, WideExpansion) else on_grid(call, *where)  # There a point is dear.
+        expansion = run(_expansion, estimator, compiled, found, expanded, traced=tracing(), own=own)
+        evaluate = functools.partial(run, _influence, estimator, compiled, expansion, function)
+        if isinstance(directions, WholeDistribution) or not expansion.has_cheap_points:
+            return evaluate(directions)
+        return on_grid(lambda *padded: evaluate(type(directions)(*padded)), *vars(directions).values())
 
     compiled, fitted = run_fit(estimator, distribution, more_points=True)
     result = at(compiled, fitted.found)
     raise_failure(result.status)
     if fitted.exact:
         return result
-    second = at(*refit_on_other_nodes(estimator, compiled))
-    return result._replace(error=disagreement(result[:2], second[:2]))
+    error = integration_error(result[:2], compiled, lambda other: at(other, roots_at(estimator, other))[:2])
+    return result._replace(error=error)

@@ -1,4 +1,4 @@
-"""The equations of some stages of a solution, as one system."""
+"""The equations of some stages of a solution as one system, and what an expansion of that system provides."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ from ...distributions.base import Distribution
 from ...distributions.points import Points
 from ...distributions.rows import Rows
 from ...estimators.solve import Solution, Unknowns
+from ...estimators.stage import Found
+from ...numerics.pytree import Record, static
 
 type Function = Callable[[Any], Any]
 type PointFunction = Callable[..., Any]  # Of x (p,), y and the offset; or, unless reduced, of a distribution.
@@ -52,3 +54,32 @@ class System(NamedTuple):
     def contamination(self, *point: Any) -> Distribution:
         """From the arguments of a `PointFunction`."""
         return point[0] if len(point) == 1 else Points(self.solution.distribution.with_hard_labels(Rows.single(*point)))
+
+
+class Expansion(Record):
+    """The part of the first two ε-derivatives of some outputs that all contaminating points share."""
+
+    found: tuple[Found, ...]
+    stages: tuple[int, ...] = static()  # Those whose unknowns make up θ.
+
+    @property
+    def status(self) -> Array:
+        return self.found[-1].status
+
+    @property
+    def adjoints(self) -> Array:
+        """The derivatives (outputs, unknowns) by which IF is −adjoints·ψ."""
+        raise NotImplementedError
+
+    @property
+    def has_cheap_points(self) -> bool:
+        """Whether a point costs so little that a grid is worth padding."""
+        raise NotImplementedError
+
+    def point_function(self, solution: Solution, of: Function | None) -> PointFunction:
+        """Return the function from a point, with label 0 or 1, to the `PointTerms` of `of(params)`."""
+        raise NotImplementedError
+
+    def work_per_point(self, solution: Solution) -> int:
+        """Return about how many numbers that function holds at once."""
+        raise NotImplementedError

@@ -13,30 +13,38 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from ...estimators.solve import Solution
-from ...estimators.stage import Found
 from ...numerics.derivatives import jacobian
 from ...numerics.implicit import require_dense
 from ...numerics.linalg import identity
-from ...numerics.pytree import Record, static
 from ...numerics.status import FitError
-from .system import Function, PointFunction, PointTerms, System
+from .system import Expansion, Function, PointFunction, PointTerms, System
 
 _MOST_NUISANCE = 1024  # Unknowns before the last stage's. Each costs a pass over the rows in a dense Jacobian.
 _MOST_CURVATURES = 2**24  # Numbers in the matrices of all the outputs: 130 MB, and a few copies of that.
+_VECTORS = 60  # That an iterative solver keeps.
 _MOST_ADJOINTS = 2**26  # Numbers: 0.5 GB.
 
 
-class WideExpansion(Record):
-    """What all points share."""
+class WideExpansion(Expansion):
+    """An expansion that holds no matrix in all the unknowns."""
 
-    found: tuple[Found, ...]
     inverses: tuple[Array | None, ...]  # Of each stage's own block of J, unless it has a solver.
-    adjoints: Array | None  # If only IF is wanted.
-    stages: tuple[int, ...] = static()
+    stored_adjoints: Array | None  # If only IF is wanted.
 
     @property
-    def status(self) -> Array:
-        return self.found[-1].status
+    def adjoints(self) -> Array:
+        assert self.stored_adjoints is not None
+        return self.stored_adjoints
+
+    @property
+    def has_cheap_points(self) -> bool:
+        return False
+
+    def point_function(self, solution: Solution, of: Function | None) -> PointFunction:
+        return _point_terms(solution._replace(found=self.found), of, self)
+
+    def work_per_point(self, solution: Solution) -> int:
+        return _VECTORS * _size(System(solution, self.stages).root) + solution.distribution.representative_rows().X.size
 
 
 def _size(tree: Any) -> int:
@@ -86,7 +94,7 @@ def expand(solution: Solution, of: Function | None, order: int, stages: tuple[in
         require_dense(dense * len(root))
         inverses.append(jnp.linalg.inv(jacobian(mean, root)) if dense else None)
     adjoints = _adjoints(system, tuple(inverses), of) if order == 1 else None
-    return WideExpansion(solution.found, tuple(inverses), adjoints, stages)
+    return WideExpansion(solution.found, stages, tuple(inverses), adjoints)
 
 
 def _adjoints(system: System, inverses: tuple[Array | None, ...], of: Function | None) -> Array:
@@ -108,7 +116,7 @@ def _along(function: Function, at: Any, direction: Any) -> Any:
     return jax.jvp(function, (at,), (direction,))[1]
 
 
-def point_terms(solution: Solution, of: Function | None, expansion: WideExpansion) -> PointFunction:
+def _point_terms(solution: Solution, of: Function | None, expansion: WideExpansion) -> PointFunction:
     """The function from a point to its terms."""
     system = System(solution, expansion.stages)
     root, output = system.root, _output(system, of)
@@ -122,7 +130,7 @@ def point_terms(solution: Solution, of: Function | None, expansion: WideExpansio
     def at(*point: Any) -> PointTerms:
         other = system.contamination(*point)
         psi, derivative = jax.linearize(lambda theta: system.psi(theta, other), root)
-        if expansion.adjoints is not None:
+        if expansion.stored_adjoints is not None:
             return PointTerms(ravel_pytree(output(root))[1](-expansion.adjoints @ ravel_pytree(psi)[0]))
         v = jax.tree.map(jnp.negative, solved(psi))
         fed = [ravel_pytree(part)[0] for part in derivative(v)]

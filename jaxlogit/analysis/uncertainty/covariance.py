@@ -26,9 +26,10 @@ from ...numerics.derivatives import jacobian
 from ...numerics.linalg import gram
 from ...numerics.special import sigmoids
 from ...numerics.status import FitError, Status, all_finite, first_failure, nan_unless, require, zero_if_invalid
-from ..arguments import expect, raise_failure
+from ..arguments import expect
+from ..failures import raise_failure
 from ..fits.result import Fit, predictions
-from ..influence.expansion import expand, over_rows, point_influence
+from ..influence.expansion import expand, over_rows
 from ..influence.system import Function, flattened
 
 _CACHES = 16  # A block of ψ may overflow the cache so many times, to give its product with the adjoints some height.
@@ -78,7 +79,7 @@ def _from_influence(
         expected_rows = sample.rows.with_both_labels(_chances(solution, sample.rows))
         limit = limit._replace(distribution=sample.with_rows(expected_rows))
     expansion = expand(limit, of, order=1, stages=unknown)
-    at, width = point_influence(limit, of, expansion), expansion.adjoints.shape[1]
+    at, width = expansion.point_function(limit, of), expansion.adjoints.shape[1]
 
     def influence(rows: Rows) -> Array:
         first = over_rows(lambda point: at(point).first, sample, rows, width // _CACHES)

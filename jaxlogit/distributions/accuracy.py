@@ -1,5 +1,6 @@
 """The error of a result whose integrals are not exact, from a second set of nodes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .boundary import tracing
-from .warning import warn
+from ..host.boundary import tracing
+from ..host.warning import warn
+from .base import Distribution
 
 WARN_ABOVE = 1e-2  # Ten times what the rules aim for in many columns.
 
@@ -17,8 +19,21 @@ class AccuracyWarning(UserWarning):
     """Two sets of quadrature nodes gave results that differ by more than 1% of their size."""
 
 
-def disagreement(result: Any, *others: Any) -> Any:
-    """The largest absolute differences between a pytree of results and those from other nodes."""
+def integration_error(
+    result: Any, compiled: Distribution, compute: Callable[[Distribution], Any], opinions: int = 1
+) -> Any:
+    """Estimate the error of a result by computing it again on other nodes. Warn if that is over 1% of its size.
+
+    Args:
+        result: A pytree of arrays.
+        compiled: The distribution at which it was computed.
+        compute: Gives the same pytree at a copy of that distribution with other nodes.
+        opinions: How many sets of other nodes to try.
+
+    Returns:
+        The largest absolute difference in each number, as a pytree like `result`.
+    """
+    others = [compute(compiled.jittered(opinion)) for opinion in range(1, 1 + opinions)]
 
     def largest(own: Any, *others: Any) -> Any:
         arrays: Any = jnp if isinstance(own, jax.Array) else np
