@@ -91,15 +91,9 @@ def test_a_traced_constant_out_of_range_is_a_status():
     assert np.isnan(fits.params[1]).all() and np.isnan(fits.leverage_weights[1]).all()
 
 
-@pytest.fixture
-def in_blocks(monkeypatch):
-    """As for millions of cells. Only the tests that ask for this use their shape."""
-    monkeypatch.setattr("jaxlogit.estimators.scores._CACHED_CELLS", 0)
-
-
 @pytest.mark.xdist_group("tall")
 @pytest.mark.parametrize("kind", ["plain", "sorted", "rare dummy", "rare events", "few present"])
-def test_tall_data_are_fitted_exactly(kind, in_blocks):
+def test_tall_data_are_fitted_exactly(kind):
     (X, y), weights = logistic_data(n=60_001, p=6), np.ones(60_001)
     if kind == "sorted":
         order = np.lexsort((X[:, 0], y))
@@ -150,7 +144,7 @@ def test_an_exposure_without_its_logarithm_is_named():
 
 
 @pytest.mark.xdist_group("tall")
-def test_tall_data_without_a_fit(in_blocks):
+def test_tall_data_without_a_fit():
     X, y = logistic_data(n=60_001, p=6)
     X[:, 2], X[1000:1003, 2], y[1000:1003] = 0, 1, 1
     with pytest.raises(jl.FitError, match=r"separated.* X\[:, 2\],"):
@@ -161,7 +155,7 @@ def test_tall_data_without_a_fit(in_blocks):
 
 
 @pytest.mark.xdist_group("tall")
-def test_tied_columns_are_found_across_blocks(in_blocks):
+def test_tied_columns_are_found_across_blocks():
     X, y = logistic_data(n=60_001, p=6)
     X[-30_001:, 0], X[-30_000:, 1], X[:, 2] = 7, 7, np.arange(60_001) > 30_000
     assert jl.fit(X, y, jl.wml()).distance_columns.tolist() == [False, True, False, True, True, True]

@@ -18,19 +18,8 @@ def normal(*shape):
     return np.random.default_rng(sum(shape)).normal(size=shape)
 
 
-@pytest.mark.parametrize("length", [1, 4, 5])
-def test_products(length):
-    for left, right in [((length,), (length,)), ((7, length), (length,)), ((2, 7, length), (length, 3))]:
-        close(
-            linalg.matmul(jnp.asarray(normal(*left)), jnp.asarray(normal(*right))),
-            normal(*left) @ normal(*right),
-            1e-14,
-        )
-
-
-@pytest.mark.parametrize(("columns", "rows"), [(5, 30), (6, 30), (6, 2048), (33, 2048)])
-def test_the_gram_matrix(columns, rows):
-    table, weights = normal(columns, rows), normal(rows)
+def test_the_gram_matrix():
+    table, weights = normal(6, 30), normal(30)
     close(linalg.gram(jnp.asarray(table), jnp.asarray(weights)), table * weights @ table.T, 1e-13)
 
 

@@ -12,7 +12,7 @@ from jaxlogit.numerics import newton
 pytestmark = pytest.mark.xdist_group("numerics")
 
 
-def minimum_of(function, start, status=Status.OK, facts=(), **options):
+def minimum_of(function, start, status=Status.OK, **options):
     def evaluate(point, step):
         return newton.Local(*jax.value_and_grad(function)(point), newton.relative_change(step, point))
 
@@ -20,7 +20,7 @@ def minimum_of(function, start, status=Status.OK, facts=(), **options):
         return jnp.where(cautious, jnp.eye(len(point)), jax.hessian(function)(point))
 
     with inside_a_kernel():
-        objective = newton.Objective(evaluate, curvature, **dict.fromkeys(facts, True))
+        objective = newton.Objective(evaluate, curvature)
         return jax.device_get(newton.minimise(objective, jnp.array(start), status, **options))
 
 
@@ -34,19 +34,16 @@ def test_a_curved_valley_is_followed_to_rounding_level():
     close(found.point, [1, 1], 1e-10)
 
 
-@pytest.mark.parametrize("facts", [(), ("smooth",), ("smooth", "convex")])
-def test_a_step_that_overshoots_is_shortened(facts):
+def test_a_step_that_overshoots_is_shortened():
     """Plain Newton steps on √(1 + x²) diverge from |x| > 1."""
-    close(minimum_of(lambda x: jnp.sqrt(1 + (x[0] - 3) ** 2), [50.0], facts=facts).point, [3], 1e-12)
+    close(minimum_of(lambda x: jnp.sqrt(1 + (x[0] - 3) ** 2), [50.0]).point, [3], 1e-12)
 
 
-def test_a_bound_on_the_curvature_accepts_only_steps_that_descend():
-    """The values are withheld, so the slopes and the bound must judge every long step."""
-
+def test_each_start_of_a_batch_descends():
     def evaluate(point, step):
-        return newton.Local(jnp.nan + point[0], jnp.tanh(point), jnp.abs(step[0]), most_curvature=step @ step)
+        return newton.Local(jnp.logaddexp(point[0], -point[0]), jnp.tanh(point), jnp.abs(step[0]))
 
-    objective = newton.Objective(evaluate, lambda x, _: jnp.diag(jnp.cosh(x) ** -2), smooth=True, convex=True)
+    objective = newton.Objective(evaluate, lambda x, _: jnp.diag(jnp.cosh(x) ** -2))
     with inside_a_kernel():
         descend = jax.jit(lambda start: newton.minimise(objective, start[None]))
         found = jax.device_get(jax.vmap(descend)(jnp.linspace(0.5, 6, 23)))

@@ -40,8 +40,7 @@ def test_a_padded_fit_is_the_plain_one(estimator):
         close(*(jl.covariance(each, X, y, stage="scatter") for each in (padded, plain)), 1e-6)
 
 
-def test_a_copy_in_several_parts_is_whole_and_aligned(monkeypatch):
-    monkeypatch.setattr(padding, "_COPIED_AT_ONCE", 7000)
+def test_a_padded_copy_is_whole_and_aligned():
     X = np.asfortranarray(logistic_data(n=10_001, p=5)[0])
     result = padding.padded(X, 10_240, fill=3)
     assert (result[:10_001] == X).all() and (result[10_001:] == 3).all() and result.ctypes.data % 64 == 0

@@ -28,9 +28,7 @@ def test_medians_and_quantiles_are_exact(n):
         assert (upper == np.quantile(X.repeat(counts, 0), 0.75, 0, method="inverted_cdf")).all()
 
 
-@pytest.mark.parametrize("cached", [0, 10**6])
-def test_thinning_picks_a_present_row_of_each_residue_and_gives_it_their_weight(cached, monkeypatch):
-    monkeypatch.setattr(thinning, "_CACHED_ROWS", cached)
+def test_thinning_picks_a_present_row_of_each_residue_and_gives_it_their_weight():
     rng = np.random.default_rng(0)
     weights = rng.exponential(size=500) * (rng.random(500) < 0.1)
     weights[300] = 1e9
@@ -44,6 +42,6 @@ def test_a_gradient_passes_over_the_thinning_of_tall_rows():
     def slope(weights, X, y):
         return jl.fit(X, y, jl.wml(), weights=weights).params[1]
 
-    n = 2 * thinning._CACHED_ROWS
+    n = 2**20
     rows = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((n,), (n, 2), (n,))]
     assert jax.eval_shape(jax.grad(slope), *rows).shape == (n,)

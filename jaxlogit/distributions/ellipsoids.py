@@ -7,7 +7,7 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..numerics.linalg import identity, invert_lower, matmul, squared_norms
+from ..numerics.linalg import identity, invert_lower, squared_norms
 from ..numerics.pytree import Record, static
 from ..numerics.special import ChiSquare
 from .rows import Rows, measure
@@ -55,7 +55,7 @@ class Ellipsoids(Record):
         centre = self.centres[0][:, None]
         if len(self.centres) == 2:
             centre = jnp.where(group == 1, self.centres[1][:, None], centre)
-        return jnp.clip(matmul(self.whitener, columns) - centre, -FAR, FAR)
+        return jnp.clip(self.whitener @ columns - centre, -FAR, FAR)
 
     def distances2(self, X: Array) -> Array:
         """The squared distances of rows (n, p) from the nearer centre."""
@@ -73,7 +73,7 @@ class Ellipsoids(Record):
 
     @property
     def locations(self) -> Array:
-        return self.origin + matmul(self.centres, self.root().T)
+        return self.origin + self.centres @ self.root().T
 
     @property
     def scatter(self) -> Array:

@@ -16,7 +16,7 @@ from ..host.cells import listing
 from ..host.inputs import numbers
 from ..host.user_functions import as_pytree
 from ..numerics import loops
-from ..numerics.linalg import factor, identity, invert_lower, matmul, squared_norms
+from ..numerics.linalg import factor, identity, invert_lower, squared_norms
 from ..numerics.pytree import Fact, Record
 from ..numerics.status import FitError, valid_or
 from .rows import finite_rows
@@ -113,7 +113,7 @@ class Unimodal(Law):
         raise NotImplementedError
 
     def log_density(self, X: Array) -> Array:
-        white = matmul(invert_lower(self.root), (X - self.centre).T)
+        white = invert_lower(self.root) @ (X - self.centre).T
         return self.log_profile(squared_norms(white), self.width) - jnp.log(jnp.diagonal(self.root)).sum()
 
     def checked(self) -> tuple[Self, Array]:

@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from ..host.boundary import run, tracing
 from ..host.cells import listing
 from ..host.inputs import numbers, require_count
-from ..numerics.linalg import matmul
 from ..numerics.pytree import Record, static
 from ..numerics.special import normal_cdf
 from ..numerics.status import FitError, Status, nan_unless, require, valid_or
@@ -112,9 +111,9 @@ class NormalModel(Record, Continuous):
     def misclassified(self, params: Array) -> Array:
         """Equation (10). A rule without slopes puts everything in one class."""
         intercept, slopes = params[0], params[1:]
-        variance = matmul(matmul(slopes, self.sigma), slopes)
+        variance = (slopes @ self.sigma) @ slopes
         spread = jnp.sqrt(jnp.where(variance == 0, 1, variance))
-        score0, score1 = (intercept + matmul(slopes, mean) for mean in (self.mu0, self.mu1))
+        score0, score1 = (intercept + slopes @ mean for mean in (self.mu0, self.mu1))
         rate = self.prior1 * normal_cdf(-score1 / spread) + (1 - self.prior1) * normal_cdf(score0 / spread)
         return jnp.where(variance == 0, jnp.where(intercept > 0, 1 - self.prior1, self.prior1), rate)
 

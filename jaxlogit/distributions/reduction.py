@@ -5,7 +5,7 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from ..numerics.linalg import epsilon, identity, matmul
+from ..numerics.linalg import epsilon, identity
 from ..numerics.pytree import Record
 from ..numerics.status import zero_if_invalid
 from .integrals.classes import NormalClasses
@@ -36,17 +36,17 @@ class Reduction(Record):
 
     def towards(self, x: Array) -> tuple[Array, Self]:
         """The reduced coordinates of the point `x`, and the reduction whose second coordinate runs towards it."""
-        z = jnp.clip(matmul(self.whitener, zero_if_invalid(x) - self.middle), -_FAR, _FAR)
-        along = matmul(self.axis, z)
+        z = jnp.clip(self.whitener @ (zero_if_invalid(x) - self.middle), -_FAR, _FAR)
+        along = self.axis @ z
         across = z - along * self.axis
         # The tiny term keeps derivatives right on the axis, where the direction is undefined.
-        radius = jnp.sqrt(matmul(across, across) + epsilon(x))
+        radius = jnp.sqrt(across @ across + epsilon(x))
         return jnp.stack([along, radius, 0 * along]), self.replace(across=across * (1 / radius))
 
     def params(self, reduced: Array) -> Array:
         """An intercept and two reduced slopes, in the original coordinates."""
-        slopes = matmul(self.whitener.T, reduced[1] * self.axis + reduced[2] * self.across)
-        return jnp.append(reduced[0] - matmul(self.middle, slopes), slopes)
+        slopes = self.whitener.T @ (reduced[1] * self.axis + reduced[2] * self.across)
+        return jnp.append(reduced[0] - self.middle @ slopes, slopes)
 
     def reduced_params(self, params: Array) -> Array:
         """The nearest thing to an inverse of `params`."""

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..numerics.linalg import matmul
 from ..numerics.pytree import Record
 from ..numerics.status import Status, largest_value, require, valid_or, zero_if_invalid
 from ..numerics.thinning import thin
@@ -103,7 +102,7 @@ class Rows(Record):
 def finite_rows(X: Array) -> Array:
     """Which rows hold only finite cells within the accepted range, in one matrix product."""
     overflow = float(jnp.finfo(X.dtype).max) / largest_value(X.dtype)
-    return jnp.isfinite(matmul(X, jnp.full(X.shape[-1], overflow, X.dtype)))
+    return jnp.isfinite(X @ jnp.full(X.shape[-1], overflow, X.dtype))
 
 
 def measure(X: Array, variables: Array | None) -> Array:

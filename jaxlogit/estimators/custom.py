@@ -17,7 +17,7 @@ from ..numerics import newton
 from ..numerics.blocks import BlockSum, sum_in_blocks
 from ..numerics.derivatives import jacobian, preimage
 from ..numerics.jumps import JUMP_ROWS, has_jump, root_mean_square
-from ..numerics.linalg import absolute, epsilon, identity, matmul
+from ..numerics.linalg import absolute, epsilon, identity
 from ..numerics.pytree import same_shapes, static
 from ..numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from .descent import NEGLIGIBLE
@@ -71,7 +71,7 @@ class CustomStage(Stage[Solved, Array]):
         return ravel_pytree(value)[0].astype(x.dtype)
 
     def flat_total(self, theta: Any, rows: Rows, weights: Array, given: Results) -> Array:
-        return matmul(weights, self._each_psi(theta, rows, given))
+        return weights @ self._each_psi(theta, rows, given)
 
     def params(self, theta: Any) -> Array:
         return ravel_pytree(theta if self.to_params is None else self.to_params(theta))[0]
@@ -88,7 +88,7 @@ class CustomStage(Stage[Solved, Array]):
         return {name: earlier[name] for name, _ in self.arguments if name in earlier}
 
     def _theta(self, found: Solved, unknowns: Array) -> Any:
-        return ravel_pytree(self.guess)[1](found.origin + matmul(found.basis, unknowns))
+        return ravel_pytree(self.guess)[1](found.origin + found.basis @ unknowns)
 
     def _coordinates(self, design: Design) -> tuple[Array, Array]:
         """The start, and a basis in which the params move as the design's coefficients would."""
@@ -128,7 +128,7 @@ class CustomStage(Stage[Solved, Array]):
         return found.replace(
             unknowns=minimum.point,
             status=first_failure(status, require(~jumps, Status.JUMP), require(solved, Status.NO_ROOT)),
-            reached=origin + matmul(basis, minimum.reached),
+            reached=origin + basis @ minimum.reached,
             remaining=jnp.where(solved | (status != 0), 0, jnp.maximum(remaining, jnp.finfo(start.dtype).tiny)),
         )
 
@@ -144,7 +144,7 @@ class CustomStage(Stage[Solved, Array]):
         def psi(points: Array) -> Array:
             """Each row's ψ at a point of its own."""
             each = jax.vmap(lambda point, x, y: self.flat_psi(self._theta(found, point), x, y, given))
-            return matmul(each(points, X, rows.y), found.basis)
+            return each(points, X, rows.y) @ found.basis
 
         end = jnp.broadcast_to(minimum.reached, (len(X), len(minimum.reached)))
         at_end, at_start = (root_mean_square(psi(points), weights) for points in (end, 0 * end))
@@ -161,7 +161,7 @@ class CustomStage(Stage[Solved, Array]):
 
     def _total(self, found: Solved, unknowns: Array, over: BlockSum, given: Results) -> Array:
         theta = self._theta(found, unknowns)
-        return matmul(over(lambda block, weights: self.flat_total(theta, block, weights, given)), found.basis)
+        return over(lambda block, weights: self.flat_total(theta, block, weights, given)) @ found.basis
 
     def _problem(self, found: Solved, over: BlockSum, given: Results) -> newton.Objective:
         def change(step: Array, point: Array) -> Array:

@@ -10,11 +10,11 @@ from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics import lbfgs, loops, newton
 from ..numerics.blocks import platform
-from ..numerics.linalg import factor, matmul
+from ..numerics.linalg import factor
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
 from ..numerics.weighted import median, whole
-from .losses import LogisticLoss, Loss
+from .losses import Loss
 from .penalty import NO_PENALTY, Penalty
 from .scores import Block, score_change, sums_over
 
@@ -28,7 +28,9 @@ _LONGEST_MOVE = 20
 _FEW_COEFFICIENTS, _FEW_CELLS = 17, 2**15
 # Rows for each coefficient: a subsample's fit is a useful start from the first, and its Hessian from the second.
 _ROWS_FOR_A_START, _ROWS_FOR_A_HESSIAN = 64, 256
-_MANY_COEFFICIENTS = 64  # Beyond, a CPU spends most of a fit on the Hessians, and float32 halves their cost.
+# With more coefficients, a CPU spends most of a fit on the Hessians. In float32 they make "ML, 20000 x 200" 1.5 times
+# faster.
+_MANY_COEFFICIENTS = 64
 _FLOAT32_INFLATION = 500  # Up to this variance inflation, such a Hessian costs a fit no digit.
 
 
@@ -111,15 +113,10 @@ class Descent(NamedTuple):
         def evaluate(point: Array, step: Array) -> Local:
             def sums(block: Block, weights: Array) -> tuple[Array, ...]:
                 terms = _Terms(loss, block.linear(point), block.y, block.targets, weights, block.offset)
-                moved = block.linear(step)
-                change8, wrong = terms.progress(moved)
-                gradient, squared_moves = block.total(terms.slopes()), (weights * moved) @ moved
-                return terms.values().sum(), gradient, change8.sum(), wrong.sum(), squared_moves
+                change8, wrong = terms.progress(block.linear(step))
+                return terms.values().sum(), block.total(terms.slopes()), change8.sum(), wrong.sum()
 
-            *totals, squared_moves = over(sums)
-            return local(point, *totals)._replace(
-                most_curvature=loss.most_curvature * squared_moves + penalty @ step**2
-            )
+            return local(point, *over(sums))
 
         def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
             def sums(block: Block, weights: Array) -> Array:
@@ -128,22 +125,7 @@ class Descent(NamedTuple):
 
             return over(sums) + jnp.diag(penalty)
 
-        objective = Objective(evaluate, curvature, smooth=isinstance(loss, LogisticLoss), convex=loss.convex)
-        if not self._small(rows):
-            return objective
-        bordered = self.design.replace(intercept=True).columns(rows.X)  # Its row of ones sums the other terms.
-        first = 1 - self.design.intercept
-        columns, k = bordered[first:], self.design.size
-
-        def at_once(point: Array, step: Array, cautious: Array) -> tuple[Local, Array]:
-            """One product gives all the sums, which makes "2000 ML fits of 200 x 3" 1.4 times faster."""
-            terms = _Terms(loss, matmul(point, columns), rows.y, rows.loss_targets, rows.weights, rows.offset)
-            others = jnp.stack([terms.slopes(), *terms.progress(matmul(step, columns))])
-            sums = jnp.concatenate([columns * terms.curvatures(cautious), others]) @ bordered.T
-            hessian, gradient, (change8, wrong) = sums[:k, first:], sums[k, first:], sums[k + 1 :, 0]
-            return local(point, terms.values().sum(), gradient, change8, wrong), hessian + jnp.diag(penalty)
-
-        return objective._replace(at_once=at_once)
+        return Objective(evaluate, curvature, convex=loss.convex)
 
     def _small(self, rows: Rows) -> bool:
         return self.design.size <= _FEW_COEFFICIENTS and len(rows.y) * self.design.size <= _FEW_CELLS

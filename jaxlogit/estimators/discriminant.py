@@ -8,7 +8,7 @@ from jax import Array
 from ..distributions.base import Breakpoints, Distribution
 from ..distributions.design import Design
 from ..distributions.rows import Rows
-from ..numerics.linalg import factor, gram, matmul
+from ..numerics.linalg import factor, gram
 from ..numerics.pytree import static
 from ..numerics.status import FitError, Status, first_failure, require, valid_or
 from .descent import require_few_columns
@@ -106,8 +106,8 @@ class Discriminant(Stage[Pooled, Moments], Reducible):
         def total(rows: Rows) -> Moments:
             each = _row_masses(scatter, rows) * rows.weights
             centred = found.design.standardised(rows.X).T - _by_label(means, rows)
-            z = matmul(found.whitener, centred * _by_label(pooling, rows))
-            return Moments(each.sum(-1), matmul(each[1], centred.T), matmul(z, each[1].sum(0) * matmul(white, z)))
+            z = found.whitener @ (centred * _by_label(pooling, rows))
+            return Moments(each.sum(-1), each[1] @ centred.T, z @ (each[1].sum(0) * (white @ z)))
 
         slopes = found.whitener.T @ white
         intercept = jnp.log(masses[0, 1] / masses[0, 0]) - slopes @ means.mean(0)

@@ -14,7 +14,7 @@ from ..distributions.rows import Rows
 from ..numerics import loops, newton
 from ..numerics.blocks import map_blocks
 from ..numerics.derivatives import jacobian
-from ..numerics.linalg import epsilon, factor, gram, identity, matmul, pack_lower, squared_norms, unpack_lower
+from ..numerics.linalg import epsilon, factor, gram, identity, pack_lower, squared_norms, unpack_lower
 from ..numerics.special import sigmoids
 from ..numerics.status import Status, require
 from .descent import Descent, require_few_columns
@@ -41,7 +41,7 @@ class FirthFit(Descended):
 
 
 def _whitened(whitener: Array, block: Block) -> Array:
-    return jnp.clip(matmul(whitener, block.columns()), -_FAR, _FAR)
+    return jnp.clip(whitener @ block.columns(), -_FAR, _FAR)
 
 
 def _penalised(design: Design, rows: Rows, size: Array, frame: Array) -> newton.Objective:
@@ -78,7 +78,7 @@ def _hop(task: Task, whitener_at: Callable[[Array], Array], point: Array, below:
     def terms(block: Rows) -> tuple[Array, Array]:
         columns = task.design.columns(block.X)
         up, down = sigmoids(point @ columns + (0 if block.offset is None else block.offset))
-        return up * down, up * down * squared_norms(jnp.clip(matmul(whitener, columns), -_FAR, _FAR)) / size
+        return up * down, up * down * squared_norms(jnp.clip(whitener @ columns, -_FAR, _FAR)) / size
 
     variances, hats = map_blocks(terms, rows, len(point))
     hats = jnp.where((rows.weights > 0) & (hats < below) & (size * rows.weights @ variances < len(point)), hats, 0)
@@ -155,7 +155,7 @@ class Firth(Stage[FirthFit, FirthUnknowns]):
 
     def equations(self, found: FirthFit, unknowns: FirthUnknowns, earlier: Results) -> Equations:
         coefficients = unknowns.coefficients
-        whitener = found.whitener + matmul(unpack_lower(unknowns.information, len(coefficients)), found.whitener)
+        whitener = found.whitener + unpack_lower(unknowns.information, len(coefficients)) @ found.whitener
 
         def sums(block: Block, weights: Array) -> FirthUnknowns:
             s, z = block.scores(coefficients), _whitened(whitener, block)

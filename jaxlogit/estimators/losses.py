@@ -44,7 +44,6 @@ class Loss[Y = Any](Record, Link):
     """
 
     convex: ClassVar[bool] = False  # So it needs no robust start.
-    most_curvature: ClassVar[float] = math.inf  # A bound on φ″. Only the built-in losses' line search uses it.
     bounded: ClassVar[bool] = False  # So a minimum where it is flat is refused.
     monotone: ClassVar[bool] = False  # It is finite and falls with the margin, so separated data have no fit.
     logistic: ClassVar[bool] = False  # Its slope is (F − y)·h(s), so it is Fisher consistent with the logistic link.
@@ -116,7 +115,6 @@ def residual(s: Array, y: Array) -> Array:
 
 class Deviance(LogisticLoss):
     convex = True
-    most_curvature = 0.25
 
     def value(self, s: Array, y: Array) -> Array:
         return softplus((1 - 2 * y) * s)

@@ -13,7 +13,7 @@ from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.rows import Rows
 from ..numerics import newton
 from ..numerics.derivatives import jacobian, preimage
-from ..numerics.linalg import epsilon, factor, gram, matmul
+from ..numerics.linalg import epsilon, factor, gram
 from ..numerics.pytree import static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, first_failure, require
@@ -37,7 +37,7 @@ class ModifiedScore(Stage[Descended, Array]):
 
     def _sides(self, design: Design, ellipsoids: Ellipsoids, rows: Rows) -> tuple[Array, Array]:
         """h(w(z)) and w(z), with a column for each row."""
-        z = matmul(rotation(ellipsoids), ellipsoids.residuals(ellipsoids.columns(rows.X), 0))
+        z = rotation(ellipsoids) @ ellipsoids.residuals(ellipsoids.columns(rows.X), 0)
         modified = jax.vmap(self.w, 1, -1)(z)
         instruments = jax.vmap(self.h, -1, -1)(modified)
         if not z.shape == modified.shape == instruments.shape:
@@ -93,8 +93,8 @@ class ModifiedScore(Stage[Descended, Array]):
 
 
 def _scores(regressors: Array, rows: Rows, beta: Array) -> Array:
-    return matmul(beta, regressors) + (0 if rows.offset is None else rows.offset)
+    return beta @ regressors + (0 if rows.offset is None else rows.offset)
 
 
 def _score(instruments: Array, regressors: Array, rows: Rows, beta: Array) -> Array:
-    return matmul(instruments, rows.weights * residual(_scores(regressors, rows, beta), rows.y))
+    return instruments @ (rows.weights * residual(_scores(regressors, rows, beta), rows.y))

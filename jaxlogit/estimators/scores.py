@@ -3,18 +3,12 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics.blocks import BlockSum, sum_in_blocks
-from ..numerics.linalg import epsilon, matmul
-
-# A table of up to so many cells stays in a CPU's last cache, so it is standardised once and not in every pass.
-# "Mqle, 100000 x 10" gains 1.3 to 1.9 times, and compiles a fifth faster.
-_CACHED_CELLS = 1_400_000
-# Beyond so many rows, XLA repeats a short `matmul` in each sum that uses it. "ML, 1000000 x 4" gains 1.8 times.
-_TALL = 2**15
+from ..numerics.linalg import epsilon, gram
 
 
 class Block(NamedTuple):
@@ -28,7 +22,7 @@ class Block(NamedTuple):
 
     def linear(self, coefficients: Array) -> Array:
         slopes = coefficients[self.intercept :]
-        linear = self.table @ slopes if len(self.table) > _TALL else matmul(self.table, slopes)
+        linear = self.table @ slopes
         return linear + coefficients[0] if self.intercept else linear
 
     def scores(self, coefficients: Array) -> Array:
@@ -40,13 +34,12 @@ class Block(NamedTuple):
 
     def total(self, values: Array) -> Array:
         """Σ valueᵢ zᵢ."""
-        slopes = matmul(values, self.table)
+        slopes = values @ self.table
         return jnp.concatenate([values.sum(keepdims=True), slopes]) if self.intercept else slopes
 
     def gram(self, weights: Array, dtype: Any = None) -> Array:
         """Σ wᵢ zᵢ zᵢᵀ, with the products in `dtype` if it is given."""
-        left, right = (jnp.asarray(part, dtype) for part in (self.table * weights[:, None], self.table))
-        inner = lax.dot_general(left, right, (((0,), (0,)), ((), ()))).astype(weights.dtype)
+        inner = gram(self.table.T, weights, dtype)
         if not self.intercept:
             return inner
         edge = self.total(weights)
@@ -57,8 +50,7 @@ def sums_over(design: Design, rows: Rows) -> BlockSum:
     def prepare(part: Rows) -> Block:
         return Block(design.standardised(part.X), design.intercept, part.y, part.loss_targets, part.offset)
 
-    stored = design.stored or rows.X.size <= _CACHED_CELLS
-    return sum_in_blocks(prepare, rows, rows.weights, 1 if stored else design.size)
+    return sum_in_blocks(prepare, rows, rows.weights, 1 if design.stored else design.size)
 
 
 def score_change(scores: Array, moved: Array) -> Array:

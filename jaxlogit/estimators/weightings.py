@@ -10,7 +10,7 @@ from jax import Array
 from ..distributions.base import Edge
 from ..distributions.ellipsoids import Ellipsoids
 from ..numerics.implicit import inverse_square_root
-from ..numerics.linalg import matmul, squared_norms
+from ..numerics.linalg import squared_norms
 from ..numerics.pytree import Fact, Record, tuning
 from ..numerics.quadrature import roughest
 from ..numerics.special import ChiSquare
@@ -139,7 +139,7 @@ class Region(Weighting):
         turn = rotation(ellipsoids)
 
         def weigh(z: Array) -> Array:
-            weights = jax.vmap(self.function, 1)(matmul(turn, z))
+            weights = jax.vmap(self.function, 1)(turn @ z)
             if weights.shape != z.shape[1:]:
                 raise FitError(f"A region must give one weight for each point, not shape {weights.shape[1:]}.")
             return weights.astype(z.dtype)

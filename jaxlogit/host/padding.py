@@ -1,9 +1,7 @@
 """Padding rows and columns to a few sizes, so that nearby shapes share a compilation."""
 
 import math
-import os
 from collections.abc import Callable
-from threading import Thread
 from typing import Any
 
 import jax
@@ -14,8 +12,7 @@ from .boundary import tracing
 
 _SHORTEST = 256  # Below this, a call's fixed cost hides the rows'.
 _SHORT = 2048  # Up to this, doubling the rows costs little.
-_ALIGNMENT = 64  # Bytes. JAX copies a buffer that is not aligned, which makes "ML, 1000000 x 50" 2.5 times slower.
-_COPIED_AT_ONCE = 2**21  # Cells. They take several times as long as starting a thread does.
+_ALIGNMENT = 64  # Bytes. JAX copies a buffer that is not aligned, which makes "ML, 1000000 x 50" 1.7 times slower.
 # Formulas of up to 16 columns share one program. Beyond these columns or cells, padding costs more than it saves.
 _NARROWEST, _MOST_COLUMNS, _MOST_CELLS = 16, 128, 2**20
 
@@ -43,20 +40,6 @@ def bucket(n: int) -> int:
     return max(math.ceil(n / unit) * unit, _SHORTEST)
 
 
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    """Threads share a large copy, which mostly waits for fresh memory. "ML, 1000000 x 50" gains up to 1.3 times."""
-    parts = min(source.size // _COPIED_AT_ONCE, os.cpu_count() or 1)
-    if parts < 2:
-        np.copyto(target, source)
-        return
-    pairs = zip(np.array_split(target, parts), np.array_split(source, parts), strict=True)
-    threads = [Thread(target=np.copyto, args=pair) for pair in pairs]  # A pool stops when the main thread ends.
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-
-
 def padded(array: Any, length: int, fill: Any = 0) -> Any:
     """`array` with rows of `fill` appended."""
     if isinstance(array, jax.Array):
@@ -66,7 +49,7 @@ def padded(array: Any, length: int, fill: Any = 0) -> Any:
     large = buffer.size > 2**14  # Reading the address costs more than copying a small array.
     skip = -buffer.ctypes.data % _ALIGNMENT // array.itemsize if large else 0
     result = buffer[skip : skip + math.prod(shape)].reshape(shape)
-    _copy(array, result[: len(array)])
+    result[: len(array)] = array
     result[len(array) :] = fill
     return result
 

@@ -15,7 +15,8 @@ from . import loops
 
 # Numbers in a block. They should fit a CPU's cache, but keep an accelerator busy for far longer than a launch takes.
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**18, 2**26
-STRETCH = 1024  # Rows. A tall block holds a whole number of them, for `linalg.gram`.
+# A tall block holds a multiple of so many rows. That makes "ML, 1000000 x 4" 1.6 times faster.
+_ROUND_ROWS = 1024
 
 
 def platform() -> str:
@@ -60,8 +61,9 @@ def _layout(rows: Any, width: int) -> _Layout:
     shares = device_shares(n)
     length, most = max(n // shares, 1), max(block_size() // max(width, 1), 1)
     size = math.ceil(length / math.ceil(length / most))
-    unit = STRETCH if size > 8 * STRETCH else 1
-    return _Layout(shares, length, min(math.ceil(size / unit) * unit, length))
+    if size > 8 * _ROUND_ROWS:
+        size = min(math.ceil(size / _ROUND_ROWS) * _ROUND_ROWS, length)
+    return _Layout(shares, length, size)
 
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
@@ -80,7 +82,7 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
     def body(index: Array, results: Any) -> Any:
         # The branch keeps XLA from fusing the work into the store, which runs as a serial scalar loop.
-        # It makes "WBY surface" 2.5 times faster.
+        # It makes "WBY surface" 1.9 times faster.
         blocks = lax.cond(index >= 0, function, blank, layout.take(rows, index))
         return jax.tree.map(lambda result, block: store(result, block, index), results, blocks)
 

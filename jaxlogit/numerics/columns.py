@@ -2,7 +2,7 @@
 
 `vmap` puts the points first, which leaves XLA inner loops of length two or three that it cannot vectorise. Held in a
 NumPy array of objects, each entry of a vector is one long column, and NumPy's `@` writes the products out. That makes
-"ML surface" and "IF2 at a 1000-row sample" 1.6 times faster.
+"ML surface" and "IF2 at a 1000-row sample" 2.1 times faster.
 """
 
 from typing import Any

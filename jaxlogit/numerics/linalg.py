@@ -1,23 +1,10 @@
-"""Dense linear algebra that stays fast when the matrices are tiny and the batch is huge."""
+"""Dense linear algebra: Gram products, and factors that say whether a matrix is singular."""
 
-import functools
-import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-
-from . import loops
-from .blocks import STRETCH, device_shares
-
-# Up to this length, a product written out fuses with its neighbours, and a library product does not. That makes
-# "200 WBY fits" 1.6 times faster.
-_SHORT = 4
-# Up to this size, a loop factors a matrix faster than a call of LAPACK. That makes "2000 ML fits" 1.5 times faster.
-_SMALL = 8
-# Threads cannot share so few outputs, so they share stretches of the rows. A tall S-estimate gains up to 1.5 times.
-_NARROW = 32
 
 
 def epsilon(array: Array) -> float:
@@ -29,31 +16,13 @@ def identity(like: Array) -> Array:
     return jnp.eye(len(like), dtype=like.dtype)
 
 
-def matmul(a: Array, b: Array) -> Array:
-    """`a @ b` for a vector or matrix `b`, for code that runs once per row or grid point."""
-    if not 0 < len(b) <= _SHORT:
-        return a @ b
-    left = a if b.ndim == 1 else a[..., None]
-    terms = (
-        lax.index_in_dim(left, j, a.ndim - 1, keepdims=False) * lax.index_in_dim(b, j, 0, keepdims=False)
-        for j in range(len(b))
-    )
-    return functools.reduce(operator.add, terms)
-
-
 def squared_norms(columns: Array) -> Array:
     return (columns * columns).sum(0)
 
 
-def gram(columns: Array, weights: Array) -> Array:
-    """Σ wᵢ zᵢ zᵢᵀ over the columns zᵢ of a (k, n) array."""
-    weighted = columns * weights
-    if len(columns) <= _SHORT + 1 or columns.shape[1] == 1:
-        return (weighted[:, None] * columns).sum(-1)
-    if len(columns) > _NARROW or columns.shape[1] % (STRETCH * device_shares(columns.shape[1])):
-        return weighted @ columns.T
-    stretches = (part.reshape(len(columns), -1, STRETCH) for part in (weighted, columns))
-    return jnp.einsum("ibn,jbn->bij", *stretches).sum(0)
+def gram(columns: Array, weights: Array, dtype: Any = None) -> Array:
+    """Return Σ wᵢ zᵢ zᵢᵀ over the columns zᵢ of a (k, n) array, with the products in `dtype` if it is given."""
+    return (jnp.asarray(columns * weights, dtype) @ jnp.asarray(columns, dtype).T).astype(columns.dtype)
 
 
 class Factor(NamedTuple):
@@ -74,17 +43,7 @@ def invert_lower(lower: Array) -> Array:
 
 def whiten(matrix: Array) -> Array:
     """The inverse Cholesky factor, from the lower triangle. It is not finite unless the matrix is positive definite."""
-    if len(matrix) > _SMALL:
-        return invert_lower(lax.linalg.cholesky(matrix, symmetrize_input=False))
-    size, index = len(matrix), np.arange(len(matrix))[:, None]
-
-    def eliminate(j: Array, table: Array) -> Array:
-        """The row operations that take A to Lᵀ take I to L⁻¹."""
-        row = lax.dynamic_index_in_dim(table, j, 0, keepdims=False, allow_negative_indices=False)
-        row *= lax.rsqrt(lax.dynamic_index_in_dim(row, j, 0, keepdims=False, allow_negative_indices=False))
-        return jnp.where(index == j, row, table - jnp.where(index > j, row[:size, None], 0) * row)
-
-    return loops.repeat(size, eliminate, jnp.hstack([matrix.T, identity(matrix)]))[:, size:]
+    return invert_lower(lax.linalg.cholesky(matrix, symmetrize_input=False))
 
 
 def inflation_limit(like: Array) -> float:

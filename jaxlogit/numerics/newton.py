@@ -26,9 +26,6 @@ FAST_RATE = 0.3
 # is 4e-10 in float64: a margin for the prediction below the 1e-8 to which fits are tested.
 SECANT_DIGITS = 0.58
 
-# Up to this `change`, the slopes at both ends of a step give its decrease, by the trapezoid rule.
-SHORT_CHANGE = 0.3
-
 _RUNNING = -1
 
 
@@ -39,7 +36,6 @@ class Local(NamedTuple):
     gradient: Array
     change: Array  # How far the step that led here moved the quantities that matter, relatively.
     hopeless: ArrayLike = False  # The point proves that there is no minimum.
-    most_curvature: ArrayLike = jnp.inf  # A bound on the second derivative along that step.
 
 
 class Objective(NamedTuple):
@@ -49,8 +45,7 @@ class Objective(NamedTuple):
     curvature: Callable[[Array, Array], Array]  # (point, cautious): Hessian, or a convex stand-in
     symmetric: bool = True  # If not, these are equations: the gradient is their residual, and the value is unused.
     at_once: Callable[[Array, Array, Array], tuple[Local, Array]] | None = None  # Both, if they share their work.
-    smooth: bool = False  # It bends only over a `change` of order one, so short steps need no value.
-    convex: bool = False  # Nor then do steps whose slopes prove that it has not risen.
+    convex: bool = False  # It has only one minimum.
 
     def both(self, point: Array, step: Array, cautious: Array) -> tuple[Local, Array]:
         if self.at_once is not None:
@@ -165,33 +160,15 @@ def _acceptable(objective: Objective, old: _State, new: Local, step: Array) -> A
         # Deuflhard's test, which no scaling of the equations changes: the same Jacobian asks for a shorter step.
         following = jnp.linalg.norm(old.metric.inverse @ new.gradient)
         decreased = old.length * following <= (1 - DECREASE * old.length) * jnp.linalg.norm(step)
-    elif objective.smooth:
-        decreased = _decreased_by_slopes(objective, old, new, step)
     else:
         decreased = _decreased(old.local.value, new.value, old.local.gradient @ step)
-    finite = jnp.isfinite(new.gradient @ step if objective.smooth else new.value)
+    finite = jnp.isfinite(new.value)
     return finite & (decreased | (new.change <= tolerance(step)))
 
 
 def _decreased(old: Array, new: Array, slope: Array) -> Array:
     rounding = 32 * epsilon(old) * jnp.abs(old)  # Of a sum over many rows.
     return new <= old + DECREASE * slope + rounding
-
-
-def _decreased_by_slopes(objective: Objective, old: _State, new: Local, step: Array) -> Array:
-    """Values are computed here, only where the slopes cannot tell. XLA drops those in `Local`, which nothing reads."""
-    before, after = old.local.gradient @ step, new.gradient @ step
-    # At share t of the step, a convex objective's slope is at most min(before + t·most_curvature, after).
-    most_increase = after - (after - before) ** 2 / (2 * new.most_curvature)  # The integral of that bound.
-    short, no_higher = new.change < SHORT_CHANGE, objective.convex & (most_increase <= 0)
-
-    def store(end: Array, values: Array) -> Array:
-        return values.at[end].set(objective.evaluate(old.point + end * step, step).value)
-
-    # Under `vmap` a loop of no turns costs nothing, where a branch would be taken by all.
-    values = loops.repeat(jnp.where(short | no_higher, 0, 2), store, jnp.zeros(2, step.dtype), like=step)
-    estimated = (before + after) / 2 <= DECREASE * before
-    return no_higher | jnp.where(short, estimated, _decreased(values[0], values[1], before))
 
 
 def _shortening(change: Array) -> Array:

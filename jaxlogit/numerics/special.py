@@ -31,12 +31,7 @@ def _sigmoids_jvp(primals: Any, tangents: Any) -> Any:
 @jax.custom_jvp
 def softpluses(x: Array) -> tuple[Array, Array]:
     """log(1 + eˣ) and log(1 + e⁻ˣ), from one logarithm."""
-    # log(1 + u) = 2 artanh(u/(2 + u)) by its series, which vectorises where XLA's logarithm does not.
-    # That makes "ML, 100000 x 5" 1.7 times faster.
-    small = jnp.exp(-jnp.abs(x))
-    t = small / (2 + small)
-    terms = range(jnp.finfo(t.dtype).nmant // 3, -1, -1)
-    rest = t * functools.reduce(lambda total, k: total * (t * t) + 2 / (2 * k + 1), terms, 0 * t)
+    rest = jnp.log1p(jnp.exp(-jnp.abs(x)))
     return jnp.maximum(x, 0) + rest, rest - jnp.minimum(x, 0)
 
 

@@ -5,26 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from . import loops
 from .blocks import device_shares
-
-# Beyond so many rows, one slow pass beats three fast ones that need fresh memory. "ML, 1000000 x 10" gains 1.2 times.
-_CACHED_ROWS = 2**19
 
 
 def _contest(priority: Array, index: Array, weights: Array, axis: int) -> tuple[Array, Array, Array]:
     """Along an axis: the highest priority, the first index that has it, and the total weight."""
     none = jnp.int32(np.iinfo(np.int32).max)
-    if axis == 0 or priority.size <= _CACHED_ROWS:  # The first axis crosses devices, which need XLA's own reductions.
-        top = priority.max(axis, keepdims=True)
-        return top.squeeze(axis), jnp.where(priority >= top, index, none).min(axis), weights.sum(axis)
-
-    def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
-        first = (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
-        return jnp.where(first, a[0], b[0]), jnp.where(first, a[1], b[1]), a[2] + b[2]
-
-    rivals, zero = loops.varying_like((priority, index, weights)), jnp.zeros((), weights.dtype)
-    return lax.reduce(rivals, loops.varying_like((zero, none, zero), rivals), merge, (axis,))
+    top = priority.max(axis, keepdims=True)
+    return top.squeeze(axis), jnp.where(priority >= top, index, none).min(axis), weights.sum(axis)
 
 
 def thin(weights: Array, size: int) -> tuple[Array, Array]:

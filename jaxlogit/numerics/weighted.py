@@ -25,10 +25,7 @@ def extent(over: BlockSum, floor: Array, ceiling: Array) -> tuple[Array, Array]:
     """The least value that is present above `floor`, and the greatest at or below `ceiling`."""
 
     def outermost(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        if jax.device_count() > 1:  # Devices can combine their results only by XLA's own operations.
-            return jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])
-        # XLA's minimum takes three times as long, to pass on a NaN that cannot get here.
-        return jnp.where(a[0] < b[0], a[0], b[0]), jnp.where(a[1] > b[1], a[1], b[1])
+        return jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])
 
     def block(values: Array, weights: Array) -> tuple[Array, Array]:
         above = jnp.where((weights > 0) & (values > floor[..., None]), values, jnp.inf)

@@ -170,7 +170,7 @@ def _terms(solution: Solution, expansion: DenseExpansion, output: Any) -> PointF
     vectors = Vectors(short=expansion.gradients.size * len(expansion.inverse) <= _FEW_PRODUCTS)
     all_adjoints, theta = expansion.adjoints, system.root
     # Each entry that is taken apart outside the points' loop compiles as a kernel. Only the inverse repays that: it
-    # makes "IF2 of WBY's params" 1.5 times faster.
+    # makes "IF2 of WBY's params" 1.7 times faster.
     inverse: Any = None if expansion.matrices is None else vectors.matrix(expansion.inverse)
 
     def at(*point: Any) -> PointTerms:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ...numerics.linalg import epsilon, matmul
+from ...numerics.linalg import epsilon
 from ...numerics.quadrature import chord, whole_chord
 from ...numerics.special import chi2_cdf, normal_cdf, normal_pdf
 from ..base import Edge
@@ -24,13 +24,13 @@ _AXIS = Axis(heavy=False, order=PANEL_ORDER)
 def _whitened(classes: NormalClasses, edge: Edge) -> tuple[Array, Array, Array]:
     """The class means, and each class's location and whitener, in coordinates where the covariance is I."""
     whitener, (locations, whiteners) = classes.whitener, by_class(edge.parts)
-    means, locations = (matmul(points - classes.middle, whitener.T) for points in (classes.means, locations))
-    return means, locations, matmul(whiteners, classes.root)
+    means, locations = ((points - classes.middle) @ whitener.T for points in (classes.means, locations))
+    return means, locations, whiteners @ classes.root
 
 
 def _rows(classes: NormalClasses, columns: Array, weights: Array) -> Rows:
     """Rows from whitened nodes (class, coordinate, ...). A radius that is left out is zero."""
-    X = classes.middle + matmul(jnp.moveaxis(columns, 1, -1), classes.root.T[: columns.shape[1]])
+    X = classes.middle + jnp.moveaxis(columns, 1, -1) @ classes.root.T[: columns.shape[1]]
     return classes.rows(X, weights)
 
 
@@ -55,8 +55,8 @@ class _Ellipse(NamedTuple):
     def of(cls, centre: Array, whitener: Array, radius2: Array, frame: Array) -> _Ellipse:
         """`frame` holds the unit vectors of u and v in its rows."""
         q = len(frame)
-        factor, centre = matmul(whitener[:q, :q], frame.T), matmul(frame, centre[:q])
-        precision, depth = matmul(factor.T, factor) / radius2, radius2 / whitener[-1, -1] ** 2
+        factor, centre = whitener[:q, :q] @ frame.T, frame @ centre[:q]
+        precision, depth = (factor.T @ factor) / radius2, radius2 / whitener[-1, -1] ** 2
         if q == 1:
             return cls(centre[0], 0 * depth, lax.rsqrt(precision[0, 0]), 0 * depth, depth, depth)
         shear = -precision[0, 1] / precision[1, 1]
@@ -81,15 +81,15 @@ def trimmed_score_rule(classes: NormalClasses, params: Array, kinks: Array, edge
     The ellipsoid is cut into slices of equal score, and two nodes stand for each slice.
     """
     q, (means, locations, whiteners) = classes.width, _whitened(classes, edge)
-    intercept, slopes = params[0] + matmul(classes.middle[:q], params[1:]), matmul(params[1:], classes.root[:q, :q])
-    spread = jnp.sqrt(matmul(slopes, slopes))
+    intercept, slopes = params[0] + classes.middle[:q] @ params[1:], params[1:] @ classes.root[:q, :q]
+    spread = jnp.sqrt(slopes @ slopes)
     axis = slopes / spread
     frame = axis[None] if q == 1 else jnp.stack([axis, jnp.stack([-axis[1], axis[0]])])
 
     def piece(mean: Array, location: Array, whitener: Array, rival: Array | None = None) -> tuple[Array, Array]:
         """One class, in the part of one ellipsoid that is nearer to its centre than to the `rival`."""
         ellipse = _Ellipse.of(location - mean, whitener, edge.radius2, frame)
-        cuts, plane = (_AXIS.score_breaks(kinks) - intercept - matmul(mean[:q], slopes)) / spread, None
+        cuts, plane = (_AXIS.score_breaks(kinks) - intercept - mean[:q] @ slopes) / spread, None
         if rival is not None:
             plane = _bisector(location - mean, rival - mean, whitener, frame)
             cuts = jnp.append(cuts, plane.level / plane.normal[0] if q == 1 else ellipse.crossings(*plane))

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...numerics.linalg import matmul
 from ..laws import Unimodal
 
 OUTSIDE = 1e4  # In whitened units: a node here is beyond any bounded edge.
@@ -49,7 +48,7 @@ class Frame(NamedTuple):
 
     def rule(self, u: Array, volumes: Array, log_volume: Array, *, bounded: bool) -> tuple[Array, Array]:
         """Nodes and probabilities, from points (..., p) and their volumes in u. One more takes what lies outside."""
-        X = self.centre + matmul(u.reshape(-1, len(self.centre)), self.axes.T)
+        X = self.centre + u.reshape(-1, len(self.centre)) @ self.axes.T
         weights = volumes.ravel() * jnp.exp(self.law.log_density(X) + log_volume)
         if not bounded:
             return X, weights

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...numerics.linalg import epsilon, matmul
+from ...numerics.linalg import epsilon
 from ...numerics.special import sigmoid
 from ..laws import Unimodal
 from .axis import PANEL_ORDER, Axis
@@ -31,19 +31,19 @@ def logistic_error_rate(law: Unimodal, truth: Array, params: Array) -> Array:
     Only two coordinates matter at any p: that of the rule's score, and the part of the true score that is left.
     """
     axis = Axis(law.heavy, PANEL_ORDER)
-    size = lax.stop_gradient(jnp.linalg.norm(matmul(params[1:], law.root)))
+    size = lax.stop_gradient(jnp.linalg.norm(params[1:] @ law.root))
     params = params / jnp.where(size > 0, size, 1)  # Any multiple is the same rule.
     flat, directed = with_direction(law, params)
-    white = matmul(directed[1:], law.root)
+    white = directed[1:] @ law.root
     spread = jnp.linalg.norm(white)
-    score_at_centre = params[0] + matmul(law.centre, params[1:])
+    score_at_centre = params[0] + law.centre @ params[1:]
 
-    true_white = matmul(truth[1:], law.root)
+    true_white = truth[1:] @ law.root
     along = true_white @ white / spread
     left = true_white - along * white / spread
     # The error rate is smooth in the square of this length. The floor keeps the root differentiable at the true rule.
     across = jnp.sqrt(left @ left + epsilon(left) ** (2 / 3))
-    middle = truth[0] + matmul(law.centre, truth[1:])
+    middle = truth[0] + law.centre @ truth[1:]
 
     cuts = jnp.append(label_cuts(axis, middle, along, across), -score_at_centre / spread)
     t, lengths = axis.nodes(0 * spread, spread**0, cuts)

@@ -5,15 +5,15 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...numerics.linalg import epsilon, matmul
+from ...numerics.linalg import epsilon
 from ..laws import Unimodal
 from .axis import PANEL_ORDER, Axis
 
 
 def with_direction(law: Unimodal, params: Array) -> tuple[Array, Array]:
     """Whether the score has too little spread to give a direction, and params that give one in any case."""
-    white = matmul(params[1:], law.root)
-    flat = matmul(white, white) < epsilon(params) ** 0.5
+    white = params[1:] @ law.root
+    flat = white @ white < epsilon(params) ** 0.5
     other = jnp.append(0, lax.rsqrt(jnp.diagonal(law.scatter)))
     return flat, jnp.where(flat, lax.stop_gradient(other), params)
 
@@ -30,10 +30,10 @@ def score_rule(law: Unimodal, params: Array, kinks: Array) -> tuple[Array, Array
     They lie on the line of the conditional means given s. Where s is flat, f is a cubic, and spokes take over.
     """
     (flat, params), axis = with_direction(law, params), Axis(law.heavy, PANEL_ORDER)
-    white = matmul(params[1:], law.root)
-    spread = jnp.sqrt(matmul(white, white))
-    cuts = (axis.score_breaks(kinks) - params[0] - matmul(law.centre, params[1:])) / spread
+    white = params[1:] @ law.root
+    spread = jnp.sqrt(white @ white)
+    cuts = (axis.score_breaks(kinks) - params[0] - law.centre @ params[1:]) / spread
     t, lengths = axis.nodes(0 * spread, spread**0, cuts if len(kinks) else lax.stop_gradient(cuts))
-    line, (spokes, shares) = law.centre + t[:, None] * (matmul(law.root, white) / spread), spoke_rule(law)
+    line, (spokes, shares) = law.centre + t[:, None] * ((law.root @ white) / spread), spoke_rule(law)
     weights = lengths * jnp.exp(law.log_profile(t**2, 1))
     return jnp.concatenate([line, jnp.where(flat, spokes, law.centre)]), jnp.append(weights * ~flat, shares * flat)

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ...distributions.ellipsoids import Ellipsoids
 from ...distributions.rows import Rows
-from ...numerics.linalg import matmul, pack_lower, squared_norms, unpack_lower
+from ...numerics.linalg import pack_lower, squared_norms, unpack_lower
 from ...numerics.pytree import Record, static
 from .methods import Cut, Scatter
 from .moments import moments
@@ -73,7 +73,7 @@ class Estimate(Record):
         if radius is not None:
             shift = jnp.pad(shift, ((0, 0), (0, 1)))
             change = jnp.pad(change, (0, 1)) + jnp.pad(radius[None, None], (old.width, 0))
-        ellipsoids = old.replace(centres=old.centres + shift, whitener=old.whitener + matmul(change, old.whitener))
+        ellipsoids = old.replace(centres=old.centres + shift, whitener=old.whitener + change @ old.whitener)
         cut = self.cut if self.cut is None or share is None else self.method.moved(self.cut, share)
         return self.replace(ellipsoids=ellipsoids, cut=cut)
 
