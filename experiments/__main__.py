@@ -4,9 +4,9 @@ import argparse
 import importlib
 from pathlib import Path
 
-from jaxlogit.extras import needing
+from jaxlogit.extras import requiring_extra
 
-with needing("experiments", "matplotlib tqdm"):
+with requiring_extra("experiments", "matplotlib tqdm"):
     from .common import Run
 
 EXPERIMENTS = {

@@ -17,7 +17,7 @@ ROWS = 480
 SLOPE = 1.0  # Of x. The variables z and g have no effect.
 
 
-class Setting(NamedTuple):
+class SettingRecord(NamedTuple):
     clusters: int | None = None
     flipped: float = 0  # The share of the labels.
     intercept: float = -0.5
@@ -25,17 +25,17 @@ class Setting(NamedTuple):
 
 
 SETTINGS = {
-    "independent rows": Setting(),
-    "5% of labels flipped": Setting(flipped=0.05),
-    "rare events": Setting(intercept=-3.5),
-    "well-separated classes": Setting(separation=8),
-    "20 clusters": Setting(clusters=20),
-    "40 clusters": Setting(clusters=40),
-    "120 clusters": Setting(clusters=120),
+    "independent rows": SettingRecord(),
+    "5% of labels flipped": SettingRecord(flipped=0.05),
+    "rare events": SettingRecord(intercept=-3.5),
+    "well-separated classes": SettingRecord(separation=8),
+    "20 clusters": SettingRecord(clusters=20),
+    "40 clusters": SettingRecord(clusters=40),
+    "120 clusters": SettingRecord(clusters=120),
 }
 
 
-def _frame(rng: np.random.Generator, setting: Setting) -> pd.DataFrame:
+def _frame(rng: np.random.Generator, setting: SettingRecord) -> pd.DataFrame:
     """Rows of a cluster often share their x, their z or their noise. The model still holds for each row."""
     site = np.arange(ROWS) % (setting.clusters or ROWS)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def needing(extra: str, packages: str) -> Iterator[None]:
+def requiring_extra(extra: str, packages: str) -> Iterator[None]:
     """Wrap the imports of an extra, so that a missing one says how to install it."""
     try:
         yield

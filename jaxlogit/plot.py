@@ -13,11 +13,11 @@ from .analysis.influence.functions import influence
 from .distributions.model import Model, UserDistribution
 from .distributions.sample import Sample
 from .estimators.chain import Estimator
-from .extras import needing
-from .host.inputs import matrix
+from .extras import requiring_extra
+from .host.inputs import read_matrix
 from .numerics.status import FitError
 
-with needing("plot", "matplotlib"):
+with requiring_extra("plot", "matplotlib"):
     from matplotlib import pyplot
     from matplotlib.axes import Axes
 
@@ -63,7 +63,9 @@ def influence_curve(
     """IF2 against the values `x` of the only covariate, for each label; by default of the error rate."""
     ax, x = _axes(ax), np.asarray(x, float)
     labels = (
-        distribution.legend.coding.decode(np.unique(distribution.y)) if isinstance(distribution, Sample) else (0, 1)
+        distribution.data_labels.coding.decode(np.unique(distribution.y))
+        if isinstance(distribution, Sample)
+        else (0, 1)
     )
     for label, style in zip(labels[::-1], _LINES, strict=False):
         ax.plot(x, _if2(estimator, distribution, x[:, None], label, of), style, label=_plain(f"y = {label}"))
@@ -113,7 +115,7 @@ def influence_surface(
     else:
         image = ax.pcolormesh(*grid, values, cmap="magma_r", rasterized=True)
         ax.figure.colorbar(image, ax=ax, label="IF2")
-    names = (distribution.legend.names if isinstance(distribution, Sample) else None) or ("x₁", "x₂")
+    names = (distribution.data_labels.names if isinstance(distribution, Sample) else None) or ("x₁", "x₂")
     ax.set(xlabel=_plain(names[0]), ylabel=_plain(names[1]))
     return ax
 
@@ -152,7 +154,7 @@ def _common_offset(fit: Fit) -> float:
 
 def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """The rows of a two-column X, with the boundary of one fit, or of several by name."""
-    (points, names), y, ax = matrix(X), np.asarray(y), _axes(ax)
+    (points, names), y, ax = read_matrix(X), np.asarray(y), _axes(ax)
     if points.shape[1] != 2:
         raise FitError(f"A decision boundary needs exactly two columns, not {points.shape[1]}.")
     markers: list[dict[str, Any]] = [

@@ -7,20 +7,20 @@ import jax
 import numpy as np
 
 from .analysis.fits.fitting import functional, run_fit
-from .analysis.fits.result import require_rule
+from .analysis.fits.result import require_linear_rule
 from .distributions.sample import Sample
 from .estimators import named
 from .estimators.chain import Estimator
 from .estimators.penalty import Penalty
 from .estimators.scatter.stage import MAX_COLUMNS
-from .extras import needing
+from .extras import requiring_extra
 from .host.cells import listing
-from .host.inputs import frame_names, matrix, per_row, require_same_times, time_columns
-from .host.labels import Coding, Legend
+from .host.inputs import frame_names, read_matrix, require_one_per_row, require_same_times, time_columns
+from .host.labels import DataLabels, LabelCoding
 from .host.warning import warn
 from .numerics.status import FitError
 
-with needing("sklearn", "scikit-learn"):
+with requiring_extra("sklearn", "scikit-learn"):
     from scipy.sparse import issparse
     from scipy.special import expit, log_expit
     from sklearn.base import BaseEstimator, ClassifierMixin
@@ -115,16 +115,16 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         if not frame_names(X):
             return validate_data(self, X, y, accept_sparse=("csr", "csc", "coo"), dtype=np.float64, reset=reset)
         validate_data(self, X, y, skip_check_array=True, reset=reset)
-        values, names = matrix(X)
+        values, names = read_matrix(X)
         if bad := [name for name, column in zip(names or (), values.T, strict=True) if not np.isfinite(column).all()]:
             raise FitError(f"The columns {listing(bad)} hold NaN or infinity. Impute them, or remove those rows.")
         if not reset:
-            require_same_times(X, names, self.fit_.legend.times)
+            require_same_times(X, names, self.fit_.data_labels.times)
         return check_X_y(values, y, estimator=self) if reset else check_array(values, estimator=self)
 
     def _weights(self, y: np.ndarray, sample_weight: Any) -> np.ndarray:
         given = np.asarray(1 if sample_weight is None else sample_weight, float)
-        weights = np.full(len(y), given) if given.ndim == 0 else per_row(given, len(y), "sample_weight")
+        weights = np.full(len(y), given) if given.ndim == 0 else require_one_per_row(given, len(y), "sample_weight")
         if self.class_weight is None:
             return weights
         classes, codes = np.unique(y, return_inverse=True)
@@ -148,10 +148,12 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             _require_few_enough_columns(estimator, X.shape)
             X = X.toarray()
         classes, codes = np.unique(y, return_inverse=True)  # scikit-learn's metrics count on this order.
-        legend = Legend(tuple(map(str, columns)) if columns else None, times, Coding(y.dtype, tuple(classes)))
+        data_labels = DataLabels(
+            tuple(map(str, columns)) if columns else None, times, LabelCoding(y.dtype, tuple(classes))
+        )
         sample = Sample(X, codes, weights=weights, intercept=self.fit_intercept)
-        fitted = functional(estimator, sample.replace(legend=legend))
-        require_rule(fitted.params, fitted.width)
+        fitted = functional(estimator, sample.replace(data_labels=data_labels))
+        require_linear_rule(fitted.params, fitted.width)
         self.fit_ = fitted
         self.classes_ = self.fit_.labels
         self.intercept_, self.coef_ = np.array(self.fit_.params[:1]), np.array(self.fit_.coef)[None]

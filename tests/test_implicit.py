@@ -66,12 +66,16 @@ def test_the_inverse_square_root(matrix):
 
 
 def test_a_search_has_no_derivative_and_stays_finite():
-    value, rate = jax.jvp(lambda x: implicit.without_derivatives(jnp.log, x), (np.array([np.e, -1]),), (np.ones(2),))
+    value, rate = jax.jvp(
+        lambda x: implicit.search_without_derivatives(jnp.log, x), (np.array([np.e, -1]),), (np.ones(2),)
+    )
     close([value, rate], [[1, 1], [0, 0]], 1e-15)
 
 
 def test_a_search_runs_in_a_branch_that_vmap_takes():
     def either(x):
-        return jax.lax.cond(x[0] > 0, lambda: implicit.without_derivatives(lambda x: x * np.arange(2), x), lambda: x)
+        return jax.lax.cond(
+            x[0] > 0, lambda: implicit.search_without_derivatives(lambda x: x * np.arange(2), x), lambda: x
+        )
 
     close(jax.vmap(either)(np.array([[1.0, 5], [-1, 5]])), [[0, 5], [-1, 5]], 0)

@@ -12,7 +12,7 @@ import pytest
 from support import MODEL, close, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
-from jaxlogit.extras import needing
+from jaxlogit.extras import requiring_extra
 
 X, Y = logistic_data()
 pytestmark = pytest.mark.xdist_group("ml")
@@ -139,7 +139,7 @@ def test_the_standard_library_replaces_fields():
 
 
 def test_a_missing_extra_gives_the_command():
-    with pytest.raises(ModuleNotFoundError, match="pip install matplotlib"), needing("plot", "matplotlib"):
+    with pytest.raises(ModuleNotFoundError, match="pip install matplotlib"), requiring_extra("plot", "matplotlib"):
         import not_a_module  # noqa: F401
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxlogit import FitError
-from jaxlogit.numerics.pytree import Record, in_range, same_shapes, shown_as_called, static, tuning
+from jaxlogit.numerics.pytree import Record, checked_constants, repr_as_call, same_shapes, static, tuning
 
 
 class Knob(Record):
@@ -54,13 +54,13 @@ def test_the_callers_array_is_copied():
 
 
 def test_a_traced_constant_out_of_range_gets_a_harmless_stand_in():
-    panel, valid = jax.vmap(lambda share: in_range(Panel((Knob(1.0), Knob(share)))))(np.array([0.25, 7]))
+    panel, valid = jax.vmap(lambda share: checked_constants(Panel((Knob(1.0), Knob(share)))))(np.array([0.25, 7]))
     assert valid.tolist() == [True, False]
     assert panel.knobs[1].share.tolist() == [0.25, 0.5]
 
 
 def test_a_record_prints_as_its_call_until_it_is_changed():
-    @shown_as_called
+    @repr_as_call
     def half(**options):
         return Knob(0.5, **options)
 

@@ -26,7 +26,7 @@ def test_factors_interactions_offsets_and_weights(frame):
     design = np.hstack([dummies, e, dummies * e])
     close(result.params, newton_in_numpy(design, Y, COLUMNS["w"], X[:, 1] / 2), 1e-9)
     assert result.params.index[:2].tolist() == ["Intercept", "g[T.b]"]
-    assert result.sample.candidates.tolist() == [False, False, True, False, False]
+    assert result.sample.distance_columns.tolist() == [False, False, True, False, False]
     close(result.predict(frame[5:7]).log_odds, result.predict().log_odds[5:7], 1e-12)
 
 

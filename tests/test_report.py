@@ -12,7 +12,7 @@ from support import DATA, close, inside_a_kernel, reference
 
 import jaxlogit as jl
 from jaxlogit.estimators.grouped import clipped_moments
-from jaxlogit.inference.chi_square import weighted_tail
+from jaxlogit.inference.reference import weighted_tail
 
 pytestmark = pytest.mark.xdist_group("regress")
 FRAME, R, FULL = pd.read_csv(DATA / "report.csv"), reference("report"), "y ~ x + z + g"

@@ -11,7 +11,7 @@ from support import close, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
 from jaxlogit.host import boundary
-from jaxlogit.host.user_functions import as_family, as_pytree
+from jaxlogit.host.user_functions import wrap_family, wrap_function
 from jaxlogit.laws import Density, Normal
 
 X, Y = logistic_data()
@@ -27,7 +27,7 @@ def slope(function, x):
 
 
 def called(function, kernel=apply, x=POINT):
-    return boundary.run(kernel, as_pytree(function), x)
+    return boundary.run(kernel, wrap_function(function), x)
 
 
 def programs():
@@ -96,7 +96,7 @@ def test_what_one_function_returns_may_decide_how_another_is_called():
         return outer(inner(x))
 
     for count in (1, 2, 1, 2):
-        functions = as_pytree(lambda v: v.sum()), as_pytree(lambda x, count=count: x[:count])
+        functions = wrap_function(lambda v: v.sum()), wrap_function(lambda x, count=count: x[:count])
         assert boundary.run(composed, *functions, POINT) == POINT[:count].sum()
 
 
@@ -163,7 +163,7 @@ def test_a_family_of_estimators_follows_its_variables_and_may_make_functions():
         return jax.jacfwd(lambda c: (family(c).last.loss.value(c**0, c**0), family(c).penalty.ridge))(c)
 
     for state["scale"] in (1.0, 2.0):
-        close(boundary.run(rates, as_family(family, 1.0), 3.0), [6 * state["scale"], state["scale"]], 1e-15)
+        close(boundary.run(rates, wrap_family(family, 1.0), 3.0), [6 * state["scale"], state["scale"]], 1e-15)
 
 
 @pytest.mark.parametrize("jitted", [False, True])

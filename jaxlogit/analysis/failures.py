@@ -13,7 +13,7 @@ from ..distributions.response import LABELS
 from ..distributions.sample import Sample
 from ..estimators.penalty import NO_PENALTY, Penalty
 from ..estimators.stage import Found
-from ..host.boundary import tracing
+from ..host.boundary import is_tracing
 from ..host.cells import listing, quoted, respellings
 from ..host.labels import RowLabels
 from ..numerics.status import RIDGE_ADVICE, FitError, Status, largest_value
@@ -46,7 +46,7 @@ def raise_failure(
     The cause is sought in the `distribution` if it is a `Sample`, of which a leverage rule has `kept` some rows. What
     the searches have `found` says how far they got.
     """
-    if tracing() or status == 0:
+    if is_tracing() or status == 0:
         return
     if isinstance(distribution, Sample):
         kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
@@ -95,7 +95,7 @@ def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: 
         error = _no_fit(sample, present & ~dropped, is_logistic)
     if error is None:
         return None
-    rows = sample.legend.rows.listing(np.flatnonzero(dropped))
+    rows = sample.data_labels.rows.listing(np.flatnonzero(dropped))
     return type(error)(
         f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows, which leaves no fit. {error} "
         f"The rejected rows are {rows}."
@@ -105,24 +105,24 @@ def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: 
 def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
     present, limit = weights > 0, largest_value(sample.X.dtype)
     if (rows := np.flatnonzero(~np.isfinite(weights))).size:
-        return f"The weights are non-finite in rows {sample.legend.rows.listing(rows)}."
+        return f"The weights are non-finite in rows {sample.data_labels.rows.listing(rows)}."
     cells = ~(np.abs(np.asarray(sample.X)) <= limit) & present[:, None]
     if cells.any():
-        columns, where = _named(sample, cells.any(0)), sample.legend.rows.listing(np.flatnonzero(cells.any(1)))
+        columns, where = _named(sample, cells.any(0)), sample.data_labels.rows.listing(np.flatnonzero(cells.any(1)))
         return (
             f"X is non-finite, or beyond {limit:.0e}, in columns {columns} at rows {where}. "
             "Remove those rows, give them weight zero, or fill them in."
         )
     for name, values in (("labels are", sample.y), ("offset is", sample.offset)):
         if values is not None and (rows := np.flatnonzero(~(np.abs(np.asarray(values)) <= limit) & present)).size:
-            return f"The {name} missing or non-finite in rows {sample.legend.rows.listing(rows)}. Remove them."
+            return f"The {name} missing or non-finite in rows {sample.data_labels.rows.listing(rows)}. Remove them."
     if (rows := np.flatnonzero(weights < 0)).size:
-        return f"The weights are negative in rows {sample.legend.rows.listing(rows)}. Weights are row counts."
+        return f"The weights are negative in rows {sample.data_labels.rows.listing(rows)}. Weights are row counts."
     if sample.soft and (rows := np.flatnonzero((np.abs(np.asarray(sample.y) - 0.5) > 0.5) & present)).size:
-        return f"Soft targets must lie between 0 and 1, and do not in rows {sample.legend.rows.listing(rows)}."
+        return f"Soft targets must lie between 0 and 1, and do not in rows {sample.data_labels.rows.listing(rows)}."
     codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
-    labels = sample.legend.coding.decode(codes)
-    if sample.legend.coding.categories is None and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
+    labels = sample.data_labels.coding.decode(codes)
+    if sample.data_labels.coding.categories is None and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
         return (
             f"y holds proportions or soft targets, such as {codes[codes % 1 > 0][0]:g}, and not labels. For successes "
             "out of trials, use regress with trials= or cbind(successes, failures). Otherwise pass soft=True to fit."
@@ -130,13 +130,13 @@ def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
     if len(codes) > 2:
         rows = np.flatnonzero(np.isin(sample.y, codes[np.argsort(-counts)[2:]]) & present)
         remedy = "Recode or remove them."
-        if sample.legend.coding.categories is None and not (codes % 1).any() and codes.min() >= 0:
+        if sample.data_labels.coding.categories is None and not (codes % 1).any() and codes.min() >= 0:
             remedy += " If y counts successes, use regress with trials=."
         if spellings := respellings(labels):
             remedy = f"The labels {quoted(spellings)} differ only in letter case or spaces. Spell them alike."
         return (
             f"y must hold two labels, but holds {len(codes)}: {quoted(labels)}. "
-            f"The rarer ones are in rows {sample.legend.rows.listing(rows)}. {remedy}"
+            f"The rarer ones are in rows {sample.data_labels.rows.listing(rows)}. {remedy}"
         )
     if len(codes) == 0:
         return "Every weight is zero, so there are no rows of either class."
@@ -145,7 +145,7 @@ def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
 
 def _named(sample: Sample, mask: Sequence[bool] | np.ndarray) -> str:
     return listing(
-        [name for name, chosen in zip(sample.legend.columns(sample.width), mask, strict=True) if chosen], most=20
+        [name for name, chosen in zip(sample.data_labels.columns(sample.width), mask, strict=True) if chosen], most=20
     )
 
 
@@ -154,14 +154,16 @@ def _hardened(sample: Sample, weights: np.ndarray, kept: Any) -> tuple[Sample, A
     rows, y = np.arange(len(weights)).repeat(2), np.tile([0.0, 1.0], len(weights))
     shares = np.abs(1 - y - np.asarray(sample.y)[rows])
     twice = sample.replace(X=np.asarray(sample.X)[rows], y=y, weights=weights[rows] * shares, response=LABELS)
-    return twice.replace(legend=sample.legend._replace(rows=RowLabels(rows))), None if kept is None else kept[rows]
+    return twice.replace(data_labels=sample.data_labels._replace(rows=RowLabels(rows))), None if kept is None else kept[
+        rows
+    ]
 
 
 def _unpenalised(sample: Sample, penalty: Penalty) -> Sample:
     """Only the columns without a penalty can be collinear or separate the classes."""
     free = penalty.strengths(sample.width) == 0
-    names = tuple(np.array(sample.legend.columns(sample.width))[free].tolist())
-    return sample.replace(X=np.asarray(sample.X)[:, free], legend=sample.legend._replace(names=names))
+    names = tuple(np.array(sample.data_labels.columns(sample.width))[free].tolist())
+    return sample.replace(X=np.asarray(sample.X)[:, free], data_labels=sample.data_labels._replace(names=names))
 
 
 def _without_rounding(X: np.ndarray) -> np.ndarray:
@@ -244,7 +246,7 @@ def _extreme_offsets(sample: Sample, present: np.ndarray) -> str | None:
     if not (rows := np.flatnonzero(distance > _FAR_OFFSET)).size:
         return None
     return (
-        f"The offset lies up to {distance.max():.0e} from its median, in rows {sample.legend.rows.listing(rows)}. "
+        f"The offset lies up to {distance.max():.0e} from its median, in rows {sample.data_labels.rows.listing(rows)}. "
         "An offset is in log odds, so those rows' probabilities are 0 or 1. For an exposure, give its logarithm. "
         "Remove rows that hold a code for a missing value."
     )
@@ -257,6 +259,6 @@ def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
         return None
     return (
         f"Columns {_named(sample, cells.any(0))} hold values up to {size.max():.0e} typical deviations out, in rows "
-        f"{sample.legend.rows.listing(np.flatnonzero(present)[cells.any(1)])}. "
+        f"{sample.data_labels.rows.listing(np.flatnonzero(present)[cells.any(1)])}. "
         "That is beyond the range of this estimator. Use robust(), which rejects such rows, or correct them."
     )

@@ -9,13 +9,13 @@ from typing import Any
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..analysis.arguments import expect_estimator, expect_model
+from ..analysis.arguments import require_estimator, require_normal_model
 from ..analysis.failures import raise_failure
 from ..analysis.influence.contamination import query
 from ..distributions.normal import NormalModel
 from ..estimators.chain import Estimator
 from ..host.boundary import run
-from ..host.inputs import grid
+from ..host.inputs import read_points
 from ..host.padding import on_grid
 from . import formulas
 
@@ -23,8 +23,8 @@ __all__ = ["error_rate_if2", "params_if", "proposition1"]
 
 
 def _evaluate(estimator: Estimator, model: NormalModel, x: Any, y: Any, *, of_error_rate: bool) -> Array:
-    expect_estimator(estimator)
-    expect_model(model)
+    require_estimator(estimator)
+    require_normal_model(model)
 
     def call(x: Array, y: Array) -> tuple[Array, Array]:
         return run(formulas.evaluate, estimator, model, x, y, of_error_rate=of_error_rate)
@@ -100,5 +100,5 @@ def proposition1(model: NormalModel, influence: ArrayLike) -> Array:
         >>> print(jaxlogit.closed_form.proposition1(model, [1.0, 0.0, 0.0]).round(4))
         0.0605
     """
-    expect_model(model)
-    return run(formulas.proposition1, model, grid(influence, len(model.mu0) + 1))
+    require_normal_model(model)
+    return run(formulas.proposition1, model, read_points(influence, len(model.mu0) + 1))

@@ -17,7 +17,7 @@ from ..estimators.scatter.methods import BiweightS
 from ..estimators.scatter.stage import ScatterStage
 from ..estimators.screening.rule import Screening
 from ..estimators.weightings import Cutoff
-from ..numerics.pytree import in_range
+from ..numerics.pytree import checked_constants
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require
 from .constants import biweight_constant, biweight_moments, chi2_cdf, chi2_quantile, pooled_s, rule
 
@@ -140,7 +140,7 @@ def _discriminant_if(scatter: ScatterStage | None, model: NormalModel, x: Array,
 def evaluate(
     estimator: Estimator, model: NormalModel, x: Array, y: Array, *, of_error_rate: bool
 ) -> tuple[Array, Array]:
-    (estimator, valid), (model, status) = in_range(estimator), model.checked()
+    (estimator, valid), (model, status) = checked_constants(estimator), model.checked()
     *earlier, last = (stage for stage in estimator.stages if not isinstance(stage, Screening))  # It keeps every row.
     first = earlier.pop() if earlier else None
     if isinstance(last, Discriminant) and isinstance(first, ScatterStage | None):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..host.boundary import tracing
+from ..host.boundary import is_tracing
 from ..host.warning import warn
 from .base import Distribution
 
@@ -33,14 +33,14 @@ def integration_error(
     Returns:
         The largest absolute difference in each number, as a pytree like `result`.
     """
-    others = [compute(compiled.jittered(opinion)) for opinion in range(1, 1 + opinions)]
+    others = [compute(compiled.with_other_nodes(opinion)) for opinion in range(1, 1 + opinions)]
 
     def largest(own: Any, *others: Any) -> Any:
         arrays: Any = jnp if isinstance(own, jax.Array) else np
         return arrays.stack([abs(other - own) for other in others]).max(0)
 
     error = jax.tree.map(largest, result, *others)
-    if tracing():
+    if is_tracing():
         return lax.stop_gradient(error)
     size = max(np.max(np.abs(leaf), initial=0) for leaf in jax.tree.leaves(result))
     worst = np.max([np.max(leaf, initial=0) for leaf in jax.tree.leaves(error)])

@@ -49,7 +49,7 @@ class RowRule:
         return None
 
 
-def under(rule: RowRule | None, rows: Rows) -> Rows:
+def apply_row_weights(rule: RowRule | None, rows: Rows) -> Rows:
     """The rows with their weights multiplied by the rule's."""
     return rows if rule is None else rows.scaled(rule.weights(rows))
 
@@ -63,7 +63,7 @@ class Breakpoints(NamedTuple):
     degree: int | None = None  # It is a function of the score, or of the distance, times a polynomial in x.
     complete: bool = True  # False if it may be rough elsewhere too.
     rule: RowRule | None = None  # The solver fills this in.
-    true: bool = False  # And this: whether the `params` are those that give the labels.
+    is_true_model: bool = False  # And this: whether the `params` are those that give the labels.
 
     def located_kinks(self, dtype: Any) -> Array:
         return jnp.zeros(0, dtype) if self.kinks is None else self.kinks()
@@ -82,7 +82,7 @@ class Distribution:
     """A law of x and its label. Each kind is a pytree, and the methods here are for compiled code."""
 
     intercept: bool = True  # Whether the linear score has one.
-    radial: int = 0  # If not 0, a last coordinate beyond `width` is a radius in so many dimensions.
+    radial_dimensions: int = 0  # If not 0, a last coordinate beyond `width` is a radius in so many dimensions.
 
     @property
     def has_offset(self) -> bool:
@@ -116,11 +116,11 @@ class Distribution:
         """Whether `nodes` are right to 1e-6 or better. If not, results come with an estimate of their error."""
         return True
 
-    def cut_by(self, rule: RowRule) -> Array | bool:
+    def is_cut_by(self, rule: RowRule) -> Array | bool:
         """Whether a rule whose edge is not followed takes away part of a density, so that derivatives would miss it."""
         return False
 
-    def jittered(self, opinion: int = 1) -> Self:
+    def with_other_nodes(self, opinion: int = 1) -> Self:
         """On the host: the compiled form with other nodes of the same quality, which differ for each `opinion`."""
         return self
 
@@ -134,12 +134,12 @@ class Distribution:
         return None
 
     @property
-    def heavy(self) -> bool:
+    def heavy_tailed(self) -> bool:
         """Whether an integral may fail to exist."""
         return False
 
     @property
-    def gapless(self) -> bool:
+    def has_no_gaps(self) -> bool:
         """Whether `true_params` hold, and no region of x is cut off from the rest."""
         return False
 

@@ -30,7 +30,9 @@ class Design(Record):
     scale: Array
     intercept: bool = static()
     stored: bool = static(default=False)  # Keep all of z, for a solver that passes over it very often.
-    absent: Array | None = None  # (p,), the columns of zeros that only pad. A penalty holds their slopes at zero.
+    padding_columns: Array | None = (
+        None  # (p,), the columns of zeros that only pad. A penalty holds their slopes at zero.
+    )
 
     @classmethod
     def of_rows(cls, rows: Rows, intercept: bool) -> Self:
@@ -68,7 +70,7 @@ class Design(Record):
     @property
     def count(self) -> Array | int:
         """The number of coefficients that are fitted."""
-        return self.size - (0 if self.absent is None else self.absent.sum(dtype=self.scale.dtype))
+        return self.size - (0 if self.padding_columns is None else self.padding_columns.sum(dtype=self.scale.dtype))
 
     def standardised(self, X: Array) -> Array:
         return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)

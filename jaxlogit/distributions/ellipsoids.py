@@ -23,7 +23,7 @@ class Ellipsoids(Record):
     whitener: Array  # (p, p), lower triangular, and zero in the rows and columns left out
     dims: Array  # (p,), the dimensions that each coordinate stands for: 0 if it is left out
     variables: Array | None = None  # x is a row of the design times this matrix, if it is given
-    radial: int = static(default=0)  # See `Distribution`. A radius has no centre and no correlations.
+    radial_dimensions: int = static(default=0)  # See `Distribution`. A radius has no centre and no correlations.
 
     @property
     def df(self) -> Array:
@@ -31,12 +31,12 @@ class Ellipsoids(Record):
 
     @property
     def width(self) -> int:
-        return len(self.dims) - (self.radial > 0)
+        return len(self.dims) - (self.radial_dimensions > 0)
 
     @property
     def chi_square(self) -> ChiSquare:
         """The law of the squared distances at the normal distribution."""
-        return ChiSquare(jnp.maximum(self.df, 1), self.width + self.radial)
+        return ChiSquare(jnp.maximum(self.df, 1), self.width + self.radial_dimensions)
 
     @property
     def used(self) -> Array:

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.blocks import sum_in_blocks
 from ..numerics.pytree import Record, static
-from ..numerics.status import Status, first_failure, require
-from .base import Breakpoints, Distribution, under
+from ..numerics.status import Status, first_failure, require, zero_if_invalid
+from .base import Breakpoints, Distribution, apply_row_weights
 from .design import Design
 from .response import LABELS, Response
 from .rows import Rows, measure
@@ -21,12 +22,12 @@ class Empirical(Record, Distribution):
     rows: Rows
     response: Response = LABELS
     design_effect: Array | None = None  # The factor by which sampling weights inflate a variance.
-    candidates: Array | None = None  # (p,), the columns that distances may use
+    distance_columns: Array | None = None  # (p,), the columns that distances may use
     variables: Array | None = None  # (p, p); if given, leverage rules measure X @ variables in place of X
-    absent: Array | None = None  # (p,), the columns of zeros that only pad the table
+    padding_columns: Array | None = None  # (p,), the columns of zeros that only pad the table
     intercept: bool = static(default=True)
     continuous: bool = static(default=False)  # The rows stand for a continuous law, whatever their labels.
-    radial: int = static(default=0)
+    radial_dimensions: int = static(default=0)
 
     @classmethod
     def standing_for(cls, distribution: Distribution) -> Empirical:
@@ -34,14 +35,14 @@ class Empirical(Record, Distribution):
         rows = distribution.representative_rows()
         if isinstance(distribution, Empirical):
             return distribution.replace(rows=rows, response=LABELS)
-        return cls(rows, continuous=True, radial=distribution.radial)
+        return cls(rows, continuous=True, radial_dimensions=distribution.radial_dimensions)
 
     def with_rows(self, rows: Rows) -> Self:
         return self.replace(rows=rows)
 
     @property
     def width(self) -> int:
-        return self.rows.X.shape[-1] - (self.radial > 0)
+        return self.rows.X.shape[-1] - (self.radial_dimensions > 0)
 
     @property
     def has_offset(self) -> bool:
@@ -55,7 +56,7 @@ class Empirical(Record, Distribution):
         return self.rows.probabilities()
 
     @property
-    def evidence(self) -> Array:
+    def effective_size(self) -> Array:
         """How many rows a test of significance may count on: `size`, or Kish's number if the weights are shares."""
         if self.design_effect is not None:
             return self.size / self.design_effect
@@ -64,18 +65,20 @@ class Empirical(Record, Distribution):
 
     def counts_status(self) -> Array:
         """A failure if the weights cannot be counts: enough rows for a fit, with too little weight for one."""
-        least = self.width + 2 - (0 if self.absent is None else self.absent.sum())  # One more than the coefficients.
+        least = (
+            self.width + 2 - (0 if self.padding_columns is None else self.padding_columns.sum())
+        )  # One more than the coefficients.
         shares = (self.size < least) & ((self.rows.weights > 0).sum() >= least)
         return require(~shares, Status.NOT_COUNTS)
 
     def nodes(self, breakpoints: Breakpoints) -> Rows:
-        return under(breakpoints.rule, self.representative_rows().probabilities())
+        return apply_row_weights(breakpoints.rule, self.representative_rows().probabilities())
 
     def expectation(self, total: Callable[[Rows], Any], breakpoints: Breakpoints) -> Any:
         """A block at a time, the rule's weights too, so that no derivative holds a copy of all the rows."""
         rows = self.representative_rows().probabilities()
         over = sum_in_blocks(lambda block: block, rows, rows.weights, self.width + 1)
-        return over(lambda block, weights: total(under(breakpoints.rule, block.replace(weights=weights))))
+        return over(lambda block, weights: total(apply_row_weights(breakpoints.rule, block.replace(weights=weights))))
 
     def representative_rows(self) -> Rows:
         return self.with_hard_labels(self.rows)
@@ -84,14 +87,14 @@ class Empirical(Record, Distribution):
         return self.response.with_hard_labels(rows)
 
     def design(self) -> Design:
-        return Design.of_rows(self.rows, self.intercept).replace(absent=self.absent)
+        return Design.of_rows(self.rows, self.intercept).replace(padding_columns=self.padding_columns)
 
     def measured(self) -> Self:
         """The sample as a leverage rule sees it."""
         if self.variables is None:
             return self
         rows = self.rows.replace(X=measure(self.rows.X, self.variables))
-        return self.replace(rows=rows, candidates=None, variables=None)
+        return self.replace(rows=rows, distance_columns=None, variables=None)
 
     def labels(self) -> Array:
         return self.response.codes(self.rows)
@@ -107,6 +110,38 @@ class Empirical(Record, Distribution):
         return self.with_rows(rows), status
 
     def mixed(self, other: Distribution, share: Array) -> Self:
-        """With `Points`. The total count stays the same."""
+        """With `PointMasses`. The total count stays the same."""
         added = other.nodes(Breakpoints()).scaled(share * self.rows.weights.sum())
         return self.with_rows(self.rows.scaled(1 - share).join(added))
+
+
+class PointMasses(Record, Distribution):
+    """Rows whose weights sum to one. Unlike a sample, they may be of one class."""
+
+    rows: Rows
+
+    @property
+    def width(self) -> int:
+        return self.rows.X.shape[-1]
+
+    def nodes(self, breakpoints: Breakpoints) -> Rows:
+        return apply_row_weights(breakpoints.rule, self.rows)
+
+    @property
+    def atoms(self) -> Rows:
+        return self.rows
+
+    def misclassified(self, params: Array) -> Array:
+        return self.rows.misclassified(params)
+
+    def representative_rows(self) -> Rows:
+        return self.rows
+
+    def checked(self) -> tuple[Self, Array]:
+        y = self.rows.y
+        rows, status = self.rows.checked(jnp.asarray(y == 1, self.rows.X.dtype), (y == 0) | (y == 1))
+        return self.replace(rows=rows.replace(X=zero_if_invalid(rows.X))), status
+
+    def draw(self, key: Array, n: int) -> tuple[Array, Array]:
+        chosen = jax.random.choice(key, len(self.rows.y), (n,), p=self.rows.weights)
+        return self.rows.X[chosen], self.rows.y[chosen] == 1

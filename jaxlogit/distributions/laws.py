@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ..host.boundary import tracing
+from ..host.boundary import is_tracing
 from ..host.cells import listing
-from ..host.inputs import numbers
-from ..host.user_functions import as_pytree
+from ..host.inputs import as_numbers
+from ..host.user_functions import wrap_function
 from ..numerics import loops
 from ..numerics.linalg import factor, identity, invert_lower, squared_norms
 from ..numerics.pytree import Fact, Record
@@ -74,18 +74,18 @@ class Unimodal(Law):
     scatter: Array
     landmarks: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)  # See `grid.landmarks`.
 
-    heavy: ClassVar[Fact] = True  # Its tails may fall as slowly as a power.
+    heavy_tailed: ClassVar[Fact] = True  # Its tails may fall as slowly as a power.
     elliptical: ClassVar[Fact] = True
 
     def _locate(self, centre: Any, scatter: Any, name: str, **others: Any) -> None:
-        centre, scatter = numbers(centre, "The centre").copy(), numbers(scatter, name).copy()
+        centre, scatter = as_numbers(centre, "The centre").copy(), as_numbers(scatter, name).copy()
         if centre.size == scatter.size == 1:
             centre, scatter = centre.reshape(1), scatter.reshape(1, 1)
         if centre.ndim != 1 or not centre.size or scatter.shape != 2 * centre.shape:
             raise FitError(
                 f"The centre and {name} must have shapes (p,) and (p, p), not {centre.shape} and {scatter.shape}."
             )
-        if not tracing():
+        if not is_tracing():
             if not (np.isfinite(centre).all() and np.isfinite(scatter).all()):
                 raise FitError(f"The centre and the {name} must be finite.")
             require_definite(scatter, name)
@@ -124,7 +124,7 @@ class Unimodal(Law):
 class Normal(Unimodal):
     """The normal law with a `mean` (p,) and a `covariance` (p, p)."""
 
-    heavy = False
+    heavy_tailed = False
 
     def __init__(self, mean: Any, covariance: Any) -> None:
         self._locate(mean, covariance, "covariance")
@@ -142,9 +142,9 @@ class StudentT(Unimodal):
     df: Array
 
     def __init__(self, df: ArrayLike, mean: Any, scatter: Any) -> None:
-        if np.ndim(df) or not (tracing() or 0 < numbers(df, "df") < math.inf):
+        if np.ndim(df) or not (is_tracing() or 0 < as_numbers(df, "df") < math.inf):
             raise FitError(f"df must be one positive, finite number, not {df!r}.")
-        self._locate(mean, scatter, "scatter", df=numbers(df, "df") if isinstance(df, Array) else float(df))  # type: ignore[arg-type]
+        self._locate(mean, scatter, "scatter", df=as_numbers(df, "df") if isinstance(df, Array) else float(df))  # type: ignore[arg-type]
 
     @property
     def variance(self) -> Array:
@@ -186,7 +186,7 @@ class Density(Unimodal):
     elliptical = False
 
     def __init__(self, logpdf: Callable[[Array], Array], centre: Any, scatter: Any) -> None:
-        self._locate(centre, scatter, "scatter", logpdf=as_pytree(logpdf))
+        self._locate(centre, scatter, "scatter", logpdf=wrap_function(logpdf))
 
     def log_density(self, X: Array) -> Array:
         def at(x: Array) -> Array:
@@ -226,11 +226,11 @@ class Mixture(Law):
     weights: Array
 
     def __init__(self, laws: Sequence[Law], weights: Any) -> None:
-        laws, weights = tuple(laws), numbers(weights, "weights").copy()
+        laws, weights = tuple(laws), as_numbers(weights, "weights").copy()
         require_laws(*laws)
         if weights.shape != (len(laws),):
             raise FitError(f"weights must hold one share for each of the {len(laws)} laws, not shape {weights.shape}.")
-        if not tracing() and not _are_shares(np.asarray(weights)):
+        if not is_tracing() and not _are_shares(np.asarray(weights)):
             raise FitError(f"weights must not be negative, and must sum to one, not {listing(weights)}.")
         self.set_fields(laws=laws, weights=weights)
 

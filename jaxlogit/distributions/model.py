@@ -8,15 +8,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ..host.boundary import run, tracing
-from ..host.inputs import numbers, require_count
-from ..host.labels import Legend
+from ..host.boundary import is_tracing, run
+from ..host.inputs import as_numbers, require_count
+from ..host.labels import DataLabels
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, Status, first_failure, nan_unless, require, valid_or
 from .accuracy import integration_error
 from .base import Breakpoints, Distribution, RowRule
 from .design import Design
-from .points import Points
+from .empirical import PointMasses
 from .reduction import Reduction
 from .rows import Rows
 from .sample import Sample
@@ -26,16 +26,16 @@ class Model(Distribution):
     """A distribution with a density. Unlike a `Sample`, it goes into compiled code as it is."""
 
     # What a `Sample` says of its data, for the code that takes either.
-    legend = Legend()
+    data_labels = DataLabels()
     offset = None
     soft = False
 
     def error_rate(self, params: ArrayLike) -> Array:
         """The probability that the rule "score above zero" with `params` (..., p + 1) misclassifies."""
-        values, p = numbers(params, "params"), self.width
+        values, p = as_numbers(params, "params"), self.width
         if values.shape[-1:] != (p + 1,):
             raise FitError(f"params must have shape (..., {p + 1}), intercept first, not {values.shape}.")
-        needs_second_opinion = not (tracing() or self.has_exact_error_rate)
+        needs_second_opinion = not (is_tracing() or self.has_exact_error_rate)
         rates, status = run(_error_rates, self.compiled() if needs_second_opinion else self, values)
         _raise_if_failed(status)
         if needs_second_opinion:
@@ -63,7 +63,7 @@ type UserDistribution = Sample | Model  # What the public functions take as a di
 
 
 def _raise_if_failed(status: Array) -> None:
-    if not tracing() and status != Status.OK:
+    if not is_tracing() and status != Status.OK:
         raise FitError(Status(int(status)).message)
 
 
@@ -97,12 +97,12 @@ class Contaminated(Record, Model):
         return self.model.width
 
     @property
-    def radial(self) -> int:  # type: ignore[override]
-        return self.model.radial
+    def radial_dimensions(self) -> int:  # type: ignore[override]
+        return self.model.radial_dimensions
 
     @property
-    def heavy(self) -> bool:
-        return self.model.heavy or self.other.heavy
+    def heavy_tailed(self) -> bool:
+        return self.model.heavy_tailed or self.other.heavy_tailed
 
     def _joined(self, own: Rows, other: Rows) -> Rows:
         return own.scaled(1 - self.share).join(other.scaled(self.share))
@@ -127,8 +127,8 @@ class Contaminated(Record, Model):
     def is_exact(self, breakpoints: Breakpoints) -> bool:
         return self.model.is_exact(breakpoints) and self.other.is_exact(breakpoints)
 
-    def cut_by(self, rule: RowRule) -> Array | bool:
-        return self.model.cut_by(rule) | self.other.cut_by(rule)
+    def is_cut_by(self, rule: RowRule) -> Array | bool:
+        return self.model.is_cut_by(rule) | self.other.is_cut_by(rule)
 
     def representative_rows(self) -> Rows:
         own = self.model.representative_rows()
@@ -154,16 +154,16 @@ class Contaminated(Record, Model):
 
     def reduced(self) -> tuple[Self, Reduction | None]:
         """The reduced coordinates have room for one point."""
-        if self.more_points or isinstance(self.model, Contaminated) or not isinstance(self.other, Points):
+        if self.more_points or isinstance(self.model, Contaminated) or not isinstance(self.other, PointMasses):
             return self, None
         model, reduction = self.model.reduced()
         if reduction is None or len(self.other.rows.y) > 1:
             return self, None
         point, reduction = reduction.towards(self.other.rows.X[0])
-        return self.replace(model=model, other=Points(self.other.rows.replace(X=point[None]))), reduction
+        return self.replace(model=model, other=PointMasses(self.other.rows.replace(X=point[None]))), reduction
 
     def compiled(self, *, more_points: bool = False) -> Self:
         return self.replace(model=self.model.compiled(), other=self.other.compiled(), more_points=more_points)
 
-    def jittered(self, opinion: int = 1) -> Self:
-        return self.replace(model=self.model.jittered(opinion), other=self.other.jittered(opinion))
+    def with_other_nodes(self, opinion: int = 1) -> Self:
+        return self.replace(model=self.model.with_other_nodes(opinion), other=self.other.with_other_nodes(opinion))

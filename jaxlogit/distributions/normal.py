@@ -9,43 +9,47 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..host.boundary import run, tracing
+from ..host.boundary import is_tracing, run
 from ..host.cells import listing
-from ..host.inputs import numbers, require_count
+from ..host.inputs import as_numbers, require_count
 from ..numerics.pytree import Record, static
 from ..numerics.special import normal_cdf
 from ..numerics.status import FitError, Status, nan_unless, require, valid_or
 from .base import Breakpoints
-from .integrals.classes import NormalClasses
 from .integrals.ellipse import ellipsoid_rule, trimmed_score_rule
+from .integrals.normal_classes import NormalClasses
 from .laws import Normal, checked_definite, require_definite
-from .population import Component, Continuous
+from .population import Component, ContinuousModel
 from .reduction import Reduction
 from .rows import Rows, finite_rows
 
 
-class NormalModel(Record, Continuous):
+class NormalModel(Record, ContinuousModel):
     """Two normal classes with means `mu0` and `mu1` (p,), covariance `sigma` (p, p), and P(Y = 1)."""
 
     mu0: Array
     mu1: Array
     sigma: Array
     prior1: Array
-    radial: int = static(default=0)
+    radial_dimensions: int = static(default=0)
     jitter: Array | None = None
 
     has_exact_error_rate = True
 
     def __init__(self, mu0: Any, mu1: Any, sigma: Any, prior1: ArrayLike = 0.5) -> None:
-        mu0, mu1, sigma = numbers(mu0, "mu0").copy(), numbers(mu1, "mu1").copy(), numbers(sigma, "sigma").copy()
+        mu0, mu1, sigma = (
+            as_numbers(mu0, "mu0").copy(),
+            as_numbers(mu1, "mu1").copy(),
+            as_numbers(sigma, "sigma").copy(),
+        )
         if mu0.ndim == mu1.ndim == 0 or (mu0.shape == (1,) and sigma.size == 1):
             mu0, mu1, sigma = mu0.reshape(-1), mu1.reshape(-1), sigma.reshape(-1, 1)
         if mu0.ndim != 1 or not mu0.size or mu1.shape != mu0.shape or sigma.shape != 2 * mu0.shape or np.ndim(prior1):
             shapes = listing([mu0.shape, mu1.shape, sigma.shape, np.shape(prior1)])
             raise FitError(f"mu0, mu1, sigma and prior1 must have shapes (p,), (p,), (p, p) and (), not {shapes}.")
-        prior1 = prior1 if isinstance(prior1, Array) else float(numbers(prior1, "prior1"))
+        prior1 = prior1 if isinstance(prior1, Array) else float(as_numbers(prior1, "prior1"))
         self.set_fields(mu0=mu0, mu1=mu1, sigma=sigma, prior1=prior1)
-        if not tracing():
+        if not is_tracing():
             _explain_if_invalid(*(np.asarray(leaf, float) for leaf in jax.tree.leaves(self)))
 
     @classmethod
@@ -69,19 +73,21 @@ class NormalModel(Record, Continuous):
 
     @property
     def width(self) -> int:
-        return self.sigma.shape[-1] - (self.radial > 0)
+        return self.sigma.shape[-1] - (self.radial_dimensions > 0)
 
     @property
     def classes(self) -> NormalClasses:
         priors = jnp.stack([1 - self.prior1, self.prior1])
-        return NormalClasses(jnp.stack([self.mu0, self.mu1]), jnp.linalg.cholesky(self.sigma), priors, self.radial)
+        return NormalClasses(
+            jnp.stack([self.mu0, self.mu1]), jnp.linalg.cholesky(self.sigma), priors, self.radial_dimensions
+        )
 
     @property
     def true_params(self) -> Array:
         return self.classes.params[: self.width + 1]
 
     @property
-    def gapless(self) -> bool:
+    def has_no_gaps(self) -> bool:
         return True
 
     @property
@@ -140,7 +146,7 @@ class NormalModel(Record, Continuous):
         if self.width <= 2:
             return self, None
         reduction = Reduction.of(self.classes)
-        return self.standard(3, reduction.delta).replace(radial=self.width - 2), reduction
+        return self.standard(3, reduction.delta).replace(radial_dimensions=self.width - 2), reduction
 
 
 def _params_and_delta(model: NormalModel) -> tuple[Array, Array]:

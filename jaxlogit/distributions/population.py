@@ -9,17 +9,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ..host.boundary import tracing
-from ..host.inputs import numbers
+from ..host.boundary import is_tracing
+from ..host.inputs import as_numbers
 from ..numerics.pytree import Record
 from ..numerics.special import sigmoids
 from ..numerics.status import FitError, Status, first_failure, require, valid_or
-from .base import Breakpoints, RowRule, under
+from .base import Breakpoints, RowRule, apply_row_weights
 from .design import Design
 from .integrals import grid
-from .integrals.choice import Choice
-from .integrals.labels import logistic_error_rate
 from .integrals.lattice import lattice_rule
+from .integrals.rules import ComponentRule
+from .integrals.score_line import logistic_error_rate
 from .laws import Density, Law, Unimodal, require_laws
 from .model import Model
 from .modes import has_second_mode
@@ -36,7 +36,7 @@ class Component(NamedTuple):
     label: int | None  # None if `true_params` give the labels.
 
 
-class Continuous(Model):
+class ContinuousModel(Model):
     """A mixture of components. Each gets its own nodes, so none is lost between those of another."""
 
     jitter: Array | None  # See `Axis`. It is set only in the compiled form.
@@ -79,13 +79,13 @@ class Continuous(Model):
         if apart:
             components = [component._replace(label=label) for component in components for label in (0, 1)]
         rows = self._rows(
-            lambda law, label: Choice(breakpoints, law, labelled).nodes(label, kinks, jitter, guide), components
+            lambda law, label: ComponentRule(breakpoints, law, labelled).nodes(label, kinks, jitter, guide), components
         )
         if not labelled:
             chances = self._chances(rows.X)
             rows = rows.scaled((chances * rows.classes).sum(0)) if apart else rows.with_both_labels(chances)
         if rule is None or rule.edge is not None:
-            return under(rule, rows)
+            return apply_row_weights(rule, rows)
         rough = (
             self.representative_rows().probabilities()
         )  # Only the little that the rule takes away is integrated roughly.
@@ -101,19 +101,19 @@ class Continuous(Model):
         return self.nodes(Breakpoints(steep, lambda: 0 * params[:1], degree=1)).misclassified(steep)
 
     def is_exact(self, breakpoints: Breakpoints) -> bool:
-        return all(Choice(breakpoints, law, label is not None).exact for law, _, label in self.components)
+        return all(ComponentRule(breakpoints, law, label is not None).exact for law, _, label in self.components)
 
-    def cut_by(self, rule: RowRule) -> Array:
+    def is_cut_by(self, rule: RowRule) -> Array:
         rough = self.representative_rows().probabilities()
         return rough.weights @ (1 - rule.weights(rough)) > _SLIVER
 
     @property
-    def heavy(self) -> bool:
-        return any(component.law.heavy for component in self.components)
+    def heavy_tailed(self) -> bool:
+        return any(component.law.heavy_tailed for component in self.components)
 
     def representative_rows(self) -> Rows:
         """Each node carries both labels in the true proportions, so no classes are separated by chance."""
-        rows = self._rows(lambda law, _: lattice_rule(law, self.radial, self.jitter), self.components)
+        rows = self._rows(lambda law, _: lattice_rule(law, self.radial_dimensions, self.jitter), self.components)
         return rows.with_both_labels(self._chances(rows.X)).scaled(_ROWS)
 
     def design(self) -> Design:
@@ -128,11 +128,11 @@ class Continuous(Model):
     def compiled(self, *, more_points: bool = False) -> Self:
         return self.replace(jitter=0.0)  # type: ignore[attr-defined]
 
-    def jittered(self, opinion: int = 1) -> Self:
+    def with_other_nodes(self, opinion: int = 1) -> Self:
         return self.replace(jitter=float(opinion))  # type: ignore[attr-defined]
 
 
-class Population(Record, Continuous):
+class Population(Record, ContinuousModel):
     """The law of x in each class, from `jaxlogit.laws`, and P(Y = 1). See also `Population.logistic`."""
 
     laws: tuple[Law, ...]
@@ -142,7 +142,7 @@ class Population(Record, Continuous):
 
     def __init__(self, law0: Law, law1: Law, prior1: ArrayLike = 0.5) -> None:
         require_laws(law0, law1)
-        if np.ndim(prior1) or not (tracing() or 0 < numbers(prior1, "prior1") < 1):
+        if np.ndim(prior1) or not (is_tracing() or 0 < as_numbers(prior1, "prior1") < 1):
             raise FitError(f"prior1 must be one number strictly between 0 and 1, not {prior1!r}.")
         self.set_fields(laws=(law0, law1), prior1=prior1 if isinstance(prior1, Array) else float(prior1))  # type: ignore[arg-type]
 
@@ -150,8 +150,8 @@ class Population(Record, Continuous):
     def logistic(cls, law: Law, params: Any) -> Self:
         """x has the `law`, and its label follows the logistic model with `params` (p + 1,), intercept first."""
         require_laws(law)
-        params = numbers(params, "params").copy()
-        if params.shape != (law.width + 1,) or not (tracing() or np.isfinite(params).all()):
+        params = as_numbers(params, "params").copy()
+        if params.shape != (law.width + 1,) or not (is_tracing() or np.isfinite(params).all()):
             raise FitError(f"params must be {law.width + 1} finite numbers, intercept first, not {params}.")
         return cls.from_fields(laws=(law,), logistic_params=params)
 
@@ -168,7 +168,7 @@ class Population(Record, Continuous):
         return all(part.elliptical for law in self.laws for _, part in law.parts)
 
     @property
-    def gapless(self) -> bool:
+    def has_no_gaps(self) -> bool:
         return len(self.laws) == 1 and isinstance(self.laws[0], Unimodal) and self.laws[0].elliptical
 
     @property
@@ -218,7 +218,7 @@ def _normalised(law: Density, jitter: Array | float) -> tuple[Density, Array]:
     if law.width <= grid.MOST_COLUMNS:
         law = law.replace(landmarks=grid.landmarks(law, jitter))
     peak = law.replace(log_mass=lax.stop_gradient(law.log_density(law.centre[None])[0] + law.log_mass))
-    X, weights = Choice(Breakpoints(), peak, labelled=True).nodes(jnp.int32(0), law.centre[:0], jitter, None)
+    X, weights = ComponentRule(Breakpoints(), peak, labelled=True).nodes(jnp.int32(0), law.centre[:0], jitter, None)
     fixed, points = lax.stop_gradient((peak, X))
     slopes = jax.jvp(fixed.log_density, (points,), (points - fixed.centre,))[1]
     stein = jnp.where(weights != 0, weights * slopes, 0).sum() / weights.sum()  # Some rules have negative weights.

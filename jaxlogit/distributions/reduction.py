@@ -8,7 +8,7 @@ from jax import Array
 from ..numerics.linalg import epsilon, identity
 from ..numerics.pytree import Record
 from ..numerics.status import zero_if_invalid
-from .integrals.classes import NormalClasses
+from .integrals.normal_classes import NormalClasses
 
 _FAR = 1e15  # Whitened coordinates stop here, so that their squares fit in float32.
 
@@ -59,6 +59,6 @@ class Reduction(Record):
 
     def scatter(self, reduced: Array) -> Array:
         """Reduced scatter matrices (..., 3, 3) in the original coordinates."""
-        plane, radial = jnp.stack([self.axis, self.across]), reduced[..., 2:, 2:]
-        white = plane.T @ reduced[..., :2, :2] @ plane + radial * (identity(self.axis) - plane.T @ plane)
+        plane, radial_dimensions = jnp.stack([self.axis, self.across]), reduced[..., 2:, 2:]
+        white = plane.T @ reduced[..., :2, :2] @ plane + radial_dimensions * (identity(self.axis) - plane.T @ plane)
         return self.root @ white @ self.root.T

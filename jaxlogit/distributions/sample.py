@@ -9,8 +9,16 @@ import numpy as np
 from jax import Array
 
 from ..host.cells import listing
-from ..host.inputs import beside, column_mask, matrix, numbers, per_row, require_same_index, time_columns
-from ..host.labels import Coding, Legend, cluster_codes
+from ..host.inputs import (
+    as_numbers,
+    column_mask,
+    copy_like,
+    read_matrix,
+    require_one_per_row,
+    require_same_index,
+    time_columns,
+)
+from ..host.labels import DataLabels, LabelCoding, cluster_codes
 from ..host.padding import padded, padded_length
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError
@@ -55,12 +63,12 @@ class Sample(Record):
     groups: Groups | None = None  # See `Rows`. The sample is then soft, and its weights count trials.
     units: Units | None = None
     design_effect: Array | None = None  # Of the sampling weights.
-    candidates: Array | None = None  # (p,), the columns that distances may use
+    distance_columns: Array | None = None  # (p,), the columns that distances may use
     variables: Array | None = None  # (p, p); if given, leverage rules measure X @ variables in place of X
     response: Response = LABELS
     padded_width: int = static(default=0)  # If not 0, the compiled form has so many columns.
     intercept: bool = static(default=True)
-    legend: Legend = static(default=Legend())
+    data_labels: DataLabels = static(default=DataLabels())
 
     def __init__(
         self,
@@ -76,11 +84,15 @@ class Sample(Record):
         sampling_weights: Any = None,
     ) -> None:
         require_same_index(X=X, y=y, weights=weights, offset=offset, cluster=cluster, sampling_weights=sampling_weights)
-        values, names = matrix(X)
-        coding, codes = (Coding(), y) if soft else Coding.of(y)
+        values, names = read_matrix(X)
+        coding, codes = (LabelCoding(), y) if soft else LabelCoding.of(y)
 
         def column(given: Any, name: str) -> Any:
-            return None if given is None else per_row(beside(values, numbers(given, name)), len(values), name)
+            return (
+                None
+                if given is None
+                else require_one_per_row(copy_like(values, as_numbers(given, name)), len(values), name)
+            )
 
         weights, factors = column(weights, "weights"), column(sampling_weights, "sampling_weights")
         design_effect = None
@@ -96,10 +108,12 @@ class Sample(Record):
             units=None if clusters is None and factors is None else Units(clusters, factors),
             design_effect=design_effect if isinstance(design_effect, Array | None) else float(design_effect),
             offset=column(offset, "offset"),
-            candidates=None if distance_columns is None else column_mask(distance_columns, values.shape[1], names),
+            distance_columns=None
+            if distance_columns is None
+            else column_mask(distance_columns, values.shape[1], names),
             intercept=bool(intercept),
             response=Probabilities() if soft else LABELS,
-            legend=Legend(names, time_columns(X), coding),
+            data_labels=DataLabels(names, time_columns(X), coding),
         )
 
     @property
@@ -123,7 +137,7 @@ class Sample(Record):
         weights = arrays.ones(n, self.X.dtype) if self.weights is None else self.weights
         rows = Rows(self.X, y, weights, self.offset, self.groups)
         table = Empirical(
-            rows, self.response, self.design_effect, self.candidates, self.variables, None, self.intercept
+            rows, self.response, self.design_effect, self.distance_columns, self.variables, None, self.intercept
         )
         if self.padded_width:
             table = _with_padded_columns(table, self.padded_width)
@@ -139,11 +153,11 @@ class Sample(Record):
 def _with_padded_columns(table: Empirical, width: int) -> Empirical:
     """Add columns of zeros. Every optional field about columns is filled in, since its absence would compile anew."""
     more = 0, width - table.width
-    candidates = np.ones(table.width, bool) if table.candidates is None else table.candidates
+    distance_columns = np.ones(table.width, bool) if table.distance_columns is None else table.distance_columns
     X = table.rows.X
     return table.replace(
         rows=table.rows.replace(X=(jnp if isinstance(X, Array) else np).pad(X, ((0, 0), more))),
-        candidates=np.pad(candidates, more),
-        variables=np.pad(np.diag(1.0 * candidates) if table.variables is None else table.variables, more),
-        absent=np.arange(width) >= table.width,
+        distance_columns=np.pad(distance_columns, more),
+        variables=np.pad(np.diag(1.0 * distance_columns) if table.variables is None else table.variables, more),
+        padding_columns=np.arange(width) >= table.width,
     )

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from ..distributions.reduction import Reduction
-from ..host.boundary import tracing
+from ..host.boundary import is_tracing
 from ..host.cells import listing
-from ..host.inputs import as_floats, numbers
-from ..numerics.pytree import Setting, static
+from ..host.inputs import as_floats, as_numbers
+from ..numerics.pytree import SettingRecord, static
 from ..numerics.status import FitError
 from .interfaces import Penalised, Reducible, WeightsRows, accepts_padding
 from .penalty import NO_PENALTY, Penalty
@@ -17,12 +17,12 @@ from .scatter.stage import ScatterStage
 from .stage import AnyStage, Errors
 
 
-class Estimator(Setting):
+class Estimator(SettingRecord):
     """A functional of a distribution: named stages, each of which is solved given the results of those before it."""
 
     stages: tuple[AnyStage, ...]
     names: tuple[str, ...] = static()
-    whole: bool = static(default=False)  # The output is the last stage's `theta`, in place of its params.
+    outputs_theta: bool = static(default=False)  # The output is the last stage's `theta`, in place of its params.
 
     @classmethod
     def of(cls, **stages: AnyStage | None) -> Self:
@@ -38,16 +38,16 @@ class Estimator(Setting):
 
     def params(self, theta: Any) -> Any:
         """The map from the last stage's result to what `of` is a function of."""
-        return theta if self.whole else self.last.params(theta)
+        return theta if self.outputs_theta else self.last.params(theta)
 
-    def up_to(self, name: str | None) -> Self:
+    def up_to_stage(self, name: str | None) -> Self:
         """The estimator whose output is the `theta` of the last stage of that name. With None, this one."""
         if name is None:
             return self
         if name not in self.names:
             raise FitError(f"stage must be one of {listing(self.names)}, not {name!r}.")
         count = len(self.names) - self.names[::-1].index(name)
-        return self.replace(stages=self.stages[:count], names=self.names[:count], whole=True)
+        return self.replace(stages=self.stages[:count], names=self.names[:count], outputs_theta=True)
 
     @property
     def estimates_scatter(self) -> bool:
@@ -93,10 +93,10 @@ class Estimator(Setting):
         if hasattr(init, "theta") and hasattr(init, "estimator"):
             params, theta = init.params, init.theta if type(init.estimator.last) is type(self.last) else None
         elif hasattr(init, "shape") or (type(init) in (list, tuple) and all(map(np.isscalar, init))):
-            params, theta = numbers(init, "init").copy(), None
+            params, theta = as_numbers(init, "init").copy(), None
         else:
             params, theta = None, as_floats(init)
-        if not tracing() and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((params, theta))):
+        if not is_tracing() and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((params, theta))):
             raise FitError("init is not finite. A fit that failed is no start.")
         return self.replace(stages=(*self.stages[:-1], self.last.starting_at(params, theta)))
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 
 from ..host.inputs import as_floats
-from ..host.user_functions import as_pytree
-from ..numerics.pytree import shown_as_called
+from ..host.user_functions import wrap_function
+from ..numerics.pytree import repr_as_call
 from ..numerics.status import FitError
 from .chain import Estimator
 from .custom import CustomStage, ObjectiveStage
@@ -24,7 +24,7 @@ def _custom(kind: type[CustomStage], function: Any, init: Any, params: Any, leve
     guess = as_floats(init)
     if not sum(leaf.size for leaf in jax.tree.leaves(guess)):
         raise FitError(f"init must hold the unknowns to start from, not {init!r}.")
-    wrapped, (to_params, link) = as_pytree(function), (part and as_pytree(part) for part in (params, link))
+    wrapped, (to_params, link) = wrap_function(function), (part and wrap_function(part) for part in (params, link))
     further = list(inspect.signature(function).parameters.values())[3:]
     arguments = tuple(
         (one.name, one.default is one.empty and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD))
@@ -33,7 +33,7 @@ def _custom(kind: type[CustomStage], function: Any, init: Any, params: Any, leve
     return Estimator.of(scatter=checked_rule(leverage), fit=kind(wrapped, guess, to_params, link, arguments))
 
 
-@shown_as_called
+@repr_as_call
 def from_objective(
     loss: Callable[..., Any],
     init: Any,
@@ -70,7 +70,7 @@ def from_objective(
     return _custom(ObjectiveStage, loss, init, params, leverage, link)
 
 
-@shown_as_called
+@repr_as_call
 def from_equations(
     psi: Callable[..., Any],
     init: Any,
@@ -107,7 +107,7 @@ def from_equations(
     return _custom(CustomStage, psi, init, params, leverage, link)
 
 
-@shown_as_called
+@repr_as_call
 def chain(**stages: Estimator | AnyStage | Scatter) -> Estimator:
     """An estimator whose stages are solved in the order given. Derivatives and influence pass through all of them.
 

@@ -11,7 +11,7 @@ from ..distributions.rows import Rows
 from ..numerics.linalg import epsilon
 from ..numerics.pytree import tuning
 from ..numerics.special import ChiSquare, sigmoid, softplus
-from .loss_stage import Descended, LossStage
+from .loss_stage import LinearRoot, LossStage
 from .losses import LogisticLoss
 from .stage import Equations, Results
 from .weightings import Weighting
@@ -61,7 +61,7 @@ class CubifStage(LossStage):
         a = jnp.clip(bound, 0.5 + margin, 1 - margin)
         return rows.replace(targets=BoundedLabel(rows.y, a))
 
-    def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
+    def equations(self, found: LinearRoot, unknowns: Array, earlier: Results) -> Equations:
         equations, rule = super().equations(found, unknowns, earlier), earlier["scatter"]
 
         def kink(s: Array) -> Array:

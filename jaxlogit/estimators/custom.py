@@ -29,7 +29,7 @@ from .stage import Equations, Found, Results, Stage, Task
 _VANISHED = 1e-4
 
 
-class Solved(Found):
+class CustomRoot(Found):
     """θ, flattened, is `origin + basis @ unknowns`. The basis centres and scales the columns of a linear rule."""
 
     origin: Array
@@ -49,7 +49,7 @@ class Solved(Found):
         )
 
 
-class CustomStage(Stage[Solved, Array]):
+class CustomStage(Stage[CustomRoot, Array]):
     """The root of E ψ(θ, x, y), where ψ is `function`. The result is θ."""
 
     function: Callable[..., Any]
@@ -87,7 +87,7 @@ class CustomStage(Stage[Solved, Array]):
             raise FitError(f"The arguments {listing(missing)} name no earlier stage of a chain. There are: {stages}.")
         return {name: earlier[name] for name, _ in self.arguments if name in earlier}
 
-    def _theta(self, found: Solved, unknowns: Array) -> Any:
+    def _theta(self, found: CustomRoot, unknowns: Array) -> Any:
         return ravel_pytree(self.guess)[1](found.origin + found.basis @ unknowns)
 
     def _coordinates(self, design: Design) -> tuple[Array, Array]:
@@ -111,13 +111,13 @@ class CustomStage(Stage[Solved, Array]):
         rates, wanted = jacobian(params, start), jacobian(design.params, params(start))
         return start, identity(start) + jnp.linalg.pinv(rates) @ (wanted - identity(wanted)) @ rates
 
-    def search(self, task: Task) -> Solved:
+    def search(self, task: Task) -> CustomRoot:
         if task.distribution.has_offset or not task.distribution.intercept:
             raise FitError("Your function sees only x and y, so offset and intercept=False would have no effect.")
         rows, given, (origin, basis) = task.rows, self._given(task.earlier), self._coordinates(task.design)
         typical = jax.tree.map(lambda leaf: leaf[rows.weights.argmax()], rows.replace(X=zero_if_invalid(rows.X)))
         start = jnp.zeros_like(origin)
-        found = Solved(start, task.status, origin, basis, task.design, typical, origin, jnp.zeros_like(origin[0]))
+        found = CustomRoot(start, task.status, origin, basis, task.design, typical, origin, jnp.zeros_like(origin[0]))
         problem = self._problem(found, _sums(rows, typical, _negligible), given)
         first = problem.evaluate(start, start)
         status = first_failure(task.status, require(jnp.isfinite(first.value + first.gradient.sum()), Status.BAD_LOSS))
@@ -135,7 +135,7 @@ class CustomStage(Stage[Solved, Array]):
     def _each_psi(self, theta: Any, rows: Rows, given: Results) -> Array:
         return jax.vmap(lambda x, y: self.flat_psi(theta, x, y, given))(rows.X, rows.y)
 
-    def _psi_jumps(self, found: Solved, minimum: newton.Minimum, rows: Rows, given: Results) -> Array:
+    def _psi_jumps(self, found: CustomRoot, minimum: newton.Minimum, rows: Rows, given: Results) -> Array:
         """Whether some row's ψ jumps near where the search stopped, in a direction that sampling could take θ."""
         X = zero_if_invalid(rows.X)
         weights = jnp.where(_negligible(rows), 0, rows.weights)
@@ -159,17 +159,17 @@ class CustomStage(Stage[Solved, Array]):
         direction /= jnp.fmax(rate, jnp.linalg.norm(direction) / longest)
         return has_jump(lambda shares: psi(end + shares[:, None] * direction) / size, weights)
 
-    def _total(self, found: Solved, unknowns: Array, over: BlockSum, given: Results) -> Array:
+    def _total(self, found: CustomRoot, unknowns: Array, over: BlockSum, given: Results) -> Array:
         theta = self._theta(found, unknowns)
         return over(lambda block, weights: self.flat_total(theta, block, weights, given)) @ found.basis
 
-    def _problem(self, found: Solved, over: BlockSum, given: Results) -> newton.Objective:
+    def _problem(self, found: CustomRoot, over: BlockSum, given: Results) -> newton.Objective:
         def change(step: Array, point: Array) -> Array:
             return self._change(found, over, given, step, point)
 
         return newton.equations(lambda point: self._total(found, point, over, given), change)
 
-    def _change(self, found: Solved, over: BlockSum, given: Results, step: Array, point: Array) -> Array:
+    def _change(self, found: CustomRoot, over: BlockSum, given: Results, step: Array, point: Array) -> Array:
         """How far a step was from leaving nothing to do: in the unknowns, in the rows' scores, and in ψ.
 
         The last two have no units. A component of ψ has settled if it hardly changed, or changed as its derivative
@@ -194,7 +194,7 @@ class CustomStage(Stage[Solved, Array]):
         in_psi = jnp.sqrt(jnp.where(varies, jnp.fmin(differences / squares, bends / differences), 0).max())
         return jnp.stack([newton.relative_change(step, point), in_scores**0.125, jnp.minimum(in_psi, 1)]).max()
 
-    def equations(self, found: Solved, unknowns: Array, earlier: Results) -> Equations:
+    def equations(self, found: CustomRoot, unknowns: Array, earlier: Results) -> Equations:
         given, theta = self._given(earlier), self._theta(found, unknowns)
 
         def overflows(block: Rows) -> Array:
@@ -235,7 +235,7 @@ class ObjectiveStage(CustomStage):
     def flat_total(self, theta: Any, rows: Rows, weights: Array, given: Results) -> Array:
         return ravel_pytree(jax.grad(self._sum)(theta, rows, weights, given))[0]
 
-    def _problem(self, found: Solved, over: BlockSum, given: Results) -> newton.Objective:
+    def _problem(self, found: CustomRoot, over: BlockSum, given: Results) -> newton.Objective:
         def evaluate(point: Array, step: Array) -> newton.Local:
             value = over(lambda block, weights: self._sum(self._theta(found, point), block, weights, given))
             return newton.Local(
@@ -248,7 +248,7 @@ class ObjectiveStage(CustomStage):
 
         return newton.Objective(evaluate, curvature)
 
-    def objective(self, found: Solved, earlier: Results, rows: Rows) -> newton.Objective:
+    def objective(self, found: CustomRoot, earlier: Results, rows: Rows) -> newton.Objective:
         return self._problem(found, _sums(rows, found.typical, _negligible), self._given(earlier))
 
 

@@ -13,7 +13,7 @@ from ..numerics.blocks import platform
 from ..numerics.linalg import factor
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
-from ..numerics.weighted import median, whole
+from ..numerics.weighted import as_one_block, median
 from .losses import Loss
 from .penalty import NO_PENALTY, Penalty
 from .scores import Block, score_change, sums_over
@@ -94,7 +94,7 @@ def _steered_in_float32(objective: Objective) -> Objective:
     return objective._replace(curvature=curvature)
 
 
-class Descent(NamedTuple):
+class LossMinimiser(NamedTuple):
     """The settings that all descents of one fit share."""
 
     design: Design
@@ -138,7 +138,7 @@ class Descent(NamedTuple):
         events, others = ((rows.weights * share).sum() for share in (rows.y, 1 - rows.y))
         intercept = jnp.log(events / others)
         if rows.offset is not None:  # With the mean, one wild offset would saturate every other row.
-            intercept -= median(whole(rows.offset, rows.weights), events + others)
+            intercept -= median(as_one_block(rows.offset, rows.weights), events + others)
         return coefficients.at[0].set(jnp.nan_to_num(intercept, posinf=0, neginf=0))
 
     def run(self, loss: Loss, rows: Rows, status: Array, start: Array | None = None) -> tuple[Array, Array]:

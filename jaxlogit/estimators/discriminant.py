@@ -13,17 +13,17 @@ from ..numerics.pytree import static
 from ..numerics.status import FitError, Status, first_failure, require, valid_or
 from .descent import require_few_columns
 from .interfaces import Reducible
-from .scatter.stage import Scattered
-from .stage import Equations, Found, Results, Stage, Task, Verdict
+from .scatter.stage import ScatterResult
+from .stage import Equations, Found, Results, RowDecisions, Stage, Task
 
 
-class Moments(NamedTuple):
+class ClassMoments(NamedTuple):
     masses: Array  # (3, 2): for each class, the means of its indicator, its weight u and its divisor t/p
     means: Array  # (2, p), standardised
     slopes: Array  # (p,), whitened
 
 
-class Pooled(Found):
+class DiscriminantRoot(Found):
     design: Design
     whitener: Array  # Of the pooled scatter.
     one_row: Array  # The probability of a row of weight 1.
@@ -34,7 +34,7 @@ def _by_label(values: Array, rows: Rows) -> Array:
     return jnp.where(rows.y == 1, values[1][:, None], values[0][:, None])
 
 
-def _row_masses(scatter: Scattered | None, rows: Rows) -> Array:
+def _row_masses(scatter: ScatterResult | None, rows: Rows) -> Array:
     """What each row adds to `Moments.masses`, shape (3, 2, n)."""
     if scatter is None:
         return jnp.stack([rows.classes] * 3)
@@ -45,7 +45,7 @@ def _row_masses(scatter: Scattered | None, rows: Rows) -> Array:
     return jnp.stack(masses, 1) * rows.classes
 
 
-def _pooling(scatter: Scattered | None, masses: Array, one_row: Array, p: int) -> Array:
+def _pooling(scatter: ScatterResult | None, masses: Array, one_row: Array, p: int) -> Array:
     """The factor (2, p) on each class's residuals that makes their weighted Gram matrix the pooled scatter."""
     degrees = valid_or(one_row < 0.5, 1 - 2 * one_row, 1.0)  # (n − 2)/n
     if scatter is None:
@@ -55,7 +55,7 @@ def _pooling(scatter: Scattered | None, masses: Array, one_row: Array, p: int) -
     return jnp.sqrt(valid_or(priors > one_row, priors - one_row, 1.0) / degrees / jnp.where(used, divisor, mass))
 
 
-class Discriminant(Stage[Pooled, Moments], Reducible):
+class Discriminant(Stage[DiscriminantRoot, ClassMoments], Reducible):
     """β = Σ⁻¹(μ₁ − μ₀), where Σ pools the class scatters with weights nⱼ − 1.
 
     If `robust`, it follows a scatter estimate of each class. That is a weighted covariance, and the same weights give
@@ -68,11 +68,11 @@ class Discriminant(Stage[Pooled, Moments], Reducible):
     def input_status(self, distribution: Distribution) -> Array:
         return distribution.counts_status()  # It depends on the number of rows.
 
-    def _scatter(self, earlier: Results) -> tuple[Scattered | None, Breakpoints]:
+    def _scatter(self, earlier: Results) -> tuple[ScatterResult | None, Breakpoints]:
         scatter = earlier["scatter"] if self.robust else None
         return scatter, Breakpoints(degree=2) if scatter is None else scatter.breakpoints
 
-    def search(self, task: Task) -> Pooled:
+    def search(self, task: Task) -> DiscriminantRoot:
         distribution, design = task.distribution, task.design
         if not distribution.intercept or distribution.has_offset:
             raise FitError("Fisher's rule always has an intercept, and takes no offset.")
@@ -96,18 +96,20 @@ class Discriminant(Stage[Pooled, Moments], Reducible):
         enough = (masses[0] > least).all() & (one_row < 0.5)
         regular &= jnp.isfinite(slopes).all()
         status = first_failure(require(enough, Status.SMALL_CLASS), require(regular, Status.SINGULAR))
-        unknowns = Moments(masses, means, jnp.where(status == 0, slopes, 0))
-        return Pooled(unknowns, status, design, whitener, one_row, verdict=Verdict.of(each[1].sum(0)), exact=True)
+        unknowns = ClassMoments(masses, means, jnp.where(status == 0, slopes, 0))
+        return DiscriminantRoot(
+            unknowns, status, design, whitener, one_row, decisions=RowDecisions.of(each[1].sum(0)), exact=True
+        )
 
-    def equations(self, found: Pooled, unknowns: Moments, earlier: Results) -> Equations:
+    def equations(self, found: DiscriminantRoot, unknowns: ClassMoments, earlier: Results) -> Equations:
         (masses, means, white), (scatter, breakpoints) = unknowns, self._scatter(earlier)
         pooling = _pooling(scatter, masses, found.one_row, len(white))
 
-        def total(rows: Rows) -> Moments:
+        def total(rows: Rows) -> ClassMoments:
             each = _row_masses(scatter, rows) * rows.weights
             centred = found.design.standardised(rows.X).T - _by_label(means, rows)
             z = found.whitener @ (centred * _by_label(pooling, rows))
-            return Moments(each.sum(-1), each[1] @ centred.T, z @ (each[1].sum(0) * (white @ z)))
+            return ClassMoments(each.sum(-1), each[1] @ centred.T, z @ (each[1].sum(0) * (white @ z)))
 
         slopes = found.whitener.T @ white
         intercept = jnp.log(masses[0, 1] / masses[0, 0]) - slopes @ means.mean(0)
@@ -115,9 +117,9 @@ class Discriminant(Stage[Pooled, Moments], Reducible):
             result=found.design.params(jnp.append(intercept, slopes)),
             total=total,
             breakpoints=breakpoints,
-            constant=Moments(-masses, 0 * means, -found.whitener @ (means[1] - means[0])),
+            constant=ClassMoments(-masses, 0 * means, -found.whitener @ (means[1] - means[0])),
             row_weights=lambda rows: _row_masses(scatter, rows)[1].sum(0),
         )
 
-    def with_derivatives(self, found: Pooled, distribution: Distribution) -> Pooled:
+    def with_derivatives(self, found: DiscriminantRoot, distribution: Distribution) -> DiscriminantRoot:
         return found.replace(one_row=jnp.asarray(1 / distribution.size, found.one_row.dtype))

@@ -17,8 +17,8 @@ from ..numerics.derivatives import jacobian
 from ..numerics.linalg import epsilon, factor, gram, identity, pack_lower, squared_norms, unpack_lower
 from ..numerics.special import sigmoids
 from ..numerics.status import Status, require
-from .descent import Descent, require_few_columns
-from .loss_stage import Descended, LossStage
+from .descent import LossMinimiser, require_few_columns
+from .loss_stage import LinearRoot, LossStage
 from .losses import Deviance, residual
 from .scores import Block, sums_over
 from .stage import AnyStage, Equations, Errors, Results, Stage, Task
@@ -35,7 +35,7 @@ class FirthUnknowns(NamedTuple):
     information: Array  # The whitener is multiplied by I + T, where this packs the lower triangular T.
 
 
-class FirthFit(Descended):
+class FirthRoot(LinearRoot):
     whitener: Array  # Of the information at the fit.
     size: Array
 
@@ -46,7 +46,7 @@ def _whitened(whitener: Array, block: Block) -> Array:
 
 def _penalised(design: Design, rows: Rows, size: Array, frame: Array) -> newton.Objective:
     """The `frame` whitens the information roughly, which keeps the determinant accurate near collinearity."""
-    likelihood, over = Descent(design).objective(Deviance(), rows), sums_over(design, rows)
+    likelihood, over = LossMinimiser(design).objective(Deviance(), rows), sums_over(design, rows)
 
     def penalty(point: Array) -> Array:
         def information(block: Block, weights: Array) -> Array:
@@ -121,7 +121,7 @@ def _lowest_minimum(
     return last.point, last.status
 
 
-class Firth(Stage[FirthFit, FirthUnknowns]):
+class Firth(Stage[FirthRoot, FirthUnknowns]):
     """Minimise the mean deviance minus log det I/(2n), where I is the information."""
 
     converges = True
@@ -133,14 +133,14 @@ class Firth(Stage[FirthFit, FirthUnknowns]):
     def input_status(self, distribution: Distribution) -> Array:
         return distribution.counts_status()  # It depends on the number of rows.
 
-    def search(self, task: Task) -> FirthFit:
+    def search(self, task: Task) -> FirthRoot:
         require_few_columns(task.design)
-        descent, size = Descent(task.design), task.sample.size
+        minimiser, size = LossMinimiser(task.design), task.sample.size
 
         def whitener_at(point: Array) -> Array:
-            return factor(descent.objective(Deviance(), task.rows).curvature(point, jnp.array(False))).whitener
+            return factor(minimiser.objective(Deviance(), task.rows).curvature(point, jnp.array(False))).whitener
 
-        null = descent.null_fit(task.rows)
+        null = minimiser.null_fit(task.rows)
         objective = _penalised(task.design, task.rows, size, whitener_at(null))
         if self.init is None:
             point, status = _lowest_minimum(objective, partial(_hop, task, whitener_at), null, task.status)
@@ -148,12 +148,12 @@ class Firth(Stage[FirthFit, FirthUnknowns]):
             point, status = newton.minimise(objective, task.design.coefficients(self.init), task.status)[:2]
         status = status if self.init is None else require(status == 0, Status.NO_ROOT)
         whitener = whitener_at(point)
-        return FirthFit(FirthUnknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)
+        return FirthRoot(FirthUnknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)
 
-    def objective(self, found: FirthFit, earlier: Results, rows: Rows) -> newton.Objective:
+    def objective(self, found: FirthRoot, earlier: Results, rows: Rows) -> newton.Objective:
         return _penalised(found.design, rows, found.size, found.whitener)
 
-    def equations(self, found: FirthFit, unknowns: FirthUnknowns, earlier: Results) -> Equations:
+    def equations(self, found: FirthRoot, unknowns: FirthUnknowns, earlier: Results) -> Equations:
         coefficients = unknowns.coefficients
         whitener = found.whitener + unpack_lower(unknowns.information, len(coefficients)) @ found.whitener
 
@@ -170,11 +170,11 @@ class Firth(Stage[FirthFit, FirthUnknowns]):
         constant = FirthUnknowns(0 * coefficients, -pack_lower(identity(whitener)))
         return Equations(found.design.params(coefficients), total, constant=constant)
 
-    def with_derivatives(self, found: FirthFit, distribution: Distribution) -> FirthFit:
+    def with_derivatives(self, found: FirthRoot, distribution: Distribution) -> FirthRoot:
         return found.replace(size=distribution.size)
 
     def limit(self, name: str) -> dict[str, AnyStage]:
         return {name: LossStage(Deviance())}
 
-    def plain(self, found: FirthFit) -> tuple[AnyStage, Descended]:
-        return LossStage(Deviance()), Descended(found.unknowns.coefficients, found.status, found.design)
+    def for_standard_errors(self, found: FirthRoot) -> tuple[AnyStage, LinearRoot]:
+        return LossStage(Deviance()), LinearRoot(found.unknowns.coefficients, found.status, found.design)

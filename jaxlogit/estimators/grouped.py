@@ -14,8 +14,8 @@ from ..numerics.pytree import tuning
 from ..numerics.quadrature import panels
 from ..numerics.special import sigmoid, sigmoids, softplus, wilson_interval
 from ..numerics.status import Status
-from .descent import Descent
-from .loss_stage import Descended, LossStage
+from .descent import LossMinimiser
+from .loss_stage import LinearRoot, LossStage
 from .losses import Deviance, Loss, QuasiDeviance
 from .stage import AnyStage, Errors, Results, Task
 
@@ -23,7 +23,7 @@ _NODES = 24  # For the integral of a small correction over a short way. They giv
 _FAR = 60  # Scores stop here, where a probability is still far from underflow.
 
 
-class Moments(NamedTuple):
+class ResidualMoments(NamedTuple):
     """Of the clipped residual h of a binomial count, whose plain residual is r."""
 
     mean: Array
@@ -41,7 +41,7 @@ def _at_most(count: Array, trials: Array, s: Array) -> tuple[Array, Array, Array
     return mass, first, trials * chance * other * mass + first * (j + 1 - (trials + 1) * chance)
 
 
-def clipped_moments(s: Array, trials: Array, c: Array | float) -> Moments:
+def clipped_moments(s: Array, trials: Array, c: Array | float) -> ResidualMoments:
     flipped = s > 0  # Counting the rarer outcome keeps the digits.
     s = jnp.maximum(jnp.where(flipped, -s, s), -_FAR)
     mean = trials * sigmoid(s)
@@ -49,7 +49,9 @@ def clipped_moments(s: Array, trials: Array, c: Array | float) -> Moments:
     low, high = (_at_most(lax.stop_gradient(jnp.floor(mean + side * bound)), trials, s) for side in (-1, 1))
     first = bound * (1 - high[0] - low[0]) + high[1] - low[1]
     second = bound**2 * (1 - high[0] + low[0]) + high[2] - low[2]
-    return Moments(jnp.where(flipped, -first, first), second - first**2, high[2] - low[2] - bound * (high[1] + low[1]))
+    return ResidualMoments(
+        jnp.where(flipped, -first, first), second - first**2, high[2] - low[2] - bound * (high[1] + low[1])
+    )
 
 
 class GroupTarget(NamedTuple):
@@ -90,7 +92,7 @@ def _described(rows: Rows, near: Array | float = 0.0) -> Rows:
     return rows.replace(targets=GroupTarget(groups.share, jnp.maximum(groups.trials, 1), near + 0 * rows.weights))
 
 
-def _scores(found: Descended, rows: Rows) -> Array:
+def _scores(found: LinearRoot, rows: Rows) -> Array:
     scores = found.unknowns @ found.design.columns(rows.X) + (0 if rows.offset is None else rows.offset)
     return jnp.clip(scores, -_FAR, _FAR)
 
@@ -104,21 +106,23 @@ class GroupedStage(LossStage):
     def errors(self) -> Errors:
         return Errors.EXPECTED_SANDWICH  # Groups are too few for the observed sandwich.
 
-    def search(self, task: Task) -> Descended:
-        descent = Descent(task.design, self.penalty)
-        start, first = descent.run(Deviance(), task.rows, task.status)
-        found = Descended(start if self.init is None else task.design.coefficients(self.init), first, task.design)
-        point, status = descent.run(self.loss, _described(task.rows, _scores(found, task.rows)), first, found.unknowns)
+    def search(self, task: Task) -> LinearRoot:
+        minimiser = LossMinimiser(task.design, self.penalty)
+        start, first = minimiser.run(Deviance(), task.rows, task.status)
+        found = LinearRoot(start if self.init is None else task.design.coefficients(self.init), first, task.design)
+        point, status = minimiser.run(
+            self.loss, _described(task.rows, _scores(found, task.rows)), first, found.unknowns
+        )
         failed = (first == 0) & (status != 0)  # If ML exists, the design is not to blame.
         return found.replace(unknowns=point, status=jnp.where(failed, jnp.int32(Status.NO_FINITE_FIT), status))
 
     def _with_targets(self, rows: Rows, earlier: Results) -> Rows:
         return _described(rows)
 
-    def objective(self, found: Descended, earlier: Results, rows: Rows) -> Objective:
-        return Descent(found.design, self.penalty).objective(self.loss, _described(rows, _scores(found, rows)))
+    def objective(self, found: LinearRoot, earlier: Results, rows: Rows) -> Objective:
+        return LossMinimiser(found.design, self.penalty).objective(self.loss, _described(rows, _scores(found, rows)))
 
-    def expected_sums(self, found: Descended, rows: Rows, rule: RowRule | None) -> tuple[Array, Array]:
+    def expected_sums(self, found: LinearRoot, rows: Rows, rule: RowRule | None) -> tuple[Array, Array]:
         """The Jacobian of the equations and the variance of their terms, for binomial successes at the fit."""
         trials, columns = _described(rows).targets.trials, found.design.columns(rows.X)
         moments = clipped_moments(_scores(found, rows), trials, self.loss.c)

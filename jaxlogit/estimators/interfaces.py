@@ -5,7 +5,7 @@ from typing import Any
 from jax import Array
 
 from ..distributions.reduction import Reduction
-from .descent import Descent
+from .descent import LossMinimiser
 from .penalty import Penalty
 from .stage import AnyStage, Task
 
@@ -29,7 +29,7 @@ class WeightsRows:
         """Whether a row's weight depends on its x alone."""
         return True
 
-    def first_fit(self, task: Task, descent: Descent) -> tuple[Array, Array, Array]:
+    def first_fit(self, task: Task, minimiser: LossMinimiser) -> tuple[Array, Array, Array]:
         """Fit ML to the rows that the rule keeps, as a start that outliers have not moved.
 
         Returns:

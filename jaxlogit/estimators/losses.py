@@ -178,7 +178,7 @@ class QuasiDeviance(LogisticLoss):
         return jnp.array([-2, 2], dtype) * jnp.log(self.c)
 
 
-class Either(LogisticLoss):
+class EitherLoss(LogisticLoss):
     """One of two losses, chosen by a traced flag."""
 
     flag: Array | bool

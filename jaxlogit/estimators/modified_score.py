@@ -17,13 +17,13 @@ from ..numerics.linalg import epsilon, factor, gram
 from ..numerics.pytree import static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, first_failure, require
-from .loss_stage import Descended
+from .loss_stage import LinearRoot
 from .losses import residual
 from .stage import Equations, Results, Stage, Task
 from .weightings import region_edge, rotation
 
 
-class ModifiedScore(Stage[Descended, Array]):
+class ModifiedScore(Stage[LinearRoot, Array]):
     """Solve Σ h(w(z)) (y − F(w(z)·β)) = 0, where z is x standardised by the scatter stage before this one.
 
     With `shift`, a 1 joins both h and w. Columns that are not continuous pass by h and w unchanged.
@@ -56,7 +56,7 @@ class ModifiedScore(Stage[Descended, Array]):
         standardised = jnp.append(-slopes @ ellipsoids.origin - white @ ellipsoids.centres[0], slopes)
         return standardised + design.params(beta * jnp.append(True, ~used))
 
-    def search(self, task: Task) -> Descended:
+    def search(self, task: Task) -> LinearRoot:
         if not task.distribution.intercept:
             raise FitError("Standardising brings in an intercept. For the zero-shift form, pass shift=False.")
         rows, (ellipsoids,) = task.rows, task.earlier["scatter"].parts
@@ -81,9 +81,9 @@ class ModifiedScore(Stage[Descended, Array]):
         left, right, regular = whiteners(rows.weights * sigmoid(s) * sigmoid(-s))
         least = jnp.linalg.svd(left @ jacobian(score, beta) @ right.T, compute_uv=False)[-1]
         identified = (solved == 0) & regular & (least > 10 * epsilon(s) ** 0.5)
-        return Descended(beta, first_failure(status, require(identified, Status.UNIDENTIFIED)), task.design)
+        return LinearRoot(beta, first_failure(status, require(identified, Status.UNIDENTIFIED)), task.design)
 
-    def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
+    def equations(self, found: LinearRoot, unknowns: Array, earlier: Results) -> Equations:
         (ellipsoids,) = earlier["scatter"].parts
         return Equations(
             result=self._params(found.design, ellipsoids, unknowns),

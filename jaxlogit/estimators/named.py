@@ -10,8 +10,8 @@ from typing import Any, cast
 
 from jax import Array
 
-from ..host.user_functions import as_pytree
-from ..numerics.pytree import shown_as_called
+from ..host.user_functions import wrap_function
+from ..numerics.pytree import repr_as_call
 from ..numerics.status import FitError
 from .chain import Estimator
 from .cubif import ClippedDeviance, CubifStage, Huberised
@@ -56,7 +56,7 @@ def _minimum(loss: Loss, leverage: Any, ridge: Any, start: Any = None, solver: S
     )
 
 
-@shown_as_called
+@repr_as_call
 def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver: Solver = "newton") -> Estimator:
     """Maximum likelihood (ML), which is ordinary logistic regression. Without a leverage rule it is not robust.
 
@@ -80,7 +80,7 @@ def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver:
     return _minimum(Deviance(), leverage, ridge, solver=solver)
 
 
-@shown_as_called
+@repr_as_call
 def by(
     c: Number = 0.5,
     *,
@@ -117,7 +117,7 @@ def by(
     return _minimum(BiancoYohai(c), leverage, ridge, start, solver)
 
 
-@shown_as_called
+@repr_as_call
 def m_estimator(
     loss: Callable[[Array, Array], Array] | Loss,
     *,
@@ -151,10 +151,10 @@ def m_estimator(
         >>> jaxlogit.fit(X, y, jaxlogit.m_estimator(probit, start=None)).params.round(3)
         array([-1.504,  2.862,  2.512])
     """
-    return _minimum(loss if isinstance(loss, Loss) else CustomLoss(as_pytree(loss)), leverage, ridge, start, solver)
+    return _minimum(loss if isinstance(loss, Loss) else CustomLoss(wrap_function(loss)), leverage, ridge, start, solver)
 
 
-@shown_as_called
+@repr_as_call
 def wml(
     *, cutoff: Number = 0.975, breakdown: Number = 0.25, scatter: Scatter | None = None, ridge: Number | None = None
 ) -> Estimator:
@@ -184,7 +184,7 @@ def wml(
     return ml(leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
 
 
-@shown_as_called
+@repr_as_call
 def wby(
     c: Number = 0.5,
     *,
@@ -221,7 +221,7 @@ def wby(
     return by(c, leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
 
 
-@shown_as_called
+@repr_as_call
 def robust(
     c: Number = 0.5,
     *,
@@ -263,7 +263,7 @@ def robust(
     )
 
 
-@shown_as_called
+@repr_as_call
 def lda() -> Estimator:
     """Fisher's linear discriminant rule, with the class shares as priors and n − 2 as the covariance's divisor.
 
@@ -278,7 +278,7 @@ def lda() -> Estimator:
     return Estimator.of(fit=Discriminant())
 
 
-@shown_as_called
+@repr_as_call
 def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> Estimator:
     """Fisher's linear rule from a robust location and scatter of each class, with the scatters pooled by size.
 
@@ -300,7 +300,7 @@ def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> E
     return Estimator.of(scatter=ScatterStage(chosen_scatter(scatter, breakdown), "own"), fit=Discriminant(robust=True))
 
 
-@shown_as_called
+@repr_as_call
 def firth() -> Estimator:
     """Firth's penalised likelihood, which has a finite fit on separated data too. It is not robust.
 
@@ -315,7 +315,7 @@ def firth() -> Estimator:
     return Estimator.of(fit=Firth())
 
 
-@shown_as_called
+@repr_as_call
 def bednarski(
     region: Function | None = None, *, scatter: Scatter | None = None, ridge: Number | None = None
 ) -> Estimator:
@@ -346,7 +346,7 @@ def _identity(z: Array) -> Array:
     return z
 
 
-@shown_as_called
+@repr_as_call
 def bednarski_score(
     h: Function = _identity, w: Function = _identity, *, scatter: Scatter | None = None, shift: bool = True
 ) -> Estimator:
@@ -370,10 +370,10 @@ def bednarski_score(
         array([-2.875,  5.179,  4.562])
     """
     standardise = ScatterStage(scatter or rocke(), "pooled", known=True)
-    return Estimator.of(scatter=standardise, fit=ModifiedScore(as_pytree(h), as_pytree(w), shift))
+    return Estimator.of(scatter=standardise, fit=ModifiedScore(wrap_function(h), wrap_function(w), shift))
 
 
-@shown_as_called
+@repr_as_call
 def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
     """ML with the weights (1 − D²/(c²p))₊³, where D is a row's robust distance in p columns.
 
@@ -397,7 +397,7 @@ def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | 
     return ml(leverage=Leverage(scatter or mcd(nominal=False), "pooled", Mallows(c)), ridge=ridge)
 
 
-@shown_as_called
+@repr_as_call
 def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
     """The conditionally unbiased bounded-influence estimator of Künsch, Stefanski and Carroll.
 
@@ -425,7 +425,7 @@ def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number 
     return Estimator.of(scatter=rule, fit=CubifStage(ClippedDeviance(), penalty=Penalty(ridge)))
 
 
-@shown_as_called
+@repr_as_call
 def mqle(
     c: Number = 1.345, *, leverage: Leverage | None = None, ridge: Number | None = None, grouped: bool = False
 ) -> Estimator:

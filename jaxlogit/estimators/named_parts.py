@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..host.user_functions import as_pytree
-from ..numerics.pytree import shown_as_called
+from ..host.user_functions import wrap_function
+from ..numerics.pytree import repr_as_call
 from ..numerics.status import FitError
 from .leverage import Leverage
 from .scatter.fixed import FixedScatter
@@ -35,7 +35,7 @@ def chosen_scatter(scatter: Scatter | None, breakdown: Number) -> Scatter:
     return scatter
 
 
-@shown_as_called
+@repr_as_call
 def biweight_s(breakdown: Number = 0.25) -> Scatter:
     """The S-estimator of location and scatter with Tukey's biweight.
 
@@ -58,7 +58,7 @@ def biweight_s(breakdown: Number = 0.25) -> Scatter:
     return BiweightS(breakdown)
 
 
-@shown_as_called
+@repr_as_call
 def mcd(alpha: Number = 0.5, *, reweight: bool = True, nominal: bool = True) -> Scatter:
     """The minimum covariance determinant estimator of location and scatter.
 
@@ -87,7 +87,7 @@ def mcd(alpha: Number = 0.5, *, reweight: bool = True, nominal: bool = True) -> 
     return ReweightedMCD(RawMCD(alpha), nominal) if reweight else RawMCD(alpha)
 
 
-@shown_as_called
+@repr_as_call
 def rocke(breakdown: Number = 0.45, rejection: Number = 0.05) -> Scatter:
     """Rocke's constrained M-estimator of location and scatter, which starts from the raw `mcd`.
 
@@ -109,7 +109,7 @@ def rocke(breakdown: Number = 0.45, rejection: Number = 0.05) -> Scatter:
     return Rocke(breakdown, rejection)
 
 
-@shown_as_called
+@repr_as_call
 def fixed_scatter(location: Any, scatter: Any, *, columns: Sequence[int] | None = None) -> Scatter:
     """A location and a scatter matrix that are known, in place of an estimate.
 
@@ -136,7 +136,7 @@ def fixed_scatter(location: Any, scatter: Any, *, columns: Sequence[int] | None 
     return FixedScatter(centre, matrix, None if columns is None else tuple(columns))  # type: ignore[arg-type]
 
 
-@shown_as_called
+@repr_as_call
 def box(half_width: Number = 3.0) -> Box:
     """The region in which every standardised coordinate is at most `half_width` in size.
 
@@ -156,7 +156,7 @@ def box(half_width: Number = 3.0) -> Box:
     return Box(half_width)
 
 
-@shown_as_called
+@repr_as_call
 def taper(start: Number = 2.5, end: Number = 3.5) -> Taper:
     """A smooth box, whose weight falls from 1 to 0 in each standardised coordinate.
 
@@ -177,7 +177,7 @@ def taper(start: Number = 2.5, end: Number = 3.5) -> Taper:
     return Taper(start, end - start)
 
 
-@shown_as_called
+@repr_as_call
 def leverage(
     region: Function | Weighting | None = None,
     *,
@@ -214,7 +214,7 @@ def leverage(
         _refuse_ignored("cutoff", cutoff, 0.975, "together with a region")
     weighting = Cutoff(cutoff) if region is None else region
     if not isinstance(weighting, Weighting):
-        weighting = Region(as_pytree(weighting))
+        weighting = Region(wrap_function(weighting))
     return Leverage(chosen_scatter(scatter, breakdown), centres, weighting)
 
 

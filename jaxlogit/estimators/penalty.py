@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array
 
 from ..distributions.design import Design
-from ..numerics.pytree import Setting, tuning
+from ..numerics.pytree import SettingRecord, tuning
 from ..numerics.status import FitError
 
 
-class Penalty(Setting):
+class Penalty(SettingRecord):
     """The term Σ ridge·slope²/2 that is added to the mean loss, with the slopes in the units of X.
 
     Code outside this class asks it questions, and never reads `ridge` to decide whether there is a penalty.
@@ -53,7 +53,7 @@ class Penalty(Setting):
 
         The intercept has none. A column of padding gets a curvature of 1, which holds its slope at zero.
         """
-        slopes = self.slope_curvatures(design) + (0 if design.absent is None else design.absent)
+        slopes = self.slope_curvatures(design) + (0 if design.padding_columns is None else design.padding_columns)
         return jnp.pad(slopes, (int(design.intercept), 0))
 
 

@@ -5,14 +5,13 @@ from jax import Array
 
 from ..distributions.rows import Rows
 from ..numerics.newton import Objective
-from .descent import Descent
-from .flatness import is_flat
-from .loss_stage import Descended, LossStage
-from .losses import Deviance, Either
+from .descent import LossMinimiser
+from .loss_stage import LinearRoot, LossStage, has_flat_minimum
+from .losses import Deviance, EitherLoss
 from .stage import Equations, Errors, Results, Task
 
 
-class DescendedOrFlat(Descended):
+class RobustRoot(LinearRoot):
     flat: Array  # ML stands in.
 
     @property
@@ -28,24 +27,24 @@ class RobustStage(LossStage):
         # BY's observed sandwich is too small where few rows inform a coefficient, as with rare events.
         return Errors.EXPECTED_SANDWICH
 
-    def search(self, task: Task) -> Descended:
+    def search(self, task: Task) -> LinearRoot:
         if task.rule is None:  # Nothing needed screening.
             return super().search(task)
-        descent, ml = Descent(task.design, self.penalty), task.earlier["screening"].ml_fit
+        minimiser, ml = LossMinimiser(task.design, self.penalty), task.earlier["screening"].ml_fit
         if self.init is None:
-            coefficients, status = descent.run(self.loss, task.rows, task.status, ml)
+            coefficients, status = minimiser.run(self.loss, task.rows, task.status, ml)
         else:
             start = task.design.coefficients(self.init)
-            coefficients, status = descent.run_warm(self.loss, task.rows, task.status, start, ml)
-        flat = (status != 0) | is_flat(descent, task.rows, task.sample.evidence, ml, coefficients)
-        return DescendedOrFlat(jnp.where(flat, ml, coefficients), task.status, task.design, flat)
+            coefficients, status = minimiser.run_warm(self.loss, task.rows, task.status, start, ml)
+        flat = (status != 0) | has_flat_minimum(minimiser, task.rows, task.sample.effective_size, ml, coefficients)
+        return RobustRoot(jnp.where(flat, ml, coefficients), task.status, task.design, flat)
 
-    def _as_fitted(self, found: Descended) -> LossStage:
-        loss = Either(found.flat, Deviance(), self.loss) if isinstance(found, DescendedOrFlat) else self.loss
+    def _as_fitted(self, found: LinearRoot) -> LossStage:
+        loss = EitherLoss(found.flat, Deviance(), self.loss) if isinstance(found, RobustRoot) else self.loss
         return self.replace(loss=loss)
 
-    def equations(self, found: Descended, unknowns: Array, earlier: Results) -> Equations:
+    def equations(self, found: LinearRoot, unknowns: Array, earlier: Results) -> Equations:
         return LossStage.equations(self._as_fitted(found), found, unknowns, earlier)
 
-    def objective(self, found: Descended, earlier: Results, rows: Rows) -> Objective:
+    def objective(self, found: LinearRoot, earlier: Results, rows: Rows) -> Objective:
         return LossStage.objective(self._as_fitted(found), found, earlier, rows)

@@ -13,13 +13,13 @@ from ..distributions.empirical import Empirical
 from ..distributions.integrals.tails import tails_status
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
-from ..numerics.implicit import guarded, implicit, without_derivatives
-from ..numerics.pytree import in_range
+from ..numerics.implicit import guarded, implicit, search_without_derivatives
+from ..numerics.pytree import checked_constants
 from ..numerics.status import Status, first_failure, require
 from .chain import Estimator
 from .interfaces import is_hard_rule
 from .scatter.search import STARTS
-from .stage import Equations, Found, Task, Verdict, renamed_failure
+from .stage import Equations, Found, RowDecisions, Task, renamed_failure
 
 # A search works on about so many copies of the data at once, or a scatter's on one for each start. That sizes the
 # blocks of a batch.
@@ -36,7 +36,7 @@ class Solution(NamedTuple):
     found: tuple[Found, ...]
     status: Array
     reduction: Reduction | None = None  # If given, `distribution` is the reduced one.
-    verdict: Verdict | None = None  # On the rows of the last stage, if a search has just been run.
+    decisions: RowDecisions | None = None  # On the rows of the last stage, if a search has just been run.
 
     @property
     def ok(self) -> Array:
@@ -73,16 +73,16 @@ class Solution(NamedTuple):
         return [_plus(own.total(contamination.nodes(own.breakpoints)), own.constant) for own in chain]
 
     @property
-    def lean(self) -> bool:
+    def low_memory(self) -> bool:
         """Whether derivatives should take one direction at a time, since each holds a copy of all the moving nodes."""
         return not self.at_sample and self.distribution.width > 2
 
     @property
-    def smooth(self) -> Array:
+    def follows_all_edges(self) -> Array:
         """Whether the nodes follow every edge that cuts a density."""
         if self.at_sample:
             return jnp.array(True)
-        return ~jnp.array([self.distribution.cut_by(rule) for rule in self._rules_without_edges()], bool).any()
+        return ~jnp.array([self.distribution.is_cut_by(rule) for rule in self._rules_without_edges()], bool).any()
 
     def _rules_without_edges(self) -> list[RowRule]:
         """The row rules whose edges no nodes follow."""
@@ -94,14 +94,14 @@ class Solution(NamedTuple):
         """Whether every integral is right to 1e-6 or better."""
 
         def is_exact(breakpoints: Breakpoints, found: Found) -> bool:
-            return self.distribution.is_exact(breakpoints._replace(true=found.true))
+            return self.distribution.is_exact(breakpoints._replace(is_true_model=found.is_true_model))
 
         chain = zip(self.equations(self.unknowns), self.found, strict=True)
         return all(is_exact(own.breakpoints, found) for own, found in chain if jax.tree.leaves(found.unknowns))
 
     @property
     def may_trim(self) -> bool:
-        """Whether a rule whose edge no nodes follow could cut a density. `smooth` says whether one does."""
+        """Whether a rule whose edge no nodes follow could cut a density. `follows_all_edges` says whether one does."""
         return not self.at_sample and bool(self._rules_without_edges())
 
     def leverage_weights(self, rows: Rows) -> Array:
@@ -122,11 +122,11 @@ class Solution(NamedTuple):
         low, high = link.log_odds(jnp.array([-1, 1], self.distribution.design().scale.dtype))
         return first_failure(link.score_status(), require(~(high < low), Status.NOT_THE_SCORE))
 
-    def tails_under(self, distribution: Distribution) -> list[Array]:
+    def tail_statuses(self, distribution: Distribution) -> list[Array]:
         """For each stage, a failure if its E ψ does not exist under that distribution."""
 
         def status(own: Equations, unknowns: Any) -> Array:
-            if not (distribution.heavy and jax.tree.leaves(unknowns)):
+            if not (distribution.heavy_tailed and jax.tree.leaves(unknowns)):
                 return jnp.int32(Status.OK)
             nodes = distribution.nodes(own.breakpoints)
             return tails_status(lambda rows: ravel_pytree(own.total(rows))[0], nodes, distribution.design())
@@ -142,7 +142,7 @@ class Solution(NamedTuple):
     def params(self, unknowns: Unknowns = ()) -> Any:
         return self.estimator.params(self.theta(unknowns))
 
-    def moving(self) -> tuple[int, ...]:
+    def moving_stages(self) -> tuple[int, ...]:
         """The stages whose unknowns a small change of the distribution passes on to the last result."""
         constant = [is_hard_rule(stage) and self.at_sample for stage in self.estimator.stages[:-1]] + [False]
         return tuple(i for i, own in enumerate(self.unknowns) if jax.tree.leaves(own) and not constant[i])
@@ -155,10 +155,10 @@ class Solution(NamedTuple):
     def with_found(self, index: int, found: Found) -> Solution:
         return self._replace(found=(*self.found[:index], found, *self.found[index + 1 :]))
 
-    def plain(self) -> Solution:
-        """With the last stage in its `plain` form."""
+    def for_standard_errors(self) -> Solution:
+        """With the last stage in its `for_standard_errors` form."""
         *earlier, last = self.estimator.stages
-        stage, found = last.plain(self.found[-1])
+        stage, found = last.for_standard_errors(self.found[-1])
         return self._replace(estimator=self.estimator.replace(stages=(*earlier, stage))).with_found(len(earlier), found)
 
     def with_status(self, status: Array) -> Solution:
@@ -178,43 +178,43 @@ def solve(
     differentiable: bool = True,
 ) -> Solution:
     """Check the input, search unless the roots are `found` already, and attach their derivatives."""
-    estimator, valid = in_range(estimator if isinstance(distribution, Empirical) else estimator.limit)
+    estimator, valid = checked_constants(estimator if isinstance(distribution, Empirical) else estimator.limit)
     distribution, status = distribution.checked()
     status = first_failure(status, require(valid, Status.OUT_OF_RANGE))
     status = first_failure(status, *(stage.input_status(distribution) for stage in estimator.stages))
-    reduction = verdict = None
+    reduction = decisions = None
     if estimator.can_be_reduced and estimator.estimates_scatter:
         design, (distribution, reduction) = distribution.design(), distribution.reduced()
         if reduction is not None and estimator.last.init is not None:
             estimator = estimator.starting_at(reduction.reduced_params(design.checked(estimator.last.init)))
     if found is None:
         copies = STARTS if estimator.estimates_scatter else _COPIES
-        found, verdict = without_derivatives(_search, estimator, distribution, status, copies=copies)
-    solution = Solution(estimator, distribution, found, first_failure(status, found[-1].status), reduction, verdict)
+        found, decisions = search_without_derivatives(_search, estimator, distribution, status, copies=copies)
+    solution = Solution(estimator, distribution, found, first_failure(status, found[-1].status), reduction, decisions)
     return _with_derivatives(solution) if differentiable else solution
 
 
 def _search(
     estimator: Estimator, distribution: Distribution, status: Array
-) -> tuple[tuple[Found, ...], Verdict | None]:
+) -> tuple[tuple[Found, ...], RowDecisions | None]:
     solution, design = Solution(estimator, distribution, (), status), distribution.design()
-    verdicts: list[Verdict | None] = []
+    all_decisions: list[RowDecisions | None] = []
     for index, stage in enumerate(estimator.stages):
         results = [equations.result for equations in solution.equations(solution.unknowns)]
         task = Task(distribution, design, dict(zip(estimator.names, results, strict=False)), solution.status)
         if results and isinstance(results[-1], RowRule):
-            task.rule, task.verdict = results[-1], verdicts[-1]
+            task.rule, task.decisions = results[-1], all_decisions[-1]
         found = stage.search(task)
-        verdicts.append(found.verdict)
+        all_decisions.append(found.decisions)
         status = first_failure(solution.status, found.status)
-        solution = solution.with_found(index, found.replace(verdict=None)).with_status(status)
+        solution = solution.with_found(index, found.replace(decisions=None)).with_status(status)
         if not (found.exact or (solution.at_sample and stage.converges)):
             solution = _refined(solution, index)
-        if distribution.heavy:
-            status = first_failure(task.status, solution.tails_under(distribution)[-1], solution.status)
+        if distribution.heavy_tailed:
+            status = first_failure(task.status, solution.tail_statuses(distribution)[-1], solution.status)
             solution = solution.with_status(status)
-    verdict = verdicts[-1] or task.verdict  # Only what the last stage made of the rows, or was given.
-    return solution.found, verdict if solution.at_sample else None
+    decisions = all_decisions[-1] or task.decisions  # Only what the last stage made of the rows, or was given.
+    return solution.found, decisions if solution.at_sample else None
 
 
 def _refined(solution: Solution, index: int) -> Solution:
@@ -222,7 +222,7 @@ def _refined(solution: Solution, index: int) -> Solution:
     mean, root, unravel = solution.problem(index)
     if not len(root):
         return solution.with_status(renamed_failure(solution.status, Status.NO_ROOT))
-    root, status = solution.estimator.stages[index].refine(mean, root, solution.status, solution.lean)
+    root, status = solution.estimator.stages[index].refine(mean, root, solution.status, solution.low_memory)
     return solution.with_found(index, solution.found[index].replace(unknowns=unravel(root))).with_status(status)
 
 
@@ -230,7 +230,7 @@ def _with_derivatives(solution: Solution) -> Solution:
     for index, stage in enumerate(solution.estimator.stages):
         found = stage.with_derivatives(solution.found[index], solution.distribution)
         solution = solution.with_found(index, found)
-        if index in solution.moving() and not found.true:
+        if index in solution.moving_stages() and not found.is_true_model:
             mean, root, unravel = solution.problem(index)
             unknowns = unravel(implicit(mean, root, stage.linear_solver(len(root))))
             solution = solution.with_found(index, found.replace(unknowns=unknowns))

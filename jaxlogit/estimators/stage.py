@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ..distributions.base import Breakpoints, Distribution, RowRule, under
+from ..distributions.base import Breakpoints, Distribution, RowRule, apply_row_weights
 from ..distributions.design import Design
 from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.empirical import Empirical
 from ..distributions.rows import Rows
 from ..numerics import newton
 from ..numerics.newton import Objective
-from ..numerics.pytree import Record, Setting, static
+from ..numerics.pytree import Record, SettingRecord, static
 from ..numerics.status import FitError, Status
 from .losses import Link
 
@@ -41,7 +41,7 @@ class Reason(enum.IntEnum):
         }[self]
 
 
-class Verdict(NamedTuple):
+class RowDecisions(NamedTuple):
     """What a search made of each row of its sample."""
 
     weights: Array
@@ -63,7 +63,7 @@ class Task:
     earlier: Results
     status: Array  # If it is a failure already, loops should not run.
     rule: RowRule | None = None  # The last result, if it weights this stage's rows.
-    verdict: Verdict | None = None  # That rule's, on `sample`.
+    decisions: RowDecisions | None = None  # That rule's, on `sample`.
 
     @functools.cached_property
     def sample(self) -> Empirical:
@@ -74,7 +74,7 @@ class Task:
     def rows(self) -> Rows:
         """The sample's rows, weighted by their probabilities times their leverage weights."""
         rows = self.sample.probabilities()
-        return under(self.rule, rows) if self.verdict is None else rows.scaled(self.verdict.weights)
+        return apply_row_weights(self.rule, rows) if self.decisions is None else rows.scaled(self.decisions.weights)
 
 
 class Found(Record):
@@ -82,9 +82,11 @@ class Found(Record):
 
     unknowns: Any  # A pytree.
     status: Array
-    verdict: Verdict | None = dataclasses.field(default=None, kw_only=True)
+    decisions: RowDecisions | None = dataclasses.field(default=None, kw_only=True)
     exact: bool = static(default=False, kw_only=True)  # The root at the distribution, not only at its sample.
-    true: bool = static(default=False, kw_only=True)  # The result is `true_params`, whatever the earlier ones are.
+    is_true_model: bool = static(
+        default=False, kw_only=True
+    )  # The result is `true_params`, whatever the earlier ones are.
 
     @property
     def ellipsoids(self) -> tuple[Ellipsoids, ...]:
@@ -132,7 +134,7 @@ class Errors(enum.Enum):
     KNOWN = enum.auto()  # Its result counts as fixed, unless it is the last stage.
 
 
-class Stage[F: Found = Found, U = Any](Setting):
+class Stage[F: Found = Found, U = Any](SettingRecord):
     """One step of an estimator. A subclass is a frozen dataclass and a pytree, and defines the first two methods.
 
     `F` is the type of what its search finds, and `U` is that of its unknowns.
@@ -160,15 +162,17 @@ class Stage[F: Found = Found, U = Any](Setting):
         """Return a failure if the stage cannot use this distribution, as when it needs weights that count rows."""
         return jnp.int32(Status.OK)
 
-    def refine(self, mean: Callable[[Array], Array], start: Array, status: Array, lean: bool) -> tuple[Array, Array]:
+    def refine(
+        self, mean: Callable[[Array], Array], start: Array, status: Array, low_memory: bool
+    ) -> tuple[Array, Array]:
         """Go from the `start` that the search found to the root of `mean`, and return that root and its status.
 
-        With `lean`, derivatives should take one direction at a time, to save memory.
+        With `low_memory`, derivatives should take one direction at a time, to save memory.
         """
-        return newton_root(newton.equations(mean, lean=lean), start, status, Status.NO_ROOT)
+        return newton_root(newton.equations(mean, low_memory=low_memory), start, status, Status.NO_ROOT)
 
     def objective(self, found: F, earlier: Results, rows: Rows) -> Objective | None:
-        """What the stage minimises on these rows, if anything, in the unknowns of its `plain` form."""
+        """What the stage minimises on these rows, if anything, in the unknowns of its `for_standard_errors` form."""
         return None
 
     def with_derivatives(self, found: F, distribution: Distribution) -> F:
@@ -197,7 +201,7 @@ class Stage[F: Found = Found, U = Any](Setting):
         """The named stages that this one becomes at a population, which has infinitely many rows."""
         return {name: self}
 
-    def plain(self, found: F) -> tuple[AnyStage, Found]:
+    def for_standard_errors(self, found: F) -> tuple[AnyStage, Found]:
         """The stage whose equations give standard errors, with the same root. Its unknowns come first among these."""
         return self, found
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from ..numerics.blocks import platform
 from ..numerics.loops import varying_like
-from ..numerics.pytree import Setting
-from .code_space import Programs
+from ..numerics.pytree import SettingRecord
+from .programs import Programs
 from .sharding import automatically_sharded
 from .user_classes import is_users_class, versions_of
-from .user_functions import Reading, UserFunction, is_function, with_functions, with_places
+from .user_functions import FunctionTraces, UserFunction, is_function, with_functions, with_places
 
 _programs = Programs()
 
@@ -23,7 +23,7 @@ with jax.core.eval_context():
     _UNTRACED = jax.extend.core.get_opaque_trace_state()
 
 
-def tracing() -> bool:
+def is_tracing() -> bool:
     """Whether a JAX transformation is under way. Then nothing raises, and derivatives are attached."""
     return jax.extend.core.get_opaque_trace_state() != _UNTRACED
 
@@ -82,7 +82,7 @@ class _Call(NamedTuple):
         def rehearse(stand_ins: list[Any]) -> None:
             jax.eval_shape(lambda *arrays: self.evaluate(stand_ins, *arrays), *arrays)
 
-        reading = Reading(functions)
+        reading = FunctionTraces(functions)
         types = *map(jax.typeof, arrays), jax.sharding.get_abstract_mesh(), jax.config.jax_enable_x64
         with _kernel_settings(self.dtype):
             reading.complete((self, types), rehearse)
@@ -94,7 +94,7 @@ class _Call(NamedTuple):
 
 def _holds_jax_data(args: tuple[Any, ...]) -> bool:
     """Settings and scalars must not lower the precision of the data. A random key counts."""
-    leaves = jax.tree.leaves([arg for arg in args if not isinstance(arg, Setting)])
+    leaves = jax.tree.leaves([arg for arg in args if not isinstance(arg, SettingRecord)])
     arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
     return any(leaf.ndim > 0 or jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in arrays)
 
@@ -124,7 +124,7 @@ def run[T](kernel: Callable[..., T], *args: Any, **options: Any) -> T:
         return kernel(*args, **options)  # Another kernel is calling, whose functions have been read already.
     given = [leaf for leaf in leaves if not is_function(leaf)] if functions else leaves
     arrays = [_as_array(leaf) for leaf in given]
-    traced = tracing()
+    traced = is_tracing()
     shapes = tuple(array.shape for array in arrays)
 
     def in_precision(dtype: Any) -> Any:

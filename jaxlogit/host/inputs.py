@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..numerics.status import FitError
-from .boundary import tracing
+from .boundary import is_tracing
 from .cells import declared_levels, floats, holds_times, listing
 
 type Names = tuple[str, ...] | None
@@ -20,7 +20,7 @@ def require_count(value: Any, name: str, hint: str = "") -> None:
         raise FitError(f"{name} must be a positive integer, not {value!r}.{hint}")
 
 
-def numbers(value: Any, name: str) -> Any:
+def as_numbers(value: Any, name: str) -> Any:
     """A float array. JAX arrays stay on their device; dates become seconds since 1970."""
     if isinstance(value, list | tuple) and any(isinstance(v, jax.Array) for v in value[:64]):
         value = jnp.asarray(value)
@@ -42,12 +42,12 @@ def as_floats(tree: Any) -> Any:
     def is_list(part: Any) -> bool:
         return isinstance(part, list) and all(np.isscalar(item) or is_list(item) for item in part)
 
-    return jax.tree.map(lambda leaf: numbers(leaf, "init").copy(), tree, is_leaf=is_list)
+    return jax.tree.map(lambda leaf: as_numbers(leaf, "init").copy(), tree, is_leaf=is_list)
 
 
-def beside(data: Any, values: Any) -> Any:
+def copy_like(data: Any, values: Any) -> Any:
     """A result's own copy of `values`. Beside NumPy `data` they are NumPy, or they would round it to JAX's dtype."""
-    if isinstance(values, jax.Array) and (isinstance(data, jax.Array) or tracing()):
+    if isinstance(values, jax.Array) and (isinstance(data, jax.Array) or is_tracing()):
         return values
     return np.array(values, float)
 
@@ -87,7 +87,7 @@ def require_same_index(**arguments: Any) -> None:
             )
 
 
-def matrix(X: Any) -> tuple[Any, Names]:
+def read_matrix(X: Any) -> tuple[Any, Names]:
     """An (n, p) array, and the column names of a data frame. A vector is one column."""
     if columns := frame_names(X):
         require_unique(columns, columns)
@@ -95,7 +95,7 @@ def matrix(X: Any) -> tuple[Any, Names]:
             raise FitError(
                 f"The columns {listing(factors)} are categorical. Use jaxlogit.regress, or make them numbers."
             )
-    X = _frame_values(X, columns) if columns else numbers(X, "X")
+    X = _frame_values(X, columns) if columns else as_numbers(X, "X")
     X = X[:, None] if X.ndim == 1 else X
     if X.ndim != 2 or 0 in X.shape:
         raise FitError(f"X must have shape (rows, columns) with at least one of each, not {X.shape}.")
@@ -103,7 +103,7 @@ def matrix(X: Any) -> tuple[Any, Names]:
 
 
 def _frame_values(frame: Any, columns: list[Any]) -> np.ndarray:
-    return np.array([numbers(frame[name], f"Column {name}") for name in columns]).T
+    return np.array([as_numbers(frame[name], f"Column {name}") for name in columns]).T
 
 
 def column_mask(columns: Iterable[int | str], p: int, names: Names) -> np.ndarray:
@@ -113,7 +113,7 @@ def column_mask(columns: Iterable[int | str], p: int, names: Names) -> np.ndarra
     return np.isin(np.arange(p), [index[column] % p for column in columns])
 
 
-def per_row(array: Any, n: int, name: str) -> Any:
+def require_one_per_row(array: Any, n: int, name: str) -> Any:
     if array.shape == (n, 1):
         return array[:, 0]
     if array.shape != (n,):
@@ -121,7 +121,7 @@ def per_row(array: Any, n: int, name: str) -> Any:
     return array
 
 
-def grid(x: Any, p: int, names: Names = None) -> Any:
+def read_points(x: Any, p: int, names: Names = None) -> Any:
     """Points of shape (..., p). With one column, the last axis may be left out."""
     if columns := frame_names(x):
         given = {str(name): name for name in columns}
@@ -132,7 +132,7 @@ def grid(x: Any, p: int, names: Names = None) -> Any:
         x = _frame_values(x, wanted)
     elif hasattr(x, "iloc") and names and len(x) == p and set(map(str, x.index)) == set(names):  # One row of a frame.
         x = x.rename(str)[list(names)]
-    x = numbers(x, "x")
+    x = as_numbers(x, "x")
     if p == 1 and x.shape[-1:] != (1,):
         x = x[..., None]
     if x.shape[-1:] != (p,):

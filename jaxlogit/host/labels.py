@@ -8,7 +8,7 @@ import numpy as np
 
 from ..numerics.status import FitError
 from .cells import declared_levels, is_missing, is_number, listing, quoted, respellings, spelling
-from .inputs import Names, frame_names, numbers
+from .inputs import Names, as_numbers, frame_names
 
 _EXACT_IN_FLOAT32 = 2**24  # A label beyond this is coded by its rank, as text is.
 
@@ -75,17 +75,17 @@ def cluster_codes(cluster: Any) -> Any:
     return np.array([codes.get(cell, np.nan) for cell in present], float).reshape(cells.shape)
 
 
-class Coding(NamedTuple):
+class LabelCoding(NamedTuple):
     """How labels become numbers: text and long integers by their rank among `categories`, the rest as themselves."""
 
     dtype: Any = np.dtype(int)
     categories: tuple[Any, ...] | None = None
 
     @classmethod
-    def of(cls, y: Any) -> tuple[Coding, Any]:
+    def of(cls, y: Any) -> tuple[LabelCoding, Any]:
         """The coding of some labels, and their codes. A categorical's own order comes before the sorted one."""
         if isinstance(y, jax.Array):
-            return cls(y.dtype), numbers(y, "y")
+            return cls(y.dtype), as_numbers(y, "y")
         if len(columns := frame_names(y) or []) == 1:
             y = y[columns[0]]
         order, y = declared_levels(y), _cells(y)
@@ -94,7 +94,7 @@ class Coding(NamedTuple):
             y = y.astype(float) if y.dtype.kind == "O" else y
         long = y.dtype.kind in "iu" and y.size and max(int(y.max()), -int(y.min())) > _EXACT_IN_FLOAT32
         if y.dtype.kind in "biuf" and not long and (order is None or order == sorted(order)):
-            return cls(y.dtype), numbers(y, "y")
+            return cls(y.dtype), as_numbers(y, "y")
         categories = _distinct(y)
         if len(categories) == 2 and (spellings := respellings(categories)):
             raise FitError(f"The labels {quoted(spellings)} differ only in letter case or spaces: there is one class.")
@@ -104,7 +104,7 @@ class Coding(NamedTuple):
     def encode(self, y: Any) -> Any:
         """The codes of further labels; NaN for an unknown one."""
         if self.categories is None:
-            return numbers(y, "y")
+            return as_numbers(y, "y")
         y, codes = np.asarray(y), {label: code for code, label in enumerate(self.categories)}
         distinct, inverse = np.unique(y, return_inverse=True)
         return np.array([codes.get(label, np.nan) for label in distinct], float)[inverse].reshape(y.shape)
@@ -117,12 +117,12 @@ class Coding(NamedTuple):
         return np.array(self.categories, self.dtype)[np.asarray(codes).astype(int)]
 
 
-class Legend(NamedTuple):
+class DataLabels(NamedTuple):
     """What a sample's rows, columns and classes are called."""
 
     names: Names = None
     times: tuple[str, ...] = ()  # The columns that hold dates or durations.
-    coding: Coding = Coding()
+    coding: LabelCoding = LabelCoding()
     variable_names: Names = None  # Of `Sample.variables`.
     rows: RowLabels = RowLabels()
 

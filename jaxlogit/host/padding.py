@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .boundary import tracing
+from .boundary import is_tracing
 
 _SHORTEST = 256  # Below this, a call's fixed cost hides the rows'.
 _SHORT = 2048  # Up to this, doubling the rows costs little.
@@ -56,14 +56,14 @@ def padded(array: Any, length: int, fill: Any = 0) -> Any:
 
 def padded_length(array: Any) -> int:
     """Traced, sharded and large device arrays keep their length: there a copy costs too much."""
-    if tracing() or (isinstance(array, jax.Array) and (array.size > 2**20 or len(array.sharding.device_set) > 1)):
+    if is_tracing() or (isinstance(array, jax.Array) and (array.size > 2**20 or len(array.sharding.device_set) > 1)):
         return len(array)
     return bucket(len(array))
 
 
 def on_grid(call: Callable[..., Any], x: Any, *per_point: Any) -> Any:
     """`call(x, *per_point)` on a flattened, padded NumPy grid, with the results shaped back."""
-    if isinstance(x, jax.Array) or tracing():
+    if isinstance(x, jax.Array) or is_tracing():
         return call(x, *per_point)
     shape, flat = x.shape[:-1], x.reshape(-1, x.shape[-1])
     length = padded_length(flat)

@@ -1,7 +1,7 @@
 """What a function computes, apart from the values that it reads.
 
-Tracing splits a function into a `Form`, which is its list of operations, and its constants. Two functions with equal
-forms can share one compiled program, which takes the constants as arguments.
+Tracing splits a function into a `TracedForm`, which is its list of operations, and its constants. Two functions with
+equal forms can share one compiled program, which takes the constants as arguments.
 """
 
 import dataclasses
@@ -23,7 +23,7 @@ _released: weakref.WeakSet[Jaxpr] = weakref.WeakSet()  # Those that `_release_ar
 
 
 @dataclasses.dataclass(frozen=True)
-class Form:
+class TracedForm:
     """The operations of a function at arguments of given types. Equal forms compute the same from equal constants."""
 
     jaxpr: Jaxpr = dataclasses.field(compare=False)  # Its inputs are the constants, and then the arguments.
@@ -42,7 +42,7 @@ class Form:
         return self.structure.unflatten(jax.core.eval_jaxpr(self.jaxpr, [], *constants, *arguments))
 
 
-def trace(function: Callable[..., Any], types: Sequence[Any]) -> tuple[Form, list[Any]]:
+def trace(function: Callable[..., Any], types: Sequence[Any]) -> tuple[TracedForm, list[Any]]:
     """Call a function of arrays of the given types, and return its form and its constants as they are now."""
     # JAX remembers the trace of each function object, so it gets a new one.
     traced, result = jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)(*types)
@@ -51,7 +51,7 @@ def trace(function: Callable[..., Any], types: Sequence[Any]) -> tuple[Form, lis
     structure = jax.tree.structure(result)
     output = structure, *jaxpr.out_avals
     differentiable = tuple(isinstance(constant, jax.core.Tracer) for constant in constants)
-    return Form(jaxpr, _operations(jaxpr), output, structure, differentiable), constants
+    return TracedForm(jaxpr, _operations(jaxpr), output, structure, differentiable), constants
 
 
 def _with_constants_as_inputs(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:

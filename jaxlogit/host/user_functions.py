@@ -1,7 +1,7 @@
 """A user's functions inside compiled programs.
 
 `jax.jit` would compile a function once, with the values that its variables had then. Here it is traced again at every
-call, which takes about a millisecond. Its `Form` selects the program, and its constants are passed to it.
+call, which takes about a millisecond. Its `TracedForm` selects the program, and its constants are passed to it.
 
 Only the kernel knows at which types it calls a function. So its first call starts with a rehearsal, which traces the
 kernel without compiling it and notes those types.
@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError
-from .traced_form import Form, contents, trace
+from .traced_form import TracedForm, contents, trace
 
 
 class UserFunction(Record):
@@ -31,7 +31,7 @@ class UserFunction(Record):
         return self.function(*args, **named)
 
 
-def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
+def wrap_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a callable so that it can be a field of a record, or an argument of `boundary.run`.
 
     The arguments of a `Partial` and the owner of a record's method stay leaves, for JAX to batch and differentiate.
@@ -41,9 +41,9 @@ def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
     if isinstance(function, Record):
         return function
     if isinstance(function, Partial):
-        return Partial(_apply, as_pytree(function.func), *function.args, **function.keywords)
+        return Partial(_apply, wrap_function(function.func), *function.args, **function.keywords)
     if isinstance(owner := getattr(function, "__self__", None), Record):
-        return Partial(_apply, as_pytree(function.__func__), owner)  # type: ignore[attr-defined]
+        return Partial(_apply, wrap_function(function.__func__), owner)  # type: ignore[attr-defined]
     return Partial(function) if _is_ours(function) else UserFunction(function)
 
 
@@ -56,7 +56,7 @@ def _apply(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
     return function(*args, **named)
 
 
-def as_family[T](family: Callable[[Any], T], example: Any) -> Callable[[Any], T]:
+def wrap_family[T](family: Callable[[Any], T], example: Any) -> Callable[[Any], T]:
     """Wrap a function whose result is a pytree that may hold functions, like that at the argument `example`.
 
     A trace cannot return a function that closes over its argument. So each such function becomes one of that argument
@@ -73,7 +73,7 @@ def as_family[T](family: Callable[[Any], T], example: Any) -> Callable[[Any], T]
         return UserFunction(lambda argument, *args, **named: parts(argument)[position](*args, **named))
 
     if not callable(family) or _is_ours(family):
-        return as_pytree(family)
+        return wrap_function(family)
     leaves, structure = jax.tree.flatten(family(example), is_leaf=is_function)
     functions = [inner(position) if is_function(leaf) else None for position, leaf in enumerate(leaves)]
     return _Family(structure, UserFunction(functools.wraps(family)(arrays)), functions)
@@ -125,7 +125,7 @@ class _TracedFunction(_Place):
     """A function as a kernel gets it: a form and constants for each signature at which it is called."""
 
     signatures: tuple[_Signature, ...] = static()
-    forms: tuple[Form, ...] = static()
+    forms: tuple[TracedForm, ...] = static()
     constants: list[list[Any]]
 
     def __call__(self, *args: Any, **named: Any) -> Any:
@@ -137,7 +137,7 @@ class _TracedFunction(_Place):
 class _RehearsedFunction(_Place):
     """A function as a kernel gets it in a rehearsal. Each call at a new signature adds a trace to the `reading`."""
 
-    reading: Reading = static()
+    reading: FunctionTraces = static()
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         signature, leaves = _Signature.of(self.index, args, named)
@@ -176,12 +176,12 @@ def _known_signatures(call: Hashable) -> dict[tuple[Hashable, ...], _Signature |
     return {}
 
 
-class Reading:
+class FunctionTraces:
     """The forms and the constants of the user's functions in one call."""
 
     def __init__(self, functions: Sequence[UserFunction]) -> None:
         self._functions = functions
-        self._traces: dict[_Signature, tuple[Form, list[Any]]] = {}
+        self._traces: dict[_Signature, tuple[TracedForm, list[Any]]] = {}
 
     def complete(self, call: Hashable, rehearse: Callable[[list[Any]], Any]) -> None:
         """Trace the functions at every signature that the kernel uses.
@@ -202,13 +202,13 @@ class Reading:
     def _outputs(self) -> tuple[Hashable, ...]:
         return tuple(form.output for form in self.forms())
 
-    def at(self, signature: _Signature) -> tuple[Form, list[Any]]:
+    def at(self, signature: _Signature) -> tuple[TracedForm, list[Any]]:
         """Return the form and the constants of a function at one signature."""
         if signature not in self._traces:
             self._traces[signature] = self._trace(signature)
         return self._traces[signature]
 
-    def _trace(self, signature: _Signature) -> tuple[Form, list[Any]]:
+    def _trace(self, signature: _Signature) -> tuple[TracedForm, list[Any]]:
         function = self._functions[signature.function]
 
         def of_leaves(*leaves: Any) -> Any:
@@ -228,7 +228,7 @@ class Reading:
             shapes = ", ".join(map(str, args))
             raise FitError(f"Your function {function} fails on arguments of shapes {shapes}: {error}") from error
 
-    def forms(self) -> tuple[Form, ...]:
+    def forms(self) -> tuple[TracedForm, ...]:
         return tuple(form for form, _ in self._traces.values())
 
     def traced_functions(self) -> list[Any]:
@@ -260,7 +260,7 @@ class _Snapshot:
     the values have changed since.
     """
 
-    def __init__(self, function: Callable[..., Any], traces: dict[_Signature, tuple[Form, list[Any]]]) -> None:
+    def __init__(self, function: Callable[..., Any], traces: dict[_Signature, tuple[TracedForm, list[Any]]]) -> None:
         self.__name__ = getattr(function, "__name__", repr(function))
         self._function = function
         self._traces = traces
@@ -286,7 +286,7 @@ class _Snapshot:
             jax.enable_x64(self._has_float64),
             jax.default_matmul_precision(self._matmul_precision),
         ):
-            form_now, constants_now = Reading([UserFunction(self._function)]).at(signature)
+            form_now, constants_now = FunctionTraces([UserFunction(self._function)]).at(signature)
         same_constants = list(map(contents, constants_now)) == list(map(contents, constants))
         if not same_constants or str(form_now.jaxpr) != str(form.jaxpr):
             raise FitError(

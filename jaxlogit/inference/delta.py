@@ -27,7 +27,7 @@ def linearised(function: Callable[[Array], Any], params: np.ndarray) -> tuple[An
     return value, np.asarray(slopes)
 
 
-class Points(NamedTuple):
+class DesignRows(NamedTuple):
     """Rows of the design, with a column for each of the params."""
 
     X: Any
@@ -38,8 +38,8 @@ class AverageChange(Record):
     """Σ weightᵢ·(P(event at `high`ᵢ) − P(event at `low`ᵢ)), as a function of the params."""
 
     link: Link | None
-    low: Points
-    high: Points
+    low: DesignRows
+    high: DesignRows
     weights: Array
 
     def __call__(self, params: Array) -> Array:

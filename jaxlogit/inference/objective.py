@@ -15,7 +15,7 @@ from scipy.linalg import eigh, null_space
 from ..analysis.failures import raise_failure
 from ..analysis.fits.result import Fit
 from ..analysis.uncertainty.covariance import sandwich
-from ..distributions.base import under
+from ..distributions.base import apply_row_weights
 from ..distributions.empirical import Empirical
 from ..distributions.sample import Sample
 from ..distributions.units import Units
@@ -28,8 +28,8 @@ from ..host.warning import warn
 from ..numerics import newton
 from ..numerics.derivatives import jacobian
 from ..numerics.status import FitError
-from .path import Path, Refit
 from .reference import Reference
+from .refit_path import Refit, RefitPath
 from .wald import Restriction
 
 _PRECISION = 1e-7  # Of the end of an interval, as a share of its distance from the estimate.
@@ -61,14 +61,14 @@ class _Geometry(NamedTuple):
 
 
 def _params_at(solution: Solution, unknowns: Array) -> Array:
-    plain = solution.plain()
+    plain = solution.for_standard_errors()
     return plain.params((*plain.unknowns[:-1], unknowns))
 
 
 def _objective(solution: Solution) -> newton.Objective:
     estimator, chain = solution.estimator, solution.equations(solution.unknowns)
     earlier = {name: equations.result for name, equations in zip(estimator.names[:-1], chain, strict=False)}
-    rows = under(chain[-1].breakpoints.rule, solution.distribution.representative_rows().probabilities())
+    rows = apply_row_weights(chain[-1].breakpoints.rule, solution.distribution.representative_rows().probabilities())
     objective = estimator.last.objective(solution.found[-1], earlier, rows)
     if objective is None:
         raise FitError(f"{type(estimator.last).__name__} solves equations and has no objective. Use Wald's method.")
@@ -81,7 +81,7 @@ def _geometry(
     solution = solve(estimator, sample, found, differentiable=False)
     convex = jnp.asarray(_objective(solution).convex)
     covariance, adjoints, status = sandwich(solution, kind, units)
-    unknowns = solution.plain().unknowns[-1]
+    unknowns = solution.for_standard_errors().unknowns[-1]
     rates = jacobian(lambda at: _params_at(solution, at), unknowns)
     bread = adjoints[:, -len(unknowns) :] @ rates.T
     return _Geometry(unknowns, rates, bread, covariance, jnp.asarray(solution.distribution.size), convex, status)
@@ -150,13 +150,13 @@ class Profile:
             warn("The objective has a lower minimum than the fit's, so tests and profile intervals are too cautious.")
         return Refit(max(float(rise), 0) if np.isfinite(rise) else np.inf, params[self._fitted], bool(status == 0))
 
-    def _path(self, matrix: np.ndarray, direction: np.ndarray) -> Path:
+    def _path(self, matrix: np.ndarray, direction: np.ndarray) -> RefitPath:
         """The refits as `matrix @ params`, which is in standard errors, moves from the fit in a unit `direction`."""
 
         def descend(distance: float, guess: np.ndarray) -> Refit:
             return self._descend(Restriction(matrix, matrix @ self._params + distance * direction), guess)
 
-        return Path(descend, self._params, direction @ matrix @ self._params, convex=self._convex)
+        return RefitPath(descend, self._params, direction @ matrix @ self._params, convex=self._convex)
 
     def _rise(self, restriction: Restriction, *guesses: np.ndarray) -> float:
         """Twice the rise in the sum over the rows, under a restriction in `independent` rows."""

@@ -10,12 +10,14 @@ from jax import Array, lax
 _AT_ONCE = 32  # Directions. Each holds a copy of the function's intermediate arrays.
 
 
-def jacobian(function: Callable[[Array], Array], point: Array, *, lean: bool = False) -> Array:
-    """The Jacobian in forward mode: a few columns at a time when there are many, or if `lean` always one."""
-    if len(point) <= 2 * _AT_ONCE and not lean:
+def jacobian(function: Callable[[Array], Array], point: Array, *, low_memory: bool = False) -> Array:
+    """The Jacobian in forward mode: a few columns at a time when there are many, or if `low_memory` always one."""
+    if len(point) <= 2 * _AT_ONCE and not low_memory:
         return jax.jacfwd(function)(point)
     basis = jnp.eye(len(point), dtype=point.dtype)
-    return jnp.moveaxis(lax.map(jax.linearize(function, point)[1], basis, batch_size=None if lean else _AT_ONCE), 0, -1)
+    return jnp.moveaxis(
+        lax.map(jax.linearize(function, point)[1], basis, batch_size=None if low_memory else _AT_ONCE), 0, -1
+    )
 
 
 def taylor(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:

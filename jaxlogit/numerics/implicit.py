@@ -49,7 +49,7 @@ def matrix_free(matvec: Callable[[Array], Array], target: Array) -> Array:
     return lax.custom_linear_solve(matvec, target, solve, solve)
 
 
-def without_derivatives[T](search: Callable[..., T], *args: Any, copies: int = 1) -> T:
+def search_without_derivatives[T](search: Callable[..., T], *args: Any, copies: int = 1) -> T:
     """Run a search outside differentiation, and keep what a failed one returns finite."""
 
     def finite(*args: Any) -> T:

@@ -75,6 +75,6 @@ def _is_regular(hessian: Callable[[Array], Array], like: Array) -> Array:
     """Only a regular Hessian has an arbitrary vector in its range, with a preimage of moderate size."""
     probe = jnp.sin(1 + jnp.arange(len(like), dtype=like.dtype) ** 2)
     preimage = conjugate_gradients(hessian, probe, _FOR_A_STEP)
-    in_range = jnp.abs(hessian(preimage) - probe).max() < 0.1  # The probe's entries are of order one.
+    checked_constants = jnp.abs(hessian(preimage) - probe).max() < 0.1  # The probe's entries are of order one.
     condition = (preimage @ probe) * (hessian(probe) @ probe) / (probe @ probe) ** 2
-    return in_range & (condition > 0) & (condition < epsilon(like) ** -_FOR_A_STEP)
+    return checked_constants & (condition > 0) & (condition < epsilon(like) ** -_FOR_A_STEP)

@@ -239,7 +239,10 @@ def restricted(objective: Objective, origin: Array, free: Array) -> Objective:
 
 
 def equations(
-    residual: Callable[[Array], Array], change: Callable[[Array, Array], Array] = relative_change, *, lean: bool = False
+    residual: Callable[[Array], Array],
+    change: Callable[[Array, Array], Array] = relative_change,
+    *,
+    low_memory: bool = False,
 ) -> Objective:
     """The objective on which `minimise` takes Newton's steps for `residual(point) = 0`."""
     residual = jax.jit(residual)  # Traced once for both uses.
@@ -248,7 +251,7 @@ def equations(
         values = residual(point)
         return Local(values.sum(), values, change(step, point))
 
-    return Objective(evaluate, lambda point, _: jacobian(residual, point, lean=lean), symmetric=False)
+    return Objective(evaluate, lambda point, _: jacobian(residual, point, low_memory=low_memory), symmetric=False)
 
 
 def differenced(residual: Callable[[Array], Array]) -> Objective:

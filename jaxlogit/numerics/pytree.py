@@ -114,7 +114,7 @@ class Record:
         return record
 
 
-def shown_as_called[**P, R: Record](factory: Callable[P, R]) -> Callable[P, R]:
+def repr_as_call[**P, R: Record](factory: Callable[P, R]) -> Callable[P, R]:
     """Make a factory's result print as the call that made it, until it is changed or rebuilt by JAX."""
 
     def shown(value: Any) -> str:
@@ -130,20 +130,20 @@ def shown_as_called[**P, R: Record](factory: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-class Setting(Record):
+class SettingRecord(Record):
     """A record that holds constants and not data, so its arrays do not choose the precision of a call."""
 
 
-def in_range[R: Record](record: R) -> tuple[R, Array]:
+def checked_constants[R: Record](record: R) -> tuple[R, Array]:
     """Check traced tuning constants: the record with harmless stand-ins, and whether all were valid."""
     ok, changes = jnp.array(True), dict[str, Any]()
     for field in record.__dataclass_fields__.values():
         value = getattr(record, field.name)
         if isinstance(value, Record):
-            changes[field.name], valid = in_range(value)
+            changes[field.name], valid = checked_constants(value)
             ok &= valid
         elif isinstance(value, tuple) and value and isinstance(value[0], Record):
-            changes[field.name], each = zip(*map(in_range, value), strict=True)
+            changes[field.name], each = zip(*map(checked_constants, value), strict=True)
             ok &= jnp.stack(each).all()
         elif "range" in field.metadata and value is not None:
             if jnp.ndim(value) > field.metadata["vector"]:

@@ -99,6 +99,12 @@ class ChiSquare(Record):
         return jnp.exp(bisect(lambda log_x: self.cdf(jnp.exp(log_x)) - level, high - 40, high))
 
 
+def chance_level(df: Array | int) -> Array | float:
+    """About the 95% quantile of χ², by the formula of Wilson and Hilferty."""
+    variance = 2 / (9 * df)
+    return df * (1 - variance + 1.645 * variance**0.5) ** 3
+
+
 def student_critical(level: Array, df: Array) -> Array:
     """The value that the size of Student's t exceeds with probability `level`."""
 

@@ -96,14 +96,14 @@ def select(over: BlockSum, count: Array) -> Array:
     return jnp.where(jnp.isfinite(found), found, 0)
 
 
-def whole(values: Array, weights: Array) -> BlockSum:
+def as_one_block(values: Array, weights: Array) -> BlockSum:
     """An `over` with one block."""
     return lambda function, merge=None: function(values, weights)
 
 
 def order_statistic(values: Array, weights: Array, count: Array) -> Array:
     """`select` along the last axis."""
-    return select(whole(values, weights), count)
+    return select(as_one_block(values, weights), count)
 
 
 def share_of(total: Array, level: Array | float) -> Array:
@@ -131,7 +131,7 @@ def medians_and_spread(columns: Array, groups: Array, ranges: Ranges) -> tuple[A
     The spread is the median of those deviations from the row's own median that are more than rounding, or else 1.
     """
     each = jnp.broadcast_to(columns, (len(groups), *columns.shape))
-    medians = median(whole(each, groups[:, None]), groups.sum(1)[:, None])
+    medians = median(as_one_block(each, groups[:, None]), groups.sum(1)[:, None])
     own = medians[0][:, None] if len(groups) == 1 else medians.T[:, groups.argmax(0)]
     deviations = jnp.abs(ranges.deviations(columns.T, own.T)).T
     spread = quantile(deviations, jnp.where(deviations > 0, groups.sum(0), 0), 0.5)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..inference.delta import AverageChange, Points, linearised
+from ..inference.delta import AverageChange, DesignRows, linearised
 from ..inference.estimates import Estimates
 from ..numerics.status import FitError
 from ..numerics.ties import differs
-from . import code
+from . import syntax
 from .libraries import pd
-from .training import Training
+from .training import TrainingData
 
 # A formula's code is NumPy's, so a slope is a central difference. This share of the spread leaves it ten digits.
 _STEP = 1e-5
@@ -24,16 +24,16 @@ type Effect = tuple[float, np.ndarray]  # With its gradient in the params.
 class Effects:
     """Averages over the rows that the fit kept, under their weights."""
 
-    def __init__(self, training: Training, estimates: Estimates) -> None:
+    def __init__(self, training: TrainingData, estimates: Estimates) -> None:
         training.require_own_rows()
         self._training, self._estimates, self._typed = training, estimates, training.encoder.training
         weights = (np.asarray(estimates.sample.weights) * estimates.fit.kept).reshape(-1, len(training.index)).sum(0)
         self._used = weights > 0
         self._positions, self._weights = training.positions[self._used], weights[self._used] / weights.sum()
         self._offset = training.given.get("offset", 0 * weights)[self._used]
-        self._lagged = code.usage(training.encoder.spec.terms).lagged
+        self._lagged = syntax.usage(training.encoder.spec.terms).lagged
 
-    def _points(self, name: str, values: Any) -> Points:
+    def _points(self, name: str, values: Any) -> DesignRows:
         """The rows of the design if the variable had these values."""
         frame = self._typed.frame.copy()
         frame[name] = values
@@ -42,14 +42,14 @@ class Effects:
             raise FitError(f"The formula has no value at some rows when {name} changes. Name the other variables.")
         found = np.searchsorted(rows.positions, self._positions)
         offset = self._offset + (0 if rows.offset is None else rows.offset[found])
-        return Points(rows.X.to_numpy()[found], offset)
+        return DesignRows(rows.X.to_numpy()[found], offset)
 
-    def _change(self, low: Points, high: Points, steps: Any = 1) -> Effect:
+    def _change(self, low: DesignRows, high: DesignRows, steps: Any = 1) -> Effect:
         change = AverageChange(self._estimates.fit.link, low, high, self._weights / steps)
         value, (gradient,) = linearised(change, self._estimates.params)
         return float(value), gradient
 
-    def _everywhere(self, name: str, position: int) -> Points:
+    def _everywhere(self, name: str, position: int) -> DesignRows:
         """With the value of one row in all rows."""
         column = self._typed.frame[name]
         return self._points(name, column.iloc[np.full(len(column), position)].array)
@@ -74,7 +74,7 @@ class Effects:
     def _columns(self, name: str, *, alone: bool = False) -> np.ndarray:
         """Which columns the variable enters, or is `alone` in."""
         encoder = self._training.encoder
-        uses = {str(term): code.usage([term]).names.intersection(encoder.reader.kinds) for term in encoder.spec.terms}
+        uses = {str(term): syntax.usage([term]).names.intersection(encoder.reader.kinds) for term in encoder.spec.terms}
         terms = [term for term in encoder.terms if (uses[term] == {name} if alone else name in uses[term])]
         return np.isin(self._training.names, [column for term in terms for column in encoder.terms[term]])
 
@@ -147,14 +147,14 @@ def _shown(value: Any) -> str:
 
 
 def marginal_effects(
-    training: Training, estimates: Estimates, variables: tuple[str, ...], level: float
+    training: TrainingData, estimates: Estimates, variables: tuple[str, ...], level: float
 ) -> pd.DataFrame:
     """The table of the effects of the named `variables`, or else of all."""
     kinds = training.encoder.reader.kinds
     if unknown := [name for name in variables if name not in kinds]:
         raise FitError(f"The formula's variables are {', '.join(kinds)}; not {', '.join(map(str, unknown))}.")
     in_order = [
-        name for term in training.encoder.spec.terms for name in sorted(code.usage([term]).names) if name in kinds
+        name for term in training.encoder.spec.terms for name in sorted(syntax.usage([term]).names) if name in kinds
     ]
     effects = Effects(training, estimates)
     rows = dict(pair for name in variables or dict.fromkeys(in_order) for pair in effects.of(name))

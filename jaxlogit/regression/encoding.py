@@ -11,16 +11,16 @@ import numpy as np
 from ..host.cells import listing
 from ..host.inputs import require_same_index
 from ..numerics.status import FitError
-from . import code, transforms
+from . import syntax, transforms
+from .column_types import ColumnType, decide, is_blank, refuse_numbers_as_text, require_values
 from .frames import require_columns
-from .kinds import Kind, decide, is_blank, refuse_numbers_as_text, require_values
 from .libraries import formulaic, pd
-from .materializer import Materializer
+from .transforms import Materializer
 
 type Gaps = Mapping[str, np.ndarray]  # For each column outside the terms, by name: the rows in which it is missing.
 
 
-class Typed(NamedTuple):
+class TypedFrame(NamedTuple):
     """The columns that a formula uses, in their types and indexed by position."""
 
     frame: pd.DataFrame
@@ -39,12 +39,12 @@ def _missing_rows(expression: str, frame: pd.DataFrame, context: dict[str, Any])
 class Reader(NamedTuple):
     """How one side of a formula reads a frame."""
 
-    kinds: dict[str, Kind]
+    kinds: dict[str, ColumnType]
     own_row: set[str]
     compared_lags: set[str]
     context: dict[str, Any]
 
-    def read(self, frame: pd.DataFrame) -> Typed:
+    def read(self, frame: pd.DataFrame) -> TypedFrame:
         require_columns(frame, self.kinds)
         columns = {name: kind.conform(frame[name]) for name, kind in self.kinds.items()}
         incomplete = np.zeros(len(frame), bool)
@@ -53,9 +53,9 @@ class Reader(NamedTuple):
                 incomplete |= np.asarray(pd.isna(columns[name]))
             if kind.name == "flag":
                 columns[name] = columns[name] == 1 if name in self.own_row else pd.array(columns[name], "boolean")
-        return Typed(pd.DataFrame(columns, index=pd.RangeIndex(len(frame))), incomplete)
+        return TypedFrame(pd.DataFrame(columns, index=pd.RangeIndex(len(frame))), incomplete)
 
-    def evaluate(self, spec: Any, typed: Typed) -> Any:
+    def evaluate(self, spec: Any, typed: TypedFrame) -> Any:
         """The model matrix. Every row takes part in the evaluation, and only then do the incomplete ones go."""
         context = transforms.functions({name for name, kind in self.kinds.items() if kind.whole}) | self.context
         dropped = set(np.flatnonzero(typed.incomplete).tolist())
@@ -71,14 +71,14 @@ class Reader(NamedTuple):
 
 
 def _reader(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Reader:
-    used = code.usage(side)
+    used = syntax.usage(side)
     elsewhere = {*transforms.BUILT_IN, *transforms.functions(()), *vars(builtins)} - used.arithmetic | set(context)
     names = [name for name in sorted(used.names) if name in frame or name not in elsewhere]
     require_columns(frame, names)
     kinds = {name: decide(frame[name], used) for name in names}
-    code.refuse_ambiguous_operators(side, {name for name, kind in kinds.items() if kind.name == "flag"})
+    syntax.refuse_ambiguous_operators(side, {name for name, kind in kinds.items() if kind.name == "flag"})
     own = {name: _own(context[name], frame, name) for name in used.names.difference(names).intersection(context)}
-    return Reader(kinds, used.own_row, code.compared_lags(side, transforms.STATEFUL), {**context, **own})
+    return Reader(kinds, used.own_row, syntax.compared_lags(side, transforms.STATEFUL), {**context, **own})
 
 
 def _own(value: Any, frame: pd.DataFrame, name: str) -> Any:
@@ -93,10 +93,10 @@ def _own(value: Any, frame: pd.DataFrame, name: str) -> Any:
     return value.astype(float) if narrow else copy.deepcopy(value)
 
 
-def _train(side: Any, reader: Reader, frame: pd.DataFrame, gaps: Gaps) -> tuple[Reader, Typed, Any]:
+def _train(side: Any, reader: Reader, frame: pd.DataFrame, gaps: Gaps) -> tuple[Reader, TypedFrame, Any]:
     """The reader without the levels that only incomplete rows have, what it read, and the model matrix."""
     columns, incomplete = reader.read(frame)
-    typed, kinds = Typed(columns, np.any([incomplete, *gaps.values()], 0)), dict(reader.kinds)
+    typed, kinds = TypedFrame(columns, np.any([incomplete, *gaps.values()], 0)), dict(reader.kinds)
     _require_rows(not typed.incomplete.all(), columns, gaps)
     for name, kind in reader.kinds.items():
         if kind.name == "categorical":
@@ -120,7 +120,7 @@ def _require_rows(any_left: bool, columns: pd.DataFrame, gaps: Gaps) -> None:
         raise FitError(f"No rows are left: each has a missing value, or a term that has no value there.{where}")
 
 
-class Encoded(NamedTuple):
+class EncodedRows(NamedTuple):
     """The rows of a frame that have no missing value."""
 
     positions: np.ndarray
@@ -138,7 +138,7 @@ class Encoder(NamedTuple):
 
     spec: Any
     reader: Reader
-    training: Typed
+    training: TypedFrame
 
     @property
     def _structure(self) -> list[Any]:
@@ -164,16 +164,16 @@ class Encoder(NamedTuple):
         terms = []
         for row in self._structure:
             if numbers := [factor for factor in row.term.factors if factor not in self.spec.factor_contrasts]:
-                terms.append(NumericTerm([code.tree(factor) for factor in numbers], list(row.columns)))
+                terms.append(NumericTerm([syntax.tree(factor) for factor in numbers], list(row.columns)))
         return terms
 
-    def split(self, matrix: pd.DataFrame) -> Encoded:
+    def split(self, matrix: pd.DataFrame) -> EncodedRows:
         values = pd.DataFrame(matrix.to_numpy(float), columns=matrix.columns)
         names = [name for columns in self.terms.values() for name in columns]
         offset = values.drop(columns=names).sum(axis=1).to_numpy() if len(names) < values.shape[1] else None
-        return Encoded(matrix.index.to_numpy(), values if offset is None else values[names], offset)
+        return EncodedRows(matrix.index.to_numpy(), values if offset is None else values[names], offset)
 
-    def encode(self, typed: Typed) -> Encoded:
+    def encode(self, typed: TypedFrame) -> EncodedRows:
         return self.split(self.reader.evaluate(self.spec, typed))
 
 
@@ -184,8 +184,8 @@ def _parsed(formula: str, frame: pd.DataFrame) -> Any:
         raise FitError(f"The formula cannot be read: {error}") from error
     if not isinstance(getattr(parsed, "rhs", None), formulaic.SimpleFormula) or len(getattr(parsed, "lhs", ())) != 1:
         raise FitError(f"The formula must have the form 'response ~ terms', not {formula!r}.")
-    code.refuse_term_powers(formula)
-    if "1" in frame and {".", "1"} & code.name_tokens(formula):
+    syntax.refuse_term_powers(formula)
+    if "1" in frame and {".", "1"} & syntax.name_tokens(formula):
         raise FitError("The column name 1 cannot be told from the constant term. Rename the column.")
     if any(str(term) == "Intercept" for term in parsed.rhs):
         raise FitError("The name Intercept is that of the constant term. Rename the column.")
@@ -213,7 +213,7 @@ def _response(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> pd.
 
 def training_rows(
     formula: str, frame: pd.DataFrame, gaps: Gaps, context: Mapping[str, Any]
-) -> tuple[Encoder, Encoded, Any]:
+) -> tuple[Encoder, EncodedRows, Any]:
     """The encoder, the rows that are complete and in none of the `gaps`, and their response: labels, or two counts."""
     parsed = _parsed(formula, frame)
     response = _response(parsed.lhs, frame, context)

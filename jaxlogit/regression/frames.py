@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..host.cells import declared_levels, quoted, spelling
-from ..host.inputs import frame_names, numbers, per_row, require_same_index, require_unique
+from ..host.inputs import as_numbers, frame_names, require_one_per_row, require_same_index, require_unique
 from ..host.labels import cluster_codes
 from ..numerics.status import FitError
-from .kinds import require_numbers
+from .column_types import require_numbers
 from .libraries import narwhals, pd
 
 _HEAD = 10  # A title above a table takes fewer rows than this.
@@ -70,7 +70,7 @@ def _named_or_given(value: Any, data: Any, frame: pd.DataFrame, argument: str) -
 
 def _per_row(values: Any, frame: pd.DataFrame, argument: str) -> np.ndarray:
     values = np.array(values, float)
-    return per_row(np.full(len(frame), values) if values.ndim == 0 else values, len(frame), argument)
+    return require_one_per_row(np.full(len(frame), values) if values.ndim == 0 else values, len(frame), argument)
 
 
 def numbers_of(value: Any, data: Any, frame: pd.DataFrame, argument: str) -> np.ndarray:
@@ -78,7 +78,7 @@ def numbers_of(value: Any, data: Any, frame: pd.DataFrame, argument: str) -> np.
     column = _named_or_given(value, data, frame, argument)
     if isinstance(value, str):
         require_numbers(column, argument)
-    return _per_row(numbers(column, argument), frame, argument)
+    return _per_row(as_numbers(column, argument), frame, argument)
 
 
 def clusters_of(value: Any, data: Any, frame: pd.DataFrame) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The optional libraries that formulas need."""
 
-from ..extras import needing
+from ..extras import requiring_extra
 
-with needing("formula", "formulaic narwhals pandas"):
+with requiring_extra("formula", "formulaic narwhals pandas"):
     import formulaic
     import narwhals
     import pandas as pd

@@ -21,7 +21,7 @@ from .effects import marginal_effects
 from .hypotheses import restriction_of
 from .libraries import pd
 from .summary import Summary, facts_of
-from .training import Training
+from .training import TrainingData
 lazy from ..plot import calibration_curve, decision_boundary, diagnostic_index  # Lazy, since matplotlib is optional.
 
 
@@ -61,7 +61,7 @@ class Regression:
     ) -> None:
         if covariance not in (None, *get_args(CovarianceKind)):
             raise FitError(f"covariance must be 'model' or 'sandwich', not {covariance!r}.")
-        self._training = Training(formula, data, arguments, context)
+        self._training = TrainingData(formula, data, arguments, context)
         self.formula, self.omitted = formula, self._training.omitted
         self.sample = self._training.sample_for(estimator)
         self.fit = self._training.fit(estimator, self.sample)
@@ -232,8 +232,8 @@ class Regression:
             )
         sample = self._training.trials
         diagnosis = tables.diagnosis_of(sample, self.fit, *args, **options)
-        columns = {"label": sample.legend.coding.decode(sample.y), "d": diagnosis.d, "flagged": diagnosis.flagged}
-        return pd.DataFrame(columns, sample.legend.rows.labels)[np.asarray(sample.weights) > 0]
+        columns = {"label": sample.data_labels.coding.decode(sample.y), "d": diagnosis.d, "flagged": diagnosis.flagged}
+        return pd.DataFrame(columns, sample.data_labels.rows.labels)[np.asarray(sample.weights) > 0]
 
     def plot_diagnostics(self, *args: Any, ax: Any = None, **options: Any) -> Any:
         """The index plot of `diagnose`, with the flagged rows labelled."""
@@ -248,5 +248,5 @@ class Regression:
         """The rows and the decision boundary of a model with two columns."""
         sample = self._training.trials
         present = np.asarray(sample.weights) > 0
-        frame = pd.DataFrame(sample.X[present], columns=sample.legend.names)
-        return decision_boundary(self.fit, frame, sample.legend.coding.decode(sample.y[present]), ax=ax)
+        frame = pd.DataFrame(sample.X[present], columns=sample.data_labels.names)
+        return decision_boundary(self.fit, frame, sample.data_labels.coding.decode(sample.y[present]), ax=ax)

@@ -11,14 +11,14 @@ from ..inference.estimates import Estimates, Interval
 from ..inference.outcomes import Measures
 from ..numerics.status import FitError
 from .libraries import pd
-from .training import Training
+from .training import TrainingData
 
 
 def _rows_by_reason(reasons: pd.Series) -> list[str]:
     return [f"{reason}: rows {listing(rows.index)}" for reason, rows in reasons.groupby(reasons, sort=False)]
 
 
-def _rejected(training: Training, estimates: Estimates) -> str:
+def _rejected(training: TrainingData, estimates: Estimates) -> str:
     fit = estimates.fit
     reasons = training.reasons(fit)
     outcomes = training.outcomes(np.asarray(fit.codes)[1])
@@ -33,7 +33,7 @@ def _rejected(training: Training, estimates: Estimates) -> str:
     return "\n".join([counts, *_rows_by_reason(training.set_aside(fit))])
 
 
-def _detached_but_kept(training: Training, estimates: Estimates) -> dict[str, str]:
+def _detached_but_kept(training: TrainingData, estimates: Estimates) -> dict[str, str]:
     """A fact about the rows beyond a gap that are in the fit, if there are any."""
     reasons = training.detached_but_kept(estimates.fit)
     if reasons.empty:
@@ -43,9 +43,9 @@ def _detached_but_kept(training: Training, estimates: Estimates) -> dict[str, st
 
 
 def _distances(estimates: Estimates) -> str:
-    parts, legend = estimates.fit.ellipsoids, estimates.sample.legend
-    variables = legend.variable_names if parts and parts[0].variables is not None else None
-    names = variables or legend.columns(estimates.sample.width)
+    parts, data_labels = estimates.fit.ellipsoids, estimates.sample.data_labels
+    variables = data_labels.variable_names if parts and parts[0].variables is not None else None
+    names = variables or data_labels.columns(estimates.sample.width)
     return listing(name for j, name in enumerate(names) if any(part.dims[j] > 0 for part in parts)) or "none"
 
 
@@ -64,7 +64,7 @@ def _errors(estimates: Estimates) -> str:
     return " ".join(parts)
 
 
-def _untested(training: Training, estimates: Estimates) -> dict[str, str]:
+def _untested(training: TrainingData, estimates: Estimates) -> dict[str, str]:
     """A fact about the coefficients that have no test, if there are any."""
     if not (untestable := estimates.untestable).any():
         return {}
@@ -79,7 +79,7 @@ def _listed(measures: Measures) -> str:
     )
 
 
-def _fit(training: Training, estimates: Estimates) -> str:
+def _fit(training: TrainingData, estimates: Estimates) -> str:
     outcomes, sample = training.outcomes(np.asarray(estimates.fit.codes)[1]), estimates.sample
     try:
         lines = [_listed(training.measures(estimates, outcomes))]
@@ -95,7 +95,7 @@ def _fit(training: Training, estimates: Estimates) -> str:
     return "\n".join(lines)
 
 
-def _trials(training: Training, estimates: Estimates) -> dict[str, str]:
+def _trials(training: TrainingData, estimates: Estimates) -> dict[str, str]:
     """A fact about successes out of trials, if the data are such."""
     if training.counts is None:
         return {}
@@ -124,7 +124,7 @@ def _penalty(estimates: Estimates) -> dict[str, str]:
 
 
 def facts_of(
-    formula: str, training: Training, estimates: Estimates, level: float, interval: Interval
+    formula: str, training: TrainingData, estimates: Estimates, level: float, interval: Interval
 ) -> dict[str, str]:
     fit, rows, total = estimates.fit, len(training.index), np.asarray(estimates.sample.weights).sum()
     counted = "" if np.isclose(total, rows) else f" ({total:g} counting weights and trials)"

@@ -19,7 +19,7 @@ from ..inference.delta import linearised
 from ..inference.estimates import Estimates
 from ..numerics.status import FitError
 from .libraries import pd
-from .training import Training
+from .training import TrainingData
 
 
 class BootstrapTable(NamedTuple):
@@ -60,7 +60,7 @@ def delta_table(function: Callable[..., Any], names: list[str], estimates: Estim
     return pd.DataFrame(estimates.wald_columns(values, gradients, level), labels)
 
 
-def influential_rows(training: Training, estimates: Estimates, count: int) -> pd.DataFrame:
+def influential_rows(training: TrainingData, estimates: Estimates, count: int) -> pd.DataFrame:
     require_count(count, "count")
     fit, sample, names = estimates.fit, training.by_row(), training.names
     shifts, rows = estimates.shifts(sample), np.arange(len(training.index))
@@ -68,14 +68,14 @@ def influential_rows(training: Training, estimates: Estimates, count: int) -> pd
     kept = (np.asarray(sample.weights) > 0) & ~np.isin(rows, list(reasons))
     table = pd.DataFrame(
         {
-            "label": sample.y if sample.soft else sample.legend.coding.decode(sample.y),
+            "label": sample.y if sample.soft else sample.data_labels.coding.decode(sample.y),
             "probability": fit.predict_proba(sample.X, offset=sample.offset),
             "leverage_weight": np.asarray(fit.leverage_weights)[rows],
             "set_aside": [reasons.get(row, "") for row in range(len(rows))],
             "coefficient": np.where(kept & ~np.isnan(shifts[:, 0]), np.array(names)[most], ""),
             "shift": np.where(kept, shifts[rows, most], np.nan),
         },
-        sample.legend.rows.labels,
+        sample.data_labels.rows.labels,
     )
     sizes = np.nan_to_num(np.abs(table["shift"].to_numpy()), nan=np.inf)  # NaN: there is no fit without the row.
     order = rows[kept][np.argsort(-sizes[kept], kind="stable")]
@@ -84,7 +84,7 @@ def influential_rows(training: Training, estimates: Estimates, count: int) -> pd
 
 def diagnosis_of(sample: Sample, fit: Fit, *args: Any, **options: Any) -> Diagnosis:
     """By default on the numeric columns that the fit's own distances used."""
-    frame, used = pd.DataFrame(sample.X, columns=sample.legend.names), np.asarray(sample.candidates)
+    frame, used = pd.DataFrame(sample.X, columns=sample.data_labels.names), np.asarray(sample.distance_columns)
     if "columns" not in options and np.any(used & fit.distance_columns):
         used = used & np.asarray(fit.distance_columns)
     options = {"columns": list(frame.columns[used])} | options

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.arguments import expect_estimator
+from ..analysis.arguments import require_estimator
 from ..analysis.failures import Separated
 from ..analysis.fits.fitting import fit_in_shared_shape
-from ..analysis.fits.result import Fit, require_rule
+from ..analysis.fits.result import Fit, require_linear_rule
 from ..distributions.rows import Groups
 from ..distributions.sample import Sample
 from ..estimators.chain import Estimator
@@ -19,11 +19,11 @@ from ..host.labels import RowLabels
 from ..inference.estimates import Estimates
 from ..inference.outcomes import Measures, Outcomes
 from ..numerics.status import FitError
-from .encoding import Encoded, training_rows
+from .column_types import one_class_level
+from .encoding import EncodedRows, training_rows
 from .frames import as_pandas, clusters_of, numbers_of
-from .kinds import one_class_level
 from .libraries import pd
-from .probes import dependent_columns
+from .row_dependence import dependent_columns
 from .variables import underlying_variables
 
 
@@ -48,11 +48,11 @@ def _described(argument: str, value: Any) -> str:
     return value if isinstance(value, str) else f"{argument}="
 
 
-def _with_offset(rows: Encoded, offset: np.ndarray | None) -> Encoded:
+def _with_offset(rows: EncodedRows, offset: np.ndarray | None) -> EncodedRows:
     return rows if offset is None else rows._replace(offset=offset + (0 if rows.offset is None else rows.offset))
 
 
-class Training:
+class TrainingData:
     """The rows of a frame that have no missing value.
 
     Attributes:
@@ -95,10 +95,10 @@ class Training:
             sampling_weights=given.get("sampling_weights"),
         )
         variables = underlying_variables(self.encoder, self._own_rows._replace(X=self.rows.X.iloc[:, first:]))
-        legend = sample.legend._replace(
+        data_labels = sample.data_labels._replace(
             rows=RowLabels(self.index[copies]), variable_names=variables and tuple(variables.names)
         )
-        return sample.replace(variables=variables and variables.matrix, legend=legend)
+        return sample.replace(variables=variables and variables.matrix, data_labels=data_labels)
 
     def _trials(self) -> Sample:
         rows = np.arange(len(self.index))
@@ -108,7 +108,7 @@ class Training:
 
     def sample_for(self, estimator: Estimator) -> Sample:
         """`trials`, or a row for each group if the estimator takes groups."""
-        expect_estimator(estimator)
+        require_estimator(estimator)
         return self.by_row() if isinstance(estimator.last, GroupedStage) else self.trials
 
     def by_row(self) -> Sample:
@@ -124,14 +124,14 @@ class Training:
             fit = fit_in_shared_shape(estimator, sample)
         except Separated as error:
             raise Separated(" ".join([*self._one_class_levels(), str(error)])) from None
-        require_rule(fit.params, fit.width)
+        require_linear_rule(fit.params, fit.width)
         return fit
 
     def _one_class_levels(self) -> list[str]:
         """A stray spelling makes a level of its own, which is the usual cause of separation in a frame."""
         present, y = np.asarray(self.trials.weights) > 0, np.asarray(self.trials.y)
         frame = self.encoder.training.frame.iloc[np.resize(self.positions, len(y))].set_axis(
-            self.trials.legend.rows.labels
+            self.trials.data_labels.rows.labels
         )
         factors = [name for name, kind in self.encoder.reader.kinds.items() if kind.levels]
         return [text for name in factors if (text := one_class_level(frame[name][present], y[present]))]
@@ -170,7 +170,7 @@ class Training:
             return self._by_label({})
         return self._by_label(self._by_position(fit.in_words(np.asarray(fit.detachment) * np.asarray(fit.kept))))
 
-    def require_same_data(self, other: Training) -> None:
+    def require_same_data(self, other: TrainingData) -> None:
         def parts(sample: Sample) -> list[Any]:
             return [sample.y, sample.weights, sample.offset, sample.units and sample.units.cluster]
 
@@ -191,7 +191,7 @@ class Training:
                 "column of the frame."
             )
 
-    def encoded(self, data: Any, offset: Any) -> tuple[Encoded, pd.Index]:
+    def encoded(self, data: Any, offset: Any) -> tuple[EncodedRows, pd.Index]:
         """The complete rows of new data, or else the fitted rows, and the labels of all."""
         if data is None:
             if offset is not None:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..host.cells import floats
-from ..inference.spans import combination
+from ..inference.wald import combination
 from ..numerics.status import FitError
-from .code import names_in
-from .encoding import Encoded, Encoder
+from .encoding import EncodedRows, Encoder
 from .libraries import pd
+from .syntax import names_in
 
 
 class Variables(NamedTuple):
@@ -20,7 +20,7 @@ class Variables(NamedTuple):
     matrix: np.ndarray
 
 
-def underlying_variables(encoder: Encoder, rows: Encoded) -> Variables | None:
+def underlying_variables(encoder: Encoder, rows: EncodedRows) -> Variables | None:
     """Each numeric variable once, in the plainest form that the columns of X span.
 
     That is `age` for `bs(age)` or `age + I(age**2)`, and `log(dose)` for `poly(log(dose), 2)`. So equivalent
@@ -65,7 +65,7 @@ def _parts(factor: ast.AST) -> list[ast.AST]:
     return [node for node in nodes if not any(isinstance(child, ast.Compare) for child in ast.walk(node))]
 
 
-def _values(code: str, encoder: Encoder, rows: Encoded) -> np.ndarray | None:
+def _values(code: str, encoder: Encoder, rows: EncodedRows) -> np.ndarray | None:
     """The values of some code at the fitted rows, or None if they are not one number for each."""
     if code in rows.X:
         return rows.X[code].to_numpy()

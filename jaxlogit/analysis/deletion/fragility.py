@@ -20,7 +20,7 @@ from ...numerics import loops
 from ...numerics.pytree import Record
 from ...numerics.special import student_critical
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
-from ..arguments import expect_sample
+from ..arguments import require_sample
 from ..failures import raise_failure
 from ..fits.fitting import fit_at, run_fit
 from ..uncertainty.covariance import sandwich
@@ -175,9 +175,9 @@ def fragility(
         >>> print(jaxlogit.fragility(jaxlogit.ml(), sample, 2, flip="significance").count)
         4
     """
-    expect_sample(sample)
+    require_sample(sample)
     positions: dict[Any, int] = {j: j for j in range(1 - sample.intercept, sample.X.shape[1] + 1)}
-    positions |= {name: j for j, name in enumerate(sample.legend.names or (), 1)}
+    positions |= {name: j for j, name in enumerate(sample.data_labels.names or (), 1)}
     if index not in positions:
         raise FitError(f"index must be one of {listing(positions)}, not {index!r}.")
     if flip not in ("sign", "significance"):

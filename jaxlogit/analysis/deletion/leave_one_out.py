@@ -15,13 +15,13 @@ from ...estimators.interfaces import is_hard_rule
 from ...estimators.scatter.stage import ScatterStage
 from ...estimators.solve import solve
 from ...estimators.stage import Found
-from ...host.boundary import run, tracing
+from ...host.boundary import is_tracing, run
 from ...host.padding import on_grid
 from ...host.warning import warn
 from ...numerics.blocks import map_rows
 from ...numerics.loops import replace_where
 from ...numerics.status import nan_unless
-from ..arguments import expect_sample, optional_function
+from ..arguments import optional_function, require_sample
 from ..fits.fitting import run_fit
 from ..fits.refits import refit, refits
 from ..fits.result import Fit
@@ -87,9 +87,9 @@ def _without_each_row(
 ) -> Any:
     """Return the params without each of the first `rows` of a compiled sample, given the `fit` to all of them."""
     exact = exact or _has_no_steps(estimator)
-    if tracing() and exact:
+    if is_tracing() and exact:
         return run(_all_refitted, estimator, compiled, fit.status)
-    if tracing():
+    if is_tracing():
         return run(_doubtful_refitted, estimator, compiled, fit.found)
     if exact:
         return _refits_on_the_host(estimator, compiled, np.arange(rows), progress)
@@ -107,7 +107,7 @@ def without_each_row(fit: Fit, sample: Sample, *, exact: bool = False, progress:
 def warn_of_missing_fits(params: np.ndarray, sample: Sample) -> None:
     """Name the rows without which there is no fit, if there are any."""
     if (rows := np.flatnonzero(np.isnan(params[:, 0]))).size:
-        warn(f"No fit exists without one of the rows {sample.legend.rows.listing(rows)}; their results are NaN.")
+        warn(f"No fit exists without one of the rows {sample.data_labels.rows.listing(rows)}; their results are NaN.")
 
 
 def _applied(of: Function, params: Array) -> Any:
@@ -145,11 +145,11 @@ def leave_one_out(
         >>> jaxlogit.leave_one_out(jaxlogit.ml(), sample)[3].round(3)
         array([-5.206,  8.468,  7.455])
     """
-    expect_sample(sample)
+    require_sample(sample)
     function = optional_function(of)
     compiled, fitted = run_fit(estimator, sample)
     params = _without_each_row(estimator, compiled, fitted, len(sample.X), exact=exact, progress=progress)
     params = params[: len(sample.X)]
-    if not tracing():
+    if not is_tracing():
         warn_of_missing_fits(np.asarray(params), sample)
     return params if function is None else on_grid(lambda each: run(_applied, function, each), params)

@@ -18,7 +18,7 @@ from ...estimators.chain import Estimator
 from ...numerics.quadrature import panels
 from ...numerics.status import FitError
 
-_AXIS = Axis(heavy=False, order=16)  # The square of the influence needs a few more nodes than ψ does.
+_AXIS = Axis(heavy_tailed=False, order=16)  # The square of the influence needs a few more nodes than ψ does.
 RADIAL_BREAKS = np.array([-8.0, -4.0, -1.5, 1.0, 4.0, 8.0])  # About the typical radius.
 
 

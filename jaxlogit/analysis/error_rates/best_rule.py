@@ -12,7 +12,7 @@ from jax import Array, lax
 from ...distributions.model import Model
 from ...distributions.rows import Rows
 from ...numerics import loops, newton
-from ...numerics.implicit import without_derivatives
+from ...numerics.implicit import search_without_derivatives
 from ...numerics.linalg import absolute, epsilon
 from ...numerics.special import sigmoid
 
@@ -28,7 +28,7 @@ def best_error_rate(model: Model, params: Array) -> Array:
     if model.true_params is not None:
         return model.misclassified(model.true_params)
     design = model.design()
-    return model.misclassified(without_derivatives(_best_params, model, design.coefficients(params)))
+    return model.misclassified(search_without_derivatives(_best_params, model, design.coefficients(params)))
 
 
 def _best_params(model: Model, own: Array) -> Array:

@@ -18,7 +18,7 @@ from ...estimators.chain import Estimator
 from ...estimators.named_parts import biweight_s
 from ...estimators.scatter.methods import Scatter
 from ...estimators.solve import solve
-from ...host.boundary import run, tracing
+from ...host.boundary import is_tracing, run
 from ...host.cells import listing
 from ...host.warning import warn
 from ...numerics.implicit import bisect
@@ -26,7 +26,7 @@ from ...numerics.pytree import Record
 from ...numerics.special import sigmoid
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
 from ...numerics.ties import Ranges, continuous_columns
-from ..arguments import expect_estimator
+from ..arguments import require_estimator
 from ..failures import raise_failure
 from ..influence.expansion import expand_for, over_grid
 from .axial import radial_density, require_unpenalised
@@ -161,21 +161,23 @@ def diagnose(
         >>> np.flatnonzero(jaxlogit.diagnose(X, y).flagged)
         array([28, 30])
     """
-    expect_estimator(estimator)
+    require_estimator(estimator)
     sample = Sample(X, y, weights=weights, distance_columns=columns)
-    chosen = np.ones(sample.X.shape[1], bool) if sample.candidates is None else np.asarray(sample.candidates)
-    used, names = chosen.copy(), np.array(sample.legend.columns(sample.width))
-    if not tracing():
+    chosen = (
+        np.ones(sample.X.shape[1], bool) if sample.distance_columns is None else np.asarray(sample.distance_columns)
+    )
+    used, names = chosen.copy(), np.array(sample.data_labels.columns(sample.width))
+    if not is_tracing():
         continuous, status = run(_describable, sample.compiled())
         raise_failure(status, sample)
         used &= np.asarray(continuous)
     while True:
         if not used.any():
             raise FitError(f"No column is continuous within both classes. {Status.NOT_CONTINUOUS.message}")
-        legend = sample.legend._replace(names=tuple(names[used].tolist()))
-        part = sample.replace(X=sample.X[:, used], candidates=None, legend=legend)
+        data_labels = sample.data_labels._replace(names=tuple(names[used].tolist()))
+        part = sample.replace(X=sample.X[:, used], distance_columns=None, data_labels=data_labels)
         result = run(_diagnosis, estimator, scatter, part.compiled(), level)
-        if tracing() or result.status != Status.NOT_CONTINUOUS:
+        if is_tracing() or result.status != Status.NOT_CONTINUOUS:
             break
         used[used] = result.columns
     raise_failure(result.status, part)

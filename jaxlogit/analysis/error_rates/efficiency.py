@@ -22,16 +22,16 @@ from ...estimators.solve import Solution, solve
 from ...estimators.stage import Found
 from ...host.boundary import run
 from ...host.inputs import require_count
-from ...host.user_functions import as_family
+from ...host.user_functions import wrap_family
 from ...numerics import newton
-from ...numerics.implicit import guarded, implicit, without_derivatives
+from ...numerics.implicit import guarded, implicit, search_without_derivatives
 from ...numerics.linalg import epsilon, gram
 from ...numerics.pytree import Record, static
 from ...numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or
-from ..arguments import expect, expect_estimator
+from ..arguments import require_estimator, require_type
 from ..failures import raise_failure
 from ..fits.fitting import roots_at
-from ..fits.result import require_rule
+from ..fits.result import require_linear_rule
 from ..influence.dense import DenseExpansion, params_gradient
 from ..influence.expansion import expand, expand_for, over_grid
 from ..influence.system import Expansion, Function
@@ -72,7 +72,7 @@ class Efficiency(NamedTuple):
             return self.bias + self.mean_if2 / (2 * n)
 
 
-class Estimate(Record):
+class _OwnEfficiency(Record):
     efficiency: Efficiency
     exact: bool = static()
 
@@ -103,23 +103,25 @@ def _anywhere(estimator: Estimator, model: Model, found: tuple[Found, ...] | Non
     """The efficiency of an estimator against itself, and whether its integrals are exact."""
     solution = solve(estimator, model, found)
     model, nodes, params = solution.distribution, _nodes(solution), solution.params()  # type: ignore[assignment]
-    require_rule(params, model.width)
+    require_linear_rule(params, model.width)
     expansion = expand_for(solution, model.misclassified, own_error_rate=True)
     assert isinstance(expansion, DenseExpansion)  # Only a sample gets another.
-    of_params = expansion.replace(gradients=params_gradient(solution, expansion), matrices=None, plain=True)
+    of_params = expansion.replace(
+        gradients=params_gradient(solution, expansion), matrices=None, outputs_are_params=True
+    )
     first = _at_nodes(solution, None, of_params, nodes, 1)
     second = _at_nodes(solution, model.misclassified, expansion, nodes, 2)
     covariance, mean = gram(first, nodes.weights), second @ nodes.weights
 
     error, slope = jax.value_and_grad(model.misclassified)(params)
-    bias = jnp.zeros_like(error) if solution.found[-1].true else error - best_error_rate(model, params)
+    bias = jnp.zeros_like(error) if solution.found[-1].is_true_model else error - best_error_rate(model, params)
     noise = 100 * epsilon(error) ** 0.6 if solution.exact else 1e-5  # The square of the error of the params.
     bias, variance = (jnp.where(bias > noise * error, value, 0) for value in (bias, slope @ covariance @ slope))
 
     tails = tails_status(lambda rows: first**2 @ rows.weights, nodes, model.design())
     status = first_failure(expansion.status, tails, all_finite((covariance, mean)))
     # Off the true params the scatter's own influence enters, and the nodes may not follow all its jumps.
-    exact = solution.exact and (solution.found[-1].true or not estimator.estimates_scatter)
+    exact = solution.exact and (solution.found[-1].is_true_model or not estimator.estimates_scatter)
     return _checked(Efficiency(error**0, mean, covariance, status, params, bias, variance)), exact
 
 
@@ -171,10 +173,10 @@ def _by_a_short_way(estimator: Estimator, model: Model, draws: int | None) -> bo
     return isinstance(model, NormalModel) and bool(draws or estimator.can_be_reduced)
 
 
-def _own(estimator: Estimator, model: Model, found: Any = None, *, draws: int | None = None) -> Estimate:
+def _own(estimator: Estimator, model: Model, found: Any = None, *, draws: int | None = None) -> _OwnEfficiency:
     """The efficiency of an estimator against itself."""
     if not _by_a_short_way(estimator, model, draws):
-        return Estimate(*_anywhere(estimator, model, found))
+        return _OwnEfficiency(*_anywhere(estimator, model, found))
     assert isinstance(model, NormalModel)
     require_unpenalised(estimator)
     model, valid = model.checked()
@@ -183,7 +185,7 @@ def _own(estimator: Estimator, model: Model, found: Any = None, *, draws: int | 
     optimal = model.misclassified(params) <= best * (1 + 100 * epsilon(best) ** 0.8)
     status = first_failure(valid, status, require(optimal, Status.INCONSISTENT), all_finite(covariance))
     mean = _expected_if2(model, jnp.where(status == 0, params, model.true_params), covariance)
-    return Estimate(_checked(Efficiency(mean**0, mean, covariance, status, params, 0 * best, 0 * best)), True)
+    return _OwnEfficiency(_checked(Efficiency(mean**0, mean, covariance, status, params, 0 * best, 0 * best)), True)
 
 
 def _relative(own: Efficiency, reference: Efficiency) -> Efficiency:
@@ -201,7 +203,7 @@ def _tune(
     def shortfall(constant: Array) -> Array:
         return _relative(_own(family(constant[0]), model).efficiency, reference).relative[None] - target
 
-    root, status = without_derivatives(lambda: newton.minimise(newton.equations(shortfall), start[None])[:2])
+    root, status = search_without_derivatives(lambda: newton.minimise(newton.equations(shortfall), start[None])[:2])
     status = first_failure(reference.status, require(status == 0, Status.UNREACHABLE))
     root = implicit(lambda at: guarded(status == 0, shortfall(at), at), jnp.where(status == 0, root, start))
     return nan_unless(status == 0, root[0]), status
@@ -242,19 +244,21 @@ def efficiency(estimator: Estimator, model: Model, *, against: Estimator = _ML, 
     return result._replace(error=integration_error(result[:3], model.compiled(more_points=True), at))
 
 
-def _estimate(estimator: Estimator, compiled: Model, draws: int | None) -> Estimate:
+def _estimate(estimator: Estimator, compiled: Model, draws: int | None) -> _OwnEfficiency:
     """The general way shares its search with `functional` and `influence`."""
     short = _by_a_short_way(estimator, compiled, draws)
     found = None if short else roots_at(estimator, compiled)
     return run(_own, estimator, compiled, found, draws=draws)
 
 
-def _run_own(estimator: Estimator, model: Model, draws: int | None = None) -> Estimate:
-    expect_estimator(estimator)
-    expect(model, Model, "a jaxlogit.NormalModel, a Population or a mixture of them")
+def _run_own(estimator: Estimator, model: Model, draws: int | None = None) -> _OwnEfficiency:
+    require_estimator(estimator)
+    require_type(model, Model, "a jaxlogit.NormalModel, a Population or a mixture of them")
     if draws is not None:
         require_count(draws, "draws")
-        expect(model, NormalModel, "a NormalModel with draws. Elsewhere a sample would miss the motion of a cut-off")
+        require_type(
+            model, NormalModel, "a NormalModel with draws. Elsewhere a sample would miss the motion of a cut-off"
+        )
     result = _estimate(estimator, model.compiled(more_points=True), draws)
     raise_failure(result.efficiency.status)
     return result
@@ -290,6 +294,8 @@ def tune(
         1.255
     """
     reference = _run_own(against, model).efficiency
-    constant, status = run(_tune, as_family(family, start), reference, model.compiled(more_points=True), target, start)
+    constant, status = run(
+        _tune, wrap_family(family, start), reference, model.compiled(more_points=True), target, start
+    )
     raise_failure(status)
     return constant

@@ -13,21 +13,21 @@ from ...distributions.accuracy import integration_error
 from ...distributions.base import Distribution
 from ...distributions.design import Design
 from ...distributions.ellipsoids import distances2
+from ...distributions.empirical import PointMasses
 from ...distributions.model import Model, UserDistribution
 from ...distributions.normal import NormalModel
-from ...distributions.points import Points
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.solve import Solution, solve
 from ...estimators.stage import Found
-from ...host.boundary import run, tracing
-from ...host.inputs import numbers, require_count
-from ...host.user_functions import as_pytree
+from ...host.boundary import is_tracing, run
+from ...host.inputs import as_numbers, require_count
+from ...host.user_functions import wrap_function
 from ...numerics.ascent import ascend
 from ...numerics.linalg import epsilon
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
-from ..arguments import expect, expect_distribution, expect_estimator, is_own_error_rate
+from ..arguments import is_own_error_rate, require_distribution, require_estimator, require_type
 from ..failures import raise_failure
 from ..fits.fitting import fit_at, roots_at, run_fit
 from ..fits.result import Fit
@@ -135,7 +135,7 @@ def _worst_influence(
         own
         and not isinstance(distribution, NormalModel)
         and isinstance(expansion, DenseExpansion)
-        and not expansion.plain
+        and not expansion.outputs_are_params
     ):
         # In standardised units, a rule that is optimal leaves the error rate only the slope of its rounding.
         noise = epsilon(low) ** 0.35 if solution.exact else 1e-3
@@ -167,7 +167,7 @@ def _worst_refit(
 
     def mixture(x: Array, y: Array) -> Distribution:
         offset = jnp.zeros_like(y) if distribution.has_offset else None
-        return distribution.mixed(Points(Rows.single(x, _label(distribution, y), offset)), eps)
+        return distribution.mixed(PointMasses(Rows.single(x, _label(distribution, y), offset)), eps)
 
     @jax.jit
     def refit(x: Array, y: Array) -> Fit:
@@ -220,22 +220,22 @@ def worst_case(
         >>> print(jaxlogit.worst_case(jaxlogit.ml(), model, -3, 3).value.round(2))
         47.65
     """
-    expect_estimator(estimator)
-    expect_distribution(distribution)
+    require_estimator(estimator)
+    require_distribution(distribution)
     compiled = distribution.compiled(more_points=True)
     if of is None:
-        expect(distribution, Model, "a model or population, or a scalar function of the params as of=")
+        require_type(distribution, Model, "a model or population, or a scalar function of the params as of=")
         of = distribution.error_rate  # type: ignore[union-attr]
-    bounds = [numbers(bound, "low and high") for bound in (low, high)]
+    bounds = [as_numbers(bound, "low and high") for bound in (low, high)]
     if any(bound.shape not in ((), (compiled.width,)) for bound in bounds):
         raise FitError(f"low and high must be scalars or have shape ({compiled.width},).")
     low, high = (bound + np.zeros(compiled.width, bound.dtype) for bound in bounds)
-    if not tracing() and not (np.isfinite(high - low) & (low <= high)).all():
+    if not is_tracing() and not (np.isfinite(high - low) & (low <= high)).all():
         raise FitError("The box must be finite, with low at most high.")
     share = None if eps is None else check_share(eps)
     starts = (512 if eps is None else 16) if starts is None else starts
     require_count(starts, "starts")
-    function, options = as_pytree(of), {"starts": starts, "traced": tracing()}
+    function, options = wrap_function(of), {"starts": starts, "traced": is_tracing()}
     own = is_own_error_rate(of, distribution)
 
     def at(nodes: Distribution) -> WorstCase:
@@ -245,13 +245,15 @@ def worst_case(
         return run(_worst_influence, estimator, nodes, found, low, high, function, own=own, **options)
 
     result = at(compiled)
-    if not tracing() and result.status != Status.OK:
+    if not is_tracing() and result.status != Status.OK:
         run_fit(estimator, distribution)  # If the cause is in the distribution itself, this names it.
         raise_failure(result.status)
     if result.error is not None:
         result = result._replace(error=integration_error(result.value, compiled, lambda other: at(other).value))
     return (
-        result._replace(y=distribution.legend.coding.decode(result.y)) if isinstance(distribution, Sample) else result
+        result._replace(y=distribution.data_labels.coding.decode(result.y))
+        if isinstance(distribution, Sample)
+        else result
     )
 
 
@@ -279,7 +281,7 @@ def worst_case_curve(
         >>> jaxlogit.worst_case_curve(jaxlogit.ml(), model, -3, 3, [0.01, 0.05]).value.round(3)
         array([0.161, 0.203])
     """
-    shares = numbers(eps, "eps")
+    shares = as_numbers(eps, "eps")
     if shares.ndim != 1 or not len(shares):
         raise FitError(f"eps must be a list of shares, not {eps!r}.")
     cases = [worst_case(estimator, distribution, low, high, eps=share, **options) for share in shares]

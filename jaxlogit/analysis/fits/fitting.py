@@ -17,14 +17,14 @@ from ...distributions.sample import Sample
 from ...estimators import named
 from ...estimators.chain import Estimator
 from ...estimators.solve import Solution, solve
-from ...estimators.stage import Found, Verdict
-from ...host.boundary import run, tracing
+from ...estimators.stage import Found, RowDecisions
+from ...host.boundary import is_tracing, run
 from ...host.cells import listing
 from ...host.padding import shared_width
 from ...host.user_functions import functions_in
 from ...host.warning import warn
 from ...numerics.status import Status, all_finite, first_failure, nan_unless
-from ..arguments import expect_distribution, expect_estimator
+from ..arguments import require_distribution, require_estimator
 from ..failures import raise_failure
 from .result import Fit
 
@@ -44,12 +44,14 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
     theta, equations = solution.theta(), solution.equations(solution.unknowns)
     params = ravel_pytree(estimator.params(theta))[0]
     status = first_failure(solution.status, all_finite(params))
-    if differentiable and solution.found[-1].true:  # The constants have no effect, but a failure must reach them.
+    if (
+        differentiable and solution.found[-1].is_true_model
+    ):  # The constants have no effect, but a failure must reach them.
         floats = [leaf for leaf in jax.tree.leaves(estimator) if jnp.issubdtype(leaf.dtype, jnp.floating)]
         constants = jnp.nan_to_num(ravel_pytree(floats)[0], posinf=0, neginf=0)  # An unused start may be NaN.
         theta = params = params + 0 * constants.sum().astype(params.dtype)
     if differentiable and not solution.at_sample:
-        params, theta = nan_unless(solution.smooth, (params, theta), keep_values=True)
+        params, theta = nan_unless(solution.follows_all_edges, (params, theta), keep_values=True)
     result = Fit(
         *nan_unless(status == 0, (params, theta)),
         status,
@@ -58,14 +60,14 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
         distribution.width,
         solution.exact,
         functions=functions_in(estimator),
-        trimmed=~solution.smooth if solution.may_trim else None,
+        trimmed=~solution.follows_all_edges if solution.may_trim else None,
     )
     return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Empirical) else result
 
 
 def _with_rows(result: Fit, solution: Solution, given: Empirical, differentiable: bool) -> Fit:
     sample = Empirical.standing_for(solution.distribution)
-    weights, reasons, detachment, column = solution.verdict or Verdict.of(jnp.ones_like(sample.rows.y))
+    weights, reasons, detachment, column = solution.decisions or RowDecisions.of(jnp.ones_like(sample.rows.y))
     lost = sample.rows.scaled(weights <= 0)
     smooth = [
         equations.row_weights for equations in solution.equations(solution.unknowns)[-2:] if equations.row_weights
@@ -73,7 +75,10 @@ def _with_rows(result: Fit, solution: Solution, given: Empirical, differentiable
     columns = jnp.zeros(sample.width, bool)
     for part in result.ellipsoids:
         columns |= part.used
-    kept, weights = weights > 0, smooth[-1](sample.rows) if smooth and solution.verdict and differentiable else weights
+    kept, weights = (
+        weights > 0,
+        smooth[-1](sample.rows) if smooth and solution.decisions and differentiable else weights,
+    )
     if isinstance(given.response, Probabilities):  # A row is described by the half with its likelier label.
         index = 2 * jnp.arange(len(given.rows.y)) + (given.rows.y > 0.5)
         per_row = weights, kept, reasons, detachment, column
@@ -94,8 +99,8 @@ def run_fit(
     estimator: Estimator, distribution: UserDistribution, *, differentiable: bool = False, more_points: bool = False
 ) -> tuple[Any, Fit]:
     """The distribution's compiled form and the fit there, raising outside transformations."""
-    expect_estimator(estimator)
-    expect_distribution(distribution)
+    require_estimator(estimator)
+    require_distribution(distribution)
     compiled = distribution.compiled(more_points=more_points)
     result = run(fit_at, estimator, compiled, differentiable=differentiable)
     raise_failure(result.status, distribution, result.kept, estimator.penalty, result.found)
@@ -129,9 +134,9 @@ def functional(estimator: Estimator, distribution: UserDistribution, *, init: An
         >>> print(jaxlogit.functional(jaxlogit.ml(), mixture).params[1].round(3))
         0.578
     """
-    expect_estimator(estimator)
+    require_estimator(estimator)
     estimator = estimator if init is None else estimator.starting_at(init)
-    traced = tracing()
+    traced = is_tracing()
     compiled, result = run_fit(estimator, distribution, differentiable=traced)
     trimmed = result.trimmed is not None and (traced or result.trimmed)
     if trimmed or not result.exact:
@@ -228,7 +233,7 @@ def fit(
         sampling_weights=sampling_weights,
     )
     result = functional(estimator, sample, init=init)
-    if sample.candidates is not None and not tracing():
+    if sample.distance_columns is not None and not is_tracing():
         _warn_if_other_columns(result, sample)
     return result
 
@@ -237,8 +242,8 @@ def _warn_if_other_columns(result: Fit, sample: Sample) -> None:
     """Say so if the distances do not use the columns that the caller named."""
     if vars(result.estimator.last).get("start") is not None:  # The columns served only to find a start.
         return
-    names = np.array(sample.legend.columns(sample.width))
-    if (differing := names[np.asarray(result.distance_columns) != sample.candidates]).size:
+    names = np.array(sample.data_labels.columns(sample.width))
+    if (differing := names[np.asarray(result.distance_columns) != sample.distance_columns]).size:
         warn(
             f"The distances do not follow distance_columns in {listing(differing)}. They leave out a column that is "
             "two-valued, mostly one value or collinear; a fixed scatter has its own columns; and some estimators "

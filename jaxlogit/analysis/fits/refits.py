@@ -9,7 +9,7 @@ from jax import Array
 
 from ...distributions.empirical import Empirical
 from ...estimators.chain import Estimator
-from ...extras import needing
+from ...extras import requiring_extra
 from ...host.boundary import run
 from ...host.padding import bucket, padded
 from ...numerics.blocks import block_size
@@ -41,7 +41,7 @@ def refits(
     batch = min(max(block_size() // 2 // max(compiled.rows.X.size, _LEAST_CELLS), 1), bucket(count))
     starts: Any = range(0, count, batch)
     if progress:
-        with needing("progress", "tqdm"):
+        with requiring_extra("progress", "tqdm"):
             from tqdm.auto import tqdm
         starts = tqdm(starts, unit="fit", unit_scale=batch)
     results = []

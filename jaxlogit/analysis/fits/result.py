@@ -14,10 +14,10 @@ from ...distributions.units import Units
 from ...estimators.chain import Estimator
 from ...estimators.losses import Link
 from ...estimators.stage import Found, Reason
-from ...host.boundary import run, tracing
+from ...host.boundary import is_tracing, run
 from ...host.cells import listing
-from ...host.inputs import beside, grid, numbers, require_same_index, require_same_times
-from ...host.labels import Legend
+from ...host.inputs import as_numbers, copy_like, read_points, require_same_index, require_same_times
+from ...host.labels import DataLabels
 from ...host.padding import on_grid, without_padded_columns
 from ...host.user_functions import with_other_functions
 from ...numerics.pytree import Record, static
@@ -33,13 +33,13 @@ class Predictions(NamedTuple):
     status: Array
 
 
-def require_rule(params: Array, p: int) -> None:
+def require_linear_rule(params: Array, p: int) -> None:
     if params.shape[-1] != p + 1:
         raise FitError(f"{len(params)} params are no intercept and {p} slopes. Give the estimator a params= map.")
 
 
 def predictions(link: Link | None, params: Array, X: Array, offset: Array | None) -> Predictions:
-    require_rule(params, X.shape[-1])
+    require_linear_rule(params, X.shape[-1])
     scores = params[0] + X @ params[1:] + (0 if offset is None else offset)
     if link is None:
         return Predictions(scores, scores, sigmoid(scores), jax.numpy.int32(Status.OK))
@@ -93,7 +93,7 @@ class Fit(Record):
     has_intercept: bool = static(default=True)
     soft: bool = static(default=False)
     padded_width: int = static(default=0)  # That of the sample, and so of what was `found`.
-    legend: Legend = static(default=Legend())
+    data_labels: DataLabels = static(default=DataLabels())
 
     def of_sample(self, sample: Sample) -> Self:
         """The fit without its padding, and with what the sample says of its rows and columns."""
@@ -104,7 +104,7 @@ class Fit(Record):
             cut |= without_padded_columns(per_column, sample.padded_width, sample.width)
         given = {
             name: getattr(sample, name)
-            for name in ("width", "padded_width", "weights", "offset", "groups", "units", "soft", "legend")
+            for name in ("width", "padded_width", "weights", "offset", "groups", "units", "soft", "data_labels")
         }
         return self.replace(**cut, **given, has_intercept=sample.intercept)
 
@@ -135,7 +135,7 @@ class Fit(Record):
     @property
     def labels(self) -> Any:
         """The two labels, the event second."""
-        return np.arange(2) if self.codes is None else self.legend.coding.decode(self.codes)
+        return np.arange(2) if self.codes is None else self.data_labels.coding.decode(self.codes)
 
     @property
     def event(self) -> Any:
@@ -155,13 +155,13 @@ class Fit(Record):
         """Why each rejected row went, by its position."""
         if self.reasons is None:
             raise FitError("This is a functional of a model, which has no rows to set aside.")
-        if self.reasons.ndim != 1 or tracing():
+        if self.reasons.ndim != 1 or is_tracing():
             raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
         return self.in_words(np.asarray(self.reasons))
 
     def in_words(self, reasons: np.ndarray) -> dict[int, str]:
         """Describe the `Reason` of each row that is present, by its position, unless that is `KEPT`."""
-        names = self.legend.variable_names or self.legend.columns(self.width)
+        names = self.data_labels.variable_names or self.data_labels.columns(self.width)
         columns = np.zeros(len(reasons), int) if self.detached_column is None else np.asarray(self.detached_column)
         rows = np.flatnonzero(reasons if self.weights is None else reasons * (np.asarray(self.weights) > 0))
         return {int(row): Reason(reasons[row]).describe(names[columns[row]]) for row in rows}
@@ -172,9 +172,9 @@ class Fit(Record):
         if offset is None and self.offset is not None:
             raise FitError("The fit has an offset, so its predictions need one. Pass offset=0 for none.")
         require_same_index(X=X, offset=offset)
-        points = grid(X, self.width, self.legend.names)
-        require_same_times(X, self.legend.names, self.legend.times)
-        offset = None if offset is None else beside(points, numbers(offset, "offset"))
+        points = read_points(X, self.width, self.data_labels.names)
+        require_same_times(X, self.data_labels.names, self.data_labels.times)
+        offset = None if offset is None else copy_like(points, as_numbers(offset, "offset"))
         if offset is not None and offset.shape not in ((), points.shape[:-1]):
             raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
         predicted = on_grid(lambda x, offset: run(predictions, self.link, self.params, x, offset), points, offset)
@@ -185,7 +185,7 @@ class Fit(Record):
     def _linked(self, log_odds: Array, scores: Array) -> Array:
         if (
             self.link is not None
-            and not tracing()
+            and not is_tracing()
             and (np.isnan(np.asarray(log_odds)) & np.isfinite(np.asarray(scores))).any()
         ):
             raise FitError(
@@ -207,7 +207,7 @@ class Fit(Record):
 
     def log_odds(self, scores: Any) -> Array:
         """The link: the log odds of the event at the given scores. For the built-in estimators they are equal."""
-        values = numbers(scores, "scores")
+        values = as_numbers(scores, "scores")
         if self.link is None:
             return values
         return self._linked(
@@ -218,7 +218,7 @@ class Fit(Record):
         """The more probable label. Under a transformation, a NaN score gives the first label."""
         predicted = self._predict(X, offset)
         scores = self._linked(predicted.log_odds, predicted.scores)
-        if not tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(scores)))).size:
+        if not is_tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(scores)))).size:
             raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
-        arrays = jax.numpy if isinstance(scores, Array) and self.legend.coding.categories is None else np
+        arrays = jax.numpy if isinstance(scores, Array) and self.data_labels.coding.categories is None else np
         return arrays.where(scores > 0, *self.labels[::-1])[()]

@@ -13,10 +13,10 @@ from ...estimators.named_parts import biweight_s
 from ...estimators.scatter.methods import Scatter
 from ...estimators.scatter.stage import ScatterStage
 from ...estimators.solve import solve
-from ...host.boundary import run, tracing
-from ...host.inputs import matrix
+from ...host.boundary import is_tracing, run
+from ...host.inputs import read_matrix
 from ...numerics.status import nan_unless
-from ..arguments import expect
+from ..arguments import require_type
 from ..failures import raise_failure
 
 
@@ -53,11 +53,11 @@ def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> Scatte
         array([[ 0.295, -0.099],
                [-0.099,  0.2  ]])
     """
-    expect(scatter, Scatter, "a scatter estimator such as jaxlogit.mcd()")
+    require_type(scatter, Scatter, "a scatter estimator such as jaxlogit.mcd()")
     # A pooled estimate ignores the labels, except that its starts take half their rows from each.
-    sample = Sample(X, np.arange(len(matrix(X)[0])) % 2 == 0, weights=weights)
+    sample = Sample(X, np.arange(len(read_matrix(X)[0])) % 2 == 0, weights=weights)
     estimator = Estimator.of(scatter=ScatterStage(scatter, "pooled"))
-    result = run(_estimate, estimator, sample.compiled().replace(continuous=True), differentiable=tracing())
+    result = run(_estimate, estimator, sample.compiled().replace(continuous=True), differentiable=is_tracing())
     raise_failure(result.status, sample)
     return result
 

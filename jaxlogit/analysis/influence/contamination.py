@@ -9,33 +9,32 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ...distributions.base import Distribution
-from ...distributions.empirical import Empirical
+from ...distributions.empirical import Empirical, PointMasses
 from ...distributions.model import UserDistribution
-from ...distributions.points import Points
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
-from ...host.boundary import run, tracing
-from ...host.inputs import beside, grid, numbers, require_same_index
+from ...host.boundary import is_tracing, run
+from ...host.inputs import as_numbers, copy_like, read_points, require_same_index
 from ...numerics.status import FitError
-from ..arguments import expect_distribution
+from ..arguments import require_distribution
 
 
 def query(distribution: UserDistribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
     """Checked points (..., p), with label codes and offsets that are scalars or have the grid's shape."""
-    expect_distribution(distribution)
+    require_distribution(distribution)
     require_same_index(x=x, y=y, offset=offset)
-    x = grid(x, distribution.width, distribution.legend.names)
-    codes = distribution.legend.coding.encode(y)
+    x = read_points(x, distribution.width, distribution.data_labels.names)
+    codes = distribution.data_labels.coding.encode(y)
     if (offset is None) != (distribution.offset is None):
         raise FitError("Give the points an offset if, and only if, the distribution is a sample with one.")
-    extras = [beside(x, codes), None if offset is None else beside(x, numbers(offset, "offset"))]
+    extras = [copy_like(x, codes), None if offset is None else copy_like(x, as_numbers(offset, "offset"))]
     try:
         shape = np.broadcast_shapes(x.shape[:-1], *(a.shape for a in extras if a is not None))
     except ValueError:
         raise FitError(f"The labels and offsets must broadcast against the grid's shape {x.shape[:-1]}.") from None
     x = _broadcast(x, (*shape, x.shape[-1]))
     codes, offset = (a if a is None or a.ndim == 0 else _broadcast(a, shape) for a in extras)
-    if not tracing():
+    if not is_tracing():
         _check_points(distribution, x, codes, offset)
     return x, _scalar(codes), _scalar(offset)
 
@@ -62,12 +61,12 @@ def _check_points(sample: UserDistribution, x: Any, codes: Any, offset: Any) -> 
         )
         known = [float(end(present)) for end in (_arrays(present).nanmin, _arrays(present).nanmax)]
     if known[0] < known[1] and not ((codes == known[0]) | (codes == known[1])).all():
-        labels = sample.legend.coding.decode(np.array(known))
+        labels = sample.data_labels.coding.decode(np.array(known))
         raise FitError(f"The label of each point must be {labels[0]} or {labels[1]}.")
 
 
 def check_share(eps: Any) -> Any:
-    if np.ndim(eps) or not (tracing() or 0 <= eps < 1):
+    if np.ndim(eps) or not (is_tracing() or 0 <= eps < 1):
         raise FitError(f"eps must be one number in [0, 1), not {eps!r}.")
     return eps if isinstance(eps, Array) else float(eps)
 
@@ -76,21 +75,21 @@ def _mixed(base: Distribution, other: Distribution, eps: Array) -> Distribution:
     return base.mixed(other, eps)
 
 
-def _point(x: Array, y: Array, offset: Array | None) -> Points:
-    return Points(Rows.single(x, y, offset))
+def _point(x: Array, y: Array, offset: Array | None) -> PointMasses:
+    return PointMasses(Rows.single(x, y, offset))
 
 
-def _masses(sample: Empirical, *, coded: bool) -> Points:
+def _masses(sample: Empirical, *, coded: bool) -> PointMasses:
     """A sample's rows with probabilities. Unless they are `coded` already, labels other than 0 and 1 become those."""
     sample = Empirical.standing_for(sample)
     plain = coded | ((sample.rows.weights == 0) | (sample.rows.y == 0) | (sample.rows.y == 1)).all()
-    return Points(sample.probabilities().replace(y=jnp.where(plain, sample.rows.y, sample.checked()[0].rows.y)))
+    return PointMasses(sample.probabilities().replace(y=jnp.where(plain, sample.rows.y, sample.checked()[0].rows.y)))
 
 
 def contamination(distribution: UserDistribution, other: UserDistribution) -> Distribution:
     """`other` in the form that can be mixed into `distribution`."""
-    expect_distribution(distribution)
-    expect_distribution(other)
+    require_distribution(distribution)
+    require_distribution(other)
     if other.width != distribution.width:
         raise FitError(
             f"The two distributions must have one number of columns, not {distribution.width} and {other.width}."
@@ -102,8 +101,8 @@ def contamination(distribution: UserDistribution, other: UserDistribution) -> Di
             raise FitError("A sample takes only another sample. Mix the sample into the population instead.")
         return other
     if isinstance(distribution, Sample) and not other.soft:
-        codes = distribution.legend.coding.encode(other.legend.coding.decode(other.y))
-        other = other.replace(y=beside(other.X, codes))
+        codes = distribution.data_labels.coding.encode(other.data_labels.coding.decode(other.y))
+        other = other.replace(y=copy_like(other.X, codes))
     return run(_masses, other.compiled(pad=False), coded=isinstance(distribution, Sample))
 
 

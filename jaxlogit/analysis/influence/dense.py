@@ -10,10 +10,10 @@ from jax.flatten_util import ravel_pytree
 
 from ...distributions.reduction import Reduction
 from ...estimators.solve import Solution
-from ...numerics.columns import Vectors
 from ...numerics.derivatives import jacobian, taylor
 from ...numerics.implicit import require_dense
 from ...numerics.pytree import static
+from ...numerics.short_vectors import VectorFormat
 from ...numerics.status import Status, first_failure, require
 from .system import Expansion, Function, PointFunction, PointTerms, System
 
@@ -30,7 +30,9 @@ class DenseExpansion(Expansion):
     inverse: Array  # J⁻¹
     gradients: Array  # ∇T for each output
     matrices: Array | None  # ∇²(T − λ·Ψ) for each output, if IF2 is wanted
-    plain: bool = static()  # The outputs are the params themselves, in reduced coordinates if there are any.
+    outputs_are_params: bool = (
+        static()
+    )  # The outputs are the params themselves, in reduced coordinates if there are any.
 
     @property
     def adjoints(self) -> Array:
@@ -43,13 +45,13 @@ class DenseExpansion(Expansion):
     def point_function(self, solution: Solution, of: Function | None) -> PointFunction:
         solution, reduction = solution._replace(found=self.found), solution.reduction
         params = solution.params()
-        outer = _Quadratic.of(of, params) if of is not None and self.plain else None
+        outer = _Quadratic.of(of, params) if of is not None and self.outputs_are_params else None
         if reduction is not None:
             terms = _lifted_terms(solution, self, reduction)
         elif outer is not None and self.matrices is not None:  # This leaves each point fewer outputs.
             return _terms(solution, outer.after_all(self), outer.value)
         else:
-            terms = _terms(solution, self, params if self.plain or of is None else of(params))
+            terms = _terms(solution, self, params if self.outputs_are_params or of is None else of(params))
         return terms if outer is None else outer.after_each(terms)
 
     def work_per_point(self, solution: Solution) -> int:
@@ -71,7 +73,7 @@ def _mean_derivatives(solution: Solution, stages: tuple[int, ...], order: int) -
         return matrix, lambda adjoints: jnp.tensordot(adjoints, tensor, 1)
 
     def hessian(adjoint: Array) -> Array:
-        return jacobian(jax.grad(lambda at: adjoint @ mean(at)), theta, lean=not solution.at_sample)
+        return jacobian(jax.grad(lambda at: adjoint @ mean(at)), theta, low_memory=not solution.at_sample)
 
     def hessians(adjoints: Array) -> Array:
         return (
@@ -80,7 +82,7 @@ def _mean_derivatives(solution: Solution, stages: tuple[int, ...], order: int) -
             else lax.map(hessian, adjoints)
         )
 
-    return jacobian(mean, theta, lean=solution.lean), hessians
+    return jacobian(mean, theta, low_memory=solution.low_memory), hessians
 
 
 def _with_block_row(inverse: Array | None, row: Array) -> Array:
@@ -93,7 +95,7 @@ def _with_block_row(inverse: Array | None, row: Array) -> Array:
 
 
 def expand(solution: Solution, of: Function | None, order: int, stages: tuple[int, ...]) -> DenseExpansion:
-    plain = of is None or solution.reduction is not None
+    outputs_are_params = of is None or solution.reduction is not None
     theta, unknowns = System(solution, stages).as_vector()
     require_dense(len(theta))
     unreduced = solution._replace(reduction=None)
@@ -101,7 +103,7 @@ def expand(solution: Solution, of: Function | None, order: int, stages: tuple[in
     @_flat
     def outputs(at: Array) -> Any:
         params = unreduced.params(unknowns(at))
-        return params if plain or of is None else of(params)
+        return params if outputs_are_params or of is None else of(params)
 
     inverse, curvatures = None, list[tuple[Function, int, int]]()
     for count in range(1, len(stages) + 1):
@@ -109,9 +111,9 @@ def expand(solution: Solution, of: Function | None, order: int, stages: tuple[in
         inverse = _with_block_row(inverse, row)
         curvatures.append((hessians, len(row), row.shape[1]))
     assert inverse is not None
-    status = first_failure(solution.status, require(solution.smooth, Status.TRIMMED))
+    status = first_failure(solution.status, require(solution.follows_all_edges, Status.TRIMMED))
     found = solution.with_status(status).found
-    expansion = DenseExpansion(found, stages, inverse, jax.jacrev(outputs)(theta), None, plain)
+    expansion = DenseExpansion(found, stages, inverse, jax.jacrev(outputs)(theta), None, outputs_are_params)
     if order == 1:
         return expansion
     matrices = jacobian(jax.jacrev(outputs), theta)
@@ -150,7 +152,7 @@ class _Quadratic(NamedTuple):
 
     def after_each(self, terms: PointFunction) -> PointFunction:
         """The function's terms, from the params'. If those lack IF2, this IF2 is right where the slopes vanish."""
-        vectors = Vectors(short=self.curvatures.size <= _FEW_PRODUCTS)
+        vectors = VectorFormat(short=self.curvatures.size <= _FEW_PRODUCTS)
 
         def at(*point: Any) -> PointTerms:
             slopes, curvatures = vectors.matrix(self.slopes), vectors.matrix(self.curvatures)
@@ -167,7 +169,7 @@ class _Quadratic(NamedTuple):
 def _terms(solution: Solution, expansion: DenseExpansion, output: Any) -> PointFunction:
     """The function from a point to its terms, each a pytree like `output`."""
     system = System(solution, expansion.stages)
-    vectors = Vectors(short=expansion.gradients.size * len(expansion.inverse) <= _FEW_PRODUCTS)
+    vectors = VectorFormat(short=expansion.gradients.size * len(expansion.inverse) <= _FEW_PRODUCTS)
     all_adjoints, theta = expansion.adjoints, system.root
     # Each entry that is taken apart outside the points' loop compiles as a kernel. Only the inverse repays that: it
     # makes "IF2 of WBY's params" 1.7 times faster.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...distributions.base import Distribution
-from ...distributions.points import Points
+from ...distributions.empirical import PointMasses
 from ...distributions.rows import Rows, finite_rows
 from ...estimators.solve import Solution
 from ...numerics.pytree import Record
@@ -68,7 +68,7 @@ class PointPairs(Directions):
             events, valid = distribution.events(jnp.stack([y1, y2]))
 
             def at_mixture(shares: Array) -> Any:
-                return terms(Points(distribution.with_hard_labels(Rows(zero_if_invalid(X), events, shares))))[:2]
+                return terms(PointMasses(distribution.with_hard_labels(Rows(zero_if_invalid(X), events, shares))))[:2]
 
             # IF2 is a quadratic form in the contamination. An even mixture, less each point alone, is the cross term.
             first, second = jax.vmap(at_mixture)(jnp.array([[0.5, 0.5], [1, 0], [0, 1]], X.dtype))
@@ -87,9 +87,9 @@ class WholeDistribution(Directions):
 
     def derivatives(self, solution: Solution, terms: PointFunction, work: int) -> tuple[Any, Any, Array]:
         other = self.other
-        if isinstance(other, Points) and solution.at_sample:  # Its labels are in the sample's coding.
-            other = Points(other.rows.replace(y=solution.distribution.events(other.rows.y)[0]))
+        if isinstance(other, PointMasses) and solution.at_sample:  # Its labels are in the sample's coding.
+            other = PointMasses(other.rows.replace(y=solution.distribution.events(other.rows.y)[0]))
         other, status = other.checked()
         first, second, _ = terms(other)
-        status = first_failure(solution.status, status, *solution.tails_under(other), all_finite(second))
+        status = first_failure(solution.status, status, *solution.tail_statuses(other), all_finite(second))
         return *nan_unless(status == 0, (first, second)), status

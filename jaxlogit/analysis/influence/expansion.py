@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...distributions.base import Distribution
-from ...distributions.points import Points
+from ...distributions.empirical import PointMasses
 from ...distributions.rows import Rows
 from ...estimators.solve import Solution
 from ...numerics.blocks import map_rows
@@ -26,7 +26,7 @@ from .system import Expansion, Function, PointFunction, System, flattened
 
 def expand(solution: Solution, of: Function | None, *, order: int = 2, stages: tuple[int, ...] = ()) -> Expansion:
     """The `Expansion` for `of(params)`. Other stages than those given, or else than those that move, stay fixed."""
-    stages = stages or solution.moving()
+    stages = stages or solution.moving_stages()
     if solution.at_sample:
         outputs = jax.eval_shape(lambda params: flattened(params if of is None else of(params)), solution.params())
         if wide.is_wide(System(solution, stages), len(outputs), order):
@@ -40,8 +40,8 @@ def expand_for(solution: Solution, of: Function | None, own_error_rate: bool) ->
     If the fit is the true params, that has no slope, and the earlier stages have no first-order effect. Then the IF
     of the last stage is all that it takes.
     """
-    if own_error_rate and solution.found[-1].true:
-        return expand(solution, None, order=1, stages=solution.moving()[-1:])
+    if own_error_rate and solution.found[-1].is_true_model:
+        return expand(solution, None, order=1, stages=solution.moving_stages()[-1:])
     if own_error_rate:
         solution = solution.with_status(first_failure(solution.status, solution.rule_status()))
     return expand(solution, of)
@@ -59,10 +59,10 @@ def over_grid(function: PointFunction, x: Array, y: Array, offset: Array | None,
     return jax.tree.map(lambda result: result.reshape(*grid, *result.shape[1:]), results)
 
 
-def point_mass(sample: Distribution, row: Rows) -> Points:
+def point_mass(sample: Distribution, row: Rows) -> PointMasses:
     """Return the distribution that has all its mass on one row of a sample."""
     single = jax.tree.map(lambda leaf: leaf[None], row.replace(weights=jnp.ones_like(row.weights)))
-    return Points(sample.with_hard_labels(single))
+    return PointMasses(sample.with_hard_labels(single))
 
 
 def over_rows(function: PointFunction, sample: Distribution, rows: Rows, width: int) -> Any:

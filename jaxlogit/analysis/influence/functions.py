@@ -10,17 +10,17 @@ from jax import Array
 
 from ...distributions.accuracy import integration_error
 from ...distributions.base import Distribution
+from ...distributions.empirical import PointMasses
 from ...distributions.model import Model, UserDistribution
-from ...distributions.points import Points
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.solve import solve
 from ...estimators.stage import Found
-from ...host.boundary import run, tracing
+from ...host.boundary import is_tracing, run
 from ...host.padding import on_grid
 from ...numerics.status import FitError
-from ..arguments import expect_estimator, is_own_error_rate, optional_function
+from ..arguments import is_own_error_rate, optional_function, require_estimator
 from ..failures import raise_failure
 from ..fits.fitting import roots_at, run_fit
 from .contamination import contamination, query
@@ -98,8 +98,8 @@ def influence(
         >>> print(surface.second.round(4))
         4.6434
     """
-    expect_estimator(estimator)
-    estimator = estimator.up_to(stage)
+    require_estimator(estimator)
+    estimator = estimator.up_to_stage(stage)
     if isinstance(x, Sample | Model):
         other = contamination(distribution, x)
         return _derivatives(estimator, _unreduced(estimator, distribution), of, WholeDistribution(other.compiled()))
@@ -145,9 +145,9 @@ def interaction(
         >>> print(pair.second.round(4))
         -4.6434
     """
-    expect_estimator(estimator)
+    require_estimator(estimator)
     (x1, y1, _), (x2, y2, _) = query(distribution, x1, y1, None), query(distribution, x2, y2, None)
-    arrays: Any = jnp if tracing() or isinstance(x1, Array) or isinstance(x2, Array) else np
+    arrays: Any = jnp if is_tracing() or isinstance(x1, Array) or isinstance(x2, Array) else np
     pairs = arrays.concatenate(arrays.broadcast_arrays(x1, x2), -1)
     labels = (arrays.broadcast_to(y, pairs.shape[:-1]) for y in (y1, y2))
     return _derivatives(estimator, _unreduced(estimator, distribution), of, PointPairs(pairs, *labels))
@@ -157,7 +157,7 @@ def _unreduced(estimator: Estimator, distribution: UserDistribution) -> UserDist
     """The same distribution. A mixture does not give way to reduced coordinates, which have room for only one point."""
     if isinstance(distribution, Sample) or distribution.width <= 2 or not estimator.estimates_scatter:
         return distribution
-    return distribution.mixed(Points(Rows(np.zeros((1, distribution.width)), np.zeros(1), np.ones(1))), 0.0)  # type: ignore[arg-type]
+    return distribution.mixed(PointMasses(Rows(np.zeros((1, distribution.width)), np.zeros(1), np.ones(1))), 0.0)  # type: ignore[arg-type]
 
 
 def _derivatives(
@@ -171,7 +171,7 @@ def _derivatives(
     expanded = None if is_slow else function
 
     def at(compiled: Distribution, found: tuple[Found, ...]) -> Influence:
-        expansion = run(_expansion, estimator, compiled, found, expanded, traced=tracing(), own=own)
+        expansion = run(_expansion, estimator, compiled, found, expanded, traced=is_tracing(), own=own)
         evaluate = functools.partial(run, _influence, estimator, compiled, expansion, function)
         if isinstance(directions, WholeDistribution) or not expansion.has_cheap_points:
             return evaluate(directions)

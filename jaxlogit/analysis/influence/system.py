@@ -7,7 +7,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from ...distributions.base import Distribution
-from ...distributions.points import Points
+from ...distributions.empirical import PointMasses
 from ...distributions.rows import Rows
 from ...estimators.solve import Solution, Unknowns
 from ...estimators.stage import Found
@@ -53,7 +53,11 @@ class System(NamedTuple):
 
     def contamination(self, *point: Any) -> Distribution:
         """From the arguments of a `PointFunction`."""
-        return point[0] if len(point) == 1 else Points(self.solution.distribution.with_hard_labels(Rows.single(*point)))
+        return (
+            point[0]
+            if len(point) == 1
+            else PointMasses(self.solution.distribution.with_hard_labels(Rows.single(*point)))
+        )
 
 
 class Expansion(Record):

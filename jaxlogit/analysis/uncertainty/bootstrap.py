@@ -8,9 +8,9 @@ import numpy as np
 from ...distributions.sample import Sample
 from ...distributions.units import unit_sizes
 from ...estimators.chain import Estimator
-from ...host.boundary import tracing
+from ...host.boundary import is_tracing
 from ...numerics.status import FitError, Status
-from ..arguments import expect_sample
+from ..arguments import require_sample
 from ..fits.fitting import run_fit
 from ..fits.refits import refits
 
@@ -78,8 +78,8 @@ def bootstrap(
         >>> jaxlogit.bootstrap(jaxlogit.ml(), sample, 100).std_errors.round(2)
         array([0.23, 0.23, 0.21])
     """
-    expect_sample(sample)
-    if tracing():
+    require_sample(sample)
+    if is_tracing():
         raise FitError("bootstrap draws on the host. Under a transformation, vmap jaxlogit.fit over its weights.")
     if not isinstance(draws, int | np.integer) or draws < 2:
         raise FitError(f"draws must be an integer of at least 2, not {draws!r}.")

@@ -15,18 +15,18 @@ from ...distributions.sample import Sample
 from ...distributions.units import Units, unit_sizes
 from ...estimators.chain import Estimator
 from ...estimators.grouped import GroupedStage
-from ...estimators.loss_stage import Descended
+from ...estimators.loss_stage import LinearRoot
 from ...estimators.solve import Solution, solve
 from ...estimators.stage import Errors, Found
-from ...host.boundary import run, tracing
-from ...host.inputs import matrix
+from ...host.boundary import is_tracing, run
+from ...host.inputs import read_matrix
 from ...host.padding import without_padded_columns
 from ...numerics.blocks import sum_in_blocks
 from ...numerics.derivatives import jacobian
 from ...numerics.linalg import gram
 from ...numerics.special import sigmoids
 from ...numerics.status import FitError, Status, all_finite, first_failure, nan_unless, require, zero_if_invalid
-from ..arguments import expect
+from ..arguments import require_type
 from ..failures import raise_failure
 from ..fits.result import Fit, predictions
 from ..influence.expansion import expand, over_rows
@@ -57,7 +57,7 @@ def default_kind(estimator: Estimator, response: Response, groups: Groups | None
 
 def _unknown_stages(solution: Solution, kind: str, units: Units | None) -> tuple[int, ...]:
     stages = solution.estimator.stages
-    unknown = tuple(i for i in solution.moving() if stages[i].errors is not Errors.KNOWN or i == len(stages) - 1)
+    unknown = tuple(i for i in solution.moving_stages() if stages[i].errors is not Errors.KNOWN or i == len(stages) - 1)
     if kind not in ("sandwich", "model"):
         raise FitError(f"kind must be 'sandwich' or 'model', not {kind!r}.")
     if kind == "model" and not all(stages[index].conditional for index in unknown):
@@ -73,7 +73,7 @@ def _from_influence(
     solution: Solution, of: Function, unknown: tuple[int, ...], kind: str, units: Units | None
 ) -> tuple[Array, Array, Array]:
     """The sum over the rows of IF·IFᵀ, the adjoints, and a status."""
-    sample, limit = solution.distribution, solution.plain()
+    sample, limit = solution.distribution, solution.for_standard_errors()
     assert isinstance(sample, Empirical)
     if kind == "model":
         expected_rows = sample.rows.with_both_labels(_chances(solution, sample.rows))
@@ -104,7 +104,7 @@ def _from_influence(
 def _from_groups(solution: Solution, of: Function, stage: GroupedStage) -> tuple[Array, Array, Array]:
     """The same under the model for groups, whose ψ is not linear in their successes."""
     sample, found = solution.distribution, solution.found[-1]
-    assert isinstance(sample, Empirical) and isinstance(found, Descended)
+    assert isinstance(sample, Empirical) and isinstance(found, LinearRoot)
     rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
     slope, variance = stage.expected_sums(found, sample.probabilities(), rule)
     adjoints = jacobian(lambda at: of(found.design.params(at)), found.unknowns) @ jnp.linalg.inv(slope)
@@ -165,10 +165,10 @@ def covariance_at(
     """`covariance`, given the sample that was fitted. With a square `basis`, it is that of `basis @ params`."""
     if basis is not None and fit.padded_width:
         basis = np.pad(basis, (0, fit.padded_width - fit.width))
-    estimator, compiled = fit.estimator_as_fitted.up_to(stage), fit.compiled_sample(sample)
+    estimator, compiled = fit.estimator_as_fitted.up_to_stage(stage), fit.compiled_sample(sample)
     found, units = fit.found[: len(estimator.stages)], sample.compiled_units(len(compiled.rows.y))
     result, status, positions = run(
-        _covariance, estimator, compiled, found, units, basis, kind=kind, differentiable=tracing()
+        _covariance, estimator, compiled, found, units, basis, kind=kind, differentiable=is_tracing()
     )
     raise_failure(status, sample)
     if not fit.padded_width:
@@ -221,10 +221,10 @@ def covariance(
         >>> np.sqrt(np.diag(jaxlogit.covariance(fit, X, y))).round(3)
         array([1.321, 1.865, 1.838])
     """
-    expect(fit, Fit, "the result of jaxlogit.fit")
+    require_type(fit, Fit, "the result of jaxlogit.fit")
     if fit.kept is None:
         raise FitError("This is a functional of a model, not a fit to data. See efficiency().covariance.")
-    if np.shape(X)[:1] + matrix(X)[0].shape[1:] != (shape := (*fit.kept.shape, fit.width)):
+    if np.shape(X)[:1] + read_matrix(X)[0].shape[1:] != (shape := (*fit.kept.shape, fit.width)):
         raise FitError(f"X must have the shape of the fitted data, {shape}, not {np.shape(X)}.")
     units = fit.units or Units()
     if weights is None and sampling_weights is None:
@@ -243,8 +243,10 @@ def covariance(
     )
     if sampling_weights is None and units.factors is not None:
         sample = sample.replace(units=(sample.units or units).replace(factors=units.factors))
-    fitted, given = fit.legend.coding, sample.legend.coding
+    fitted, given = fit.data_labels.coding, sample.data_labels.coding
     if fitted.categories is not None and (given.categories is not None or fitted.dtype.kind in "biuf"):
         # The fit's own order of the labels holds, whatever container they now come in.
-        sample = sample.replace(y=fitted.encode(given.decode(sample.y)), legend=sample.legend._replace(coding=fitted))
+        sample = sample.replace(
+            y=fitted.encode(given.decode(sample.y)), data_labels=sample.data_labels._replace(coding=fitted)
+        )
     return covariance_at(fit, sample.replace(groups=fit.groups), kind, stage)

@@ -27,7 +27,7 @@ _WINDOW_PANELS = 3  # For a bounded range, at most five standard deviations each
 class Axis(NamedTuple):
     """How to place nodes."""
 
-    heavy: bool
+    heavy_tailed: bool
     order: int
     jitter: Array | float = 0.0  # 1 moves every breakpoint that marks nothing, for a second opinion.
     marks: Array | None = None  # Standardised quantiles of the law, to use in place of the usual breakpoints.
@@ -42,11 +42,11 @@ class Axis(NamedTuple):
         )
 
     def reach(self, like: Array) -> float:
-        return float(-1.1 * np.log(epsilon(like))) if self.heavy else REACH
+        return float(-1.1 * np.log(epsilon(like))) if self.heavy_tailed else REACH
 
     def _straight(self, t: Array, mean: Array, spread: Array) -> Array:
         standard = (t - mean[..., None]) / spread[..., None]
-        return jnp.arcsinh(standard) if self.heavy else standard
+        return jnp.arcsinh(standard) if self.heavy_tailed else standard
 
     def breaks(self, cuts: Array, window: Array | None = None) -> Array:
         """Sorted breakpoints, with `cuts` among them. All are in the variable in which the tails are exponential."""
@@ -56,14 +56,16 @@ class Axis(NamedTuple):
             own = jnp.concatenate([ends, jnp.clip(jnp.arcsinh(self.marks), ends[..., :1], ends[..., -1:])], -1)
             own = jnp.sort(own.astype(cuts.dtype))
         elif window is None:
-            heavy, normal = (_FEW_HEAVY, _FEW_NORMAL) if self.few else (_HEAVY_BREAKS, _NORMAL_BREAKS)
-            table = jnp.asarray(np.clip(heavy, -reach, reach) if self.heavy else normal, cuts.dtype)
+            heavy_tailed, normal = (_FEW_HEAVY, _FEW_NORMAL) if self.few else (_HEAVY_BREAKS, _NORMAL_BREAKS)
+            table = jnp.asarray(np.clip(heavy_tailed, -reach, reach) if self.heavy_tailed else normal, cuts.dtype)
             own = jnp.broadcast_to(table + 0.3 * self.jitter, (*cuts.shape[:-1], len(table)))
         else:
             low, high = jnp.split(jnp.clip(window, -reach, reach), 2, -1)
-            even = jnp.linspace(0, 1, _WINDOW_PANELS + 1 + self.heavy, dtype=cuts.dtype) ** (1 + 0.2 * self.jitter)
+            even = jnp.linspace(0, 1, _WINDOW_PANELS + 1 + self.heavy_tailed, dtype=cuts.dtype) ** (
+                1 + 0.2 * self.jitter
+            )
             own = low + (high - low) * even
-            if self.heavy:  # The window can be wide, and the panels must then widen away from the bulk.
+            if self.heavy_tailed:  # The window can be wide, and the panels must then widen away from the bulk.
                 own = jnp.sinh(jnp.arcsinh(low) + (jnp.arcsinh(high) - jnp.arcsinh(low)) * even)
         inside = jnp.clip(cuts, own[..., :1], own[..., -1:])
         return jnp.sort(jnp.concatenate([own, inside], -1)) if cuts.shape[-1] else own
@@ -78,7 +80,7 @@ class Axis(NamedTuple):
         mean, spread = lax.stop_gradient((mean, spread))
         order = self.order * 3 // 2 if cluster else self.order  # Nodes that crowd the ends leave fewer for the middle.
         u, lengths = panels(self._breaks(mean, spread, cuts, window), order, cluster=cluster)
-        if self.heavy:
+        if self.heavy_tailed:
             u, lengths = jnp.sinh(u), lengths * jnp.cosh(u)
         return mean[..., None] + spread[..., None] * u, spread[..., None] * lengths
 
@@ -86,4 +88,6 @@ class Axis(NamedTuple):
         """`nodes` within ±`radius`, for the slices of a ball, whose size has a square root at the ends."""
         mean, spread, wider = lax.stop_gradient((mean, spread, 1.01 * radius))
         u = self._breaks(mean, spread, cuts, jnp.stack([-wider, wider]))
-        return chord(0 * mean, radius, mean + spread * (jnp.sinh(u) if self.heavy else u), self.order, follow=True)[:2]
+        return chord(
+            0 * mean, radius, mean + spread * (jnp.sinh(u) if self.heavy_tailed else u), self.order, follow=True
+        )[:2]

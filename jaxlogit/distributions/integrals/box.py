@@ -30,7 +30,7 @@ def _scattered(frame: Frame, axis: Axis, window: Array | None) -> tuple[Array, A
     u, volumes = unit[:, :0], jnp.ones_like(unit[:, 0])
     for j in range(p - 1):
         mean, spread = lax.stop_gradient(frame.conditional(u))
-        spread *= 1.3 if axis.heavy else 1  # So that the weights of a power tail stay moderate.
+        spread *= 1.3 if axis.heavy_tailed else 1  # So that the weights of a power tail stay moderate.
         low, high = (0.0, 1.0) if window is None else (jax.scipy.special.ndtr((end - mean) / spread) for end in window)
         z = jax.scipy.special.ndtri(jnp.clip(low + (high - low) * unit[:, j], epsilon(unit), 1 - epsilon(unit)))
         u = jnp.column_stack([u, mean + spread * z])

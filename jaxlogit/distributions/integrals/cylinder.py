@@ -19,8 +19,7 @@ from ..base import Edge
 from ..laws import Unimodal
 from .axis import Axis
 from .frame import Frame, root_or_zero
-from .labels import label_cuts
-from .line import with_direction
+from .score_line import label_cuts, with_direction
 
 _ANGLES = 16  # On a circle. They are exact for harmonics below that order.
 _OFF_CENTRE = 0.5  # Of a radius. From nearer to a surface, the distance to it varies too sharply between rays.

@@ -14,11 +14,11 @@ from ..base import Edge
 from ..ellipsoids import by_class
 from ..rows import Rows
 from .axis import PANEL_ORDER, REACH, SCORE_BREAKS, Axis
-from .classes import NormalClasses
 from .frame import OUTSIDE
+from .normal_classes import NormalClasses
 
 _CHORD_ORDER = 40  # For one panel that spans the whole density.
-_AXIS = Axis(heavy=False, order=PANEL_ORDER)
+_AXIS = Axis(heavy_tailed=False, order=PANEL_ORDER)
 
 
 def _whitened(classes: NormalClasses, edge: Edge) -> tuple[Array, Array, Array]:
@@ -99,7 +99,7 @@ def trimmed_score_rule(classes: NormalClasses, params: Array, kinks: Array, edge
         if q == 1:
             return columns, weights if plane is None else weights * (plane.normal[0] * u <= plane.level)
         # The nodes at v = ±1 carry the slice's probability and its first moment.
-        mass, moment = _section(ellipse, u, cosine, plane, classes.radial)
+        mass, moment = _section(ellipse, u, cosine, plane, classes.radial_dimensions)
         sides = np.array([[-1], [1]], columns.dtype)
         return columns[:, None] + frame[1][:, None, None] * sides, weights * (mass + sides * moment) / 2
 
@@ -124,22 +124,24 @@ def _bisector(own: Array, rival: Array, whitener: Array, frame: Array) -> _HalfP
     return _HalfPlane(normal, normal @ frame @ (own + rival)[:q] / 2)
 
 
-def _section(ellipse: _Ellipse, u: Array, cosine: Array, plane: _HalfPlane | None, radial: int) -> tuple[Array, Array]:
+def _section(
+    ellipse: _Ellipse, u: Array, cosine: Array, plane: _HalfPlane | None, radial_dimensions: int
+) -> tuple[Array, Array]:
     """The integrals of 1 and of v over the ellipsoid's cross-section at each u, on this side of the plane."""
     middle, half = ellipse.middle(u), ellipse.width * cosine
     low, high = (jnp.full_like(u, end) for end in (-REACH, REACH))
     if plane is not None:
         cut = jnp.clip((plane.level - plane.normal[0] * u) / plane.normal[1], low, high)
         low, high = jnp.where(plane.normal[1] > 0, low, cut), jnp.where(plane.normal[1] > 0, cut, high)
-    if not radial:
+    if not radial_dimensions:
         ends = middle - half, middle + half
         low, high = ends if plane is None else (jnp.clip(low, *ends), jnp.clip(high, *ends))
         return normal_cdf(high) - normal_cdf(low), normal_pdf(low) - normal_pdf(high)
     if plane is None:
-        v, weights, inner = whole_chord(middle, half, REACH, radial)
+        v, weights, inner = whole_chord(middle, half, REACH, radial_dimensions)
     else:
         v, weights, inner = chord(middle, half, jnp.stack([low, high], -1), _CHORD_ORDER, follow=True)
-    weights *= normal_pdf(v) * chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
+    weights *= normal_pdf(v) * chi2_cdf(ellipse.depth * (cosine[:, None] * inner) ** 2, radial_dimensions)
     return weights.sum(-1), (weights * v).sum(-1)
 
 
@@ -148,18 +150,18 @@ def ellipsoid_rule(classes: NormalClasses, edge: Edge) -> Rows:
 
     Inside, they must be smooth, and at most cubic in the squared radial coordinate.
     """
-    q, radial = classes.width, classes.radial
+    q, radial_dimensions = classes.width, classes.radial_dimensions
     frame = jnp.asarray(np.eye(q, dtype=classes.root.dtype))
 
     def one_class(mean: Array, location: Array, whitener: Array) -> tuple[Array, Array]:
         ellipse = _Ellipse.of(location - mean, whitener, edge.radius2, frame)
-        u, weights, cosine = whole_chord(ellipse.u, ellipse.reach, REACH, q - 1 + radial)
+        u, weights, cosine = whole_chord(ellipse.u, ellipse.reach, REACH, q - 1 + radial_dimensions)
         points, weights = [u], weights * normal_pdf(u)
         if q == 2:
-            v, across, inner = whole_chord(ellipse.middle(u), ellipse.width * cosine, REACH, radial)
+            v, across, inner = whole_chord(ellipse.middle(u), ellipse.width * cosine, REACH, radial_dimensions)
             points, weights = [u[:, None], v], weights[:, None] * across * normal_pdf(v)
-        if radial:
-            r, outward = _radial_rule(ellipse.depth * (cosine[:, None] * inner) ** 2, radial)
+        if radial_dimensions:
+            r, outward = _radial_rule(ellipse.depth * (cosine[:, None] * inner) ** 2, radial_dimensions)
             points, weights = [*points, r], weights * outward
         columns = jnp.stack([jnp.broadcast_to(point, weights.shape).ravel() for point in points]) + mean[:, None]
         return jnp.pad(columns, ((0, 0), (0, 1)), constant_values=OUTSIDE), jnp.append(weights, 1 - weights.sum())

@@ -33,29 +33,31 @@ def _directions(unit: np.ndarray, p: int) -> np.ndarray:
 
 
 @functools.cache
-def _standard_nodes(p: int, heavy: bool, radial: int) -> tuple[np.ndarray, np.ndarray]:
+def _standard_nodes(p: int, heavy_tailed: bool, radial_dimensions: int) -> tuple[np.ndarray, np.ndarray]:
     """Lattice points and their mirror images, with evenly spread radii, and the logarithms of their volumes."""
-    digits = max(9, math.ceil(math.log2(32 * p))) + heavy  # Enough nodes for a scatter matrix.
+    digits = max(9, math.ceil(math.log2(32 * p))) + heavy_tailed  # Enough nodes for a scatter matrix.
     unit = _kronecker(2**digits, p + p % 2 + 2)
-    if heavy:
+    if heavy_tailed:
         u = _HEAVY_REACH * unit[:, 0] ** 2  # Most of the nodes belong in the bulk.
         radii, lengths = math.sqrt(p) * np.sinh(u), np.cosh(u) * unit[:, 0]
     else:
         low, high = max(math.sqrt(p) - _REACH, 0), math.sqrt(p) + _REACH
         radii, lengths = low + (high - low) * unit[:, 0], np.ones(len(unit))
     points = radii[:, None] * _directions(unit[:, 1:-1], p)
-    if radial:
-        points = np.column_stack([points, np.sqrt(2 * gammaincinv(radial / 2, unit[:, -1]))])
+    if radial_dimensions:
+        points = np.column_stack([points, np.sqrt(2 * gammaincinv(radial_dimensions / 2, unit[:, -1]))])
     return np.concatenate([points, -points]), np.tile(np.log(lengths) + (p - 1) * np.log(radii), 2)
 
 
-def lattice_rule(law: Unimodal, radial: int = 0, jitter: Array | None = None) -> tuple[Array, Array]:
-    """Nodes far into the tails. If `radial`, the last coordinate is a radius in so many dimensions.
+def lattice_rule(law: Unimodal, radial_dimensions: int = 0, jitter: Array | None = None) -> tuple[Array, Array]:
+    """Nodes far into the tails. If `radial_dimensions`, the last coordinate is a radius in so many dimensions.
 
     A `jitter` other than 0 turns and stretches the lattice, for a second opinion.
     """
-    p = law.width - (radial > 0)
-    points, log_volumes = (jnp.asarray(part, law.centre.dtype) for part in _standard_nodes(p, law.heavy, radial))
+    p = law.width - (radial_dimensions > 0)
+    points, log_volumes = (
+        jnp.asarray(part, law.centre.dtype) for part in _standard_nodes(p, law.heavy_tailed, radial_dimensions)
+    )
     if jitter is not None:
         mirror = jnp.cos(jitter * jnp.arange(1, p + 1, dtype=points.dtype) + 1) * (jitter > 0)
         reflection = jnp.eye(p, dtype=points.dtype) - 2 * jnp.outer(mirror, mirror) / jnp.fmax(mirror @ mirror, 1e-12)

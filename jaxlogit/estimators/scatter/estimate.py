@@ -15,7 +15,7 @@ from .methods import Cut, Scatter
 from .moments import moments
 
 
-class Motion(NamedTuple):
+class Update(NamedTuple):
     """A small move of an estimate, in its own whitened coordinates. There the equations are well conditioned."""
 
     centres: Array  # (centres, p)
@@ -31,9 +31,9 @@ class Estimate(Record):
     reference: Ellipsoids  # Gives the distances that choose subsets.
     cut: Cut | None
     settled: Array
-    whole: bool = static(default=True)  # At a population it uses every column.
+    uses_all_columns: bool = static(default=True)  # At a population it uses every column.
 
-    def again(self, method: Any, rows: Rows) -> Estimate:
+    def recompute_constants(self, method: Any, rows: Rows) -> Estimate:
         """With the constants of `method` computed anew, so that they have derivatives."""
         size = rows.weights.sum()
         constants = method.constants(self.ellipsoids.chi_square, jnp.where(size > 0, size, 1))
@@ -46,29 +46,29 @@ class Estimate(Record):
         constants = method.limit.constants(self.ellipsoids.chi_square, jnp.inf + self.ellipsoids.df)
         return self.replace(method=method.limit, constants=constants)
 
-    def _free(self) -> Motion:
+    def _free(self) -> Update:
         """Which unknowns take part. Those of a column that is left out do not."""
         ellipsoids = self.ellipsoids
         used = ellipsoids.dims[: ellipsoids.width] > 0
-        return Motion(
+        return Update(
             jnp.tile(used, (len(ellipsoids.centres), 1)),
             pack_lower(used & used[:, None]),
-            used[0] if ellipsoids.radial else None,
+            used[0] if ellipsoids.radial_dimensions else None,
             used.any() if self.method.has_share else None,
         )
 
-    def still(self) -> Motion:
+    def zero_update(self) -> Update:
         return jax.tree.map(lambda free: jnp.zeros(free.shape, self.ellipsoids.dims.dtype), self._free())
 
-    def pinned(self, motion: Motion) -> Motion:
+    def pinned(self, update: Update) -> Update:
         """The equation "stay at zero" for the unknowns that take no part."""
-        return jax.tree.map(lambda free, unknown: jnp.where(free, 0, unknown), self._free(), motion)
+        return jax.tree.map(lambda free, unknown: jnp.where(free, 0, unknown), self._free(), update)
 
-    def _masked(self, motion: Motion) -> Motion:
-        return jax.tree.map(lambda free, value: jnp.where(free, value, 0), self._free(), motion)
+    def _masked(self, update: Update) -> Update:
+        return jax.tree.map(lambda free, value: jnp.where(free, value, 0), self._free(), update)
 
-    def moved(self, motion: Motion) -> Self:
-        old, (shift, shape, radius, share) = self.ellipsoids, self._masked(motion)
+    def moved(self, update: Update) -> Self:
+        old, (shift, shape, radius, share) = self.ellipsoids, self._masked(update)
         change = unpack_lower(shape, old.width)
         if radius is not None:
             shift = jnp.pad(shift, ((0, 0), (0, 1)))
@@ -84,7 +84,7 @@ class Estimate(Record):
         fixed = lax.stop_gradient(squared_norms(self.reference.residuals(columns, rows.y)))
         return z, *self.method.terms(squared_norms(z), fixed, self.cut, self.constants)
 
-    def total(self, rows: Rows) -> Motion:
+    def total(self, rows: Rows) -> Update:
         """Σ u z and Σ u z zᵀ − t I/p, and for a subset the excess of its share."""
         ellipsoids, p = self.ellipsoids, self.ellipsoids.width
         z, u, target = self.terms(rows)
@@ -93,7 +93,7 @@ class Estimate(Record):
         excess = (
             rows.weights @ (u - self.method.mean_weight(self.cut, self.constants)) if self.method.has_share else None
         )
-        radius = second[p, p] if ellipsoids.radial else None
+        radius = second[p, p] if ellipsoids.radial_dimensions else None
         # With these factors the Jacobian is near a multiple of I, so an iterative solver needs few steps.
         shape = pack_lower(second[:p, :p] * (1 - np.eye(p, dtype=second.dtype) / 2))
-        return self._masked(Motion(-first[:, :p], shape, radius, excess))
+        return self._masked(Update(-first[:, :p], shape, radius, excess))

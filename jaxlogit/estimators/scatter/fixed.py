@@ -17,16 +17,16 @@ from .methods import Scatter
 class FixedEstimate(Estimate):
     """It has no unknowns, and so no equations."""
 
-    def again(self, method: Any, rows: Rows) -> Estimate:
+    def recompute_constants(self, method: Any, rows: Rows) -> Estimate:
         return method.estimate(rows.X.shape[1])
 
-    def moved(self, motion: Any) -> Self:
+    def moved(self, update: Any) -> Self:
         return self
 
     def total(self, rows: Any) -> Any:
         return None
 
-    def pinned(self, motion: Any) -> Any:
+    def pinned(self, update: Any) -> Any:
         return None
 
 
@@ -56,4 +56,4 @@ class FixedScatter(Scatter[None, None]):
         ok = factor(lax.stop_gradient(scatter), jitter=False).regular & jnp.isfinite(self.location).all()
         whitener = factor(valid_or(ok, scatter, eye), jitter=False).whitener * dims
         ellipsoids = Ellipsoids(valid_or(ok, self.location, 0.0) @ embed, 0 * dims[None], whitener, dims)
-        return FixedEstimate(self, None, ellipsoids, ellipsoids, None, ok, whole=len(columns) == p)
+        return FixedEstimate(self, None, ellipsoids, ellipsoids, None, ok, uses_all_columns=len(columns) == p)

@@ -17,7 +17,7 @@ from .moments import Moments, moments, refit
 MAX_STEPS = 2000  # The iteration is linear, and near a tie between two solutions its rate is close to 1.
 
 
-def collapsed(ellipsoids: Ellipsoids, spread: Array) -> Array:
+def collapsed_columns(ellipsoids: Ellipsoids, spread: Array) -> Array:
     """The columns that the earlier ones determine, to working precision, on the rows with weight."""
     return ~(jnp.diagonal(ellipsoids.whitener) * spread < inflation_limit(spread) ** 0.5)
 
@@ -54,7 +54,7 @@ class Iteration:
         def advance(carry: tuple[Ellipsoids, Array, int]) -> tuple[Ellipsoids, Array, int]:
             new, change, _ = self.step(carry[0])
             rounding = 40 * epsilon(change) * (jnp.abs(new.whitener) * spread).max()  # Of the whitened residuals.
-            return new, (change <= tolerance + rounding) | collapsed(new, spread).any(), carry[2] + 1
+            return new, (change <= tolerance + rounding) | collapsed_columns(new, spread).any(), carry[2] + 1
 
         patience = self.method.patience(self.constants)
         steps, first = MAX_STEPS if patience is None else patience, (start, start.df == 0, 0)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...numerics.implicit import bisect
-from ...numerics.pytree import Setting, tuning
+from ...numerics.pytree import SettingRecord, tuning
 from ...numerics.special import ChiSquare
 
 type Distances = Callable[[], Array]  # The squared distances of all rows, computed on demand.
@@ -23,7 +23,7 @@ class Cut(NamedTuple):
     share: Array
 
 
-class Scatter[C = Any, K = Any](Setting):
+class Scatter[C = Any, K = Any](SettingRecord):
     """A scatter estimator, for the `scatter` argument of an estimator or a leverage rule.
 
     A subclass is a frozen dataclass and a pytree. An M-estimator needs only `weights`. `C` is the type of its

@@ -20,7 +20,7 @@ def moments(ellipsoids: Ellipsoids, z: Array, y: Array, weights: Array) -> Momen
     members = jnp.ones_like(y)[None] if len(ellipsoids.centres) == 1 else jnp.stack([1 - y, y])
     sums, g = gram(jnp.concatenate([members, z]), weights), len(members)
     first, second = sums[:g, g:], sums[g:, g:]
-    if ellipsoids.radial:  # By symmetry, the moments that are odd in the radius vanish.
+    if ellipsoids.radial_dimensions:  # By symmetry, the moments that are odd in the radius vanish.
         ordinary = np.arange(len(z)) < ellipsoids.width
         first, second = first * ordinary, second * (ordinary == ordinary[:, None])
     return Moments(jnp.diagonal(sums)[:g], first, second)

@@ -17,7 +17,7 @@ from ...numerics.status import zero_if_invalid
 from ...numerics.ties import Ranges, continuous_columns
 from ...numerics.weighted import medians_and_spread
 from .estimate import Estimate
-from .iteration import Iteration, collapsed
+from .iteration import Iteration, collapsed_columns
 from .methods import Scatter
 from .moments import moments, refit
 from .subsample import subsample_by_value
@@ -65,7 +65,7 @@ def search_rows(method: Scatter, sample: Empirical, groups: int, tolerance: floa
     """
     rows, size = sample.rows, sample.rows.weights.sum()
     ranges = Ranges.of(rows.X, rows.weights)
-    columns = jnp.ones(rows.X.shape[1], bool) if sample.candidates is None else sample.candidates
+    columns = jnp.ones(rows.X.shape[1], bool) if sample.distance_columns is None else sample.distance_columns
     most = max(_ROWS, _ROWS_PER_COLUMN * column_bucket(sample.width))  # The same if the columns are padded.
     if sample.continuous:  # Nodes have an order of their own, in which every so many are evenly spread.
         few = rows.thinned(most)
@@ -75,7 +75,7 @@ def search_rows(method: Scatter, sample: Empirical, groups: int, tolerance: floa
     members = few.weights[None] if groups == 1 else few.weights * few.classes
     medians, spread = medians_and_spread(zero_if_invalid(few.X).T, members, ranges)
     ordinary = np.arange(len(columns)) < sample.width
-    medians, multiplicity = medians * ordinary, np.where(ordinary, 1, sample.radial).astype(size.dtype)
+    medians, multiplicity = medians * ordinary, np.where(ordinary, 1, sample.radial_dimensions).astype(size.dtype)
 
     def locate(method: Scatter, frame: Ellipsoids) -> Estimate:
         constants = method.constants(frame.chi_square, size)
@@ -94,18 +94,23 @@ def search_rows(method: Scatter, sample: Empirical, groups: int, tolerance: floa
 
     def attempt(columns: Array) -> Estimate:
         centres, whitener = (medians - medians[0]) * columns / spread, jnp.diag(columns / spread)
-        return locate(method, Ellipsoids(medians[0], centres, whitener, columns * multiplicity, radial=sample.radial))
+        return locate(
+            method,
+            Ellipsoids(
+                medians[0], centres, whitener, columns * multiplicity, radial_dimensions=sample.radial_dimensions
+            ),
+        )
 
     if not sample.continuous:
         return _without_collapsed(jax.jit(attempt), columns, spread)
     estimate = attempt(columns)
-    return estimate.replace(settled=estimate.settled & ~collapsed(estimate.ellipsoids, spread).any())
+    return estimate.replace(settled=estimate.settled & ~collapsed_columns(estimate.ellipsoids, spread).any())
 
 
 def _without_collapsed(attempt: Callable[[Array], Estimate], columns: Array, spread: Array) -> Estimate:
     def retry(carry: tuple[Estimate, Array, Array]) -> tuple[Estimate, Array, Array]:
         estimate = attempt(carry[1])
-        lost = collapsed(estimate.ellipsoids, spread) & carry[1]
+        lost = collapsed_columns(estimate.ellipsoids, spread) & carry[1]
         return estimate, carry[1] & ~lost, lost.any()
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, columns))

@@ -19,7 +19,7 @@ from ...numerics.pytree import Record, static
 from ...numerics.status import FitError, Status, require
 from ..interfaces import Paddable, Reducible
 from ..stage import AnyStage, Equations, Errors, Found, Results, Stage, Task, newton_root
-from .estimate import Estimate, Motion
+from .estimate import Estimate, Update
 from .fixed import FixedScatter
 from .methods import Scatter
 from .search import search_rows
@@ -30,7 +30,7 @@ MAX_COLUMNS = 1000  # Each step of each start costs p³.
 _FEW_UNKNOWNS = 64  # For more, forming the Jacobian takes more passes over the rows than iterating does.
 
 
-def require_narrow(p: int) -> None:
+def require_few_scatter_columns(p: int) -> None:
     if p > MAX_COLUMNS:
         raise FitError(
             f"A scatter estimate is limited to {MAX_COLUMNS} columns, and X has {p}. "
@@ -45,7 +45,7 @@ class LocationScatter(NamedTuple):
     scatter: Array
 
 
-class Scattered(Record):
+class ScatterResult(Record):
     """A scatter stage's result. A column that is not continuous is left out, and has no scatter."""
 
     estimates: tuple[Estimate, ...]  # One, or one for each class.
@@ -86,17 +86,17 @@ class Scattered(Record):
         return Breakpoints(edge=edge, degree=6 if first.method.polynomial else None)
 
 
-class Located(Found):
-    """The unknowns are a `Motion` of each estimate."""
+class ScatterRoot(Found):
+    """The unknowns are a `Update` of each estimate."""
 
     estimates: tuple[Estimate, ...]
 
     @property
     def ellipsoids(self) -> tuple[Ellipsoids, ...]:
-        return Scattered(self.estimates).parts
+        return ScatterResult(self.estimates).parts
 
 
-class ScatterStage(Stage[Located, tuple[Motion, ...]], Reducible, Paddable):
+class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable):
     """One estimate of all rows ("pooled"), one with two centres ("either"), or one per class ("own")."""
 
     method: Scatter
@@ -114,16 +114,16 @@ class ScatterStage(Stage[Located, tuple[Motion, ...]], Reducible, Paddable):
             raise FitError(f"centres must be 'pooled', 'either' or 'own', not {self.centres!r}.")
         self.method.require_centres(self.centres)
 
-    def search(self, task: Task) -> Located:
+    def search(self, task: Task) -> ScatterRoot:
         """Later stages use the scatter itself, so it is of the columns and not of the variables behind them."""
         return self.locate(task.sample.replace(variables=None), precise=True)
 
-    def locate(self, sample: Empirical, *, precise: bool) -> Located:
+    def locate(self, sample: Empirical, *, precise: bool) -> ScatterRoot:
         """Only derivatives need the estimate `precise`. A choice of rows is settled at half the digits."""
         if isinstance(self.method, FixedScatter):
             fixed = self.method.estimate(sample.width)
-            return Located((None,), require(fixed.settled, Status.NO_SCATTER), (fixed,))
-        require_narrow(sample.width)
+            return ScatterRoot((None,), require(fixed.settled, Status.NO_SCATTER), (fixed,))
+        require_few_scatter_columns(sample.width)
         measured, tolerance = sample.measured(), epsilon(sample.rows.X) ** (0.7 if precise else 0.5)
 
         def one(rows: Rows) -> Estimate:
@@ -140,36 +140,38 @@ class ScatterStage(Stage[Located, tuple[Motion, ...]], Reducible, Paddable):
         status = require(estimates[0].settled & estimates[-1].settled, Status.NO_SCATTER)
         if self.infinite:
             estimates = tuple(old.at_the_limit(self.method) for old in estimates)
-        return Located(tuple(estimate.still() for estimate in estimates), status, estimates)
+        return ScatterRoot(tuple(estimate.zero_update() for estimate in estimates), status, estimates)
 
     def _own_rows(self, rows: Rows) -> list[Rows]:
         return [rows.scaled(1 - rows.y), rows.scaled(rows.y)] if self.centres == "own" else [rows]
 
-    def equations(self, found: Located, unknowns: tuple[Motion, ...], earlier: Results) -> Equations:
+    def equations(self, found: ScatterRoot, unknowns: tuple[Update, ...], earlier: Results) -> Equations:
         estimates = found.estimates
         if self.infinite and self.method.reweights:
             estimates = tuple(
                 old.replace(reference=raw) for old, raw in zip(estimates, earlier[RAW].parts, strict=True)
             )
         pairs = list(zip(estimates, unknowns, strict=True))
-        result = Scattered(tuple(old.moved(motion) for old, motion in pairs))
+        result = ScatterResult(tuple(old.moved(update) for old, update in pairs))
 
-        def total(rows: Rows) -> tuple[Motion, ...]:
+        def total(rows: Rows) -> tuple[Update, ...]:
             return tuple(new.total(own) for new, own in zip(result.estimates, self._own_rows(rows), strict=True))
 
-        return Equations(result, total, result.breakpoints, tuple(old.pinned(motion) for old, motion in pairs))
+        return Equations(result, total, result.breakpoints, tuple(old.pinned(update) for old, update in pairs))
 
-    def with_derivatives(self, found: Located, distribution: Distribution) -> Located:
+    def with_derivatives(self, found: ScatterRoot, distribution: Distribution) -> ScatterRoot:
         method = self.method.limit if self.infinite else self.method
         rows = self._own_rows(distribution.representative_rows())
         return found.replace(
-            estimates=tuple(old.again(method, own) for old, own in zip(found.estimates, rows, strict=True))
+            estimates=tuple(
+                old.recompute_constants(method, own) for old, own in zip(found.estimates, rows, strict=True)
+            )
         )
 
     def linear_solver(self, size: int) -> LinearSolver | None:
         return matrix_free if size > _FEW_UNKNOWNS else None
 
-    def theta(self, result: Scattered) -> LocationScatter:
+    def theta(self, result: ScatterResult) -> LocationScatter:
         return LocationScatter(result.location, result.scatter)
 
     def lift(self, theta: LocationScatter, reduction: Reduction) -> LocationScatter:
@@ -190,7 +192,9 @@ class ScatterStage(Stage[Located, tuple[Motion, ...]], Reducible, Paddable):
     def input_status(self, distribution: Distribution) -> Array:
         return distribution.counts_status() if self.method.counts_rows else super().input_status(distribution)
 
-    def refine(self, mean: Callable[[Array], Array], start: Array, status: Array, lean: bool) -> tuple[Array, Array]:
+    def refine(
+        self, mean: Callable[[Array], Array], start: Array, status: Array, low_memory: bool
+    ) -> tuple[Array, Array]:
         """The unknowns are whitened, so a Jacobian from finite differences is accurate. It compiles faster."""
         return newton_root(newton.differenced(mean), start, status, Status.NO_SCATTER)
 

@@ -19,7 +19,7 @@ CLEARANCE = 1.1
 CODES = 0.05
 
 
-class Box(NamedTuple):
+class Bounds(NamedTuple):
     """A range of values for each column."""
 
     low: Array
@@ -32,17 +32,17 @@ class Box(NamedTuple):
         return jnp.where(outside, jnp.arange(p, dtype=jnp.int32), p).min(-1)
 
 
-class Columns(NamedTuple):
+class ColumnSummary(NamedTuple):
     """Each array has shape (p,)."""
 
     centre: Array  # The median.
     spread: Array  # The upper quartile of the deviations from it that are more than rounding; lower if there are few.
     step: Array  # The least of those deviations, which is the unit of a column of whole numbers.
-    attached: Box  # The cells outside it are detached.
-    not_stray: Box  # The cells outside it are strays.
+    attached: Bounds  # The cells outside it are detached.
+    not_stray: Bounds  # The cells outside it are strays.
 
 
-def describe_columns(rows: Rows, stray_weight: Array) -> Columns:
+def describe_columns(rows: Rows, stray_weight: Array) -> ColumnSummary:
     """Describe each column. Detached cells on one side of it are strays if they weigh at most `stray_weight`."""
     total, p = rows.weights.sum(), rows.X.shape[1]
     values = sum_in_blocks(lambda X: X.T, rows.X, rows.weights, p)
@@ -63,5 +63,5 @@ def describe_columns(rows: Rows, stray_weight: Array) -> Columns:
         return jnp.stack([below, above])
 
     gaps = find_gaps(weight_beyond, CLEARANCE * jnp.stack([spread, spread]), GAP, stray_weight)
-    attached, not_stray = (Box(centre - down, centre + up) for down, up in gaps)
-    return Columns(centre, spread, jnp.minimum(step, spread), attached, not_stray)
+    attached, not_stray = (Bounds(centre - down, centre + up) for down, up in gaps)
+    return ColumnSummary(centre, spread, jnp.minimum(step, spread), attached, not_stray)

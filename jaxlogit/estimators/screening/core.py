@@ -13,7 +13,7 @@ from ...numerics.blocks import map_blocks, sum_in_blocks
 from ...numerics.linalg import epsilon, squared_norms
 from ...numerics.weighted import quantile
 from ..scatter.moments import moments, refit
-from .columns import Columns
+from .columns import ColumnSummary
 
 # Each class starts from this share of its rows, those nearest the medians, so outliers cannot carry a rare class off.
 SEED = 0.25
@@ -30,7 +30,7 @@ def with_margin(bound: Array) -> Array:
 
 
 def concentrate(
-    sample: Empirical, columns: Columns, used: Array, breakdown: Array | float, median2: Array, radius2: Array
+    sample: Empirical, columns: ColumnSummary, used: Array, breakdown: Array | float, median2: Array, radius2: Array
 ) -> Ellipsoids:
     """A centre for each class and one scatter, on the columns `used`.
 
@@ -43,7 +43,7 @@ def concentrate(
     # A value of a discrete column stands for all within half a step, so the next value is never far off.
     discreteness = (columns.step / columns.spread / 2) ** 2
     # With nearly as many columns as rows, or more, the core spans a subspace, and all other rows would be far from it.
-    scarcity = (dims.sum() / sample.evidence) ** 2
+    scarcity = (dims.sum() / sample.effective_size) ** 2
     floor = jnp.diag(dims * (FLOOR + discreteness + scarcity))
 
     def own_distances(ellipsoids: Ellipsoids) -> Array:

@@ -17,7 +17,7 @@ def no_bound(like: Array) -> Array:
     return jnp.full_like(like, jnp.finfo(like.dtype).max)
 
 
-class Selection(Record, RowRule):
+class KeptRegion(Record, RowRule):
     """A region of x: a box, and within it the points near either of two centres.
 
     It ignores the labels, which keeps a fit Fisher consistent.

@@ -3,14 +3,14 @@
 import numpy as np
 
 from ..numerics.status import FitError
-from .code import summarises
-from .encoding import Encoded, Encoder, Typed
+from .encoding import EncodedRows, Encoder, TypedFrame
+from .syntax import summarises
 
 _PLACES = 6  # A term such as x > x.median() agrees by luck with a chance of one half at each.
 _LENGTHS = 1, 4  # Alone, and among neighbours, which lag() needs and which have a quantile of their own.
 
 
-def dependent_columns(encoder: Encoder, fitted: Encoded) -> list[str]:
+def dependent_columns(encoder: Encoder, fitted: EncodedRows) -> list[str]:
     """The columns that come out differently when a few training rows are encoded without the rest."""
     plain = {"1", *encoder.reader.kinds}
     computed = [term for term in encoder.spec.terms if not plain.issuperset(f.expr for f in term.factors)]
@@ -24,7 +24,7 @@ def dependent_columns(encoder: Encoder, fitted: Encoded) -> list[str]:
     for start in fitted.positions[np.linspace(0, len(fitted.positions) - 1, _PLACES, dtype=int)]:
         for window in (slice(start, start + length) for length in _LENGTHS):
             try:
-                alone = encoder.encode(Typed(frame[window].reset_index(drop=True), incomplete[window]))
+                alone = encoder.encode(TypedFrame(frame[window].reset_index(drop=True), incomplete[window]))
             except FitError:  # Such as bins that follow the rows' range.
                 return [str(term) for term in computed]
             if len(alone.positions):
@@ -33,6 +33,6 @@ def dependent_columns(encoder: Encoder, fitted: Encoded) -> list[str]:
     return [name for name, changed in zip([*fitted.X.columns, "the offset"], differs, strict=True) if changed]
 
 
-def _table(encoded: Encoded, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+def _table(encoded: EncodedRows, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     X = encoded.X.to_numpy()[rows]
     return np.column_stack([X, np.zeros(len(X)) if encoded.offset is None else encoded.offset[rows]])

@@ -10,7 +10,8 @@ from jax import Array
 from ...distributions.rows import Rows
 from ...numerics import loops
 from ...numerics.linalg import epsilon, factor, squared_norms
-from ..descent import Descent
+from ...numerics.special import chance_level
+from ..descent import LossMinimiser
 from ..losses import Deviance
 from .selection import no_bound
 
@@ -29,7 +30,7 @@ TRIMMING_PRICE = 5
 HARM_LEFT = 0.25
 
 
-class Rung(enum.IntEnum):
+class RowSet(enum.IntEnum):
     """The three widest sets of rows. One rung for each of the `MULTIPLES` follows them."""
 
     EVERY_ROW = 0
@@ -55,12 +56,6 @@ def nested_sets(distance2: Array, detached: Array, stray: Array, core2: Array) -
     return reach, limits
 
 
-def chance_level(df: Array | int) -> Array | float:
-    """About the 95% quantile of χ², by the formula of Wilson and Hilferty."""
-    variance = 2 / (9 * df)
-    return df * (1 - variance + 1.645 * variance**0.5) ** 3
-
-
 class _Misfit(NamedTuple):
     """How well a fit describes the core. Each figure is for rows whose weights sum to one."""
 
@@ -69,8 +64,8 @@ class _Misfit(NamedTuple):
     allowed: Array  # The harm up to which the fit describes the core.
 
 
-def _misfit(descent: Descent, core: Rows, size: Array, coefficients: Array) -> _Misfit:
-    objective = descent.objective(Deviance(), core)
+def _misfit(minimiser: LossMinimiser, core: Rows, size: Array, coefficients: Array) -> _Misfit:
+    objective = minimiser.objective(Deviance(), core)
     local, information = objective.both(coefficients, jnp.zeros_like(coefficients), jnp.array(False))
     # The core need not identify every coefficient. Its score is zero in such a direction, which then adds nothing.
     diagonal = jnp.diagonal(information)
@@ -79,17 +74,17 @@ def _misfit(descent: Descent, core: Rows, size: Array, coefficients: Array) -> _
     whitened_score = whitener @ local.gradient
 
     # A coefficient is a degree of freedom as far as the rows determine it, and not the penalty or the damping.
-    held = squared_norms(whitener) @ (descent.penalty.curvatures(descent.design) + damping)
+    held = squared_norms(whitener) @ (minimiser.penalty.curvatures(minimiser.design) + damping)
     df = jnp.maximum(len(coefficients) - held, 1)
     deviance = 2 * local.value
     allowed = jnp.maximum(chance_level(df) / size, HARM * deviance)
     return _Misfit(deviance, whitened_score @ whitened_score, allowed)
 
 
-class Choice(NamedTuple):
+class ChosenSet(NamedTuple):
     """A rung, and the ML fit to its rows."""
 
-    rung: Array
+    row_set: Array
     coefficients: Array
     status: Array
     harm: Array
@@ -97,16 +92,16 @@ class Choice(NamedTuple):
 
 
 class _Climb(NamedTuple):
-    best: Choice
-    rung: Array  # The next one to try.
+    best: ChosenSet
+    row_set: Array  # The next one to try.
     untrimmed: _Misfit  # That of the last fit without a cut-off. Prices and the harm left are measured by it.
     unfittable: Array  # Whether the rows have no fit without some detached ones.
     done: Array
 
 
 def choose(
-    descent: Descent, rows: Rows, size: Array, reach: Array, limits: Array, status: Array
-) -> tuple[Choice, Array]:
+    minimiser: LossMinimiser, rows: Rows, size: Array, reach: Array, limits: Array, status: Array
+) -> tuple[ChosenSet, Array]:
     """Go down the `nested_sets`, of which the last is the core, and take the one with the least harm plus price.
 
     The walk starts without the strays. It ends at the first fit that describes the core, or that does not exist.
@@ -124,42 +119,42 @@ def choose(
         The choice, and whether it is ruined: its fit exists only through detached rows that do gross harm.
     """
 
-    def within(rung: Array | int) -> Rows:
-        return rows.replace(weights=jnp.where(reach <= limits[rung], rows.weights, 0))
+    def within(row_set: Array | int) -> Rows:
+        return rows.replace(weights=jnp.where(reach <= limits[row_set], rows.weights, 0))
 
     core = within(-1)
-    rungs = jnp.arange(len(limits), dtype=jnp.int32)
+    row_sets = jnp.arange(len(limits), dtype=jnp.int32)
     left_out = jnp.where(reach > limits[:, None], rows.weights, 0).sum(1)
-    strays = left_out[Rung.WITHOUT_STRAYS]
-    groups = jnp.minimum(left_out, left_out[Rung.ATTACHED_ROWS]) - strays
-    trimmed = jnp.maximum(left_out - left_out[Rung.ATTACHED_ROWS], 0)
+    strays = left_out[RowSet.WITHOUT_STRAYS]
+    groups = jnp.minimum(left_out, left_out[RowSet.ATTACHED_ROWS]) - strays
+    trimmed = jnp.maximum(left_out - left_out[RowSet.ATTACHED_ROWS], 0)
     relative_prices = (GROUP_PRICE * groups + TRIMMING_PRICE * trimmed**2) / core.weights.sum()
 
     def attempt(old: _Climb) -> _Climb:
-        coefficients, found = descent.run(Deviance(), within(old.rung), status)
-        misfit = _misfit(descent, core, size, coefficients)
-        new = Choice(old.rung, coefficients, found, misfit.harm, misfit.harm > GROSS * misfit.allowed)
+        coefficients, found = minimiser.run(Deviance(), within(old.row_set), status)
+        misfit = _misfit(minimiser, core, size, coefficients)
+        new = ChosenSet(old.row_set, coefficients, found, misfit.harm, misfit.harm > GROSS * misfit.allowed)
         fitted = found == 0
-        cuts_off = old.rung > Rung.ATTACHED_ROWS
+        cuts_off = old.row_set > RowSet.ATTACHED_ROWS
 
         untrimmed = _either(fitted & ~cuts_off, misfit, old.untrimmed)
         prices = relative_prices * untrimmed.deviance
         eligible = fitted & (~cuts_off | (misfit.harm <= HARM_LEFT * untrimmed.harm))
-        cheaper = new.harm + prices[new.rung] < old.best.harm + prices[old.best.rung]
-        best = _either((old.rung <= Rung.WITHOUT_STRAYS) | (eligible & cheaper), new, old.best)
+        cheaper = new.harm + prices[new.row_set] < old.best.harm + prices[old.best.row_set]
+        best = _either((old.row_set <= RowSet.WITHOUT_STRAYS) | (eligible & cheaper), new, old.best)
 
         # A narrower set is worth a fit only if its price alone does not rule it out.
-        promising = (left_out > left_out[old.rung]) & (prices < best.harm + prices[best.rung])
+        promising = (left_out > left_out[old.row_set]) & (prices < best.harm + prices[best.row_set])
         describes_core = eligible & (misfit.harm <= misfit.allowed)
-        go_on = fitted & ~describes_core & (old.rung != Rung.EVERY_ROW) & promising.any()
-        go_back = ~fitted & (old.rung == Rung.WITHOUT_STRAYS) & (strays > 0) & (status == 0)
-        following = jnp.where(go_back, rungs[Rung.EVERY_ROW], rungs[promising.argmax()])
+        go_on = fitted & ~describes_core & (old.row_set != RowSet.EVERY_ROW) & promising.any()
+        go_back = ~fitted & (old.row_set == RowSet.WITHOUT_STRAYS) & (strays > 0) & (status == 0)
+        following = jnp.where(go_back, row_sets[RowSet.EVERY_ROW], row_sets[promising.argmax()])
         return _Climb(best, following, untrimmed, old.unfittable | (~fitted & ~cuts_off), ~(go_on | go_back))
 
     zero = jnp.zeros_like(size)
     no = jnp.array(False)
-    start = rungs[Rung.WITHOUT_STRAYS]
-    blank = Choice(start, jnp.zeros(descent.design.size, size.dtype), status, zero, no)
+    start = row_sets[RowSet.WITHOUT_STRAYS]
+    blank = ChosenSet(start, jnp.zeros(minimiser.design.size, size.dtype), status, zero, no)
     first = _Climb(blank, start, _Misfit(zero, zero, zero), no, no)
     last = loops.while_loop(lambda climb: ~climb.done, attempt, first)
     return last.best, last.unfittable & last.best.gross

@@ -20,15 +20,15 @@ from ..host.cells import (
     spelling,
 )
 from ..numerics.status import FitError
-from .code import Usage
 from .libraries import pd
+from .syntax import Usage
 
 MOST_CODES = 12  # Whole numbers in text with more values than a year has months are amounts, not codes.
 _NUMBER_LIKE = re.compile(r"[\s$€£+\-−]*\d[\d\s.,']*%?\s*")  # With any separators, currency or digits.
 _DATE_LIKE = re.compile(r"\s*\d{1,4}([-/.]| (?=\D))\w{1,9}[-/. ]\d{2,4}\b")
 
 
-class Kind(NamedTuple):
+class ColumnType(NamedTuple):
     """`seconds` is a date that enters as a number, and `time` one that the formula's own code works on."""
 
     name: Literal["number", "flag", "seconds", "time", "levels", "categorical"]
@@ -95,23 +95,23 @@ def require_values(present: pd.Series, rows: int) -> None:
         raise FitError(f"Column {present.name} is empty: it has no value in any of the {rows} rows.")
 
 
-def decide(column: pd.Series, used: Usage) -> Kind:
+def decide(column: pd.Series, used: Usage) -> ColumnType:
     """The type of a training column. It raises where the column could be read in two ways."""
     name = column.name
     require_values(column.dropna(), len(column))
     if (order := declared_levels(column)) is not None:
-        kind = Kind("categorical", tuple(order), bool(column.dtype.ordered))
+        kind = ColumnType("categorical", tuple(order), bool(column.dtype.ordered))
     elif name in used.only_in_c and not _holds_text(column):
-        kind = Kind("levels", tuple(column.dropna().unique()))
+        kind = ColumnType("levels", tuple(column.dropna().unique()))
     elif holds_times(column):
-        return Kind("seconds") if name in used.bare else Kind("time", zone=_zone(_as_times(column)))
+        return ColumnType("seconds") if name in used.bare else ColumnType("time", zone=_zone(_as_times(column)))
     elif not _holds_text(column):
         flag = name in used.logical and pd.api.types.infer_dtype(column) == "boolean"
-        return Kind("flag" if flag else "number", whole=column.dtype.kind in "iu")
+        return ColumnType("flag" if flag else "number", whole=column.dtype.kind in "iu")
     else:
         if name in used.arithmetic:
             refuse_numbers_as_text(column)
-        kind = Kind("levels", tuple(column.dropna().astype(str).unique()))
+        kind = ColumnType("levels", tuple(column.dropna().astype(str).unique()))
     if name in used.levelled:
         _refuse_respellings(column)
     return kind._replace(exact=name in used.levelled)

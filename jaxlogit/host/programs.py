@@ -17,7 +17,7 @@ _SHARE = 0.75  # Of the mappings. Under Linux's usual limit, the rest holds four
 _CHECK_INTERVAL = 1
 
 
-def crowded(programs: int) -> bool:
+def is_crowded(programs: int) -> bool:
     """Whether so many `programs` are too many, or the process uses most of the mappings that it may have."""
     limit = Path("/proc/sys/vm/max_map_count")
     if programs > _MOST_PROGRAMS or sys.platform != "linux" or not limit.exists():
@@ -48,5 +48,5 @@ class Programs:
 
     def _make_room(self) -> None:
         self._last_check = time.monotonic()
-        if crowded(len(self._by_key)):
+        if is_crowded(len(self._by_key)):
             self._by_key = dict(list(self._by_key.items())[(len(self._by_key) + 1) // 2 :])

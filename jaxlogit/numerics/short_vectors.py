@@ -14,7 +14,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 
-class Vectors:
+class VectorFormat:
     """Between pytrees and vectors that support `@` and `+`: of separate entries if `short`, else plain arrays."""
 
     def __init__(self, short: bool) -> None:

@@ -34,7 +34,7 @@ class _Station(NamedTuple):
     slope: np.ndarray  # That of the params in the distance, or zero where the path has just begun or dropped.
 
 
-class Path:
+class RefitPath:
     """The refits along one direction.
 
     Args:

@@ -14,11 +14,11 @@ class NormalClasses(NamedTuple):
     means: Array  # (2, p)
     root: Array  # The Cholesky factor of the covariance.
     priors: Array  # (2,)
-    radial: int  # See `Distribution`.
+    radial_dimensions: int  # See `Distribution`.
 
     @property
     def width(self) -> int:
-        return len(self.root) - (self.radial > 0)
+        return len(self.root) - (self.radial_dimensions > 0)
 
     @property
     def middle(self) -> Array:

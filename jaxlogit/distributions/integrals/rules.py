@@ -14,7 +14,7 @@ from .axis import PANEL_ORDER, Axis
 from .box import box_rule
 from .cylinder import cylinder_rule
 from .grid import grid_rule
-from .line import score_rule, spoke_rule
+from .score_line import score_rule, spoke_rule
 
 # Nodes in a panel, by the number of columns. Their count grows as that power.
 _ORDERS, _ORDER_BEYOND = {1: 20, 2: PANEL_ORDER, 3: 12, 4: 9, 5: 9, 6: 9}, 8
@@ -22,7 +22,7 @@ _GRID_ORDERS = {2: 12, 3: 7}
 _ENDLESS = 1e-5  # The precision, in the law's own units, that stands for a column which an ellipsoid leaves out.
 
 
-class Choice(NamedTuple):
+class ComponentRule(NamedTuple):
     breakpoints: Breakpoints
     law: Unimodal
     labelled: bool  # The component is one class. If not, the labels vary smoothly with x.
@@ -42,7 +42,7 @@ class Choice(NamedTuple):
         known = self.law.elliptical and self.breakpoints.complete and self.edge.complete
         # A score that is not the true one, an edge and a steep change of label would meet in corners.
         corners = not self.labelled and bool(self.edge.parts) and self.breakpoints.params is not None
-        corners &= not self.breakpoints.true
+        corners &= not self.breakpoints.is_true_model
         return self.simple or (known and self.law.width <= 2 and not corners)
 
     def nodes(self, label: Array, kinks: Array, jitter: Array | float, guide: Array | None) -> tuple[Array, Array]:
@@ -54,7 +54,7 @@ class Choice(NamedTuple):
         params, truth = (guide, None) if params is None else (params, guide)  # The slices follow `params`.
         unbounded_box = p == 3 and edge.planes is not None and not edge.bounded  # It has the most panels of all.
         order = 6 if unbounded_box else _ORDERS.get(p, _ORDER_BEYOND)
-        axis, linear = Axis(law.heavy, order, jitter), self.breakpoints.degree == 1
+        axis, linear = Axis(law.heavy_tailed, order, jitter), self.breakpoints.degree == 1
 
         def about(centre: Array, whitener: Array) -> tuple[Array, Array]:
             if law.landmarks is not None and p > 1 and edge.curve is None:
