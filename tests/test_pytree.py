@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import pydoc
 
 import jax
 import numpy as np
 import pytest
 
+import jaxlogit
 from jaxlogit import FitError
 from jaxlogit.numerics.pytree import Record, checked_constants, repr_as_call, same_shapes, static, tuning
 
@@ -72,3 +74,13 @@ def test_same_shapes():
     assert same_shapes({"a": 0.0, "b": np.ones(2)}, {"a": np.float32(1), "b": np.zeros(2)})
     assert not same_shapes({"a": np.ones(2)}, {"a": np.ones(3)})
     assert not same_shapes({"a": 0.0}, [0.0])
+
+
+def test_help_shows_only_the_public_attributes():
+    def shown(thing):
+        return {name for name in dir(thing) if not name.startswith("_")}
+
+    methods = {"canonical", "params", "delta", "error_rate", "sample"}
+    assert shown(jaxlogit.NormalModel) == methods
+    assert shown(jaxlogit.NormalModel.canonical()) == methods | {"mu0", "mu1", "sigma", "prior1"}
+    assert "nodes" not in pydoc.render_doc(jaxlogit.NormalModel)

@@ -121,7 +121,7 @@ class Unimodal(Law):
         return self.replace(centre=valid_or(finite, self.centre, 0.0), scatter=scatter), ok & finite
 
 
-class Normal(Unimodal):
+class Normal(Unimodal, public=("centre", "scatter")):
     """The normal law with a `mean` (p,) and a `covariance` (p, p)."""
 
     heavy_tailed = False
@@ -136,7 +136,7 @@ class Normal(Unimodal):
         return self.centre + jax.random.normal(key, (n, self.width), self.centre.dtype) @ self.root.T
 
 
-class StudentT(Unimodal):
+class StudentT(Unimodal, public=("df", "centre", "scatter")):
     """The multivariate t law on `df` degrees of freedom, with a `mean` (p,) and a `scatter` (p, p)."""
 
     df: Array
@@ -172,7 +172,7 @@ class StudentT(Unimodal):
         return self.centre + spread * jax.random.normal(second, (n, self.width), dtype) @ self.root.T
 
 
-class Density(Unimodal):
+class Density(Unimodal, public=("logpdf", "centre", "scatter")):
     """Your own law, from `logpdf(x)` for one x (p,), with a rough `centre` (p,) and `scatter` (p, p).
 
     The density need not integrate to one. It must be continuous, and counts as zero where `logpdf` is not finite.
@@ -219,7 +219,7 @@ class Density(Unimodal):
         return jnp.where(accepted >= _LEAST_ACCEPTED, X, jnp.nan)
 
 
-class Mixture(Law):
+class Mixture(Law, public=("laws", "weights")):
     """Each of the `laws` with its share in `weights`, which sum to one."""
 
     laws: tuple[Law, ...]

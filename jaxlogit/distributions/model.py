@@ -84,7 +84,7 @@ def _draw(model: Model, key: Array, *, n: int) -> tuple[Array, Array, Array]:
     return nan_unless(status == 0, X), y.astype(jnp.int32), status
 
 
-class Contaminated(Record, Model):
+class Contaminated(Record, Model, public=("model", "other", "share", "error_rate", "sample")):
     """The result of `mix` and `contaminate`: (1 − share)·model + share·other."""
 
     model: Distribution

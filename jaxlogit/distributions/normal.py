@@ -23,8 +23,10 @@ from .population import Component, ContinuousModel
 from .reduction import Reduction
 from .rows import Rows, finite_rows
 
+_PUBLIC = "mu0", "mu1", "sigma", "prior1", "canonical", "params", "delta", "error_rate", "sample"
 
-class NormalModel(Record, ContinuousModel):
+
+class NormalModel(Record, ContinuousModel, public=_PUBLIC):
     """Two normal classes with means `mu0` and `mu1` (p,), covariance `sigma` (p, p), and P(Y = 1)."""
 
     mu0: Array

@@ -132,7 +132,7 @@ class ContinuousModel(Model):
         return self.replace(jitter=float(opinion))  # type: ignore[attr-defined]
 
 
-class Population(Record, ContinuousModel):
+class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", "error_rate", "sample")):
     """The law of x in each class, from `jaxlogit.laws`, and P(Y = 1). See also `Population.logistic`."""
 
     laws: tuple[Law, ...]

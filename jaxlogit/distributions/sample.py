@@ -38,7 +38,7 @@ def _known(codes: Any, weights: Any) -> Any:
     return np.nan_to_num(codes).astype(np.int32)
 
 
-class Sample(Record):
+class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")):
     """The empirical distribution of labelled rows.
 
     Args:

@@ -17,7 +17,7 @@ from .scatter.stage import ScatterStage
 from .stage import AnyStage, Errors
 
 
-class Estimator(SettingRecord):
+class Estimator(SettingRecord, public=("names", "starting_at")):
     """A functional of a distribution: named stages, each of which is solved given the results of those before it."""
 
     stages: tuple[AnyStage, ...]

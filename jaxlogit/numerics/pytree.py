@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -32,16 +32,37 @@ def _within(value: Any, low: float, high: float, ends: str) -> Any:
     return above & (value <= high if ends[1] == "]" else value < high)
 
 
+def _public(names: Iterable[str], listed: tuple[str, ...] | None) -> list[str]:
+    """Return those of a record's attributes that are meant for users: the `listed` ones, if there is a list."""
+    if listed is None:
+        return [name for name in names if name not in ("described", "from_fields", "set_fields")]
+    return [name for name in names if name in listed or name.startswith("__")]
+
+
+class _RecordType(type):
+    """The type of record classes. It keeps their inner workings out of `help` and of tab completion."""
+
+    _listed: tuple[str, ...] | None = None
+
+    def __dir__(cls) -> list[str]:
+        return _public(super().__dir__(), cls._listed)
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(static, tuning, dataclasses.field))
-class Record:
-    """Base of frozen dataclasses that are pytrees. JAX rebuilds them without validation."""
+class Record(metaclass=_RecordType):
+    """Base of frozen dataclasses that are pytrees. JAX rebuilds them without validation.
+
+    A class that users see names their attributes, as in `class Fit(Record, public=("params", "predict"))`.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _tuned: ClassVar[list[Any]]
     _defaults: ClassVar[dict[str, Any]]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, public: tuple[str, ...] | None = None) -> None:
         super().__init_subclass__()
+        if public is not None:
+            cls._listed = public
         # The other methods are written once, below. Generated for each class, they would be a third of the import.
         dataclasses.dataclass(eq=False, repr=False, init="__init__" not in vars(cls))(cls)
         # The `__replace__` of a dataclass passes the fields to `__init__`, which may take other arguments.
@@ -72,6 +93,9 @@ class Record:
         if name in vars(self):
             raise dataclasses.FrozenInstanceError(f"{name} cannot be changed. Make a copy with replace().")
         vars(self)[name] = value
+
+    def __dir__(self) -> list[str]:
+        return _public(super().__dir__(), type(self)._listed)
 
     def __repr__(self) -> str:
         return vars(self).get(_CALL) or self.described()

@@ -52,7 +52,14 @@ def _log_odds(link: Link, scores: Array) -> Array:
     return link.log_odds(scores)
 
 
-class Fit(Record):
+_PUBLIC = (
+    *("params", "intercept", "coef", "theta", "error", "estimator", "status", "ok", "ml_stood_in"),
+    *("leverage_weights", "kept", "rejected", "reasons", "distance_columns", "set_aside"),
+    *("labels", "event", "decision_function", "log_odds", "predict_proba", "predict"),
+)
+
+
+class Fit(Record, public=_PUBLIC):
     """A fitted rule. It is a pytree, so it passes through `jit`, `vmap` and `grad`.
 
     Attributes:
