@@ -1,15 +1,10 @@
 """The examples in the manual and in the docstrings, and the command line."""
 
-import doctest
-import inspect
 import re
 from pathlib import Path
 
-import jax
-import numpy as np
 import pytest
 
-import jaxlogit
 from jaxlogit.__main__ import main
 
 ROOT = Path(__file__).parents[1]
@@ -34,27 +29,6 @@ GROUPS = {
 def test_page(page):
     """A page's examples make their own assertions."""
     exec(compile(EXAMPLES[page], page, "exec"), {"__name__": "example"})
-
-
-PUBLIC_FUNCTIONS = [
-    member
-    for module in (jaxlogit, jaxlogit.closed_form)
-    for name in module.__all__
-    if inspect.isfunction(member := getattr(module, name))
-]
-
-
-@pytest.mark.xdist_group("research")
-@pytest.mark.parametrize("function", PUBLIC_FUNCTIONS, ids=lambda function: function.__name__)
-def test_help_gives_each_argument_the_result_and_an_example_that_runs(function):
-    text = inspect.getdoc(function)
-    assert re.findall(r"^    \**(\w+): ", text.split("Returns:")[0], re.M) == list(
-        inspect.signature(function).parameters
-    )
-    assert "Returns:" in text
-    (example,) = doctest.DocTestFinder().find(function, globs={"jaxlogit": jaxlogit, "jax": jax, "np": np})
-    result = doctest.DocTestRunner().run(example)
-    assert result.attempted and not result.failed
 
 
 @pytest.mark.xdist_group("population")

@@ -4,6 +4,8 @@ from importlib.resources import files
 
 import numpy as np
 
+__all__ = ["leukemia", "vaso"]
+
 
 def _table(name: str) -> np.ndarray:
     return np.loadtxt(files(__name__).joinpath(name).read_text().splitlines(), delimiter=",", skiprows=1)

@@ -68,6 +68,8 @@ class Record(metaclass=_RecordType):
         # The `__replace__` of a dataclass passes the fields to `__init__`, which may take other arguments.
         cls.__replace__ = cls.replace  # type: ignore[attr-defined]
         fields = dataclasses.fields(cls)
+        if cls._listed is not None and not cls.__module__.startswith("jaxlogit."):  # A user's subclass adds its own.
+            cls._listed = *cls._listed, *vars(cls), *cls.__annotations__
         cls._tuned = [f for f in fields if "range" in f.metadata]
         cls._defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
         fixed = [f.name for f in fields if "static" in f.metadata]
