@@ -1,4 +1,9 @@
-"""Compilation dominates the suite, so it is made cheap and shared between workers and subprocesses."""
+"""Settings for the whole suite, whose folders mirror those of the package.
+
+Compilation takes most of the suite's time. So XLA's optimisations are turned off here, and workers and subprocesses
+share one compilation cache. test_optimised.py checks the main paths with the optimisations on, as users run them.
+Tests that need the same compiled programs carry the same `xdist_group` mark, which keeps them on one worker.
+"""
 
 import gc
 import os

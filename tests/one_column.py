@@ -13,7 +13,8 @@ def mean(function, breaks, point, eps):
     """E function(x, y) at (1 − eps)·population + eps·point, for a function that is smooth between the breaks."""
     ends = np.unique(np.append(breaks, np.outer([-1, 1], 3.0 ** np.arange(20))))
     half = np.diff(ends)[:, None] / 2
-    x, weights = (ends[:-1, None] + half * (1 + NODES)).ravel(), (half * WEIGHTS).ravel()
+    x = (ends[:-1, None] + half * (1 + NODES)).ravel()
+    weights = (half * WEIGHTS).ravel()
     whole = sum(np.array(function(x, y + 0 * x)) @ (weights * DENSITIES[y](x)) for y in (0, 1))
     return (1 - eps) * whole + eps * np.array(function(np.array([point[0]]), np.array([point[1]])))[:, 0]
 
@@ -68,7 +69,8 @@ def logistic(weight, cuts, scatter, at, instrument=None, ridge=0.0):
 
     def equations(params):
         def terms(x, y):
-            z, F = (x - centre) / spread, expit(params[0] + params[1] * x)
+            z = (x - centre) / spread
+            F = expit(params[0] + params[1] * x)
             return weight(z, F) * (F - y) * [x**0, x if instrument is None else instrument(z)]
 
         return mean(terms, centre + spread * np.array(cuts(params)), *at) + [0, ridge * params[1]]

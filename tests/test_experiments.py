@@ -1,4 +1,4 @@
-"""The experiments that reproduce printed numbers, at a small size."""
+"""Tests that the experiments reproduce the papers' printed numbers, when they run at a small size."""
 
 import jax
 import numpy as np

@@ -1,4 +1,4 @@
-"""The scikit-learn classifier."""
+"""Tests of the scikit-learn classifier: that library's own checks, the penalty, and use in pipelines."""
 
 import pickle
 
@@ -31,7 +31,8 @@ def test_check_estimator(monkeypatch):
 
 
 def test_the_penalty_is_scikit_learns():
-    (X, y), weights = logistic_data(), 1 + np.arange(120) % 3
+    X, y = logistic_data()
+    weights = 1 + np.arange(120) % 3
     ours = RobustLogisticRegression("ml", alpha=10).fit(X, y, weights)
     theirs = LogisticRegression(alpha=10, solver="newton-cholesky", tol=1e-12).fit(X, y, weights)
     close(ours.predict_proba(X), theirs.predict_proba(X), 1e-9)

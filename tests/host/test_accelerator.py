@@ -1,0 +1,65 @@
+"""Tests of what can be known about a GPU without one: that the main programs lower for it, in bounded memory."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlogit as jl
+from experiments.benchmark import accelerator, timing
+from jaxlogit.host import boundary
+from jaxlogit.numerics import blocks
+
+
+@pytest.fixture
+def accelerator_blocks(monkeypatch):
+    """Only this file uses its shapes, so no other test meets the programs that are traced with these blocks."""
+    monkeypatch.setattr(blocks, "_CPU_BLOCK", blocks._ACCELERATOR_BLOCK)
+    with jax.enable_x64(True):
+        yield
+
+
+def shapes_of(work, count, dtype):
+    return [jax.ShapeDtypeStruct(array.shape, dtype) for array in jax.eval_shape(lambda: work.data(count))]
+
+
+@pytest.mark.parametrize("index", range(len(accelerator.WORK)))
+def test_the_benchmarks_programs_lower_for_cuda(index, accelerator_blocks):
+    work = accelerator.WORK[index]
+    dtype = (np.float64, np.float32)[index % 2]
+    text = (
+        jax.jit(work.function).trace(*shapes_of(work, work.size, dtype)).lower(lowering_platforms=("cuda",)).as_text()
+    )
+    assert "stablehlo.while" in text
+    if "of 200 x 3" not in work.name:  # Those matrices are so small that a loop factors them.
+        assert "cusolver" in text or "cholesky" in text
+    assert "lapack" not in text and "callback" not in text
+
+
+def test_a_gradient_lowers_for_cuda_without_tf32(accelerator_blocks):
+    def slope(X, y):
+        return jl.fit(X, y, jl.ml()).params[1]
+
+    rows = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((10**6, 20), (10**6,))]
+    text = jax.jit(jax.grad(slope)).trace(*rows).lower(lowering_platforms=("cuda",)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("lhs_precision_type = f32" in line or "HIGHEST" in line for line in products)
+
+
+def test_a_large_batch_plans_a_small_multiple_of_its_input(accelerator_blocks):
+    work = next(work for work in accelerator.WORK if work.name.startswith("wby fits"))
+    plan = jax.jit(work.function).lower(*shapes_of(work, 50_000, np.float64)).compile().memory_analysis()
+    assert plan.temp_size_in_bytes < 8 * plan.argument_size_in_bytes
+
+
+def test_blocks_are_sized_for_the_platform_of_the_data(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert blocks.block_size() == blocks._ACCELERATOR_BLOCK
+    sizes = boundary.run(lambda x: x + blocks.block_size(), jax.numpy.zeros(1))
+    assert sizes == blocks._CPU_BLOCK
+
+
+def test_the_accelerator_benchmark_checks_its_answers_at_a_small_scale(monkeypatch):
+    monkeypatch.setattr(timing, "LEAST_SECONDS", 0)
+    rows = accelerator.throughput(1e-5, [accelerator.WORK[0], accelerator.WORK[2]])
+    assert [row["dtype"] for row in rows] == ["float64", "float32"] * 2
+    assert all(row["failed"] == 0 and row["answers"].startswith("agree") for row in rows)
