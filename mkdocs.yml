@@ -12,12 +12,17 @@ plugins:
             show_source: false
             show_bases: false
             heading_level: 3
+            # The renderer cannot see generated constructors. tests/test_help.py checks the arguments instead.
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
 markdown_extensions: [tables, pymdownx.superfences]
 validation:
   omitted_files: warn
   anchors: warn
 nav:
   - Quick start: index.md
+  - Influence functions: influence.md
   - The default estimator: default.md
   - Choosing an estimator: estimators.md
   - Formulas and scikit-learn: interfaces.md
