@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from scipy.special import ndtri
+from scipy.special import expit, ndtri
 
 import jaxlogit as jl
 
@@ -68,6 +68,14 @@ def newton_in_numpy(X, y, weights=1.0, offset=0.0, ridge=0.0, intercept=True):
         hessian = (Z.T * weights * mu * (1 - mu)) @ Z + np.diag(penalty)
         params = params - np.linalg.solve(hessian, Z.T @ (weights * (mu - y)) + penalty * params)
     return params if intercept else np.append(0, params)
+
+
+def by_gradient(params, X, y, weights, offset=0.0):
+    """Return the gradient of the mean BY loss in the params, from the formula of Croux and Haesbroeck."""
+    Z = np.column_stack([np.ones(len(y)), X])
+    s = Z @ params + offset
+    damping = sum(expit(t) * np.exp(-np.sqrt(np.maximum(np.logaddexp(0, t), 0.5))) for t in (s, -s))
+    return Z.T @ (weights * (expit(s) - y) * damping) / len(y)
 
 
 def worker_environment():

@@ -8,6 +8,8 @@ from support import close, grouped, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
 
+X, Y = logistic_data()
+
 
 @pytest.mark.parametrize("name", grouped("ml", "robust"))
 def test_precision_follows_the_input(name):
@@ -28,9 +30,6 @@ def test_a_float32_surface():
     single = jl.influence(jl.by(), model, jnp.asarray(x), 1, of=model.error_rate).second
     assert single.dtype == np.float32
     close(single, jl.closed_form.error_rate_if2(jl.by(), model, x, 1), 1e-4)
-
-
-X, Y = logistic_data()
 
 
 @pytest.mark.xdist_group("ml")

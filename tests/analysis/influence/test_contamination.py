@@ -13,7 +13,8 @@ pytestmark = pytest.mark.xdist_group("any population")
 def test_contamination_by_a_distribution_and_by_two_points():
     """From the definitions, with differences of the functional."""
     step = 1e-4
-    a, b = (([-1.0], 1), ([2.0], 0))
+    a = ([-1.0], 1)
+    b = ([2.0], 0)
 
     def at(distribution):
         return jl.functional(jl.ml(), distribution).params

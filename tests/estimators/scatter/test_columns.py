@@ -6,6 +6,8 @@ from support import logistic_data
 
 import jaxlogit as jl
 
+X, Y = logistic_data()
+
 
 @pytest.mark.xdist_group("tall")
 def test_tied_columns_are_found_across_blocks():
@@ -21,9 +23,6 @@ def test_a_column_that_mostly_repeats_another_stays_out_of_the_distances():
     X, y = logistic_data(n=200)
     X[:170, 1] = X[:170, 0]
     assert jl.fit(X, y, jl.wml()).distance_columns.tolist() == [True, False]
-
-
-X, Y = logistic_data()
 
 
 @pytest.mark.xdist_group("ml")

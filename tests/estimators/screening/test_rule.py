@@ -4,22 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.interpolate import BSpline
-from scipy.special import expit
-from support import TALL, close, logistic_data
+from support import TALL, by_gradient, close, logistic_data
 
 import jaxlogit as jl
 
 pytestmark = pytest.mark.xdist_group("robust")
 
 Reason = jl.Reason
-
-
-def by_gradient(params, X, y, weights, offset=0.0):
-    """Of the mean BY loss, from the formula of Croux and Haesbroeck."""
-    Z = np.column_stack([np.ones(len(y)), X])
-    s = Z @ params + offset
-    damping = sum(expit(t) * np.exp(-np.sqrt(np.maximum(np.logaddexp(0, t), 0.5))) for t in (s, -s))
-    return Z.T @ (weights * (expit(s) - y) * damping) / len(y)
 
 
 def with_cluster(X, y, count, centre, seed=0):
