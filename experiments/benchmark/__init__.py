@@ -1,55 +1,73 @@
-"""Time the public API beside each installed peer, and check that their answers agree."""
+"""The benchmark, which times the public API beside each installed peer and checks that their answers agree.
+
+A peer is another way to do the same work, usually another library. `cases` lists the comparisons of calls that are
+already compiled, and `timing` has their clocks. `processes` measures first calls and memory in fresh processes, and
+`accelerator` measures throughput on a GPU.
+"""
 
 import platform
 import re
+from collections.abc import Callable
 
 import jax
 
-from ..common import Run
+from ..common import Run, TableRow
 from . import accelerator, cases, processes
 from .timing import Case, Missing
 
+# The measurements that have a table of their own, by the name of that table.
+_OTHER_TABLES: dict[str, Callable[[], list[TableRow]]] = {
+    "first_calls": processes.first_calls,
+    "scaling": processes.scaling,
+    "large_derivatives": processes.large_derivatives,
+    "accelerator": accelerator.throughput,
+}
 
-def _compare(case: Case) -> list[dict[str, object]]:
-    ours, peers = case.build()
-    mine, rows = ours(), []
-    for name, peer in peers.items():
-        row: dict[str, object] = {"work": case.name, "ours (ms)": 1e3 * mine.seconds, "peer": name}
+
+def _compare(case: Case) -> list[TableRow]:
+    """Time one case, and return a row for each of its peers, or a single row if it has none.
+
+    The ratio is the peer's time divided by ours.
+    """
+    our_timer, peer_timers = case.build()
+    ours = our_timer()
+    without_a_peer: TableRow = {
+        "work": case.name,
+        "ours (ms)": 1e3 * ours.seconds,
+        "peer": "",
+        "peer (ms)": "",
+        "ratio": "",
+        "goal": "",
+        "answers": "",
+    }
+    rows = []
+    for name, peer_timer in peer_timers.items():
+        row = without_a_peer | {"peer": name, "goal": case.goal}
         try:
-            theirs = peer()
+            theirs = peer_timer()
         except (Missing, ModuleNotFoundError) as error:
-            rows.append(row | {"peer (ms)": "missing", "ratio": "", "goal": case.goal, "answers": str(error)})
-            continue
-        answers = case.agreement(mine.answer, theirs.answer)
-        rows.append(
-            row
-            | {
-                "peer (ms)": 1e3 * theirs.seconds,
-                "ratio": round(theirs.seconds / mine.seconds, 2),
-                "goal": case.goal,
-                "answers": answers,
-            }
-        )
-    return rows or [
-        {"work": case.name, "ours (ms)": 1e3 * mine.seconds}
-        | dict.fromkeys(("peer", "peer (ms)", "ratio", "goal", "answers"), "")
-    ]
+            row["peer (ms)"] = "missing"
+            row["answers"] = str(error)
+        else:
+            row["peer (ms)"] = 1e3 * theirs.seconds
+            row["ratio"] = round(theirs.seconds / ours.seconds, 2)
+            row["answers"] = case.agreement(ours.answer, theirs.answer)
+        rows.append(row)
+    return rows or [without_a_peer]
 
 
 def benchmark(run: Run) -> None:
+    """Run the cases and the other tables whose names match `run.only`, and write the results."""
     print(f"jax {jax.__version__}, Python {platform.python_version()}, {jax.devices()[0].device_kind}")
-    rows = []
+    comparisons = []
     for case in cases.CASES:
         if re.search(run.only, case.name):
             print(f"timing {case.name}", flush=True)
-            rows += _compare(case)
-    if rows:
-        run.table("benchmark", rows)
-    for name, measure in (
-        ("first_calls", processes.first_calls),
-        ("scaling", processes.scaling),
-        ("large_derivatives", processes.large_derivatives),
-        ("accelerator", accelerator.throughput),
-    ):
-        if re.search(run.only, name) and (rows := measure()):
-            run.table(name, rows)
+            comparisons += _compare(case)
+    if comparisons:
+        run.table("benchmark", comparisons)
+    for name, measure in _OTHER_TABLES.items():
+        if re.search(run.only, name):
+            rows = measure()
+            if rows:  # There are none if this machine cannot make the measurement.
+                run.table(name, rows)

@@ -1,8 +1,19 @@
-"""What needs a fresh process: first calls, and peak memory."""
+"""The measurements that need a fresh process: first calls, and peak memory.
+
+Each one runs a few lines of code in a new Python, which prints numbers. So the calls are written here as text. Memory
+is read from Linux's counters in /proc, and is not measured on other systems.
+"""
 
 import subprocess
 import sys
 
+from ..common import TableRow
+
+# Every process starts with this code. It defines what the calls use, and these measurements:
+#   imported: the seconds that importing jaxlogit took;
+#   clock(function): the seconds that one call takes;
+#   kernels(): the number of fused kernels in all the compiled programs;
+#   resident() and peak(): the bytes of memory in use, and the most that have been in use.
 _PRELUDE = """
 import ctypes, functools, gc, resource, time
 import jax, jax.extend, numpy as np
@@ -11,7 +22,8 @@ import jaxlogit as jl
 imported = time.perf_counter() - start
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_enable_compilation_cache", False)
-rng, model = np.random.default_rng(0), jl.NormalModel.canonical()
+rng = np.random.default_rng(0)
+model = jl.NormalModel.canonical()
 
 def data(n, p):
     X = rng.normal(size=(n, p))
@@ -54,15 +66,16 @@ def resident():
 def peak():
     return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
-_SURFACE = "jl.influence(jl.{}(), model, X, 1, of=model.error_rate)"
+_SURFACE = "jl.influence(jl.{}(), model, X, 1, of=model.error_rate)"  # Its gap takes the name of an estimator.
 
 
-def _numbers(code: str) -> list[float]:
+def _printed_numbers(code: str) -> list[float]:
+    """Run the prelude and then the code in a fresh Python, and return the numbers that it prints."""
     done = subprocess.run([sys.executable, "-c", _PRELUDE + code], capture_output=True, text=True, check=True)
     return [float(word) for word in done.stdout.split()]
 
 
-# The shape of X, the call, and the goal in seconds.
+# Each entry holds the shape of X, the call, and the goal in seconds.
 _FIRST_CALLS = {
     "ML fit": ("200, 3", "jl.fit(X, y, jl.ml())", 1),
     "WBY fit": ("200, 3", "jl.fit(X, y, jl.wby())", 3),
@@ -76,49 +89,64 @@ _FIRST_CALLS = {
     "python -m jaxlogit": ("1, 1", "demonstration()", 10),
 }
 _MALLOWS = "jax.grad(slope(jl.mallows(), X, y))(1 + 0 * y)"
+# Each entry holds the shape of X and the call.
 _LARGE_DERIVATIVES = {
     "gradient of mallows, 1000000 x 10": ("10**6, 10", _MALLOWS),
     "gradient of mallows, 2000 x 300": ("2000, 300", _MALLOWS),
     "covariance of robust_lda, 3000 x 150": ("3000, 150", "jl.covariance(jl.fit(X, y, jl.robust_lda()), X, y)"),
     "influence of ML at 10 points, 6000 x 900": ("6000, 900", "jl.influence(jl.ml(), jl.Sample(X, y), X[:10], 1)"),
 }
+# Each entry holds the number of columns of X and the call.
+_SCALING_CALLS = {
+    "ml fit, 10 columns": (10, "jl.fit(X, y, jl.ml())"),
+    "robust fit, 10 columns": (10, "jl.fit(X, y, jl.robust())"),
+    "wby surface": (2, _SURFACE.format("wby")),
+}
+_SECOND_CALL = """
+X, y = data({n}, {p})
+{call}
+before = resident()
+open('/proc/self/clear_refs', 'w').write('5')  # This resets the peak to the memory in use.
+print(clock(lambda: {call}), peak() - before)
+"""
 
 
-def _first_call(shape: str, call: str, also: str) -> list[float]:
-    return _numbers(f"X, y = data({shape})\nprint(clock(lambda: {call}), {also})")
+def _first_call(shape: str, call: str, measurement: str) -> list[float]:
+    """Return the seconds that a call takes in a fresh process, and the value of the code `measurement` after it."""
+    return _printed_numbers(f"X, y = data({shape})\nprint(clock(lambda: {call}), {measurement})")
 
 
-def first_calls() -> list[dict[str, object]]:
-    rows = [{"first call": "import, after jax", "seconds": _numbers("print(imported)")[0], "goal": 0.1, "kernels": 0}]
+def first_calls() -> list[TableRow]:
+    """Measure the import and each first call, compilation included, and count the fused kernels that XLA makes."""
+    (import_seconds,) = _printed_numbers("print(imported)")
+    rows: list[TableRow] = [{"first call": "import, after jax", "seconds": import_seconds, "goal": 0.1, "kernels": 0}]
     for name, (shape, call, goal) in _FIRST_CALLS.items():
         seconds, kernels = _first_call(shape, call, "kernels()")
         rows.append({"first call": name, "seconds": seconds, "goal": goal, "kernels": int(kernels)})
     return rows
 
 
-def large_derivatives() -> list[dict[str, object]]:
-    """The first call, and the peak memory of its whole process."""
-    rows = []
-    for name, (shape, call) in _LARGE_DERIVATIVES.items() if sys.platform == "linux" else ():
+def large_derivatives() -> list[TableRow]:
+    """Measure the first call of each large derivative, and the peak memory of its whole process."""
+    if sys.platform != "linux":
+        return []
+    rows: list[TableRow] = []
+    for name, (shape, call) in _LARGE_DERIVATIVES.items():
         seconds, peak = _first_call(shape, call, "peak()")
         rows.append({"work": name, "seconds": seconds, "peak (MB)": peak / 1e6})
     return rows
 
 
-def scaling() -> list[dict[str, object]]:
-    """The warm time, and the memory that the call adds to its input, from the kernel's own counters."""
+def scaling() -> list[TableRow]:
+    """Measure a second call on a million rows and on ten million: its time, and the memory that it adds."""
     if sys.platform != "linux":
         return []
-    calls = {f"{name} fit, 10 columns": (10, f"jl.fit(X, y, jl.{name}())") for name in ("ml", "robust")}
-    calls["wby surface"] = 2, _SURFACE.format("wby")
-    rows: list[dict[str, object]] = []
-    for name, (p, call) in calls.items():
+    rows: list[TableRow] = []
+    for name, (p, call) in _SCALING_CALLS.items():
         for n in (10**6, 10**7):
-            reset = "open('/proc/self/clear_refs', 'w').write('5')"
-            code = f"X, y = data({n}, {p})\n{call}\nbefore = resident()\n{reset}\n"
-            code += f"print(clock(lambda: {call}), peak() - before)"
-            seconds, added = _numbers(code)
+            seconds, added = _printed_numbers(_SECOND_CALL.format(n=n, p=p, call=call))
+            input_megabytes = 8e-6 * n * p  # X holds float64.
             rows.append(
-                {"work": name, "n": n, "seconds": seconds, "input (MB)": 8e-6 * n * p, "added (MB)": added / 1e6}
+                {"work": name, "n": n, "seconds": seconds, "input (MB)": input_megabytes, "added (MB)": added / 1e6}
             )
     return rows
