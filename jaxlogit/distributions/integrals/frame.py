@@ -1,4 +1,9 @@
-"""Coordinates in which an integrand's surfaces are simple, and a law's place in them."""
+"""Coordinates u in which an integrand's surfaces are simple, and the place of a law of x in them.
+
+A rule chooses a `Frame` in which its ellipsoids are spheres, or its planes lie along the axes. It places nodes in u,
+one coordinate after another, guided by where the law's probability lies. The frame then maps the nodes back to x, and
+multiplies the volume that each stands for by the law's density.
+"""
 
 from typing import NamedTuple, Self
 
@@ -7,47 +12,92 @@ from jax import Array, lax
 
 from ..laws import Unimodal
 
-OUTSIDE = 1e4  # In whitened units: a node here is beyond any bounded edge.
+OUTSIDE = 1e4  # In whitened units. A node so far out is beyond any bounded edge.
 
 
 def root_or_zero(room: Array) -> Array:
+    """Return the square root of positive values, and zero for the others. Its derivative is finite everywhere."""
     return jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1)), 0)
 
 
+def with_next_coordinate(u: Array, volumes: Array, values: Array, lengths: Array) -> tuple[Array, Array]:
+    """Nest one more axis within a rule.
+
+    Args:
+        u: The points (n, j) of the earlier coordinates.
+        volumes: The volume (n,) that each stands for.
+        values: The nodes (n, m) of the next coordinate, for each of those points.
+        lengths: The length (n, m) that each of those nodes stands for.
+
+    Returns:
+        The points (n·m, j + 1) and their volumes (n·m,).
+    """
+    points = jnp.column_stack([jnp.repeat(u, values.shape[1], 0), values.ravel()])
+    return points, (volumes[:, None] * lengths).ravel()
+
+
 class Frame(NamedTuple):
-    """x = centre + axes·u. The nodes stay put in u, so they move with the frame."""
+    """The coordinates u with x = centre + axes·u. Nodes that stay put in u move with the frame.
+
+    Attributes:
+        law: The law of x.
+        centre: The point x (p,) at which u is zero.
+        axes: The direction in x of each coordinate, in the columns of a (p, p) matrix.
+        mean: The law's centre in u, shape (p,).
+        root: The Cholesky factor (p, p) of the law's scatter in u.
+    """
 
     law: Unimodal
     centre: Array
     axes: Array
-    mean: Array  # Of the law, in u.
-    root: Array  # The Cholesky factor of its scatter, in u.
+    mean: Array
+    root: Array
 
     @classmethod
     def of(cls, law: Unimodal, centre: Array, inverse: Array, axes: Array) -> Self:
+        """Return the frame with this centre and these axes. `inverse` is the inverse of the matrix `axes`."""
+        # For A = inverse·root the scatter in u is A Aᵀ. The QR decomposition of Aᵀ factors it without forming it.
         lower = jnp.linalg.qr((inverse @ law.root).T, mode="r").T
-        return cls(law, centre, axes, inverse @ (law.centre - centre), lower * jnp.sign(jnp.diagonal(lower)))
+        mean = inverse @ (law.centre - centre)
+        return cls(law, centre, axes, mean, lower * jnp.sign(jnp.diagonal(lower)))
 
     @property
     def landmarks(self) -> Array:
-        """In one column, those of a user's density. As cuts they stay put in x, however the frame moves."""
+        """The quantiles (m,) in u of a user's density of one column. For any other law the array is empty.
+
+        They serve as cuts that stay put in x, however the frame moves.
+        """
         if self.law.landmarks is None or len(self.centre) > 1:
             return self.centre[:0]
         origin, root = lax.stop_gradient((self.law.centre, self.law.root))
-        return (origin + root[0] * self.law.landmarks[0] - self.centre) / self.axes[0]
+        quantiles = origin + root[0] * self.law.landmarks[0]
+        return (quantiles - self.centre) / self.axes[0]
 
     def conditional(self, earlier: Array) -> tuple[Array, Array]:
-        """The mean and the spread of the next coordinate, given the `earlier` ones (..., j)."""
-        j, earlier = earlier.shape[-1], lax.stop_gradient(earlier)
+        """Return the mean (...) and the spread (...) of the next coordinate, given the `earlier` ones (..., j)."""
+        j = earlier.shape[-1]
+        earlier = lax.stop_gradient(earlier)
         if j == 0:
             shape = earlier.shape[:-1]
             return jnp.broadcast_to(self.mean[0], shape), jnp.broadcast_to(self.root[0, 0], shape)
-        white = (earlier - self.mean[:j]) @ jnp.linalg.inv(self.root[:j, :j]).T
-        mean = self.mean[j] + white @ self.root[j, :j]
-        return mean, self.root[j, j] * self.law.widening((white**2).sum(-1), j) + 0 * mean
+        whitened = (earlier - self.mean[:j]) @ jnp.linalg.inv(self.root[:j, :j]).T
+        mean = self.mean[j] + whitened @ self.root[j, :j]
+        spread = self.root[j, j] * self.law.widening((whitened**2).sum(-1), j)
+        return mean, spread + 0 * mean  # The sum gives both the same shape.
 
     def rule(self, u: Array, volumes: Array, log_volume: Array, *, bounded: bool) -> tuple[Array, Array]:
-        """Nodes and probabilities, from points (..., p) and their volumes in u. One more takes what lies outside."""
+        """Turn points in u into nodes in x with their probabilities.
+
+        Args:
+            u: The points (..., p).
+            volumes: The volume in u that each point stands for.
+            log_volume: log |det axes|, which converts a volume in u to one in x.
+            bounded: Whether the points cover only a region outside which the integrand is constant. One more node,
+                far outside, then takes the rest of the probability.
+
+        Returns:
+            The nodes (m, p) and their probabilities (m,).
+        """
         X = self.centre + u.reshape(-1, len(self.centre)) @ self.axes.T
         weights = volumes.ravel() * jnp.exp(self.law.log_density(X) + log_volume)
         if not bounded:

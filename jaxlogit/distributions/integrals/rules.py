@@ -1,4 +1,15 @@
-"""The cheapest rule that suits an integrand, for one component of a population."""
+"""The choice of the cheapest quadrature rule that suits an integrand, for one component of a population.
+
+The integrand is described by its `Breakpoints`: the linear score along which it varies, the kinks in that score, and
+the edge (ellipsoids or planes) on which it jumps or bends. The first of these cases that applies decides:
+
+1. The component is one class with an elliptical law, there is no edge, and the integrand is a polynomial apart from a
+   function of the score. A line of nodes or 2p spokes will do (`score_line.py`).
+2. The edge consists of planes (`box.py`).
+3. The edge is the union of two ellipsoids. Each centre gets `cylinder.py` for the points that are nearer to it.
+4. The law is a user's density of two or three columns, and the edge has no curved surface (`grid.py`).
+5. Anything else gets slices of equal score (`cylinder.py`).
+"""
 
 from typing import NamedTuple
 
@@ -16,67 +27,105 @@ from .cylinder import cylinder_rule
 from .grid import grid_rule
 from .score_line import score_rule, spoke_rule
 
-# Nodes in a panel, by the number of columns. Their count grows as that power.
-_ORDERS, _ORDER_BEYOND = {1: 20, 2: PANEL_ORDER, 3: 12, 4: 9, 5: 9, 6: 9}, 8
+# The nodes in a panel, by the number of columns. Each nested axis multiplies the total, so wider rules get fewer.
+_ORDERS = {1: 20, 2: PANEL_ORDER, 3: 12, 4: 9, 5: 9, 6: 9}
+_ORDER_BEYOND = 8  # For more columns than those.
+_UNBOUNDED_BOX_ORDER = 6  # For planes in three columns without a bound, which make the most panels of all.
 _GRID_ORDERS = {2: 12, 3: 7}
-_ENDLESS = 1e-5  # The precision, in the law's own units, that stands for a column which an ellipsoid leaves out.
+
+# An ellipsoid is endless in a column that it leaves out. It is given a length of one over this, in the law's spreads.
+_ENDLESS = 1e-5
 
 
 class ComponentRule(NamedTuple):
+    """The quadrature rule for one integrand under one component of a population.
+
+    Attributes:
+        breakpoints: Where the integrand is not smooth.
+        law: The component's law of x.
+        labelled: Whether the component is one class. If not, the chance of each label varies smoothly with x.
+    """
+
     breakpoints: Breakpoints
     law: Unimodal
-    labelled: bool  # The component is one class. If not, the labels vary smoothly with x.
+    labelled: bool
 
     @property
     def edge(self) -> Edge:
+        """The edge that the nodes follow. If the integrand has none, it is an `Edge` without parts."""
         return next(iter(self.breakpoints.edges), Edge())
 
     @property
-    def simple(self) -> bool:
+    def is_simple(self) -> bool:
         """Whether a line or a few spokes will do."""
         return self.labelled and self.law.elliptical and self.breakpoints.degree is not None and not self.edge.parts
 
     @property
-    def exact(self) -> bool:
-        """Whether the rule is right to 1e-6 or better, with no need for a second opinion."""
-        known = self.law.elliptical and self.breakpoints.complete and self.edge.complete
+    def is_exact(self) -> bool:
+        """Whether the rule is right to 1e-6 or better, so that its error need not be estimated."""
+        is_known = self.law.elliptical and self.breakpoints.complete and self.edge.complete
         # A score that is not the true one, an edge and a steep change of label would meet in corners.
-        corners = not self.labelled and bool(self.edge.parts) and self.breakpoints.params is not None
-        corners &= not self.breakpoints.is_true_model
-        return self.simple or (known and self.law.width <= 2 and not corners)
+        has_corners = not self.labelled and bool(self.edge.parts) and self.breakpoints.params is not None
+        has_corners &= not self.breakpoints.is_true_model
+        return self.is_simple or (is_known and self.law.width <= 2 and not has_corners)
 
-    def nodes(self, label: Array, kinks: Array, jitter: Array | float, guide: Array | None) -> tuple[Array, Array]:
-        """Points and their probabilities under the law. `guide` holds the params that give the labels, if any do."""
-        law, edge, params = self.law, self.edge, self.breakpoints.params
-        if self.simple:
+    def nodes(
+        self, label: Array, kinks: Array, jitter: Array | float, label_params: Array | None
+    ) -> tuple[Array, Array]:
+        """Return nodes (m, p) and their probabilities (m,) under the law.
+
+        Args:
+            label: The class, 0 or 1. It chooses the ellipsoid if each class has its own.
+            kinks: The scores at which the integrand bends.
+            jitter: 0 for the usual nodes, or another number for other nodes of the same quality.
+            label_params: The intercept and slopes (p + 1,) of the logistic model that gives the labels, if one does.
+        """
+        law = self.law
+        edge = self.edge
+        params = self.breakpoints.params
+        if self.is_simple:
             return spoke_rule(law) if params is None else score_rule(law, params, kinks)
-        p = law.width
-        params, truth = (guide, None) if params is None else (params, guide)  # The slices follow `params`.
-        unbounded_box = p == 3 and edge.planes is not None and not edge.bounded  # It has the most panels of all.
-        order = 6 if unbounded_box else _ORDERS.get(p, _ORDER_BEYOND)
-        axis, linear = Axis(law.heavy_tailed, order, jitter), self.breakpoints.degree == 1
 
-        def about(centre: Array, whitener: Array) -> tuple[Array, Array]:
+        # The nodes follow the integrand's own score if it has one, and the labels then get further cuts.
+        truth = label_params
+        if params is None:
+            params = label_params
+            truth = None
+        p = law.width
+        axis = Axis(law.heavy_tailed, _panel_order(p, edge), jitter)
+        linear = self.breakpoints.degree == 1
+
+        def slices(centre: Array, whitener: Array, rival: Array | None = None) -> tuple[Array, Array]:
+            return cylinder_rule(law, axis, params, kinks, edge, (centre, whitener), rival, linear=linear, truth=truth)
+
+        def grid_or_slices(centre: Array, whitener: Array) -> tuple[Array, Array]:
             if law.landmarks is not None and p > 1 and edge.curve is None:
                 return grid_rule(law, axis._replace(order=_GRID_ORDERS[p]), params, kinks, edge, (centre, whitener))
-            return cylinder_rule(law, axis, params, kinks, edge, (centre, whitener), linear=linear, truth=truth)
+            return slices(centre, whitener)
 
         if not edge.parts:
-            return about(law.centre, invert_lower(law.root))
+            return grid_or_slices(law.centre, invert_lower(law.root))
 
-        centres, whiteners = by_class(edge.parts)
-        left_out = jax.vmap(jnp.diagonal)(whiteners) == 0
-        whiteners += jax.vmap(jnp.diag)(left_out * _ENDLESS / jnp.sqrt(jnp.diagonal(law.scatter)))
+        centres, whiteners = _invertible_ellipsoids(edge, law)
         if edge.planes is not None:
-            turn = jnp.stack([edge.turns[0], edge.turns[-1]])[label]
-            return box_rule(law, axis, params, kinks, edge, (centres[label], turn @ whiteners[label]))
+            rotation = jnp.stack([edge.turns[0], edge.turns[-1]])[label]
+            return box_rule(law, axis, params, kinks, edge, (centres[label], rotation @ whiteners[label]))
         if not edge.union:
-            return about(centres[label], whiteners[label])
-
-        def piece(centre: Array, rival: Array) -> tuple[Array, Array]:
-            return cylinder_rule(
-                law, axis, params, kinks, edge, (centre, whiteners[0]), rival, linear=linear, truth=truth
-            )
-
-        X, weights = jax.vmap(piece)(centres, centres[::-1])
+            return grid_or_slices(centres[label], whiteners[label])
+        X, weights = jax.vmap(lambda centre, rival: slices(centre, whiteners[0], rival))(centres, centres[::-1])
         return X.reshape(-1, p), weights.ravel()
+
+
+def _panel_order(p: int, edge: Edge) -> int:
+    """Return the number of nodes in each panel, for p columns."""
+    if p == 3 and edge.planes is not None and not edge.bounded:
+        return _UNBOUNDED_BOX_ORDER
+    return _ORDERS.get(p, _ORDER_BEYOND)
+
+
+def _invertible_ellipsoids(edge: Edge, law: Unimodal) -> tuple[Array, Array]:
+    """Return each class's centre (2, p) and whitener (2, p, p), with a tiny entry for each column that is left out."""
+    centres, whiteners = by_class(edge.parts)
+    left_out = jax.vmap(jnp.diagonal)(whiteners) == 0
+    whiteners += jax.vmap(jnp.diag)(left_out * _ENDLESS / jnp.sqrt(jnp.diagonal(law.scatter)))
+    return centres, whiteners
