@@ -1,6 +1,17 @@
-"""Distributions with a density: what they all do, and the general one."""
+"""Distributions in which x has a density: how they are integrated, and the general `Population`.
+
+Such a distribution is a mixture of components, each with a law of one mode. The labels arise in one of two ways:
+
+- Each component belongs to one class. The components are then called labelled.
+- The label of each x is drawn from a logistic model, whose intercept and slopes are the `true_params`. Each quadrature
+  node then appears with both labels, and its weight is split by their chances.
+
+`ContinuousModel` builds the nodes of either kind from the rules in `integrals/`. It is the base of `Population` and of
+`NormalModel`.
+"""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -25,102 +36,108 @@ from .model import Model
 from .modes import has_second_mode
 from .rows import Rows, finite_rows
 
-_ROWS = 1e6  # The rows that lattice nodes stand for: so many that chance explains nothing that matters.
-_SLIVER = 1e-7  # The motion of so little probability is within the error of the integrals.
-_STEIN = 0.1  # A density that jumps misses Stein's identity by more than this, and quadrature by less.
+_LATTICE_COUNT = 1e6  # A lattice counts as so many rows that chance explains nothing that matters.
+_NEGLIGIBLE_SHARE = 1e-7  # The motion of so little probability is within the error of the integrals.
+_STEIN_TOLERANCE = 0.1  # A density that jumps misses Stein's identity by more than this, and quadrature by less.
 
 
 class Component(NamedTuple):
+    """One term of a mixture."""
+
     law: Unimodal
-    weight: Array
-    label: int | None  # None if `true_params` give the labels.
+    weight: Array  # Its probability.
+    label: int | None  # Its class, or None if the model's `true_params` give the labels.
 
 
 class ContinuousModel(Model):
-    """A mixture of components. Each gets its own nodes, so none is lost between those of another."""
+    """A mixture of components. Each gets its own nodes, so that none is lost between those of another.
 
-    jitter: Array | None  # See `Axis`. It is set only in the compiled form.
+    Attributes:
+        jitter: Chooses a set of quadrature nodes. None and 0 give the usual ones, and 1, 2, … give others of the same
+            quality. It is a number only in the compiled form, so that every set shares one program.
+    """
+
+    jitter: Array | None
 
     @property
     def components(self) -> list[Component]:
+        """The terms of the mixture. Either all are labelled, or none is."""
         raise NotImplementedError
-
-    def log_odds(self, X: Array) -> Array:
-        """Of the event, at rows (n, p)."""
-        params = self.true_params
-        assert params is not None
-        return params[0] + X[:, : self.width] @ params[1:]
-
-    def _rows(self, rule: Any, components: list[Component]) -> Rows:
-        """Join `rule(law, label)` of each component. Laws of one kind share one program."""
-        kinds: dict[Any, list[Component]] = {}
-        for component in components:
-            kinds.setdefault(jax.tree.structure(component.law), []).append(component)
-        each = []
-        for group in kinds.values():
-            laws = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(component.law for component in group))
-            labels = jnp.array([component.label or 0 for component in group])
-            X, weights = jax.vmap(rule)(laws, labels)
-            weights *= jnp.stack([component.weight for component in group])[:, None]
-            y = jnp.repeat(labels, X.shape[1]).astype(X.dtype)
-            each.append(Rows(X.reshape(weights.size, -1), y, weights.ravel()))
-        return functools.reduce(Rows.join, each)
-
-    def _chances(self, X: Array) -> Array:
-        return jnp.stack(sigmoids(self.log_odds(X))[::-1])
-
-    def nodes(self, breakpoints: Breakpoints) -> Rows:
-        components, rule = self.components, breakpoints.rule
-        labelled, jitter = components[0].label is not None, 0.0 if self.jitter is None else self.jitter
-        kinks = breakpoints.located_kinks(components[0].law.centre.dtype)
-        guide = None if labelled else self.true_params
-        # Where each class has its own ellipsoid, so must each label have its own nodes.
-        apart = not labelled and any(len(edge.parts) == 2 for edge in breakpoints.edges)
-        if apart:
-            components = [component._replace(label=label) for component in components for label in (0, 1)]
-        rows = self._rows(
-            lambda law, label: ComponentRule(breakpoints, law, labelled).nodes(label, kinks, jitter, guide), components
-        )
-        if not labelled:
-            chances = self._chances(rows.X)
-            rows = rows.scaled((chances * rows.classes).sum(0)) if apart else rows.with_both_labels(chances)
-        if rule is None or rule.edge is not None:
-            return apply_row_weights(rule, rows)
-        rough = (
-            self.representative_rows().probabilities()
-        )  # Only the little that the rule takes away is integrated roughly.
-        return rows.join(rough.scaled(rule.weights(rough) - 1))
-
-    def misclassified(self, params: Array) -> Array:
-        """The nodes follow the rule's boundary."""
-        components, truth = self.components, self.true_params
-        if truth is not None and self.has_exact_error_rate:
-            return sum(weight * logistic_error_rate(law, truth, params) for law, weight, _ in components)  # type: ignore[return-value]
-        spread = lax.stop_gradient(jnp.linalg.norm(params[1:] * self.design().scale))
-        steep = params * jnp.where(spread > 0, 1 / spread, 1)  # Any multiple is the same rule.
-        return self.nodes(Breakpoints(steep, lambda: 0 * params[:1], degree=1)).misclassified(steep)
-
-    def is_exact(self, breakpoints: Breakpoints) -> bool:
-        return all(ComponentRule(breakpoints, law, label is not None).exact for law, _, label in self.components)
-
-    def is_cut_by(self, rule: RowRule) -> Array:
-        rough = self.representative_rows().probabilities()
-        return rough.weights @ (1 - rule.weights(rough)) > _SLIVER
 
     @property
     def heavy_tailed(self) -> bool:
         return any(component.law.heavy_tailed for component in self.components)
 
+    def log_odds(self, X: Array) -> Array:
+        """Return the log odds (n,) of the event at the rows X (n, p)."""
+        params = self.true_params
+        assert params is not None
+        return params[0] + X[:, : self.width] @ params[1:]
+
+    def _label_chances(self, X: Array) -> Array:
+        """Return the probabilities (2, n) of the labels 0 and 1 at the rows X (n, p)."""
+        event, other = sigmoids(self.log_odds(X))
+        return jnp.stack([other, event])
+
+    def nodes(self, breakpoints: Breakpoints) -> Rows:
+        rows = self._unweighted_nodes(breakpoints)
+        rule = breakpoints.rule
+        if rule is None or rule.edge is not None:
+            return apply_row_weights(rule, rows)
+        # The nodes do not follow this rule, whose weight w is 1 nearly everywhere. So write E[w·f] as
+        # E[f] + E[(w − 1)·f], and use the rough lattice only for the second term, which is small.
+        lattice = self.representative_rows().probabilities()
+        return rows.join(lattice.scaled(rule.weights(lattice) - 1))
+
+    def _unweighted_nodes(self, breakpoints: Breakpoints) -> Rows:
+        """Return labelled nodes that follow the breakpoints. Their weights do not yet include the row rule's."""
+        components = self.components
+        labelled = components[0].label is not None
+        jitter = 0.0 if self.jitter is None else self.jitter
+        kinks = breakpoints.located_kinks(components[0].law.centre.dtype)
+        label_params = None if labelled else self.true_params
+
+        def quadrature(law: Unimodal, label: Array) -> tuple[Array, Array]:
+            return ComponentRule(breakpoints, law, labelled).nodes(label, kinks, jitter, label_params)
+
+        if labelled:
+            return _join_components(quadrature, components)
+        if any(len(edge.parts) == 2 for edge in breakpoints.edges):
+            # Each class has its own ellipsoid, so each label needs its own nodes.
+            for_each_label = [component._replace(label=label) for component in components for label in (0, 1)]
+            rows = _join_components(quadrature, for_each_label)
+            return rows.scaled((self._label_chances(rows.X) * rows.classes).sum(0))
+        rows = _join_components(quadrature, components)
+        return rows.with_both_labels(self._label_chances(rows.X))
+
     def representative_rows(self) -> Rows:
-        """Each node carries both labels in the true proportions, so no classes are separated by chance."""
-        rows = self._rows(lambda law, _: lattice_rule(law, self.radial_dimensions, self.jitter), self.components)
-        return rows.with_both_labels(self._chances(rows.X)).scaled(_ROWS)
+        """Return a lattice. Each node has both labels in their true shares, so chance cannot separate the classes."""
+        rows = _join_components(lambda law, _: lattice_rule(law, self.radial_dimensions, self.jitter), self.components)
+        return rows.with_both_labels(self._label_chances(rows.X)).scaled(_LATTICE_COUNT)
+
+    def misclassified(self, params: Array) -> Array:
+        components = self.components
+        truth = self.true_params
+        if truth is not None and self.has_exact_error_rate:
+            return sum(weight * logistic_error_rate(law, truth, params) for law, weight, _ in components)  # type: ignore[return-value]
+        # Any positive multiple of the params is the same rule. Take the one whose score has a spread of about one,
+        # and declare a kink at the score zero, so that the nodes follow the rule's boundary.
+        spread = lax.stop_gradient(jnp.linalg.norm(params[1:] * self.design().scale))
+        scaled = params * jnp.where(spread > 0, 1 / spread, 1)
+        return self.nodes(Breakpoints(scaled, kinks=lambda: 0 * params[:1], degree=1)).misclassified(scaled)
+
+    def is_exact(self, breakpoints: Breakpoints) -> bool:
+        return all(ComponentRule(breakpoints, law, label is not None).is_exact for law, _, label in self.components)
+
+    def is_cut_by(self, rule: RowRule) -> Array:
+        lattice = self.representative_rows().probabilities()
+        return lattice.weights @ (1 - rule.weights(lattice)) > _NEGLIGIBLE_SHARE
 
     def design(self) -> Design:
         components = self.components
-        middle = sum(weight * law.centre for law, weight, _ in components)
-        spread = sum(weight * jnp.sqrt(jnp.diagonal(law.scatter)) for law, weight, _ in components)
-        return Design(middle[: self.width], spread[: self.width], True)  # type: ignore[index]
+        centre = sum(weight * law.centre for law, weight, _ in components)
+        scale = sum(weight * jnp.sqrt(jnp.diagonal(law.scatter)) for law, weight, _ in components)
+        return Design(centre[: self.width], scale[: self.width], intercept=True)  # type: ignore[index]
 
     def labels(self) -> Array:
         return jnp.arange(2, dtype=self.components[0].law.centre.dtype)
@@ -132,11 +149,51 @@ class ContinuousModel(Model):
         return self.replace(jitter=float(opinion))  # type: ignore[attr-defined]
 
 
-class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", "error_rate", "sample")):
-    """The law of x in each class, from `jaxlogit.laws`, and P(Y = 1). See also `Population.logistic`."""
+def _join_components(quadrature: Callable[[Unimodal, Array], tuple[Array, Array]], components: list[Component]) -> Rows:
+    """Return the nodes of all the components together, each weighted by its component's probability.
 
-    laws: tuple[Law, ...]
-    prior1: Array | None = None
+    Args:
+        quadrature: Gives nodes (m, p) and probabilities (m,) for a law and a label. Laws of one kind go through it
+            together under `vmap`, so that they share one piece of the program.
+        components: The terms of the mixture. One without a label gets the label 0.
+    """
+    by_kind: dict[Any, list[Component]] = {}
+    for component in components:
+        by_kind.setdefault(jax.tree.structure(component.law), []).append(component)
+    rows_of_each_kind = []
+    for group in by_kind.values():
+        laws = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(component.law for component in group))
+        labels = jnp.array([component.label or 0 for component in group])
+        X, weights = jax.vmap(quadrature)(laws, labels)
+        weights *= jnp.stack([component.weight for component in group])[:, None]
+        y = jnp.repeat(labels, X.shape[1]).astype(X.dtype)
+        rows_of_each_kind.append(Rows(X.reshape(weights.size, -1), y, weights.ravel()))
+    return functools.reduce(Rows.join, rows_of_each_kind)
+
+
+class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", "error_rate", "sample")):
+    """Two classes, each with its own law of x.
+
+    The logistic model need not hold for them. For one law of x whose labels follow that model, use
+    `Population.logistic`. A population is a pytree, so results can be differentiated and batched in its parameters.
+
+    Args:
+        law0: The law of x in class 0, from `jaxlogit.laws`.
+        law1: The law of x in class 1, the event.
+        prior1: The probability of class 1, strictly between 0 and 1.
+
+    Raises:
+        FitError: If the laws are not from `jaxlogit.laws` or differ in their number of columns, or `prior1` is out of
+            its range.
+
+    Example:
+        >>> population = jaxlogit.Population(jaxlogit.laws.Normal(-1.0, 1.0), jaxlogit.laws.Normal(1.0, 4.0))
+        >>> print(population.error_rate([0.0, 1.0]).round(4))
+        0.2336
+    """
+
+    laws: tuple[Law, ...]  # One for each class, or only one if `logistic_params` give the labels.
+    prior1: Array | None = None  # Exactly one of this and the next is given.
     logistic_params: Array | None = None
     jitter: Array | None = None
 
@@ -148,7 +205,23 @@ class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", 
 
     @classmethod
     def logistic(cls, law: Law, params: Any) -> Self:
-        """x has the `law`, and its label follows the logistic model with `params` (p + 1,), intercept first."""
+        """Return the population in which x has one law, and its label follows a logistic model.
+
+        Args:
+            law: The law of x over both classes, from `jaxlogit.laws`.
+            params: The intercept and then the slopes of the log odds of the event, shape (p + 1,).
+
+        Returns:
+            A `Population` with one entry in `laws`, whose `prior1` is None.
+
+        Raises:
+            FitError: If `law` is not from `jaxlogit.laws`, or `params` are not p + 1 finite numbers.
+
+        Example:
+            >>> population = jaxlogit.Population.logistic(jaxlogit.laws.Normal(0.0, 1.0), [0.0, 2.0])
+            >>> print(population.error_rate([0.0, 2.0]).round(4))
+            0.2220
+        """
         require_laws(law)
         params = as_numbers(params, "params").copy()
         if params.shape != (law.width + 1,) or not (is_tracing() or np.isfinite(params).all()):
@@ -173,56 +246,77 @@ class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", 
 
     @property
     def components(self) -> list[Component]:
-        classes = [(1.0, None)] if self.prior1 is None else [(1 - self.prior1, 0), (self.prior1, 1)]
+        priors_and_labels = [(1.0, None)] if self.prior1 is None else [(1 - self.prior1, 0), (self.prior1, 1)]
         return [
             Component(part, jnp.asarray(prior * share, part.centre.dtype), label)
-            for law, (prior, label) in zip(self.laws, classes, strict=True)
+            for law, (prior, label) in zip(self.laws, priors_and_labels, strict=True)
             for share, part in law.parts
         ]
 
     def log_odds(self, X: Array) -> Array:
         if self.prior1 is None:
             return super().log_odds(X)
-        ratio = self.laws[1].log_density(X) - self.laws[0].log_density(X)
-        return jnp.log(self.prior1 / (1 - self.prior1)) + jnp.nan_to_num(ratio)
+        log_ratio = self.laws[1].log_density(X) - self.laws[0].log_density(X)  # It is NaN where both densities are 0.
+        return jnp.log(self.prior1 / (1 - self.prior1)) + jnp.nan_to_num(log_ratio)
 
     def checked(self) -> tuple[Self, Array]:
-        laws, valid = zip(*(law.checked() for law in self.laws), strict=True)
+        """Check the laws and the labels' parameters, and scale each of the user's densities to a mass of one."""
+        laws, laws_are_valid = zip(*(law.checked() for law in self.laws), strict=True)
         if self.prior1 is None:
-            possible = finite_rows(self.logistic_params)  # type: ignore[arg-type]
-            population = self.replace(logistic_params=valid_or(possible, self.logistic_params, 1.0))
+            valid = finite_rows(self.logistic_params)  # type: ignore[arg-type]
+            population = self.replace(logistic_params=valid_or(valid, self.logistic_params, 1.0))
         else:
-            possible = (self.prior1 > 0) & (self.prior1 < 1)
-            population = self.replace(prior1=valid_or(possible, self.prior1, 0.5))
-        statuses = [require(possible & jnp.stack(valid).all(), Status.BAD_MODEL)]
+            valid = (self.prior1 > 0) & (self.prior1 < 1)
+            population = self.replace(prior1=valid_or(valid, self.prior1, 0.5))
+        statuses = [require(valid & jnp.stack(laws_are_valid).all(), Status.BAD_MODEL)]
 
-        def normalised(law: Any) -> Any:
-            if isinstance(law, Density):
-                law, status = _normalised(law, 0.0 if self.jitter is None else self.jitter)
+        def normalised(node: Any) -> Any:
+            """Normalise a `Density` and record its status. Other laws and a mixture's weights pass through."""
+            if isinstance(node, Density):
+                node, status = _normalised(node, 0.0 if self.jitter is None else self.jitter)
                 statuses.append(status)
-            return law
+            return node
 
-        laws = jax.tree.map(normalised, laws, is_leaf=lambda part: isinstance(part, Unimodal))
+        laws = jax.tree.map(normalised, laws, is_leaf=lambda node: isinstance(node, Unimodal))
         return population.replace(laws=laws), first_failure(*statuses)
 
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:
-        label_key, *keys = jax.random.split(key, 3)
-        each = [law.draw(own, n) for law, own in zip(self.laws, keys, strict=False)]
-        chance = self._chances(each[0])[1] if self.prior1 is None else self.prior1
-        y = jax.random.uniform(label_key, (n,), each[0].dtype) < chance
-        return jnp.where(y[:, None], each[-1], each[0]), y
+        label_key, *law_keys = jax.random.split(key, 3)
+        draws = [law.draw(law_key, n) for law, law_key in zip(self.laws, law_keys, strict=False)]
+        chance = self._label_chances(draws[0])[1] if self.prior1 is None else self.prior1
+        y = jax.random.uniform(label_key, (n,), draws[0].dtype) < chance
+        return jnp.where(y[:, None], draws[-1], draws[0]), y
 
 
 def _normalised(law: Density, jitter: Array | float) -> tuple[Density, Array]:
-    """The law with unit mass, and whether moving nodes can integrate it: if E[(x − centre)·∇log f] is −p."""
+    """Prepare a user's density for integration.
+
+    Returns:
+        The law with a mass of one, and with its landmarks if it has few columns. Also a status, which is a failure if
+        the density has a second mode, or is not continuous.
+    """
     if law.width <= grid.MOST_COLUMNS:
         law = law.replace(landmarks=grid.landmarks(law, jitter))
-    peak = law.replace(log_mass=lax.stop_gradient(law.log_density(law.centre[None])[0] + law.log_mass))
-    X, weights = ComponentRule(Breakpoints(), peak, labelled=True).nodes(jnp.int32(0), law.centre[:0], jitter, None)
-    fixed, points = lax.stop_gradient((peak, X))
-    slopes = jax.jvp(fixed.log_density, (points,), (points - fixed.centre,))[1]
-    stein = jnp.where(weights != 0, weights * slopes, 0).sum() / weights.sum()  # Some rules have negative weights.
-    ok = jnp.abs(stein / law.width + 1) < _STEIN
-    log_mass = valid_or(ok, peak.log_mass + jnp.log(weights.sum()), 0.0)
-    status = first_failure(require(~has_second_mode(law), Status.SECOND_MODE), require(ok, Status.BAD_DENSITY))
+    # Scale the density to 1 at its centre first, so that the weights neither overflow nor vanish.
+    scaled = law.replace(log_mass=lax.stop_gradient(law.log_density(law.centre[None])[0] + law.log_mass))
+    rule = ComponentRule(Breakpoints(), scaled, labelled=True)
+    X, weights = rule.nodes(label=jnp.int32(0), kinks=law.centre[:0], jitter=jitter, label_params=None)
+    is_continuous = _meets_steins_identity(scaled, X, weights)
+    log_mass = valid_or(is_continuous, scaled.log_mass + jnp.log(weights.sum()), 0.0)
+    status = first_failure(
+        require(~has_second_mode(law), Status.SECOND_MODE), require(is_continuous, Status.BAD_DENSITY)
+    )
     return law.replace(log_mass=log_mass), status
+
+
+def _meets_steins_identity(law: Density, X: Array, weights: Array) -> Array:
+    """Say whether E[(x − centre)·∇log f(x)] is about −p on the nodes X, as it is for any continuous density f.
+
+    Autodiff does not see a jump, so a density that jumps fails this test. Derivatives through moving nodes would be
+    wrong for it in the same way.
+    """
+    law, X = lax.stop_gradient((law, X))
+    _, outward_slopes = jax.jvp(law.log_density, (X,), (X - law.centre,))
+    # Some rules have negative weights, so only a weight of exactly zero marks a node to leave out.
+    mean = jnp.where(weights != 0, weights * outward_slopes, 0).sum() / weights.sum()
+    return jnp.abs(mean / law.width + 1) < _STEIN_TOLERANCE
