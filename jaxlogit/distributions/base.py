@@ -1,4 +1,13 @@
-"""What a distribution can do, and what it needs to know about an integrand."""
+"""The interface of a distribution, and the description of an integrand that a distribution needs.
+
+An estimator is a chain of stages, and each stage solves E ψ(x, y) = 0. The expectation is taken in two steps. The stage
+says in its `Breakpoints` where ψ is not smooth. The `Distribution` then supplies weighted rows, called nodes, over
+which the weighted sum of ψ is its expectation. A sample supplies its own rows. A model supplies a quadrature rule
+whose panels end at the breakpoints, so that integrals and their derivatives stay accurate.
+
+An earlier stage may weight the rows of the next through a `RowRule`. An `Edge` is a set of surfaces in x on which such
+a weight, or ψ itself, jumps or bends.
+"""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
@@ -6,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from ..numerics.pytree import Fact
 from ..numerics.status import Status
@@ -17,77 +27,132 @@ from .rows import Rows
 
 
 class Edge(NamedTuple):
-    """Surfaces about a scatter estimate on which an integrand jumps or bends: ellipsoids, or else `planes`."""
+    """Surfaces about a scatter estimate on which an integrand jumps or bends.
 
-    parts: tuple[Ellipsoids, ...] = ()  # One, or one for each class.
-    radii2: Any = None  # Squared distances, in rising order.
-    bounded: bool = False  # Beyond the last surface, the integrand is constant.
-    union: bool = False  # The nearer of two centres counts, and not that of the row's own class.
-    curve: Callable[[Array], Array] | None = None  # One more squared distance, below the last, for each score.
-    planes: Array | None = None  # Values of each standardised coordinate, in rising order.
-    turns: tuple[Array, ...] = ()  # For each part, the rotation from whitened to those coordinates.
-    complete: bool = True  # There is no other surface.
+    They are the ellipsoids on which the squared robust distance equals one of `radii2`, or else the `planes`.
+
+    Attributes:
+        parts: The scatter estimate's ellipsoids, which define the distance: one, or one for each class.
+        radii2: The squared distances of the surfaces, in rising order.
+        bounded: Whether the integrand is constant beyond the last surface.
+        union: Whether a row's distance is that from the nearer of two centres, and not from that of its own class.
+        curve: Gives, for each linear score, the squared distance of one more surface, which lies within the last.
+        planes: The values, in rising order, at which the integrand jumps or bends in each standardised coordinate.
+        turns: For each of the `parts`, the rotation (p, p) from its whitened coordinates to the standardised ones.
+        complete: Whether these are known to be all the surfaces. If not, results come with an estimate of their error.
+
+    Example:
+        >>> edge = jaxlogit.extend.Edge(radii2=jnp.array([4.0, 9.0]), bounded=True)
+        >>> print(edge.radius2)
+        9.0
+    """
+
+    parts: tuple[Ellipsoids, ...] = ()
+    radii2: Any = None
+    bounded: bool = False
+    union: bool = False
+    curve: Callable[[Array], Array] | None = None
+    planes: Array | None = None
+    turns: tuple[Array, ...] = ()
+    complete: bool = True
 
     @property
     def radius2(self) -> Array:
-        """The last one."""
+        """The squared distance of the outermost ellipsoid."""
         return self.radii2[-1]
 
 
 class RowRule:
-    """A weight for each row, by which the next stage's integrand is multiplied."""
+    """A weight for each row, by which the next stage's integrand is multiplied.
 
-    hard: ClassVar[Fact] = False  # The weight is 0 or 1.
+    Attributes:
+        hard: Whether every weight is 0 or 1.
+        ignores_labels: Whether the weight depends on x alone.
+    """
+
+    hard: ClassVar[Fact] = False
     ignores_labels: ClassVar[Fact] = True
 
     def weights(self, rows: Rows) -> Array:
+        """Return the rule's weight (n,) for each row. It does not include the row's own weight."""
         raise NotImplementedError
 
     @property
     def edge(self) -> Edge | None:
-        """Where the weight jumps or bends. None if it is 1 nearly everywhere, so that its edge need not be followed."""
+        """Where the weight jumps or bends. It is None if the weight is 1 nearly everywhere, and nodes may ignore it."""
         return None
 
 
 def apply_row_weights(rule: RowRule | None, rows: Rows) -> Rows:
-    """The rows with their weights multiplied by the rule's."""
+    """Return the rows with their weights multiplied by those of the rule, if there is one."""
     return rows if rule is None else rows.scaled(rule.weights(rows))
 
 
 class Breakpoints(NamedTuple):
-    """Where an integrand is not smooth, and how simple it is elsewhere. By default it is any smooth function."""
+    """Where a stage's integrand is not smooth, and how simple it is elsewhere.
 
-    params: Array | None = None  # It varies mostly along the linear score with this intercept and these slopes,
-    kinks: Callable[[], Array] | None = None  # and bends at these scores. A sample never asks for them.
-    edge: Callable[[], Edge] | None = None  # Nor for this.
-    degree: int | None = None  # It is a function of the score, or of the distance, times a polynomial in x.
-    complete: bool = True  # False if it may be rough elsewhere too.
-    rule: RowRule | None = None  # The solver fills this in.
-    is_true_model: bool = False  # And this: whether the `params` are those that give the labels.
+    A model uses this to place its quadrature nodes. The default describes any smooth function of x. `kinks` and `edge`
+    are functions without arguments, because a sample never needs their values.
 
-    def located_kinks(self, dtype: Any) -> Array:
+    Attributes:
+        params: The intercept and slopes (p + 1,) of a linear score, if the integrand varies mostly along one.
+        kinks: Gives the values of that score at which the integrand jumps or bends.
+        edge: Gives the `Edge` on which it jumps or bends.
+        degree: If the integrand is a function of the score or of the distance, times a polynomial in x, that
+            polynomial's degree. This allows rules with far fewer nodes.
+        complete: False if the integrand may be rough elsewhere too. Results then come with an estimate of their error.
+        rule: The earlier stage's weights for the rows. The solver fills this in.
+        is_true_model: Whether `params` are those that give the labels. The solver fills this in too.
+
+    Example:
+        An integrand such as clip(score, −1, 1)·(1, x) is described by:
+
+        >>> params = jnp.array([0.0, 2.0, 0.0])
+        >>> breakpoints = jaxlogit.extend.Breakpoints(params, kinks=lambda: jnp.array([-1.0, 1.0]), degree=1)
+        >>> print(breakpoints.located_kinks(params.dtype))
+        [-1.  1.]
+    """
+
+    params: Array | None = None
+    kinks: Callable[[], Array] | None = None
+    edge: Callable[[], Edge] | None = None
+    degree: int | None = None
+    complete: bool = True
+    rule: RowRule | None = None
+    is_true_model: bool = False
+
+    def located_kinks(self, dtype: DTypeLike) -> Array:
+        """Find the scores at which the integrand jumps or bends.
+
+        Args:
+            dtype: The type of the empty result, if there are no kinks.
+
+        Returns:
+            A vector of scores.
+        """
         return jnp.zeros(0, dtype) if self.kinks is None else self.kinks()
 
     @property
     def edges(self) -> list[Edge]:
-        """The integrand's own edge, then its rule's. Nodes follow the first."""
-        return [
-            edge
-            for edge in (None if self.edge is None else self.edge(), None if self.rule is None else self.rule.edge)
-            if edge is not None
-        ]
+        """The integrand's own edge and then that of its row rule, where they exist. Nodes follow the first."""
+        own = None if self.edge is None else self.edge()
+        of_rule = None if self.rule is None else self.rule.edge
+        return [edge for edge in (own, of_rule) if edge is not None]
 
 
 class Distribution:
-    """A law of x and its label. Each kind is a pytree, and the methods here are for compiled code."""
+    """A joint law of x and its label. Each kind is a pytree, and the methods are for compiled code unless they say so.
 
-    intercept: bool = True  # Whether the linear score has one.
-    radial_dimensions: int = 0  # If not 0, a last coordinate beyond `width` is a radius in so many dimensions.
+    Attributes:
+        intercept: Whether the linear score has an intercept.
+        radial_dimensions: If it is not 0, x has one more coordinate than `width`, which is the length of a vector in so
+            many dimensions. Only a `reduced` distribution has one.
+    """
 
-    @property
-    def has_offset(self) -> bool:
-        """Whether each row adds an offset to its score."""
-        return False
+    intercept: bool = True
+    radial_dimensions: int = 0
+
+    # What the distribution is like.
 
     @property
     def width(self) -> int:
@@ -96,37 +161,18 @@ class Distribution:
 
     @property
     def size(self) -> Array | float:
-        """The number of rows."""
+        """The number of rows, which is infinite for a model."""
         return np.inf
 
     @property
-    def true_params(self) -> Array | None:
-        """The intercept and slopes that give P(y = 1 | x) exactly, if they are known."""
-        return None
-
-    def nodes(self, breakpoints: Breakpoints) -> Rows:
-        """Rows on which the weighted sum of the integrand is its expectation, the row rule's weight included."""
-        raise NotImplementedError
-
-    def expectation(self, total: Callable[[Rows], Any], breakpoints: Breakpoints) -> Any:
-        """`total(nodes)`, for a weighted sum over rows."""
-        return total(self.nodes(breakpoints))
-
-    def is_exact(self, breakpoints: Breakpoints) -> bool:
-        """Whether `nodes` are right to 1e-6 or better. If not, results come with an estimate of their error."""
-        return True
-
-    def is_cut_by(self, rule: RowRule) -> Array | bool:
-        """Whether a rule whose edge is not followed takes away part of a density, so that derivatives would miss it."""
+    def has_offset(self) -> bool:
+        """Whether each row adds an offset to its score."""
         return False
 
-    def with_other_nodes(self, opinion: int = 1) -> Self:
-        """On the host: the compiled form with other nodes of the same quality, which differ for each `opinion`."""
-        return self
-
-    def misclassified(self, params: Array) -> Array:
-        """The error rate of the rule "score above zero"."""
-        raise NotImplementedError
+    @property
+    def true_params(self) -> Array | None:
+        """The intercept and slopes (p + 1,) that give P(y = 1 | x) exactly, if they are known."""
+        return None
 
     @property
     def atoms(self) -> Rows | None:
@@ -140,48 +186,86 @@ class Distribution:
 
     @property
     def has_no_gaps(self) -> bool:
-        """Whether `true_params` hold, and no region of x is cut off from the rest."""
+        """Whether the labels follow `true_params`, and no region of x is cut off from the rest."""
         return False
 
-    def representative_rows(self) -> Rows:
-        """Rows with labels 0 and 1 that stand for the distribution closely enough to search on."""
+    def design(self) -> Design:
+        """Return a centre and a scale for each column, in which to solve for the slopes."""
         raise NotImplementedError
 
-    def design(self) -> Design:
+    # Expectations.
+
+    def nodes(self, breakpoints: Breakpoints) -> Rows:
+        """Return rows over which an integrand's weighted sum is its expectation. They carry the row rule's weights."""
         raise NotImplementedError
+
+    def expectation(self, total: Callable[[Rows], Any], breakpoints: Breakpoints) -> Any:
+        """Return the expectation of an integrand, given `total`, which is its weighted sum over any rows."""
+        return total(self.nodes(breakpoints))
+
+    def misclassified(self, params: Array) -> Array:
+        """Return the error rate of the rule that predicts the event where the score with `params` is above zero."""
+        raise NotImplementedError
+
+    def representative_rows(self) -> Rows:
+        """Return rows with the labels 0 and 1 that stand for the distribution closely enough to search on."""
+        raise NotImplementedError
+
+    def is_exact(self, breakpoints: Breakpoints) -> bool:
+        """Say whether `nodes` are right to 1e-6 or better. If not, results come with an estimate of their error."""
+        return True
+
+    def is_cut_by(self, rule: RowRule) -> Array | bool:
+        """Say whether a rule without an `edge` takes away part of a density. Derivatives would miss that cut moving."""
+        return False
+
+    # Labels and checks.
 
     def checked(self) -> tuple[Self, Array]:
-        """The distribution with harmless values in place of bad ones and with labels 0 and 1, and its status."""
+        """Return the distribution with harmless values in place of bad ones and with labels 0 and 1, and its status."""
         raise NotImplementedError
 
     def counts_status(self) -> Array:
-        """A failure if the weights cannot be row counts."""
+        """Return a failure if the weights cannot be row counts."""
         return jnp.int32(Status.OK)
 
     def labels(self) -> Array:
-        """The codes of the two classes before `checked`, the event's second."""
+        """Return the codes (2,) of the two classes as they are before `checked`. The second is the event."""
         raise NotImplementedError
 
     def events(self, y: Array) -> tuple[Array, Array]:
-        """Labels in this distribution's coding as 0 and 1, and whether each is valid."""
+        """Convert labels in this distribution's coding. Return them as 0 and 1, and whether each was valid."""
         return LABELS.events(y, self.labels())
 
     def with_hard_labels(self, rows: Rows) -> Rows:
-        """The same distribution of rows, with labels that are 0 or 1."""
+        """Return rows with the same distribution as the given ones, whose labels are all 0 or 1."""
         return rows
 
+    # Other distributions that are made from this one.
+
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:
-        """n rows, and whether each is an event."""
+        """Draw n rows. Return X (n, p), and whether each row is an event (n,)."""
         raise NotImplementedError
 
     def mixed(self, other: Distribution, share: Array) -> Distribution:
-        """(1 − share)·self + share·other."""
+        """Return the mixture (1 − share)·self + share·other."""
         raise NotImplementedError
 
     def reduced(self) -> tuple[Distribution, Reduction | None]:
-        """The smallest problem that an affine equivariant estimator cannot tell from this one, and the way back."""
+        """Find the smallest distribution that an affine equivariant estimator cannot tell from this one.
+
+        Returns:
+            That distribution, and the `Reduction` that maps results back. If none is smaller, this one and None.
+        """
         return self, None
 
     def compiled(self, *, more_points: bool = False) -> Self:
-        """On the host: the form to pass to compiled code. With `more_points`, their influence will be asked for."""
+        """Return the form to pass to compiled code. It is called on the host.
+
+        `more_points` says that the influence of further points will be asked for, so a reduction must leave them room.
+        """
+        return self
+
+    def with_other_nodes(self, opinion: int = 1) -> Self:
+        """Return the compiled form with other nodes of the same quality. Each `opinion` 1, 2, … gives another set."""
         return self

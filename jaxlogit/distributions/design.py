@@ -1,4 +1,11 @@
-"""Well-scaled coordinates for the linear score."""
+"""Well-scaled coordinates in which solvers work on the linear score.
+
+A solver sees each row as z = (1, (x − centre)/scale), without the 1 if no intercept is fitted. In exact arithmetic
+Newton's steps would not depend on the centre and the scale, but their rounding does. So rough values are enough.
+
+Two words keep the coordinates apart. The `coefficients` multiply z. The `params` are what users see: the intercept,
+which is 0 if none is fitted, and then the slopes of x.
+"""
 
 from typing import Self
 
@@ -11,85 +18,112 @@ from ..numerics.thinning import thin
 from ..numerics.ties import differs
 from .rows import Rows
 
-# A handful of rows scale the columns well enough. Both sizes are prime, so that no period in the rows meets them.
-_FEW, _MANY = 11, 1021
-
-
-def _present_median(values: Array, otherwise: float) -> Array:
-    """The lower median of each column without its NaNs. A handful of rows are ranked by pairs, with no sort."""
-    present = ~jnp.isnan(values)
-    high_enough = present & (2 * (values <= values[:, None]).sum(1) >= present.sum(0))
-    median = jnp.where(high_enough, values, jnp.inf).min(0)
-    return jnp.where(median < jnp.inf, median, otherwise)
+# Both numbers are prime, so that no period in the rows meets them.
+_FEW_ROWS = 11  # So few rows scale the columns well enough.
+_MANY_ROWS = 1021  # Tall data are thinned to so many first, because two steps are faster than one.
 
 
 class Design(Record):
-    """z = (1, (x − centre)/scale). Newton's steps do not depend on it; their rounding does."""
+    """The map from x to the standardised z.
+
+    Attributes:
+        centre: A typical value (p,) of each column.
+        scale: A typical deviation (p,) of each column from its centre.
+        intercept: Whether z starts with a 1.
+        stored: Whether to keep all of z in memory, for a solver that passes over it very often.
+        padding_columns: Whether each column (p,) is one of zeros that only pads the table. A penalty holds the slopes
+            of those at zero.
+    """
 
     centre: Array
     scale: Array
     intercept: bool = static()
-    stored: bool = static(default=False)  # Keep all of z, for a solver that passes over it very often.
-    padding_columns: Array | None = (
-        None  # (p,), the columns of zeros that only pad. A penalty holds their slopes at zero.
-    )
+    stored: bool = static(default=False)
+    padding_columns: Array | None = None
 
     @classmethod
     def of_rows(cls, rows: Rows, intercept: bool) -> Self:
-        X, weights = rows.X, rows.weights
-        for size, worthwhile_from in ((_MANY, 16 * _MANY), (_FEW, _FEW)):  # On tall data, two steps beat one.
-            if len(weights) > worthwhile_from:
+        """Return the design given by each column's median and median absolute deviation in a handful of the rows.
+
+        Values that are tied with the median do not enter the deviation, so an indicator column gets a scale too.
+        """
+        X = rows.X
+        weights = rows.weights
+        for size, worthwhile_above in ((_MANY_ROWS, 16 * _MANY_ROWS), (_FEW_ROWS, _FEW_ROWS)):
+            if len(weights) > worthwhile_above:
                 index, weights = thin(weights, size)
                 X = X[index]
         values = jnp.where(weights[:, None] > 0, zero_if_invalid(X), jnp.nan)
-        centre = _present_median(values, 0)
+        centre = _median_without_nans(values, otherwise=0)
         deviations = jnp.abs(values - centre)
-        real = differs(values, centre)
-        scale = _present_median(jnp.where(real, deviations, jnp.nan), 1)
-        if not intercept:
-            return cls(0 * centre, scale + jnp.abs(centre), False)
+        beyond_rounding = differs(values, centre)
+        scale = _median_without_nans(jnp.where(beyond_rounding, deviations, jnp.nan), otherwise=1)
+        if not intercept:  # Centring would change the model.
+            return cls(0 * centre, scale + jnp.abs(centre), intercept=False)
         # Centred exactly, a column that is constant but for rounding would be pure noise, and get a slope of 1e14.
         # Off centre it is collinear with the intercept, as it should be.
-        noisy = ((deviations > 0) & ~real).any(0)
-        return cls(centre + noisy * jnp.minimum(jnp.abs(centre), scale), scale, True)
+        noisy = ((deviations > 0) & ~beyond_rounding).any(0)
+        return cls(centre + noisy * jnp.minimum(jnp.abs(centre), scale), scale, intercept=True)
 
     def balanced(self, rows: Rows, penalty_curvatures: Array) -> Self:
-        """The design that gives the Hessian a nearly constant diagonal, which matrix-free solvers need."""
+        """Return the design that gives the Hessian a nearly constant diagonal, which matrix-free solvers need.
+
+        Args:
+            rows: The rows of the fit, with weights that are probabilities.
+            penalty_curvatures: The diagonal (p,) of the penalty's Hessian in this design's slopes.
+        """
         z = jnp.clip(self.standardised(rows.X), -100, 100)  # One wild cell must not set its column's scale.
         mean = rows.weights @ z * self.intercept
         variance = rows.weights @ (z - mean) ** 2 * self.scale**2
-        # A row's curvature F(1 − F) is typically a sixth.
+        # In the Hessian the variance is multiplied by a row's curvature F(1 − F), which is typically a sixth.
         variance += 6 * penalty_curvatures * self.scale**2
         scale = jnp.where(variance > 0, jnp.sqrt(variance), self.scale)
         return self.replace(centre=self.centre + mean * self.scale, scale=scale, stored=True)
 
     @property
     def size(self) -> int:
+        """The length of z and of the coefficients, padding included."""
         return len(self.centre) + self.intercept
 
     @property
     def count(self) -> Array | int:
-        """The number of coefficients that are fitted."""
+        """The number of coefficients that are fitted, which leaves out the padding."""
         return self.size - (0 if self.padding_columns is None else self.padding_columns.sum(dtype=self.scale.dtype))
 
     def standardised(self, X: Array) -> Array:
+        """Return (x − centre)/scale (n, p) for each row. Invalid cells count as zero. Further columns are dropped."""
         return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
 
     def columns(self, X: Array) -> Array:
-        """The design, with one column for each row of `X`."""
+        """Return z for each of the n rows of X, as the columns of an array (size, n)."""
         return jnp.pad(self.standardised(X).T, ((int(self.intercept), 0), (0, 0)), constant_values=1)
 
     def params(self, coefficients: Array) -> Array:
-        """From the coefficients of z to the intercept, which is 0 if none is fitted, and the slopes of x."""
+        """Convert the coefficients (size,) of z to the intercept and slopes (p + 1,) of x."""
         slopes = coefficients[self.intercept :] / self.scale
-        return jnp.append((coefficients[0] if self.intercept else 0) - slopes @ self.centre, slopes)
+        score_at_centre = coefficients[0] if self.intercept else 0
+        return jnp.append(score_at_centre - slopes @ self.centre, slopes)
+
+    def coefficients(self, params: Array) -> Array:
+        """Convert the intercept and slopes (p + 1,) of x to the coefficients (size,) of z."""
+        slopes = self.checked(params)[1:]
+        with_intercept = jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)
+        return with_intercept[1 - self.intercept :]
 
     def checked(self, params: Array) -> Array:
+        """Return a user's starting `params` unchanged, or raise `FitError` if their shape is wrong."""
         if params.shape != (len(self.centre) + 1,):
             raise FitError(f"init must hold an intercept and {len(self.centre)} slopes, but has shape {params.shape}.")
         return params
 
-    def coefficients(self, params: Array) -> Array:
-        """The inverse of `params`."""
-        slopes = self.checked(params)[1:]
-        return jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)[1 - self.intercept :]
+
+def _median_without_nans(values: Array, otherwise: float) -> Array:
+    """Return the lower median (p,) of each column of `values` (n, p), or `otherwise` for one that is all NaN.
+
+    There is only a handful of rows, so they are ranked by comparing all pairs, with no sort.
+    """
+    present = ~jnp.isnan(values)
+    ranks = (values <= values[:, None]).sum(1)
+    in_upper_half = present & (2 * ranks >= present.sum(0))
+    median = jnp.where(in_upper_half, values, jnp.inf).min(0)
+    return jnp.where(median < jnp.inf, median, otherwise)

@@ -1,4 +1,12 @@
-"""One or two centres under one scatter matrix, and the distances that they define."""
+"""One or two centres under one scatter matrix, and the robust distances that they define.
+
+A scatter matrix S is held as its whitener W, the inverse of its Cholesky factor. The squared distance of x from a
+centre m is then ‖W(x − m)‖², and W(x − m) is called the whitened residual. Compiled code cannot change a shape, so a
+column that distances must ignore stays in place, with zeros in its row and column of W.
+
+A scatter estimate consists of `parts`: one `Ellipsoids`, or one for each class if each has its own scatter matrix. The
+functions at the end take such a sequence.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -16,21 +24,34 @@ FAR = 1e8  # Whitened coordinates stop here, so that their fourth powers fit in 
 
 
 class Ellipsoids(Record):
-    """The whitened residual of x from centre g is `whitener @ (x - origin) - centres[g]`."""
+    """Centres and a scatter matrix. The whitened residual of x from centre g is whitener·(x − origin) − centres[g].
 
-    origin: Array  # (p,)
-    centres: Array  # (1, p), or (2, p) with one for each class
-    whitener: Array  # (p, p), lower triangular, and zero in the rows and columns left out
-    dims: Array  # (p,), the dimensions that each coordinate stands for: 0 if it is left out
-    variables: Array | None = None  # x is a row of the design times this matrix, if it is given
-    radial_dimensions: int = static(default=0)  # See `Distribution`. A radius has no centre and no correlations.
+    Attributes:
+        origin: A point (p,) in the units of x, from which the centres are measured.
+        centres: The whitened centres. The shape is (1, p), or (2, p) with one for each class.
+        whitener: A lower triangular matrix (p, p), which is zero in the rows and columns that are left out.
+        dims: The number of dimensions (p,) that each coordinate stands for. It is 1 for an ordinary column, 0 for one
+            that is left out, and `radial_dimensions` for a radius.
+        variables: A matrix (p, p). If it is given, x is a row of X times this matrix.
+        radial_dimensions: If it is not 0, the last coordinate is the length of a vector in so many dimensions. Such a
+            radius has no centre and no correlations.
+    """
+
+    origin: Array
+    centres: Array
+    whitener: Array
+    dims: Array
+    variables: Array | None = None
+    radial_dimensions: int = static(default=0)
 
     @property
     def df(self) -> Array:
+        """The number of dimensions in which distances are measured."""
         return self.dims.sum()
 
     @property
     def width(self) -> int:
+        """The number of coordinates, apart from a radial one."""
         return len(self.dims) - (self.radial_dimensions > 0)
 
     @property
@@ -40,57 +61,62 @@ class Ellipsoids(Record):
 
     @property
     def used(self) -> Array:
-        """Which columns of the design enter the distances."""
+        """Whether each column (p,) of X enters the distances."""
         return self.dims > 0 if self.variables is None else (self.variables != 0) @ (self.dims > 0)
 
     def measured(self, X: Array) -> Array:
+        """Return the x (n, p) on which the distance of each row of X is measured."""
         return measure(X, self.variables)
 
     def columns(self, X: Array) -> Array:
-        """Rows (n, p) as the (p, n) array that `residuals` takes."""
+        """Return x − origin for each row of X (n, p), as the columns of the array (p, n) that `residuals` takes."""
         return (self.measured(X) - self.origin).T
 
     def residuals(self, columns: Array, group: Array | int) -> Array:
-        """Whitened residuals (p, n) from the centre of class `group`, one for all rows or one each."""
+        """Return whitened residuals (p, n) from the centre of class `group`, which is one label or one for each row."""
         centre = self.centres[0][:, None]
         if len(self.centres) == 2:
             centre = jnp.where(group == 1, self.centres[1][:, None], centre)
         return jnp.clip(self.whitener @ columns - centre, -FAR, FAR)
 
     def distances2(self, X: Array) -> Array:
-        """The squared distances of rows (n, p) from the nearer centre."""
+        """Return the squared distance (n,) of each row of X (n, p) from the nearer centre."""
         columns = self.columns(X)
-        each = (squared_norms(self.residuals(columns, group)) for group in range(len(self.centres)))
-        return functools.reduce(jnp.minimum, each)
+        from_each = (squared_norms(self.residuals(columns, group)) for group in range(len(self.centres)))
+        return functools.reduce(jnp.minimum, from_each)
 
     def scaled(self, factor: Array) -> Self:
-        """The ellipsoids whose scatter is `factor` times this one's."""
+        """Return the ellipsoids with the same locations, whose scatter is `factor` times this one's."""
         return self.replace(centres=self.centres * lax.rsqrt(factor), whitener=self.whitener * lax.rsqrt(factor))
 
     def root(self) -> Array:
-        """The Cholesky factor of the scatter, with the identity in the columns left out."""
+        """Return the Cholesky factor (p, p) of the scatter, with the identity in the columns that are left out."""
         return invert_lower(self.whitener + identity(self.whitener) * (self.dims == 0))
 
     @property
     def locations(self) -> Array:
+        """The centres in the units of x, shape (1, p) or (2, p)."""
         return self.origin + self.centres @ self.root().T
 
     @property
     def scatter(self) -> Array:
+        """The scatter matrix (p, p), with the identity in the columns that are left out."""
         root = self.root()
         return root @ root.T
 
 
 def by_class(parts: Sequence[Ellipsoids]) -> tuple[Array, Array]:
-    """The location (2, p) and the whitener (2, p, p) that belong to each class."""
-    first, last = parts[0], parts[-1]
+    """Return the location (2, p) and the whitener (2, p, p) of each class. Whatever they share appears twice."""
+    first = parts[0]
+    last = parts[-1]
     return jnp.stack([first.locations[0], last.locations[-1]]), jnp.stack([first.whitener, last.whitener])
 
 
 def own_class(each: Sequence[Array], y: Array) -> Array:
-    """From a value of each row under each of one or two parts, the one under the part of the row's own class."""
+    """Pick for each row the value under the part of its own class. `each` holds all rows' values under each part."""
     return each[0] if len(each) == 1 else jnp.where(y == 1, each[1], each[0])
 
 
 def distances2(parts: Sequence[Ellipsoids], rows: Rows) -> Array:
+    """Return each row's squared distance (n,) under the only part, or under the part of its own class."""
     return own_class([part.distances2(rows.X) for part in parts], rows.y)

@@ -1,4 +1,8 @@
-"""What the y of a sample holds: one of two labels for each row, or a probability of the event."""
+"""The two ways to read the y of a sample: as one of two labels for each row, or as a probability of the event.
+
+Estimators see only rows with the labels 0 and 1. A `Response` makes those from the user's y in compiled code, and
+checks it. Labels that are not numbers have been given numerical codes before that, on the host.
+"""
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,10 +13,10 @@ from .rows import Rows
 
 
 class Response(Record):
-    """How to read a sample's y. Estimators see only rows with the labels 0 and 1, which this makes from it."""
+    """How to read a sample's y."""
 
     def codes(self, rows: Rows) -> Array:
-        """Return the values (2,) that stand for the two classes in `rows.y`, with the event's second."""
+        """Return the values (2,) that stand for the two classes in `rows.y`. The second is the event."""
         raise NotImplementedError
 
     def events(self, y: Array, codes: Array) -> tuple[Array, Array]:
@@ -29,11 +33,13 @@ class Response(Record):
 
 
 class Labels(Response):
-    """y holds two numbers, of which the larger is the event."""
+    """A y that holds two numbers, of which the larger is the event."""
 
     def codes(self, rows: Rows) -> Array:
         present = rows.weights > 0
-        return jnp.stack([jnp.where(present, rows.y, jnp.inf).min(), jnp.where(present, rows.y, -jnp.inf).max()])
+        lowest = jnp.where(present, rows.y, jnp.inf).min()
+        highest = jnp.where(present, rows.y, -jnp.inf).max()
+        return jnp.stack([lowest, highest])
 
     def events(self, y: Array, codes: Array) -> tuple[Array, Array]:
         other, event = codes
@@ -49,7 +55,7 @@ class Labels(Response):
 
 
 class Probabilities(Response):
-    """y holds soft targets. A row is an event with that share of its weight, and of the other class with the rest."""
+    """A y that holds probabilities. A row is an event with that share of its weight, and a non-event with the rest."""
 
     def codes(self, rows: Rows) -> Array:
         return jnp.arange(2, dtype=rows.X.dtype)
@@ -59,7 +65,8 @@ class Probabilities(Response):
         return valid_or(valid, y, 0.0), valid
 
     def status(self, rows: Rows, codes: Array) -> Array:
-        return require((rows.weights @ rows.classes.T > 0).all(), Status.ONE_CLASS)
+        class_weights = rows.weights @ rows.classes.T
+        return require((class_weights > 0).all(), Status.ONE_CLASS)
 
     def with_hard_labels(self, rows: Rows) -> Rows:
         return rows.with_both_labels(rows.classes)

@@ -1,4 +1,8 @@
-"""Weighted, labelled points: the rows of a sample, or the nodes of a quadrature rule."""
+"""Weighted, labelled points, which are the rows of a sample or the nodes of a quadrature rule.
+
+Every expectation in the library is a weighted sum over `Rows`, so a stage's code is the same for data and for a model.
+Compiled code cannot change a shape, so a row is removed by giving it the weight zero. Such a row is called absent.
+"""
 
 from typing import Any, NamedTuple, Self
 
@@ -12,25 +16,43 @@ from ..numerics.thinning import thin
 
 
 class Groups(NamedTuple):
-    """For successes out of trials, the group that each row belongs to. Both fields have shape (n,)."""
+    """For data that count successes out of trials, the group that each row stands for."""
 
-    share: Any  # Of its trials that are successes.
-    trials: Any
+    share: Any  # (n,), the share of the group's trials that are successes.
+    trials: Any  # (n,), the number of its trials.
 
 
-class Rows(Record):
-    """Points with labels and weights. A row of weight zero may hold anything, NaN included."""
+class Rows(Record, public=("X", "y", "weights", "offset", "classes", "size", "probabilities", "scaled")):
+    """Points with labels and weights, over which a stage sums its equations.
 
-    X: Array  # (n, p)
-    y: Array  # (n,), 0 or 1
-    weights: Array  # (n,)
-    offset: Array | None = None  # (n,)
+    They are the rows of a sample, or the quadrature nodes of a model. A row of weight zero may hold anything, NaN
+    included. Some nodes of a model may have negative weights.
+
+    Attributes:
+        X: The covariates (n, p), without a column for the intercept.
+        y: The labels (n,), as the floats 0 and 1.
+        weights: The weight (n,) of each row.
+        offset: What each row adds to its linear score (n,), or None.
+
+    Example:
+        >>> X = jnp.array([[1.0], [2.0], [4.0]])
+        >>> rows = jaxlogit.extend.Rows(X, y=jnp.array([0.0, 1.0, 1.0]), weights=jnp.array([2.0, 1.0, 1.0]))
+        >>> print(rows.probabilities().weights @ rows.X)
+        [2.]
+        >>> print(rows.classes @ rows.weights)
+        [2. 2.]
+    """
+
+    X: Array
+    y: Array
+    weights: Array
+    offset: Array | None = None
     groups: Groups | None = None
     targets: Any = None  # What a loss needs of each row, if that is more than its label: a pytree of arrays (n,).
 
     @classmethod
     def single(cls, x: Array, y: Array, offset: Array | None = None) -> Self:
-        """The point mass Δ(x, y)."""
+        """Return the point mass at x (p,) with the label y."""
         return cls(x[None], y[None], jnp.ones(1, x.dtype), None if offset is None else offset[None])
 
     @property
@@ -45,66 +67,97 @@ class Rows(Record):
 
     @property
     def size(self) -> Array:
-        """The total weight, or 1 if there is none."""
+        """The total weight. It is 1 if there is none, so it is safe to divide by."""
         total = self.weights.sum()
         return valid_or(total > 0, total, 1.0)
 
     def probabilities(self) -> Self:
-        """The same points, with weights that sum to one."""
+        """Scale the weights so that they sum to one.
+
+        Returns:
+            The same points with the new weights.
+        """
         return self.replace(weights=self.weights / self.size)
 
     def scaled(self, factors: Array | float) -> Self:
-        """The same points, with their weights multiplied."""
+        """Multiply the weights.
+
+        Args:
+            factors: One number, or one for each row (n,).
+
+        Returns:
+            The same points with the new weights.
+        """
         return self.replace(weights=self.weights * factors)
 
     def join(self, other: Rows) -> Self:
+        """Return these rows followed by the others. If either has `groups`, so has the result."""
         pair = (self, other) if self.groups is None and other.groups is None else (self.grouped(), other.grouped())
-        return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), *pair)
+        return jax.tree.map(lambda first, second: jnp.concatenate([first, second]), *pair)
 
     def grouped(self) -> Self:
-        """With `groups`. Without them, each row is one trial."""
+        """Return the rows with `groups`. If they had none, each row is a group of one trial."""
         return self if self.groups is not None else self.replace(groups=Groups(self.y, jnp.ones_like(self.y)))
 
     def with_both_labels(self, chances: Array) -> Self:
-        """Each row twice in succession, with labels 0 and 1, and its weight split by the `chances` (2, n)."""
+        """Repeat each row, first with the label 0 and then with 1, and split its weight by the `chances` (2, n)."""
         twice = jax.tree.map(lambda leaf: jnp.repeat(leaf, 2, 0), self)
-        return twice.replace(y=jnp.tile(jnp.arange(2, dtype=self.y.dtype), len(self.y))).scaled(chances.T.ravel())
+        labels = jnp.tile(jnp.arange(2, dtype=self.y.dtype), len(self.y))
+        return twice.replace(y=labels).scaled(chances.T.ravel())
 
     def checked(self, events: Array, known: Array) -> tuple[Self, Array]:
-        """The rows with `events` for labels and no weight on a bad row, and their status. `known` marks good labels."""
-        present, finite = self.weights > 0, finite_rows(self.X) & jnp.isfinite(self.y)
+        """Check a user's rows, and make the bad ones absent.
+
+        Args:
+            events: The labels (n,), converted to the share of each row that is an event.
+            known: Whether each original label (n,) was valid.
+
+        Returns:
+            The rows with `events` for labels and no weight on a bad row, and the status of the gravest fault.
+        """
+        present = self.weights > 0
+        finite = finite_rows(self.X) & jnp.isfinite(self.y)
         if self.offset is not None:
             finite &= finite_rows(self.offset[:, None])
 
         # Each row gets its gravest fault, which has the lowest code.
-        sound = jnp.int32(max(Status) + 1)
-        faults = jnp.where(present & ~known, jnp.int32(Status.BAD_LABELS), sound)
+        no_fault = jnp.int32(max(Status) + 1)
+        faults = jnp.where(present & ~known, jnp.int32(Status.BAD_LABELS), no_fault)
         faults = jnp.where(self.weights < 0, jnp.int32(Status.NEGATIVE_WEIGHT), faults)
         faults = jnp.where(~jnp.isfinite(self.weights) | (present & ~finite), jnp.int32(Status.NON_FINITE), faults)
-        weights = valid_or(faults == sound, self.weights, 0.0)
+
+        weights = valid_or(faults == no_fault, self.weights, 0.0)
         offset = None if self.offset is None else zero_if_invalid(self.offset)
-        return self.replace(y=events, weights=weights, offset=offset), require(faults.min() == sound, faults.min())
+        status = require(faults.min() == no_fault, faults.min())
+        return self.replace(y=events, weights=weights, offset=offset), status
 
     def misclassified(self, params: Array) -> Array:
-        """The weight of the rows whose label is not that of the rule "score above zero"."""
-        return self.weights @ ((params[0] + self.X @ params[1:] > 0) != (self.y == 1))
+        """Return the weight of the rows that the rule "score above zero" gets wrong. Offsets are not used."""
+        predicts_event = params[0] + self.X @ params[1:] > 0
+        return self.weights @ (predicts_event != (self.y == 1))
 
     def thinned(self, size: int) -> Self:
-        """At most about `size` rows that stand for all, half from each class."""
+        """Return at most about `size` rows that stand for all, half from each class. Each class keeps its weight."""
         if len(self.y) <= size + 2:
             return self
-        half = size // 2 | 1  # Odd, so that it does not resonate with alternating rows.
-        picks = [thin(self.weights * share, half) for share in (1 - self.y, self.y)]
+        per_class = size // 2 | 1  # Odd, so that it does not resonate with alternating rows.
+        picks = [thin(self.weights * in_class, per_class) for in_class in (1 - self.y, self.y)]
         index, weights = (jnp.concatenate(parts) for parts in zip(*picks, strict=True))
         return jax.tree.map(lambda leaf: leaf[index], self).replace(weights=weights)
 
 
 def finite_rows(X: Array) -> Array:
-    """Which rows hold only finite cells within the accepted range, in one matrix product."""
-    overflow = float(jnp.finfo(X.dtype).max) / largest_value(X.dtype)
-    return jnp.isfinite(X @ jnp.full(X.shape[-1], overflow, X.dtype))
+    """Say which rows of X (..., p) hold only finite cells within the accepted range.
+
+    One matrix product does it. The cells are multiplied by a factor that makes those beyond the range overflow.
+    """
+    factor = float(jnp.finfo(X.dtype).max) / largest_value(X.dtype)
+    return jnp.isfinite(X @ jnp.full(X.shape[-1], factor, X.dtype))
 
 
 def measure(X: Array, variables: Array | None) -> Array:
-    """The variables that underlie the columns of X; see `Sample.variables`."""
+    """Return the values on which robust distances are measured: X (n, p), or X @ variables if that matrix is given.
+
+    The matrix recovers the variables that underlie a formula's columns. Invalid cells of X count as zero.
+    """
     return zero_if_invalid(X) if variables is None else zero_if_invalid(X) @ variables

@@ -1,4 +1,9 @@
-"""A user's data, as they were given."""
+"""A user's data, as they were given.
+
+A `Sample` reads frames, lists and labels on the host, and keeps what results need in order to speak of the data, such
+as the names of the columns. It does not enter compiled code itself. `Sample.compiled` makes the `Empirical`
+distribution that does, which holds only numbers and is padded so that samples of similar sizes share one program.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,18 +33,10 @@ from .rows import Groups, Rows
 from .units import Units, at_mean_one
 
 
-def _known(codes: Any, weights: Any) -> Any:
-    """The codes of the clusters as integers. Only an absent row may lack one."""
-    if isinstance(codes, Array):
-        return codes.astype(jnp.int32)
-    absent = False if weights is None or isinstance(weights, Array) else weights == 0
-    if (rows := np.flatnonzero(np.isnan(codes) & ~np.asarray(absent))).size:
-        raise FitError(f"The cluster is missing in rows {listing(rows)}. Remove them.")
-    return np.nan_to_num(codes).astype(np.int32)
-
-
 class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")):
     """The empirical distribution of labelled rows.
+
+    Pass it wherever a distribution is wanted, as in `functional`, `influence` and `covariance`.
 
     Args:
         X: Shape (n, p): an array, a list, or a pandas or Polars frame. A vector is one column.
@@ -54,21 +51,32 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
             weight, and as the other class with the rest. Results are differentiable in y.
         cluster: A label for each row. Standard errors and the bootstrap then take the clusters as independent.
         sampling_weights: Inverse chances of being sampled, at any scale. Unlike `weights`, they add no rows.
+
+    Raises:
+        FitError: If the inputs cannot be read as numbers, their lengths or pandas indexes differ, or a row lacks its
+            cluster. Values such as NaN or a negative weight are reported when the sample is used.
+
+    Example:
+        >>> sample = jaxlogit.Sample(*jaxlogit.datasets.vaso())
+        >>> sample.X.shape
+        (39, 2)
+        >>> print(jaxlogit.functional(jaxlogit.ml(), sample).params.round(2))
+        [-2.88  5.18  4.56]
     """
 
     X: Array
     y: Array
-    weights: Array | None = None
+    weights: Array | None = None  # They include the sampling weights.
     offset: Array | None = None
-    groups: Groups | None = None  # See `Rows`. The sample is then soft, and its weights count trials.
-    units: Units | None = None
-    design_effect: Array | None = None  # Of the sampling weights.
-    distance_columns: Array | None = None  # (p,), the columns that distances may use
-    variables: Array | None = None  # (p, p); if given, leverage rules measure X @ variables in place of X
+    groups: Groups | None = None  # For successes out of trials. The sample is then soft, and its weights count trials.
+    units: Units | None = None  # The clusters and the sampling weights.
+    design_effect: Array | None = None  # The factor by which sampling weights inflate a variance.
+    distance_columns: Array | None = None  # (p,), whether robust distances may use each column.
+    variables: Array | None = None  # (p, p). If it is given, leverage rules measure X @ variables in place of X.
     response: Response = LABELS
-    padded_width: int = static(default=0)  # If not 0, the compiled form has so many columns.
+    padded_width: int = static(default=0)  # If it is not 0, the compiled form is padded to so many columns.
     intercept: bool = static(default=True)
-    data_labels: DataLabels = static(default=DataLabels())
+    data_labels: DataLabels = static(default=DataLabels())  # The names of the columns and of the classes.
 
     def __init__(
         self,
@@ -87,30 +95,35 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
         values, names = read_matrix(X)
         coding, codes = (LabelCoding(), y) if soft else LabelCoding.of(y)
 
-        def column(given: Any, name: str) -> Any:
-            return (
-                None
-                if given is None
-                else require_one_per_row(copy_like(values, as_numbers(given, name)), len(values), name)
-            )
+        def read_column(given: Any, name: str) -> Any:
+            """Return the sample's own copy of an argument that has one number for each row, if it was given."""
+            if given is None:
+                return None
+            return require_one_per_row(copy_like(values, as_numbers(given, name)), len(values), name)
 
-        weights, factors = column(weights, "weights"), column(sampling_weights, "sampling_weights")
+        weights = read_column(weights, "weights")
+        factors = read_column(sampling_weights, "sampling_weights")
         design_effect = None
         if factors is not None:
             counts = 1 if weights is None else weights
             factors, design_effect = at_mean_one(factors, counts)
             weights = counts * factors
-        clusters = None if cluster is None else _known(column(cluster_codes(cluster), "cluster"), weights)
+            if not isinstance(design_effect, Array):
+                design_effect = float(design_effect)
+        clusters = None
+        if cluster is not None:
+            clusters = _integer_clusters(read_column(cluster_codes(cluster), "cluster"), weights)
+        codes = read_column(codes, "y")
+        offset = read_column(offset, "offset")
+        distance_mask = None if distance_columns is None else column_mask(distance_columns, values.shape[1], names)
         self.set_fields(
             X=values,
-            y=column(codes, "y"),
+            y=codes,
             weights=weights,
             units=None if clusters is None and factors is None else Units(clusters, factors),
-            design_effect=design_effect if isinstance(design_effect, Array | None) else float(design_effect),
-            offset=column(offset, "offset"),
-            distance_columns=None
-            if distance_columns is None
-            else column_mask(distance_columns, values.shape[1], names),
+            design_effect=design_effect,
+            offset=offset,
+            distance_columns=distance_mask,
             intercept=bool(intercept),
             response=Probabilities() if soft else LABELS,
             data_labels=DataLabels(names, time_columns(X), coding),
@@ -127,37 +140,60 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
         return isinstance(self.response, Probabilities)
 
     def compiled(self, *, more_points: bool = False, pad: bool = True) -> Empirical:
-        """Return the form to pass to compiled code. It lacks the legend and the units, on which no fit depends.
+        """Return the form to pass to compiled code. It lacks the names and the units, on which no fit depends.
 
-        With `pad`, absent rows are added, so that samples of nearly one size share a program. `more_points` matters
-        only to a model.
+        Args:
+            more_points: Ignored. A model has this method too, and only a model needs it.
+            pad: Whether to add absent rows, so that samples of nearly one size share a compiled program.
         """
-        n, arrays = len(self.X), jnp if isinstance(self.X, Array) else np
+        n = len(self.X)
+        arrays = jnp if isinstance(self.X, Array) else np
         y = arrays.asarray(self.y, self.X.dtype) if arrays is jnp else self.y
         weights = arrays.ones(n, self.X.dtype) if self.weights is None else self.weights
-        rows = Rows(self.X, y, weights, self.offset, self.groups)
-        table = Empirical(
-            rows, self.response, self.design_effect, self.distance_columns, self.variables, None, self.intercept
+        empirical = Empirical(
+            rows=Rows(self.X, y, weights, self.offset, self.groups),
+            response=self.response,
+            design_effect=self.design_effect,
+            distance_columns=self.distance_columns,
+            variables=self.variables,
+            intercept=self.intercept,
         )
         if self.padded_width:
-            table = _with_padded_columns(table, self.padded_width)
+            empirical = _with_padded_columns(empirical, self.padded_width)
         if pad and (length := padded_length(self.X)) > n:
-            table = table.with_rows(jax.tree.map(lambda column: padded(column, length), table.rows))
-        return table
+            empirical = empirical.with_rows(jax.tree.map(lambda column: padded(column, length), empirical.rows))
+        return empirical
 
     def compiled_units(self, length: int) -> Units | None:
-        """For the compiled form of that length."""
+        """Return the clusters and sampling weights, padded to match a compiled form with `length` rows."""
         return None if self.units is None else self.units.padded(length)
 
 
-def _with_padded_columns(table: Empirical, width: int) -> Empirical:
-    """Add columns of zeros. Every optional field about columns is filled in, since its absence would compile anew."""
-    more = 0, width - table.width
-    distance_columns = np.ones(table.width, bool) if table.distance_columns is None else table.distance_columns
-    X = table.rows.X
-    return table.replace(
-        rows=table.rows.replace(X=(jnp if isinstance(X, Array) else np).pad(X, ((0, 0), more))),
-        distance_columns=np.pad(distance_columns, more),
-        variables=np.pad(np.diag(1.0 * distance_columns) if table.variables is None else table.variables, more),
-        padding_columns=np.arange(width) >= table.width,
+def _integer_clusters(codes: Any, weights: Any) -> Any:
+    """Return the clusters' codes (n,) as integers. A missing one is NaN, which only an absent row may have."""
+    if isinstance(codes, Array):
+        return codes.astype(jnp.int32)
+    absent = False if weights is None or isinstance(weights, Array) else weights == 0
+    missing = np.flatnonzero(np.isnan(codes) & ~np.asarray(absent))
+    if missing.size:
+        raise FitError(f"The cluster is missing in rows {listing(missing)}. Remove them.")
+    return np.nan_to_num(codes).astype(np.int32)
+
+
+def _with_padded_columns(empirical: Empirical, width: int) -> Empirical:
+    """Add columns of zeros, to make `width` in all.
+
+    Every optional field about columns is filled in, because a sample that lacked one would compile another program.
+    """
+    p = empirical.width
+    padding = 0, width - p  # None before the columns, and the rest after them.
+    distance_columns = np.ones(p, bool) if empirical.distance_columns is None else empirical.distance_columns
+    variables = np.diag(1.0 * distance_columns) if empirical.variables is None else empirical.variables
+    X = empirical.rows.X
+    arrays = jnp if isinstance(X, Array) else np
+    return empirical.replace(
+        rows=empirical.rows.replace(X=arrays.pad(X, ((0, 0), padding))),
+        distance_columns=np.pad(distance_columns, padding),
+        variables=np.pad(variables, padding),
+        padding_columns=np.arange(width) >= p,
     )
