@@ -1,4 +1,9 @@
-"""Distributions that are not samples: they have an error rate, can be drawn from, and can be contaminated."""
+"""What all distributions with a density offer to users, and the contamination of one by another distribution.
+
+`Model` is the base of `NormalModel`, `Population` and `Contaminated`. It supplies their public methods `error_rate` and
+`sample`. Each of those checks its arguments on the host, runs a small compiled function, and raises if that reports a
+failure. Under a JAX transformation nothing can be raised, so a failed result is NaN instead.
+"""
 
 from typing import Self
 
@@ -21,35 +26,76 @@ from .reduction import Reduction
 from .rows import Rows
 from .sample import Sample
 
+_RULES_AT_ONCE = 16  # Each classification rule can need many nodes, so only so many error rates are computed together.
+
 
 class Model(Distribution):
     """A distribution with a density. Unlike a `Sample`, it goes into compiled code as it is."""
 
-    # What a `Sample` says of its data, for the code that takes either.
+    # A `Sample` has these attributes too, so code that takes either can read them.
     data_labels = DataLabels()
     offset = None
     soft = False
 
     def error_rate(self, params: ArrayLike) -> Array:
-        """The probability that the rule "score above zero" with `params` (..., p + 1) misclassifies."""
-        values, p = as_numbers(params, "params"), self.width
+        """Return the probability that a linear rule misclassifies a new row from this distribution.
+
+        The rule predicts the event where its score, intercept + slopes·x, is above zero. The rate is integrated, not
+        simulated, and is differentiable. If the integral is not accurate, there is an `AccuracyWarning`.
+
+        Args:
+            params: The intercept and then the slopes, shape (p + 1,). Leading axes hold several rules.
+
+        Returns:
+            The error rate of each rule, with the shape of those leading axes.
+
+        Raises:
+            FitError: If `params` has the wrong shape, or the distribution is not valid.
+
+        Example:
+            >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+            >>> print(model.error_rate([[0.0, 2.0, 0.0], [0.0, 1.0, 1.0]]).round(4))
+            [0.1587 0.2398]
+        """
+        values = as_numbers(params, "params")
+        p = self.width
         if values.shape[-1:] != (p + 1,):
             raise FitError(f"params must have shape (..., {p + 1}), intercept first, not {values.shape}.")
-        needs_second_opinion = not (is_tracing() or self.has_exact_error_rate)
-        rates, status = run(_error_rates, self.compiled() if needs_second_opinion else self, values)
+        needs_accuracy_check = not (is_tracing() or self.has_exact_error_rate)
+        rates, status = run(_error_rates, self.compiled() if needs_accuracy_check else self, values)
         _raise_if_failed(status)
-        if needs_second_opinion:
-            integration_error(
-                np.nan_to_num(rates), self, lambda other: np.nan_to_num(run(_error_rates, other, values)[0])
-            )
+        if needs_accuracy_check:
+
+            def rates_at(other: Distribution) -> np.ndarray:
+                other_rates, _ = run(_error_rates, other, values)
+                return np.nan_to_num(other_rates)
+
+            integration_error(np.nan_to_num(rates), self, rates_at)  # Only its warning is wanted.
         return rates
 
     @property
     def has_exact_error_rate(self) -> bool:
+        """Whether `misclassified` is accurate enough that its error need not be estimated."""
         raise NotImplementedError
 
     def sample(self, n: int, key: Array | int = 0) -> tuple[Array, Array]:
-        """Draw X (n, p) and labels y (n,), from a JAX key or an integer seed."""
+        """Draw independent labelled rows from this distribution.
+
+        Args:
+            n: The number of rows.
+            key: A JAX random key, or an integer seed. The same key gives the same rows.
+
+        Returns:
+            X (n, p), and the labels y (n,) as the integers 0 and 1.
+
+        Raises:
+            FitError: If `n` is not a count, the distribution is not valid, or the sampler of a `Density` hardly moves.
+
+        Example:
+            >>> X, y = jaxlogit.NormalModel.canonical(p=2, delta=2.0).sample(100, key=1)
+            >>> X.shape, y.shape
+            ((100, 2), (100,))
+        """
         require_count(n, "n", " The order is sample(n, key).")
         X, y, status = run(_draw, self, key if isinstance(key, Array) else np.uint32(key), n=int(n))
         _raise_if_failed(status)
@@ -68,29 +114,42 @@ def _raise_if_failed(status: Array) -> None:
 
 
 def _error_rates(model: Model, params: Array) -> tuple[Array, Array]:
+    """Return the error rate (...) of each rule in `params` (..., p + 1), and the model's status."""
     model, status = model.checked()
     if params.ndim == 1:
         return nan_unless(status == 0, model.misclassified(params)), status
-    # A rule's nodes can be many, so only a few rules go at once.
-    rates = lax.map(model.misclassified, params.reshape(-1, params.shape[-1]), batch_size=16)
+    rates = lax.map(model.misclassified, params.reshape(-1, params.shape[-1]), batch_size=_RULES_AT_ONCE)
     return nan_unless(status == 0, rates.reshape(params.shape[:-1])), status
 
 
 def _draw(model: Model, key: Array, *, n: int) -> tuple[Array, Array, Array]:
+    """Return X (n, p), y (n,) and a status. `key` may be an integer seed."""
     model, status = model.checked()
-    seed = key.ndim == 0 and not jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    X, y = model.draw(jax.random.key(key) if seed else key, n)
-    status = first_failure(status, require(~jnp.isnan(X).any(), Status.BAD_DENSITY))
+    is_seed = key.ndim == 0 and not jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    X, y = model.draw(jax.random.key(key) if is_seed else key, n)
+    status = first_failure(status, require(~jnp.isnan(X).any(), Status.BAD_DENSITY))  # A stuck sampler gives NaN.
     return nan_unless(status == 0, X), y.astype(jnp.int32), status
 
 
 class Contaminated(Record, Model, public=("model", "other", "share", "error_rate", "sample")):
-    """The result of `mix` and `contaminate`: (1 − share)·model + share·other."""
+    """The mixture (1 − share)·model + share·other, which `mix` and `contaminate` make from a model.
+
+    Attributes:
+        model: The distribution that is contaminated.
+        other: The contamination, which is another model or some point masses.
+        share: The probability of the contamination, at least 0 and below 1.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> mixture = jaxlogit.contaminate(model, [-5.0, 0.0], 1, 0.05)
+        >>> print(mixture.share, mixture.error_rate(model.params).round(4))
+        0.05 0.2007
+    """
 
     model: Distribution
     other: Distribution
     share: Array
-    more_points: bool = static(default=False)
+    more_points: bool = static(default=False)  # Whether the influence of further points will be asked for.
 
     @property
     def width(self) -> int:
@@ -104,25 +163,38 @@ class Contaminated(Record, Model, public=("model", "other", "share", "error_rate
     def heavy_tailed(self) -> bool:
         return self.model.heavy_tailed or self.other.heavy_tailed
 
+    @property
+    def has_exact_error_rate(self) -> bool:
+        return all(part.has_exact_error_rate for part in (self.model, self.other) if isinstance(part, Model))
+
+    @property
+    def atoms(self) -> Rows | None:
+        own = self.model.atoms
+        other = self.other.atoms
+        if own is None:
+            return None if other is None else other.scaled(self.share)
+        return own.scaled(1 - self.share) if other is None else self._joined(own, other)
+
+    def design(self) -> Design:
+        return self.model.design()
+
+    def labels(self) -> Array:
+        return self.model.labels()
+
     def _joined(self, own: Rows, other: Rows) -> Rows:
+        """Join rows of the model and rows of the contamination, each weighted by its share of the mixture."""
         return own.scaled(1 - self.share).join(other.scaled(self.share))
 
     def nodes(self, breakpoints: Breakpoints) -> Rows:
         return self._joined(self.model.nodes(breakpoints), self.other.nodes(breakpoints))
 
-    @property
-    def atoms(self) -> Rows | None:
-        own, other = self.model.atoms, self.other.atoms
-        if own is None:
-            return None if other is None else other.scaled(self.share)
-        return own.scaled(1 - self.share) if other is None else self._joined(own, other)
+    def representative_rows(self) -> Rows:
+        own = self.model.representative_rows()
+        other = self.other.representative_rows().probabilities().scaled(own.size)  # Both have one total weight.
+        return self._joined(own, other)
 
     def misclassified(self, params: Array) -> Array:
         return (1 - self.share) * self.model.misclassified(params) + self.share * self.other.misclassified(params)
-
-    @property
-    def has_exact_error_rate(self) -> bool:
-        return all(part.has_exact_error_rate for part in (self.model, self.other) if isinstance(part, Model))
 
     def is_exact(self, breakpoints: Breakpoints) -> bool:
         return self.model.is_exact(breakpoints) and self.other.is_exact(breakpoints)
@@ -130,30 +202,22 @@ class Contaminated(Record, Model, public=("model", "other", "share", "error_rate
     def is_cut_by(self, rule: RowRule) -> Array | bool:
         return self.model.is_cut_by(rule) | self.other.is_cut_by(rule)
 
-    def representative_rows(self) -> Rows:
-        own = self.model.representative_rows()
-        return self._joined(own, self.other.representative_rows().probabilities().scaled(own.size))
-
-    def design(self) -> Design:
-        return self.model.design()
-
     def checked(self) -> tuple[Self, Array]:
-        (model, own), (other, theirs) = self.model.checked(), self.other.checked()
-        possible = (self.share >= 0) & (self.share < 1)
-        status = first_failure(own, theirs, require(possible, Status.OUT_OF_RANGE))
-        return self.replace(model=model, other=other, share=valid_or(possible, self.share, 0.0)), status
-
-    def labels(self) -> Array:
-        return self.model.labels()
+        model, model_status = self.model.checked()
+        other, other_status = self.other.checked()
+        share_is_valid = (self.share >= 0) & (self.share < 1)
+        status = first_failure(model_status, other_status, require(share_is_valid, Status.OUT_OF_RANGE))
+        return self.replace(model=model, other=other, share=valid_or(share_is_valid, self.share, 0.0)), status
 
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:
-        choice, first, second = jax.random.split(key, 3)
-        (X, y), (other_X, other_y) = self.model.draw(first, n), self.other.draw(second, n)
-        others = jax.random.uniform(choice, (n,), X.dtype) < self.share
-        return jnp.where(others[:, None], other_X, X), jnp.where(others, other_y, y)
+        choice_key, model_key, other_key = jax.random.split(key, 3)
+        X, y = self.model.draw(model_key, n)
+        other_X, other_y = self.other.draw(other_key, n)
+        from_other = jax.random.uniform(choice_key, (n,), X.dtype) < self.share
+        return jnp.where(from_other[:, None], other_X, X), jnp.where(from_other, other_y, y)
 
     def reduced(self) -> tuple[Self, Reduction | None]:
-        """The reduced coordinates have room for one point."""
+        """Reduce a normal model with one contaminating point. The reduced coordinates have no room for a second."""
         if self.more_points or isinstance(self.model, Contaminated) or not isinstance(self.other, PointMasses):
             return self, None
         model, reduction = self.model.reduced()
