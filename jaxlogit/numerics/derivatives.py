@@ -1,4 +1,7 @@
-"""Whole arrays of derivatives, in bounded memory and from small programs."""
+"""Jacobians and Hessians of a function of a vector, in bounded memory and from programs that compile quickly.
+
+Throughout, the function takes a point of length k, and returns m values.
+"""
 
 from collections.abc import Callable
 
@@ -7,33 +10,52 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_AT_ONCE = 32  # Directions. Each holds a copy of the function's intermediate arrays.
+_DIRECTIONS_AT_ONCE = 32  # Each direction holds its own copy of the function's intermediate arrays.
 
 
 def jacobian(function: Callable[[Array], Array], point: Array, *, low_memory: bool = False) -> Array:
-    """The Jacobian in forward mode: a few columns at a time when there are many, or if `low_memory` always one."""
-    if len(point) <= 2 * _AT_ONCE and not low_memory:
+    """Return the Jacobian (m, k) of `function` at `point`, in forward mode.
+
+    If there are many columns, they are computed a few at a time. With `low_memory`, they are always computed one by
+    one.
+    """
+    if len(point) <= 2 * _DIRECTIONS_AT_ONCE and not low_memory:
         return jax.jacfwd(function)(point)
-    basis = jnp.eye(len(point), dtype=point.dtype)
-    return jnp.moveaxis(
-        lax.map(jax.linearize(function, point)[1], basis, batch_size=None if low_memory else _AT_ONCE), 0, -1
-    )
+    axes = jnp.eye(len(point), dtype=point.dtype)
+    _, derivative_along = jax.linearize(function, point)
+    columns = lax.map(derivative_along, axes, batch_size=None if low_memory else _DIRECTIONS_AT_ONCE)
+    return jnp.moveaxis(columns, 0, -1)
 
 
 def taylor(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:
-    """The Jacobian (m, k) and the Hessians (m, k, k), from the k(k + 1)/2 pairs of axes in turn."""
+    """Return the Jacobian (m, k) and the Hessians (m, k, k) of `function` at `point`.
 
-    def along(pair: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda at: jax.jvp(function, (at,), (pair[0],))[1], (point,), (pair[1],))
+    One loop visits the k(k + 1)/2 pairs of axes, so the program holds only one second derivative of the function.
+    """
 
-    k, eye = len(point), np.eye(len(point), dtype=point.dtype)
+    def derivatives_along(pair: Array) -> tuple[Array, Array]:
+        """Return the derivative along the first of two directions, and the mixed derivative along both."""
+
+        def first_derivative(at: Array) -> Array:
+            return jax.jvp(function, (at,), (pair[0],))[1]
+
+        return jax.jvp(first_derivative, (point,), (pair[1],))
+
+    k = len(point)
     rows, columns = np.tril_indices(k)
-    turn = np.zeros((k, k), int)
-    turn[rows, columns] = turn[columns, rows] = np.arange(len(rows))
-    first, second = (each.T for each in lax.map(along, jnp.asarray(eye[np.column_stack([rows, columns])])))
-    return first[:, np.diag(turn)], second[:, turn]
+    axes = np.eye(k, dtype=point.dtype)
+    pairs = jnp.asarray(axes[np.column_stack([rows, columns])])  # (k(k + 1)/2, 2, k)
+    first, second = lax.map(derivatives_along, pairs)
+
+    pair_index = np.zeros((k, k), int)  # The position in `pairs` of the axes i and j, in either order.
+    pair_index[rows, columns] = np.arange(len(rows))
+    pair_index[columns, rows] = np.arange(len(rows))
+    return first.T[:, np.diag(pair_index)], second.T[:, pair_index]
 
 
 def preimage(function: Callable[[Array], Array], target: Array, point: Array) -> Array:
-    """The point nearest to `point` that a linear `function` takes to `target`. For another, one step towards it."""
+    """Return the point nearest to `point` that a linear or affine `function` takes to `target`.
+
+    For any other function, the result is one Gauss-Newton step towards such a point.
+    """
     return point + jnp.linalg.pinv(jacobian(function, point)) @ (target - function(point))

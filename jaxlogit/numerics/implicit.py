@@ -1,4 +1,12 @@
-"""The implicit-derivative rule: how a root moves when its equations do."""
+"""Derivatives of the root of a system of equations, by the implicit function theorem.
+
+If r(θ, a) = 0 defines θ as a function of a, then dθ/da = −(∂r/∂θ)⁻¹ ∂r/∂a, however θ was found. So the package never
+differentiates through a solver. `search_without_derivatives` runs the solver, and `implicit` then attaches the
+derivatives to the root. The residual r is a function of θ alone, and a is whatever it closes over.
+
+Each derivative needs a linear solve with ∂r/∂θ, which `dense` or `matrix_free` does. `bisect` and
+`inverse_square_root` are two small solvers that use the rule themselves.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +22,16 @@ from .derivatives import jacobian
 from .linalg import epsilon
 from .status import FitError
 
+# Takes a linear function `matvec` and a `target`, and returns the x with matvec(x) = target.
 type LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
 
-_RESTART, _CYCLES = 60, 5  # One cycle is usually enough. Each of its steps keeps a vector.
-MOST_DENSE = 10_001  # Unknowns. Their Jacobian then takes 0.8 GB.
+MOST_DENSE = 10_001  # The most unknowns for which a Jacobian is formed. It then takes 0.8 GB.
+_GMRES_STEPS_PER_CYCLE = 60  # Each step keeps a vector until the cycle ends.
+_GMRES_CYCLES = 5  # One is usually enough.
 
 
 def require_dense(size: int) -> None:
+    """Raise `FitError` if a dense Jacobian in so many unknowns would be too large."""
     if size > MOST_DENSE:
         raise FitError(
             f"These derivatives need a dense Jacobian in {size} unknowns, and the limit is {MOST_DENSE}. Use fewer "
@@ -29,7 +40,7 @@ def require_dense(size: int) -> None:
 
 
 def dense(matvec: Callable[[Array], Array], target: Array) -> Array:
-    """Solve a linear system by forming its matrix."""
+    """Solve `matvec(x) = target` for a scalar or a vector x, by forming the matrix of the linear function `matvec`."""
     if target.ndim == 0:
         return target / matvec(jnp.ones_like(target))
     require_dense(len(target))
@@ -37,76 +48,105 @@ def dense(matvec: Callable[[Array], Array], target: Array) -> Array:
 
 
 def matrix_free(matvec: Callable[[Array], Array], target: Array) -> Array:
-    """Solve a well-conditioned system by GMRES. The solution is NaN if that does not converge."""
+    """Solve a well-conditioned system `matvec(x) = target` by GMRES. The solution is NaN if that does not converge."""
 
-    def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
-        size, accuracy = jnp.linalg.norm(rhs), epsilon(rhs)
-        unit = rhs / jnp.where(size > 0, size, 1)  # The library takes a tiny vector for zero.
-        options = {"restart": _RESTART, "maxiter": _CYCLES, "solve_method": "incremental"}
-        solution = jax.scipy.sparse.linalg.gmres(apply, unit, tol=accuracy**0.7, **options)[0]
-        return jnp.where(jnp.linalg.norm(apply(solution) - unit) <= accuracy**0.5, solution * size, jnp.nan)
+    def gmres(apply: Callable[[Array], Array], right_side: Array) -> Array:
+        norm = jnp.linalg.norm(right_side)
+        unit = right_side / jnp.where(norm > 0, norm, 1)  # JAX's GMRES takes a tiny vector for zero.
+        solution, _ = jax.scipy.sparse.linalg.gmres(
+            apply,
+            unit,
+            tol=epsilon(right_side) ** 0.7,
+            restart=_GMRES_STEPS_PER_CYCLE,
+            maxiter=_GMRES_CYCLES,
+            solve_method="incremental",
+        )
+        converged = jnp.linalg.norm(apply(solution) - unit) <= epsilon(right_side) ** 0.5
+        return jnp.where(converged, solution * norm, jnp.nan)
 
-    return lax.custom_linear_solve(matvec, target, solve, solve)
+    return lax.custom_linear_solve(matvec, target, solve=gmres, transpose_solve=gmres)
 
 
 def search_without_derivatives[T](search: Callable[..., T], *args: Any, copies: int = 1) -> T:
-    """Run a search outside differentiation, and keep what a failed one returns finite."""
+    """Return `search(*args)` as a constant for differentiation, with 1 in place of each number that is not finite.
 
-    def finite(*args: Any) -> T:
+    The result of a failed search is thus finite too, and spreads no NaN into later derivatives. Under `jax.vmap`, the
+    search runs on one block of the batch at a time.
+
+    Args:
+        search: The solver. If there are any `args`, it must get all that is batched through them.
+        *args: Pytrees of arrays.
+        copies: About how many copies of its largest argument the search works on, which sets the size of those blocks.
+    """
+
+    def finite_search(*args: Any) -> T:
         return jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, jnp.ones_like(leaf)), search(*args))
 
     args = lax.stop_gradient(args)
     if not args:  # Then the search may close over a batch, which blocks could not split.
-        return lax.stop_gradient(finite(*args))
-    # It is traced now, since `vmap` calls it later, outside the kernel's settings. Its constants become arguments,
-    # since a `cond` under `vmap` batches even those.
-    traced, result = jax.make_jaxpr(finite, return_shape=True)(*args)
-    opened = traced.with_consts([])
+        return lax.stop_gradient(finite_search())
 
-    def evaluate(*leaves: Array) -> list[Array]:
-        return jax.core.eval_jaxpr(opened, [], *leaves)
+    # The search is traced here, since `vmap` would call it later, when the settings that `host.boundary` makes (such as
+    # the precision of products) no longer hold. Its constants become arguments, since a `cond` under `vmap` batches
+    # even those.
+    jaxpr, result_shapes = jax.make_jaxpr(finite_search, return_shape=True)(*args)
+    without_constants = jaxpr.with_consts([])
 
-    leaves = batched_in_blocks(evaluate, copies)(*traced.consts, *jax.tree.leaves(args))
-    return lax.stop_gradient(jax.tree.unflatten(jax.tree.structure(result), leaves))
+    def evaluate(*constants_and_arguments: Array) -> list[Array]:
+        return jax.core.eval_jaxpr(without_constants, [], *constants_and_arguments)
+
+    leaves = batched_in_blocks(evaluate, copies)(*jaxpr.consts, *jax.tree.leaves(args))
+    return lax.stop_gradient(jax.tree.unflatten(jax.tree.structure(result_shapes), leaves))
 
 
 def guarded(ok: ArrayLike, residual: Array, point: Array) -> Array:
-    """The residual if `ok`, else the point itself, whose Jacobian is safe to invert.
+    """Return `residual` if the search was `ok`, and otherwise `point`, whose Jacobian is the identity.
 
-    Products, unlike `where`, pass the NaN cotangent of a failed result on to the inputs.
+    After a failed search the true Jacobian may be singular, and this gives `implicit` one that is safe to invert.
+    It uses products since they, unlike `where`, pass the NaN cotangent of a failed result on to the inputs.
     """
     return ok * residual + jnp.logical_not(ok) * point
 
 
 def implicit(residual: Callable[[Array], Array], root: Array, solve: LinearSolver | None = None) -> Array:
-    """Give a known root of `residual` its derivatives in everything that `residual` closes over.
+    """Return a known `root` of `residual`, with its derivatives in everything that `residual` closes over.
 
-    They are right to any order, in forward and reverse mode.
+    The derivatives are right to any order, in forward and reverse mode. `solve` does their linear solves, and is
+    `dense` by default.
     """
-    return lax.custom_root(residual, lax.stop_gradient(root), lambda _, known: known, solve or dense)
+    return lax.custom_root(residual, lax.stop_gradient(root), lambda _, known_root: known_root, solve or dense)
 
 
 def bisect(residual: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """The differentiable root of an increasing scalar function between two bounds."""
+    """Find the root of an increasing scalar function between `low` and `high`, with its implicit derivatives."""
 
-    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle, half = bounds
-        return middle - jnp.sign(residual(middle)) * half, half / 2
+    def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle, step = state
+        return middle - jnp.sign(residual(middle)) * step, step / 2
 
-    first = lax.stop_gradient(((low + high) / 2, (high - low) / 4))
-    root = loops.repeat(jnp.finfo(low.dtype).nmant + 4, halve, first, like=jax.eval_shape(residual, low))[0]
+    middle = (low + high) / 2
+    first_step = (high - low) / 4
+    halvings = jnp.finfo(low.dtype).nmant + 4  # One for each binary digit, and a few to spare.
+    root, _ = loops.repeat(halvings, halve, lax.stop_gradient((middle, first_step)), like=jax.eval_shape(residual, low))
     return implicit(residual, root)
 
 
 def inverse_square_root(matrix: Array) -> Array:
-    """The symmetric inverse root, differentiable at repeated eigenvalues too."""
-    values, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix))
-    roots = jnp.sqrt(jnp.maximum(values, jnp.finfo(matrix.dtype).eps ** 2))
+    """Return the symmetric A^(−1/2) of a positive definite matrix A.
 
-    def sylvester(_: Callable[[Array], Array], target: Array) -> Array:
-        return vectors @ (vectors.T @ target @ vectors / (roots + roots[:, None])) @ vectors.T
+    The derivatives of eigenvectors are infinite at repeated eigenvalues. So the square root S is differentiated as the
+    root of S·S − A instead, which works there too.
+    """
+    eigenvalues, vectors = jnp.linalg.eigh(lax.stop_gradient(matrix))
+    roots = jnp.sqrt(jnp.maximum(eigenvalues, jnp.finfo(matrix.dtype).eps ** 2))
+
+    def solve_sylvester(_: Callable[[Array], Array], target: Array) -> Array:
+        """Solve S·X + X·S = target, which is diagonal in the basis of the eigenvectors."""
+        rotated = vectors.T @ target @ vectors
+        return vectors @ (rotated / (roots + roots[:, None])) @ vectors.T
 
     def solve(matvec: Callable[[Array], Array], target: Array) -> Array:
-        return lax.custom_linear_solve(matvec, target, sylvester, sylvester)
+        return lax.custom_linear_solve(matvec, target, solve_sylvester, solve_sylvester)
 
-    return jnp.linalg.inv(implicit(lambda s: s @ s - matrix, vectors * roots @ vectors.T, solve))
+    square_root = implicit(lambda root: root @ root - matrix, vectors * roots @ vectors.T, solve)
+    return jnp.linalg.inv(square_root)

@@ -1,10 +1,12 @@
-"""Finding out whether a function jumps.
+"""Finding out whether a function jumps, in order to refuse a user's estimating function ψ that does.
 
 Standard errors and influence functions rest on the derivative of ψ. If ψ jumps, rows that cross the jump change its
-mean, and that derivative knows nothing of them.
+mean, and that derivative knows nothing of them. The callers follow the ψ of each of a few rows along a short path in
+the unknowns, which gives one curve for each row.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,42 +14,60 @@ from jax import Array
 
 from . import loops
 
-JUMP_ROWS = 256  # Rows to look at. If one row in fifty lies near a jump, several of these do.
+JUMP_ROWS = 256  # The callers look at so many rows. If one row in fifty lies near a jump, several of these do.
 # Five rounds of eight cells leave a cell 3e-5 of the interval long. Over that, a kink or a steep curve changes far less
 # than a jump that matters, and float32 still tells its ends apart.
-_ROUNDS, _CELLS = 5, 8
+_ROUNDS = 5
+_CELLS = 8
 _LEAST_JUMP = 0.02  # In units of the function's typical size. A smaller one hardly moves a standard error.
 
 
-def has_jump(function: Callable[[Array], Array], weights: Array) -> Array:
-    """Whether any of several curves jumps between −1 and 1.
+class _Interval(NamedTuple):
+    """The part of each of m curves that is searched next."""
 
-    It splits the interval into cells, and zooms in on the one whose change the slopes at its ends predict worst.
+    left: Array  # (m,)
+    length: Array  # It is the same for all curves.
+    found_jump: Array  # Whether any cell of the last round seemed to hold a jump, (m,).
+
+
+def has_jump(function: Callable[[Array], Array], weights: Array) -> Array:
+    """Return whether any of m curves jumps between −1 and 1.
+
+    Each round splits a curve's interval into cells, and zooms in on the cell whose change is predicted worst by the
+    slopes at its ends. Only a jump is still unexplained in the tiny cells of the last round.
 
     Args:
-        function: Takes one point for each of m curves, and gives their values (m, k) in units of their typical size.
-        weights: Those of the curves, (m,). One of weight zero is ignored, as is any value that is not finite.
+        function: Takes one point for each curve, (m,), and gives their values (m, k) in units of their typical size.
+            A value that is not finite is ignored.
+        weights: The weights of the curves, (m,). A curve of weight zero is ignored.
     """
-    steps = jnp.arange(_CELLS + 1, dtype=weights.dtype)[:, None]
+    cell_ends = jnp.arange(_CELLS + 1, dtype=weights.dtype)[:, None]
 
-    def with_slopes(points: Array) -> tuple[Array, Array]:
+    def values_and_slopes(points: Array) -> tuple[Array, Array]:
         return jax.jvp(function, (points,), (jnp.ones_like(points),))
 
-    def zoom(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        left, length, _ = state
-        length = length / _CELLS
-        values, slopes = jax.vmap(with_slopes)(left + length * steps)
-        changes = jnp.diff(values, axis=0)
-        surprises = jnp.abs(changes - length * (slopes[1:] + slopes[:-1]) / 2)
-        surprises = jnp.where(jnp.isfinite(surprises), surprises, 0)
-        jumps = (surprises > _LEAST_JUMP) & (surprises > jnp.abs(changes) / 2)
-        return left + length * surprises.max(-1).argmax(0), length, jumps.any((0, -1))
+    def zoom(_: Array, interval: _Interval) -> _Interval:
+        cell_length = interval.length / _CELLS
+        values, slopes = jax.vmap(values_and_slopes)(interval.left + cell_length * cell_ends)
+        changes = jnp.diff(values, axis=0)  # (cells, m, k)
+        predicted = cell_length * (slopes[1:] + slopes[:-1]) / 2
+        unexplained = jnp.abs(changes - predicted)
+        unexplained = jnp.where(jnp.isfinite(unexplained), unexplained, 0)
+        is_jump = (unexplained > _LEAST_JUMP) & (unexplained > jnp.abs(changes) / 2)
+        worst_cell = unexplained.max(-1).argmax(0)
+        return _Interval(interval.left + cell_length * worst_cell, cell_length, is_jump.any((0, -1)))
 
-    whole = -jnp.ones_like(weights), jnp.array(2, weights.dtype), jnp.zeros_like(weights, bool)
-    jumps = loops.repeat(_ROUNDS, zoom, whole, like=weights)[2]
-    return (jumps & (weights > 0)).any()
+    whole = _Interval(
+        left=-jnp.ones_like(weights), length=jnp.array(2, weights.dtype), found_jump=jnp.zeros_like(weights, bool)
+    )
+    last = loops.repeat(_ROUNDS, zoom, whole, like=weights)
+    return (last.found_jump & (weights > 0)).any()
 
 
 def root_mean_square(values: Array, weights: Array) -> Array:
-    """Return the weighted size of each column of `values` (m, k), over the rows that are present."""
-    return jnp.sqrt(weights @ jnp.where(weights[:, None] > 0, values, 0) ** 2 / weights.sum())
+    """Return the weighted root mean square (k,) of each column of `values` (m, k): a typical size for `has_jump`.
+
+    Rows of weight zero are ignored, even if they hold NaN.
+    """
+    present_values = jnp.where(weights[:, None] > 0, values, 0)
+    return jnp.sqrt(weights @ present_values**2 / weights.sum())
