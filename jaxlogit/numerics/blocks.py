@@ -1,6 +1,10 @@
-"""Maps and sums over many rows, one bounded block at a time.
+"""Maps and sums over many rows, one block of rows at a time, so that temporary memory stays bounded.
 
-A block takes an equal slice from each device's share of the rows, so sharded rows stay put.
+Here `rows` is any pytree whose leaves have the same leading axis, of length n. A function's `width` is about how many
+numbers it works on for each row, which decides how many rows fit into a block.
+
+The rows may be sharded over several devices, each of which then holds one consecutive share of them. A block takes an
+equal slice from every share, so no row moves between devices, and all of them have work.
 """
 
 import math
@@ -13,123 +17,153 @@ from jax import Array, lax
 
 from . import loops
 
-# Numbers in a block. They should fit a CPU's cache, but keep an accelerator busy for far longer than a launch takes.
-_CPU_BLOCK, _ACCELERATOR_BLOCK = 2**18, 2**26
-# A tall block holds a multiple of so many rows. That makes "ML, 1000000 x 4" 1.6 times faster.
+_CPU_BLOCK = 2**18  # So many numbers fit into a CPU's cache.
+_ACCELERATOR_BLOCK = 2**26  # So many numbers keep an accelerator busy for far longer than a launch takes.
+# A tall block holds a multiple of so many rows. That makes the benchmark "ML, 1000000 x 4" 1.6 times faster.
 _ROUND_ROWS = 1024
+# Sums count a row as at most so many numbers, since matrix products on wide rows need some height to run at full speed.
+_WIDEST_FOR_SUMS = 128
+
+# A function that sums over a fixed set of weighted rows, as `sum_in_blocks` returns. It is usually named `over`.
+type BlockSum = Callable[..., Any]
 
 
 def platform() -> str:
-    """That of the default device, which `host.boundary` sets to where the data are."""
+    """Return the platform of the default device, such as "cpu". `host.boundary` sets it to where the data are."""
     device = jax.config.jax_default_device
-    return jax.default_backend() if device is None else getattr(device, "platform", device)
+    if device is None:
+        return jax.default_backend()
+    return getattr(device, "platform", device)  # The setting is a device or a platform's name.
 
 
 def block_size() -> int:
+    """Return about how many numbers a block should hold on each device of the current platform."""
     return _CPU_BLOCK if platform() == "cpu" else _ACCELERATOR_BLOCK
 
 
 def device_shares(n: int) -> int:
-    """Into how many equal parts n rows may be sharded. A trace cannot see whether they are."""
+    """Return into how many equal shares n rows may be sharded. A trace cannot see whether they really are."""
     return math.gcd(n, jax.device_count()) if n else 1
 
 
 class _Layout(NamedTuple):
+    """How n = shares × share_length rows are cut into blocks of shares × slice_length rows."""
+
     shares: int
-    length: int  # Rows in a share.
-    size: int  # Rows that a block takes from a share.
+    share_length: int
+    slice_length: int  # The rows that one block takes from each share.
 
     @property
-    def blocks(self) -> int:
-        return -(-self.length // self.size)
+    def block_count(self) -> int:
+        return math.ceil(self.share_length / self.slice_length)
 
-    def start(self, index: Array) -> Array:
-        # The last block overlaps the one before it, which saves a padded copy of the data.
-        return jnp.minimum(index * self.size, self.length - self.size)
+    def slice_start(self, index: Array) -> Array:
+        """Return where the block with this index starts within each share.
+
+        The last block overlaps the one before it, which saves a padded copy of the data.
+        """
+        return jnp.minimum(index * self.slice_length, self.share_length - self.slice_length)
 
     def take(self, rows: Any, index: Array) -> Any:
-        def block(leaf: Array) -> Array:
-            shared = leaf.reshape(self.shares, self.length, *leaf.shape[1:])
-            part = lax.dynamic_slice_in_dim(shared, self.start(index), self.size, 1, allow_negative_indices=False)
-            return part.reshape(self.shares * self.size, *leaf.shape[1:])
+        """Return the block of `rows` with this index."""
 
-        return jax.tree.map(block, rows)
+        def take_from(leaf: Array) -> Array:
+            by_share = leaf.reshape(self.shares, self.share_length, *leaf.shape[1:])
+            start = self.slice_start(index)
+            slices = lax.dynamic_slice_in_dim(by_share, start, self.slice_length, 1, allow_negative_indices=False)
+            return slices.reshape(self.shares * self.slice_length, *leaf.shape[1:])
+
+        return jax.tree.map(take_from, rows)
+
+    def store(self, results: Array, block: Array, index: Array) -> Array:
+        """Write one block's results into those of all rows, which have the shape (shares, share_length, ...)."""
+        slices = block.reshape(self.shares, self.slice_length, *block.shape[1:])
+        start = self.slice_start(index)
+        return lax.dynamic_update_slice_in_dim(results, slices, start, 1, allow_negative_indices=False)
 
 
-def _layout(rows: Any, width: int) -> _Layout:
+def _choose_layout(rows: Any, width: int) -> _Layout:
+    """Cut the rows into as few equal blocks as `block_size` allows."""
     n = len(jax.tree.leaves(rows)[0])
     shares = device_shares(n)
-    length, most = max(n // shares, 1), max(block_size() // max(width, 1), 1)
-    size = math.ceil(length / math.ceil(length / most))
-    if size > 8 * _ROUND_ROWS:
-        size = min(math.ceil(size / _ROUND_ROWS) * _ROUND_ROWS, length)
-    return _Layout(shares, length, size)
+    share_length = max(n // shares, 1)
+    longest_slice = max(block_size() // max(width, 1), 1)
+    block_count = math.ceil(share_length / longest_slice)
+    slice_length = math.ceil(share_length / block_count)
+    if slice_length > 8 * _ROUND_ROWS:  # Then rounding up adds at most an eighth.
+        rounded = math.ceil(slice_length / _ROUND_ROWS) * _ROUND_ROWS
+        slice_length = min(rounded, share_length)
+    return _Layout(shares, share_length, slice_length)
 
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
-    """`function(rows)` for a row-wise function that works on about `width` numbers per row."""
-    layout = _layout(rows, width)
-    if layout.blocks == 1:
+    """Compute `function(rows)` a block at a time. Each row of the result must depend only on the same row of `rows`."""
+    layout = _choose_layout(rows, width)
+    if layout.block_count == 1:
         return function(rows)
-    function = jax.jit(function)  # Traced once, for its shapes and for the loop.
+    function = jax.jit(function)  # It is then traced once, for both its shapes and the loop.
+    block_shapes = jax.eval_shape(function, layout.take(rows, jnp.array(0)))
 
-    def store(result: Array, block: Array, index: Array) -> Array:
-        block = block.reshape(layout.shares, layout.size, *block.shape[1:])
-        return lax.dynamic_update_slice_in_dim(result, block, layout.start(index), 1, allow_negative_indices=False)
+    def never_taken(_: Any) -> Any:
+        return jax.tree.map(jnp.zeros_like, block_shapes)
 
-    def blank(_: Any) -> Any:
-        return jax.tree.map(jnp.zeros_like, shapes)
+    def fill_block(index: Array, results: Any) -> Any:
+        # The condition always holds. It keeps XLA from fusing the work into the store, which runs as a serial scalar
+        # loop. That makes the benchmark "WBY surface" 1.9 times faster.
+        block_results = lax.cond(index >= 0, function, never_taken, layout.take(rows, index))
+        return jax.tree.map(lambda whole, block: layout.store(whole, block, index), results, block_results)
 
-    def body(index: Array, results: Any) -> Any:
-        # The branch keeps XLA from fusing the work into the store, which runs as a serial scalar loop.
-        # It makes "WBY surface" 1.9 times faster.
-        blocks = lax.cond(index >= 0, function, blank, layout.take(rows, index))
-        return jax.tree.map(lambda result, block: store(result, block, index), results, blocks)
+    def allocate(block: jax.ShapeDtypeStruct) -> Array:
+        return jnp.zeros((layout.shares, layout.share_length, *block.shape[1:]), block.dtype)
 
-    shapes = jax.eval_shape(function, layout.take(rows, jnp.array(0)))
-    empty = jax.tree.map(lambda s: jnp.zeros((*layout[:2], *s.shape[1:]), s.dtype), shapes)
-    results = loops.repeat(layout.blocks, body, empty, like=rows)
-    return jax.tree.map(lambda r: r.reshape(layout.shares * layout.length, *r.shape[2:]), results)
+    def join_shares(by_share: Array) -> Array:
+        return by_share.reshape(layout.shares * layout.share_length, *by_share.shape[2:])
+
+    results = loops.repeat(layout.block_count, fill_block, jax.tree.map(allocate, block_shapes), like=rows)
+    return jax.tree.map(join_shares, results)
 
 
 def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
-    """`function` of each row, which works on about `width` numbers."""
+    """Apply a function of one row to every row, as `jax.vmap` does, but a block at a time."""
     if width >= block_size() and jax.device_count() == 1:  # Each block would hold one row, and `vmap` compiles slowly.
         return lax.map(function, rows)
     return map_blocks(jax.vmap(function), rows, width)
 
 
 def batched_in_blocks(function: Callable[..., Any], copies: int) -> Callable[..., Any]:
-    """`function`, which `vmap` then maps a block of members at a time. It must close over no tracer.
+    """Return the same function, except that `jax.vmap` maps it over one block of the batch's members at a time.
 
-    A large batch stays in cache and in bounded memory, and a slow member delays only its block. The function
-    works on about so many `copies` of its largest argument.
+    A large batch then stays in cache and in bounded memory, and a slow member delays only its own block.
+
+    Args:
+        function: A function of pytrees. It must close over no tracer.
+        copies: About how many copies of its largest argument the function works on.
     """
-    mapped = jax.custom_batching.custom_vmap(function)
+    wrapped = jax.custom_batching.custom_vmap(function)
 
-    @mapped.def_vmap
-    def rule(size: int, batched: Any, *args: Any) -> Any:
-        flags = jax.tree.leaves(batched)
+    @wrapped.def_vmap
+    def batching_rule(batch_size: int, batched: Any, *args: Any) -> Any:
+        is_batched = jax.tree.leaves(batched)
 
         def whole_batch(*args: Any) -> Any:
             leaves, structure = jax.tree.flatten(args)
+            batched_leaves = [leaf if flag else None for leaf, flag in zip(leaves, is_batched, strict=True)]
+            member_shapes = [
+                leaf.shape[1:] if flag else leaf.shape for leaf, flag in zip(leaves, is_batched, strict=True)
+            ]
+            largest_size = max(map(math.prod, member_shapes))
 
-            def one(own: list[Any]) -> Any:
-                return function(
-                    *jax.tree.unflatten(structure, [a if b is None else b for a, b in zip(leaves, own, strict=True)])
-                )
+            def one_member(own_leaves: list[Any]) -> Any:
+                merged = [common if own is None else own for common, own in zip(leaves, own_leaves, strict=True)]
+                return function(*jax.tree.unflatten(structure, merged))
 
-            members = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
-            work = max(math.prod(leaf.shape[flag:]) for leaf, flag in zip(leaves, flags, strict=True))
-            return map_blocks(jax.vmap(one), members, copies * work)
+            return map_blocks(jax.vmap(one_member), batched_leaves, copies * largest_size)
 
-        results = batched_in_blocks(whole_batch, copies)(*args)  # For a `vmap` around this one.
+        # Wrapping it again gives blocks to any further `vmap` around this one.
+        results = batched_in_blocks(whole_batch, copies)(*args)
         return results, jax.tree.map(lambda _: True, results)
 
-    return mapped
-
-
-type BlockSum = Callable[..., Any]
+    return wrapped
 
 
 def _add(first: Any, second: Any) -> Any:
@@ -137,29 +171,39 @@ def _add(first: Any, second: Any) -> Any:
 
 
 def sum_in_blocks(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int) -> BlockSum:
-    """Return `over`, where `over(f)` is `f(prepare(rows), weights)` for a sum `f` over rows.
+    """Return a function `over` that evaluates weighted sums over these rows, a block at a time.
 
-    `f` must ignore rows of weight zero. Rows that fit one block are prepared only once.
-    `over(f, merge)` combines the blocks by `merge` instead of adding them.
+    `over(f)` equals `f(prepare(rows), weights)`, where `f` returns a pytree of sums over the rows that it is given.
+    `over(f, merge)` combines the results of two blocks by `merge` instead of adding them, as a maximum needs.
+    Either way, `f` must ignore rows of weight zero.
+
+    Args:
+        prepare: Turns a block of rows into the form that `f` takes. If all rows fit into one block, it runs only once.
+        rows: A pytree of arrays with n rows each.
+        weights: The weights of the rows, (n,).
+        width: About how many numbers a row holds.
     """
-    # Matrix products on wide rows need some height to run at full speed.
-    layout = _layout(weights, min(width, 128))
-    if layout.blocks == 1:
+    layout = _choose_layout(weights, min(width, _WIDEST_FOR_SUMS))
+    if layout.block_count == 1:
         prepared = prepare(rows)
         return lambda function, merge=None: function(prepared, weights)
 
     def over(function: Callable[[Any, Array], Any], merge: Callable[[Any, Any], Any] = _add) -> Any:
         @jax.jit
-        def term(index: Array) -> Any:
+        def block_sum(index: Array) -> Any:
             block, block_weights = layout.take((rows, weights), index)
-            unseen = layout.start(index) + jnp.arange(layout.size) >= index * layout.size
-            return function(prepare(block), block_weights * jnp.tile(unseen, layout.shares))
+            # The last block overlaps the one before it. Rows that have been counted already get the weight zero.
+            positions = layout.slice_start(index) + jnp.arange(layout.slice_length)
+            is_new = positions >= index * layout.slice_length
+            return function(prepare(block), block_weights * jnp.tile(is_new, layout.shares))
 
-        def body(index: Array, total: Any) -> Any:
-            new = jax.checkpoint(term)(index)
-            return jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), new, merge(total, new))
+        def add_block(index: Array, total: Any) -> Any:
+            term = jax.checkpoint(block_sum)(index)
+            merged = merge(total, term)
+            # The first block replaces the initial zeros, which need not be neutral for `merge`.
+            return jax.tree.map(lambda alone, combined: jnp.where(index == 0, alone, combined), term, merged)
 
-        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jnp.array(0)))
-        return loops.repeat(layout.blocks, body, zero, like=weights)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(block_sum, jnp.array(0)))
+        return loops.repeat(layout.block_count, add_block, zeros, like=weights)
 
     return over
