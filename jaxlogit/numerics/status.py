@@ -1,4 +1,12 @@
-"""How a computation fails: a status code, NaN values and derivatives, or an exception."""
+"""How a computation fails: with a status code, with NaN values and derivatives, or with an exception.
+
+Compiled code cannot raise, and one bad member must not end a batch. So a failure passes through three steps:
+
+1. Bad input is replaced by harmless values (`valid_or`, `zero_if_invalid`), so that all that follows stays finite.
+   A `Status` code, held in an int32 array, records the first thing that went wrong (`require`, `first_failure`).
+2. At the end, `nan_unless` makes a failed result and its derivatives NaN.
+3. Outside JAX's transformations, the public function then raises `FitError`.
+"""
 
 import enum
 import functools
@@ -7,15 +15,71 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 
 class FitError(ValueError):
-    """No answer exists for this input. The message names the cause and the remedy."""
+    """The error that is raised when the input is invalid, or when no answer exists for it.
+
+    Its message names the cause and the remedy. Under a JAX transformation such as `jit` or `vmap`, a failure that
+    depends on the values of the data cannot be raised. The result is NaN instead, and its `Status` gives the cause.
+
+    Example:
+        >>> try:
+        ...     jaxlogit.ml(ridge=-1.0)
+        ... except jaxlogit.FitError as error:
+        ...     print(error)
+        ridge must be a number in [0, inf), not -1.0.
+    """
 
 
 class Status(enum.IntEnum):
-    """Why a result is NaN. `Status(int(fit.status)).message` gives the cause in words."""
+    """The code that says whether a computation succeeded, and if not, why its result is NaN.
+
+    Under a JAX transformation a failure cannot raise `FitError`, so a result holds its code as an integer array.
+    `Status(int(fit.status)).message` gives the cause and the remedy in words.
+
+    Attributes:
+        OK: The computation succeeded.
+        NON_FINITE: A value in the input is not finite, or is too large.
+        NEGATIVE_WEIGHT: A row has a negative weight.
+        BAD_LABELS: A label is neither of the two classes.
+        ONE_CLASS: The data hold only one class.
+        OUT_OF_RANGE: A tuning constant or a contamination share is out of range.
+        BAD_MODEL: The parameters of a model or a population are invalid.
+        SINGULAR: The columns are collinear or constant, or there are too few rows.
+        NO_FINITE_FIT: The classes are separated, or nearly so.
+        NO_SCATTER: The scatter estimate is singular or does not converge.
+        UNIDENTIFIED: The estimating equations do not identify the coefficients.
+        NOT_CONTINUOUS: The normal model was asked to describe discrete or collinear columns.
+        INCONSISTENT: The estimator does not reach the optimal error rate at this model.
+        OTHER_DATA: The data are not those that the fit was computed from.
+        UNREACHABLE: No value of the tuning constant reaches the target.
+        SMALL_CLASS: A class has too few rows to estimate its scatter.
+        FLAT_LOSS: The loss of Bianco and Yohai is flat, and has no regular minimum.
+        NO_MINIMUM: Descent reaches no regular minimum of the expected loss at this population.
+        BAD_LOSS: The loss or one of its derivatives is not finite at some rows.
+        NOT_COUNTS: The weights sum to too little to be row counts.
+        OVERFLOW: The result is not finite.
+        UNDERFLOW: The effect on the error rate underflows to zero.
+        NO_ROOT: Newton's method reached no regular solution from its start.
+        DIVERGENT: An integral does not exist at this population, or converges too slowly.
+        BAD_DENSITY: A `Density` could not be integrated or drawn from.
+        TRIMMED: `robust()` trims this population, so its influence cannot be computed.
+        ONE_CLUSTER: All the rows that inform a coefficient lie in one cluster.
+        JUMP: Your estimating function, or the gradient of your loss, is not continuous.
+        NOT_THE_SCORE: The params are not the intercept and the slopes of your function's score.
+        SECOND_MODE: A `Density` has more than one mode.
+
+    Example:
+        >>> X = jnp.array([[0.0], [1.0], [2.0], [3.0]])
+        >>> fit = jax.jit(lambda y: jaxlogit.fit(X, y, jaxlogit.ml()))(jnp.ones(4))
+        >>> status = jaxlogit.Status(int(fit.status))
+        >>> print(status.name, fit.params)
+        ONE_CLASS [nan nan]
+        >>> status.message
+        'The data hold only one class. Both are needed.'
+    """
 
     OK = 0
     NON_FINITE = 1
@@ -50,6 +114,7 @@ class Status(enum.IntEnum):
 
     @property
     def message(self) -> str:
+        """The cause in words, with a remedy where there is one."""
         return _MESSAGES[self]
 
 
@@ -87,7 +152,7 @@ _MESSAGES = {
         "Pass only such columns."
     ),
     Status.INCONSISTENT: (
-        "The estimator does not reach the optimal error rate at this model, so the short way does not "
+        "The estimator does not reach the optimal error rate at this model, so the normal-model formula does not "
         "apply. Give the model as a Population of two normal laws, for the estimator's bias and variance."
     ),
     Status.SMALL_CLASS: "A class has too few rows to estimate its scatter. Use a logistic estimator.",
@@ -154,24 +219,29 @@ _MESSAGES = {
 
 
 def require(condition: ArrayLike, otherwise: ArrayLike) -> Array:
-    """`Status.OK` where the condition holds, and the given failure elsewhere."""
+    """Return `Status.OK` where the condition holds, and the status `otherwise` elsewhere."""
     return jnp.where(condition, jnp.int32(Status.OK), jnp.int32(otherwise))
 
 
 def first_failure(*statuses: ArrayLike) -> Array:
-    """The first status that is not OK."""
+    """Return the first of the statuses that is not `Status.OK`, or `Status.OK` if all are."""
     codes = [jnp.asarray(status, jnp.int32) for status in statuses]
-    return functools.reduce(lambda a, b: jnp.where(a != 0, a, b), codes)
+    return functools.reduce(lambda earlier, later: jnp.where(earlier != 0, earlier, later), codes)
 
 
 def all_finite(tree: Any) -> Array:
-    """`Status.OK` if every number in a result is finite."""
+    """Return `Status.OK` if every number in a pytree is finite, and `Status.OVERFLOW` if not."""
     # A sum carries any NaN or infinity along, and is much faster than a test of each number.
-    return require(jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(tree))), Status.OVERFLOW)
+    total = sum(leaf.sum() for leaf in jax.tree.leaves(tree))
+    return require(jnp.isfinite(total), Status.OVERFLOW)
 
 
 def nan_unless[T](ok: ArrayLike, tree: T, *, keep_values: bool = False) -> T:
-    """Make the derivatives of a result NaN unless `ok`, and its values too unless `keep_values`."""
+    """Return a pytree unchanged if `ok`, and otherwise with NaN for its values and their derivatives.
+
+    With `keep_values`, only the derivatives become NaN. In reverse mode, a cotangent of zero stays zero. So a caller
+    who masks out the failed members of a batch gets the right gradient from the others.
+    """
     return jax.tree.map(lambda value: _nan_unless(ok, value, value if keep_values else jnp.nan), tree)
 
 
@@ -182,36 +252,43 @@ def _nan_unless(ok: Array, value: Array, otherwise: Array) -> Array:
 
 @_nan_unless.defjvp
 def _nan_unless_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # A failed member that the caller masks out receives a zero cotangent, which must stay zero or
-    # it spoils the parameters shared with the sound members. That transpose is not linear, and
-    # `custom_linear_solve` is the public way to give a linear map a transpose of one's own.
-    ok = primals[0]
+    # A failed member that the caller masks out receives a zero cotangent, which must stay zero, or it spoils the
+    # gradient of the parameters that it shares with the sound members. JAX would not derive such a transpose, since it
+    # is not linear. Solving a system with the identity matrix by `custom_linear_solve` is the public way to supply one.
+    ok, _, _ = primals
+    _, value_tangent, _ = tangents
     tangent = lax.custom_linear_solve(
-        lambda t: t,
-        tangents[1],
-        solve=lambda _, t: jnp.where(ok, t, jnp.nan),
-        transpose_solve=lambda _, t: jnp.where(ok | (t == 0), t, jnp.nan),
+        lambda vector: vector,
+        value_tangent,
+        solve=lambda _, tangent: jnp.where(ok, tangent, jnp.nan),
+        transpose_solve=lambda _, cotangent: jnp.where(ok | (cotangent == 0), cotangent, jnp.nan),
     )
     return _nan_unless(*primals), tangent
 
 
 @jax.custom_jvp
 def valid_or(ok: ArrayLike, value: ArrayLike, fallback: ArrayLike) -> Array:
-    """Replace bad input by a harmless value; unlike `where`, let a NaN cotangent through."""
+    """Return `value` where it is `ok`, and the harmless `fallback` elsewhere.
+
+    Unlike `where`, this passes the NaN cotangent of a failed result on to the bad value, whose gradient is then NaN and
+    not a plausible zero. The fallback gets no derivative.
+    """
     return jnp.where(ok, value, fallback)
 
 
 @valid_or.defjvp
 def _valid_or_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    ok, _, _ = primals
+    _, value_tangent, _ = tangents
     result = valid_or(*primals)
-    return result, jnp.broadcast_to(tangents[1] * jnp.asarray(primals[0], result.dtype), result.shape)
+    return result, jnp.broadcast_to(value_tangent * jnp.asarray(ok, result.dtype), result.shape)
 
 
-def largest_value(dtype: Any) -> float:
-    """The largest magnitude accepted as data: about 1e200 in float64 and 1e25 in float32."""
+def largest_value(dtype: DTypeLike) -> float:
+    """Return the largest magnitude that is accepted as data: about 1e200 in float64 and 1e25 in float32."""
     return float(jnp.finfo(dtype).max) ** 0.65
 
 
 def zero_if_invalid(values: Array) -> Array:
-    """Zero the cells that are non-finite or too large, so that absent rows spread no NaN."""
+    """Replace cells that are not finite or too large by zero, so that a row of weight 0 spreads no NaN."""
     return jnp.where(jnp.abs(values) <= largest_value(values.dtype), values, 0)
