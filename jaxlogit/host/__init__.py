@@ -1,1 +1,9 @@
-"""The boundary between what users hold and compiled code: reading input, padding it, and choosing a precision."""
+"""Python code that runs between the user's call and the compiled program.
+
+- `inputs`, `cells` and `labels` turn data frames, lists and class labels into arrays of numbers.
+- `padding` rounds the shapes of those arrays up, so that similar data share a program.
+- `boundary` chooses the precision, and compiles and calls the program, with help from `programs` and `sharding`.
+- `user_functions`, `function_traces`, `traced_form` and `user_classes` keep a compiled program from using outdated
+  values of the variables that a user's code reads.
+- `warning` issues warnings that point to the user's line.
+"""

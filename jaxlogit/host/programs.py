@@ -1,7 +1,8 @@
-"""Keeping the compiled code of a long process bounded.
+"""A cache of compiled programs that keeps their number bounded in a long process.
 
-XLA maps every CPU kernel separately, and aborts the process when Linux's memory mappings run out. That takes only
-about eighty robust fits of different shapes.
+A program here is a function from `jax.jit`, whose compiled code is released when nothing refers to it any more. XLA
+makes a separate memory mapping for every CPU kernel in a program, and aborts the process when Linux allows no more
+mappings. Without a bound, about eighty robust fits of different shapes would be enough for that.
 """
 
 import math
@@ -12,41 +13,50 @@ from pathlib import Path
 from typing import Any
 
 _MOST_PROGRAMS = 200  # Several times what one analysis compiles. Each holds a few megabytes.
-_SHARE = 0.75  # Of the mappings. Under Linux's usual limit, the rest holds four of the largest programs.
-# In seconds. Reading the mappings takes milliseconds, and a second of compiling uses few of them.
-_CHECK_INTERVAL = 1
+_MOST_SHARE_OF_MAPPINGS = 0.75  # Under Linux's usual limit, the rest holds four of the largest programs.
+_CHECK_INTERVAL = 1  # In seconds. Counting the mappings takes milliseconds, and a second of compiling uses few of them.
 
 
 def is_crowded(programs: int) -> bool:
-    """Whether so many `programs` are too many, or the process uses most of the mappings that it may have."""
-    limit = Path("/proc/sys/vm/max_map_count")
-    if programs > _MOST_PROGRAMS or sys.platform != "linux" or not limit.exists():
-        return programs > _MOST_PROGRAMS
-    return Path("/proc/self/maps").read_bytes().count(b"\n") > _SHARE * int(limit.read_text())
+    """Return whether so many programs are too many, or the process uses most of the mappings that it may have."""
+    if programs > _MOST_PROGRAMS:
+        return True
+    limit_file = Path("/proc/sys/vm/max_map_count")
+    if sys.platform != "linux" or not limit_file.exists():
+        return False
+    mappings = Path("/proc/self/maps").read_bytes().count(b"\n")
+    return mappings > _MOST_SHARE_OF_MAPPINGS * int(limit_file.read_text())
 
 
 class Programs:
-    """The programs in the order of their last use. When there are too many, the older half goes."""
+    """The cache. When it is crowded, it drops the half of its programs that have gone unused for longest."""
 
     def __init__(self) -> None:
-        self._by_key: dict[Hashable, Callable[..., Any]] = {}
+        self._by_key: dict[Hashable, Callable[..., Any]] = {}  # In the order of their last use.
         self._last_check = -math.inf
 
     def get(
         self, key: Hashable, make: Callable[[], Callable[..., Any]], *, may_grow: bool = False
     ) -> Callable[..., Any]:
-        """Return the program for a key, from `make` if there is none.
+        """Return the program for a key.
 
-        A program `may_grow` under a transformation, where JAX compiles it again for each size of a batch.
+        Args:
+            key: All that the program depends on.
+            make: Returns the program, if the cache does not have it.
+            may_grow: Whether a call of a cached program may compile more code. That is so under a transformation, where
+                JAX compiles it again for each size of a batch. The cache is then checked from time to time, and not
+                only when a program is added.
         """
-        is_due = may_grow and time.monotonic() - self._last_check > _CHECK_INTERVAL
-        if is_due or key not in self._by_key:
+        check_is_due = may_grow and time.monotonic() - self._last_check > _CHECK_INTERVAL
+        if check_is_due or key not in self._by_key:
             self._make_room()
         program = self._by_key.pop(key, None) or make()
-        self._by_key[key] = program
+        self._by_key[key] = program  # Inserting it again moves it to the end.
         return program
 
     def _make_room(self) -> None:
         self._last_check = time.monotonic()
         if is_crowded(len(self._by_key)):
-            self._by_key = dict(list(self._by_key.items())[(len(self._by_key) + 1) // 2 :])
+            oldest_first = list(self._by_key.items())
+            dropped = math.ceil(len(oldest_first) / 2)
+            self._by_key = dict(oldest_first[dropped:])
