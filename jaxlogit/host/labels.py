@@ -1,4 +1,8 @@
-"""Labels of classes, rows and columns, which compiled code never sees."""
+"""The user's names for classes, clusters, rows and columns.
+
+Compiled code sees only numbers. The classes here turn class labels of any type into numeric codes and back, and keep
+the names of rows and columns for results and error messages. They travel in the static part of a sample's pytree.
+"""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -10,11 +14,19 @@ from ..numerics.status import FitError
 from .cells import declared_levels, is_missing, is_number, listing, quoted, respellings, spelling
 from .inputs import Names, as_numbers, frame_names
 
-_EXACT_IN_FLOAT32 = 2**24  # A label beyond this is coded by its rank, as text is.
+# Up to these sizes, the two float types hold every integer exactly.
+_EXACT_IN_FLOAT32 = 2**24
+_EXACT_IN_FLOAT64 = 2**53
 
 
 class RowLabels:
-    """What messages call the rows. All are equal, so that other labels compile nothing new."""
+    """The labels by which messages and tables refer to the rows, such as a data frame's index.
+
+    All instances compare as equal, so that data with other row labels compile nothing new.
+
+    Attributes:
+        labels: One label for each row, or None if the rows go by their positions.
+    """
 
     def __init__(self, labels: Any = None) -> None:
         self.labels = labels
@@ -26,105 +38,168 @@ class RowLabels:
         return 0
 
     def listing(self, rows: np.ndarray) -> str:
-        return listing(rows if self.labels is None else dict.fromkeys(self.labels[rows]))
+        """Return text that lists the rows at these positions. A label that several of them have is listed once."""
+        if self.labels is None:
+            return listing(rows)
+        return listing(dict.fromkeys(self.labels[rows]))
 
 
-def _distinct(labels: np.ndarray) -> np.ndarray:
-    """The sorted labels."""
+def _distinct_labels(labels: np.ndarray) -> np.ndarray:
+    """Return the distinct labels in sorted order. Raise `FitError` if one is missing, or they cannot be sorted."""
     try:
         distinct = np.unique(labels)
     except TypeError:  # Text cannot be compared with a missing value or a number.
         distinct = None
     if distinct is not None and not any(map(is_missing, distinct)):
         return distinct
-    odd = [row for row, label in enumerate(labels.flat) if is_missing(label)]
-    odd = odd or [row for row, label in enumerate(labels.flat) if type(label) is not type(labels.flat[0])]
-    example = quoted(labels.flat[odd[:1]])
-    raise FitError(f"The labels are missing, non-finite or of another type in rows {listing(odd)}, such as {example}.")
+    bad_rows = [row for row, label in enumerate(labels.flat) if is_missing(label)]
+    if not bad_rows:
+        bad_rows = [row for row, label in enumerate(labels.flat) if type(label) is not type(labels.flat[0])]
+    example = quoted(labels.flat[bad_rows[:1]])
+    raise FitError(
+        f"The labels are missing, non-finite or of another type in rows {listing(bad_rows)}, such as {example}."
+    )
 
 
 def _alphabetical(label: Any) -> Any:
-    """A key that sorts text as a dictionary does. Python would put "Yes" before "no"."""
+    """Return a key that sorts text as a dictionary does. Python would put "Yes" before "no"."""
     return spelling(label) if isinstance(label, str) else label
 
 
-def _cells(column: Any) -> np.ndarray:
-    """A column as an array. NumPy would make floats of integers among missing values, and so merge long ones."""
+def _as_exact_array(column: Any) -> np.ndarray:
+    """Convert a column to a NumPy array without rounding its integers.
+
+    If a value is missing, NumPy makes floats of the integers, which can merge long ones such as identifiers. Such a
+    column becomes an array of Python objects instead.
+    """
     cells = np.asarray(column)
-    became_floats = cells.dtype.kind == "f" and not isinstance(column, np.ndarray)
-    if not became_floats or not (np.abs(cells) >= 2**53).any():
+    may_have_been_integers = cells.dtype.kind == "f" and not isinstance(column, np.ndarray)
+    if not may_have_been_integers or not (np.abs(cells) >= _EXACT_IN_FLOAT64).any():
         return cells
-    return np.array(column.to_pylist() if hasattr(column, "to_pylist") else list(column), object)
+    values = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
+    return np.array(values, object)
+
+
+def _numeric_if_possible(labels: np.ndarray) -> np.ndarray:
+    """Give a numeric dtype to an array of objects that are all numbers or missing. Return any other array as it is."""
+    if labels.dtype.kind != "O" or not all(is_number(label) or is_missing(label) for label in labels.flat):
+        return labels
+    numbers = np.array([np.nan if is_missing(label) else label for label in labels.flat]).reshape(labels.shape)
+    return numbers.astype(float) if numbers.dtype.kind == "O" else numbers
+
+
+def _has_long_integers(labels: np.ndarray) -> bool:
+    """Return whether the labels are integers of which float32 could round some."""
+    if labels.dtype.kind not in "iu" or labels.size == 0:
+        return False
+    return max(int(labels.max()), -int(labels.min())) > _EXACT_IN_FLOAT32
 
 
 def cluster_codes(cluster: Any) -> Any:
-    """A number from 0 for each distinct value of any type, and NaN where one is missing or blank."""
+    """Number the distinct values of a column of any type from 0, and return the number of each row's value.
+
+    Outside a JAX array, a value that is missing or blank gets NaN.
+
+    Raises:
+        FitError: If two values look like one cluster that was written in two ways, such as "a" and "A ", or 1 and "1".
+    """
     if isinstance(cluster, jax.Array):
-        return jax.numpy.unique(cluster, return_inverse=True, size=cluster.size)[1]
-    cells = _cells(cluster)
-    if cells.dtype.kind in "biufMm":
-        return np.where(cells == cells, np.unique(cells, return_inverse=True)[1], np.nan)
-    present = [None if is_missing(cell) or not str(cell).strip() else cell for cell in cells.flat]
-    codes = {cell: code for code, cell in enumerate(dict.fromkeys(cell for cell in present if cell is not None))}
-    texts = [str(cell) for cell in codes]
-    if spellings := respellings(texts) or [text for text, count in Counter(texts).items() if count > 1]:
+        _, inverse = jax.numpy.unique(cluster, return_inverse=True, size=cluster.size)
+        return inverse
+    cells = _as_exact_array(cluster)
+    if cells.dtype.kind in "biufMm":  # Numbers, dates or durations.
+        _, positions = np.unique(cells, return_inverse=True)
+        return np.where(cells == cells, positions, np.nan)  # NaN and NaT differ from themselves.
+
+    values = [None if is_missing(cell) or not str(cell).strip() else cell for cell in cells.flat]
+    distinct = dict.fromkeys(value for value in values if value is not None)
+    texts = [str(value) for value in distinct]
+    lookalikes = respellings(texts) or [text for text, count in Counter(texts).items() if count > 1]
+    if lookalikes:
         raise FitError(
-            f"The clusters {quoted(spellings)} differ only in letter case, spaces or type. Spell them alike, "
+            f"The clusters {quoted(lookalikes)} differ only in letter case, spaces or type. Spell them alike, "
             "or number the clusters."
         )
-    return np.array([codes.get(cell, np.nan) for cell in present], float).reshape(cells.shape)
+    codes = {value: code for code, value in enumerate(distinct)}
+    return np.array([codes.get(value, np.nan) for value in values], float).reshape(cells.shape)
 
 
 class LabelCoding(NamedTuple):
-    """How labels become numbers: text and long integers by their rank among `categories`, the rest as themselves."""
+    """The mapping between a user's class labels and the floats that stand for them in compiled code.
+
+    Numbers and booleans are their own codes. Other labels are coded by their position in `categories`: text, integers
+    too long for float32, and numbers whose categorical column declares another order than the sorted one.
+
+    Attributes:
+        dtype: The dtype of the labels, which `decode` restores.
+        categories: The distinct labels in order, or None if the labels are their own codes.
+    """
 
     dtype: Any = np.dtype(int)
     categories: tuple[Any, ...] | None = None
 
     @classmethod
     def of(cls, y: Any) -> tuple[LabelCoding, Any]:
-        """The coding of some labels, and their codes. A categorical's own order comes before the sorted one."""
+        """Choose the coding for a column of labels, and return it with their codes.
+
+        The categories are in the order that a categorical column declares, and otherwise in alphabetical order.
+        """
         if isinstance(y, jax.Array):
             return cls(y.dtype), as_numbers(y, "y")
-        if len(columns := frame_names(y) or []) == 1:
+        columns = frame_names(y) or []
+        if len(columns) == 1:  # A frame with one column stands for that column.
             y = y[columns[0]]
-        order, y = declared_levels(y), _cells(y)
-        if y.dtype.kind == "O" and all(is_number(label) or is_missing(label) for label in y.flat):
-            y = np.array([np.nan if is_missing(label) else label for label in y.flat]).reshape(y.shape)
-            y = y.astype(float) if y.dtype.kind == "O" else y
-        long = y.dtype.kind in "iu" and y.size and max(int(y.max()), -int(y.min())) > _EXACT_IN_FLOAT32
-        if y.dtype.kind in "biuf" and not long and (order is None or order == sorted(order)):
-            return cls(y.dtype), as_numbers(y, "y")
-        categories = _distinct(y)
+        declared_order = declared_levels(y)
+        labels = _numeric_if_possible(_as_exact_array(y))
+
+        are_plain_numbers = labels.dtype.kind in "biuf" and not _has_long_integers(labels)
+        if are_plain_numbers and (declared_order is None or declared_order == sorted(declared_order)):
+            return cls(labels.dtype), as_numbers(labels, "y")
+
+        categories = _distinct_labels(labels)
         if len(categories) == 2 and (spellings := respellings(categories)):
             raise FitError(f"The labels {quoted(spellings)} differ only in letter case or spaces: there is one class.")
-        coding = cls(y.dtype, tuple(sorted(categories, key=_alphabetical if order is None else order.index)))
-        return coding, coding.encode(y)
+        sort_key = _alphabetical if declared_order is None else declared_order.index
+        coding = cls(labels.dtype, tuple(sorted(categories, key=sort_key)))
+        return coding, coding.encode(labels)
 
     def encode(self, y: Any) -> Any:
-        """The codes of further labels; NaN for an unknown one."""
+        """Return the codes of some labels. A label that is not among the categories gets NaN."""
         if self.categories is None:
             return as_numbers(y, "y")
-        y, codes = np.asarray(y), {label: code for code, label in enumerate(self.categories)}
-        distinct, inverse = np.unique(y, return_inverse=True)
-        return np.array([codes.get(label, np.nan) for label in distinct], float)[inverse].reshape(y.shape)
+        labels = np.asarray(y)
+        codes = {label: code for code, label in enumerate(self.categories)}
+        distinct, positions = np.unique(labels, return_inverse=True)
+        distinct_codes = np.array([codes.get(label, np.nan) for label in distinct], float)
+        return distinct_codes[positions].reshape(labels.shape)
 
     def decode(self, codes: Any) -> Any:
-        if self.categories is None:
-            return codes.astype(
-                jax.dtypes.canonicalize_dtype(self.dtype) if isinstance(codes, jax.Array) else self.dtype
-            )
-        return np.array(self.categories, self.dtype)[np.asarray(codes).astype(int)]
+        """Return the labels that have these codes."""
+        if self.categories is not None:
+            return np.array(self.categories, self.dtype)[np.asarray(codes).astype(int)]
+        if isinstance(codes, jax.Array):
+            return codes.astype(jax.dtypes.canonicalize_dtype(self.dtype))  # JAX may have no 64-bit types.
+        return codes.astype(self.dtype)
 
 
 class DataLabels(NamedTuple):
-    """What a sample's rows, columns and classes are called."""
+    """All the user's names for the parts of one sample.
+
+    Attributes:
+        names: The names of the columns of X, or None if it had none.
+        times: The names of the columns that held dates or durations.
+        coding: The coding of the class labels.
+        variable_names: The names of the `variables`, if the sample has any. Those are the linear combinations of the
+            columns in which leverage rules measure distances.
+        rows: The labels of the rows.
+    """
 
     names: Names = None
-    times: tuple[str, ...] = ()  # The columns that hold dates or durations.
+    times: tuple[str, ...] = ()
     coding: LabelCoding = LabelCoding()
-    variable_names: Names = None  # Of `Sample.variables`.
+    variable_names: Names = None
     rows: RowLabels = RowLabels()
 
     def columns(self, p: int) -> list[str]:
+        """Return a name for each of the p columns: its own, or else one such as "X[:, 0]"."""
         return list(self.names or (f"X[:, {j}]" for j in range(p)))

@@ -4,8 +4,10 @@ import os
 import warnings
 from pathlib import Path
 
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"  # The separator keeps a neighbour such as jaxlogit_demo.py out.
+# The final separator keeps a neighbouring file such as jaxlogit_demo.py from counting as part of the package.
+_PACKAGE_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
+    """Issue a warning at the innermost caller that is outside the package."""
+    warnings.warn(message, category, skip_file_prefixes=(_PACKAGE_FOLDER,))
