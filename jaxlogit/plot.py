@@ -1,4 +1,9 @@
-"""Plots of influence, diagnostics and decision boundaries. Each takes an optional Axes and returns it."""
+"""Plots of influence, diagnostics and decision boundaries. Each takes an optional matplotlib Axes and returns it.
+
+Several show IF2, the second-order influence function. If a share ε of the data is replaced by one point (x, y), a
+result changes by about ε·IF + ε²·IF2/2. For the error rate of an estimator that finds the best rule, IF is zero, so IF2
+says how much harm the point does. `jaxlogit.influence` computes both.
+"""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -30,21 +35,33 @@ __all__ = [
     "worst_error_curve",
 ]
 
-_LINES = ("-", "--", "-.", ":")
+_LINE_STYLES = ("-", "--", "-.", ":")
+_CLASS_MARKERS: tuple[dict[str, Any], ...] = (
+    {"marker": "o", "facecolors": "none", "edgecolors": "0.45"},
+    {"marker": "x", "c": "0.1"},
+)
+_MOST_LABELLED_ROWS = 10
 
 
-def _axes(ax: Axes | None) -> Axes:
+def _axes_or_new(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def _plain(text: Any) -> str:
-    """Text that matplotlib will not read as mathematics."""
+def _escaped(text: Any) -> str:
+    """Return text that matplotlib will not read as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def _label_covariates(ax: Axes, names: Sequence[str] | None) -> None:
+    """Label the two axes with the names of two covariates, or with x₁ and x₂ if they have none."""
+    names = names or ("x₁", "x₂")
+    ax.set(xlabel=_escaped(names[0]), ylabel=_escaped(names[1]))
 
 
 def _if2(
     estimator: Estimator, distribution: UserDistribution, x: Any, y: Any, of: Callable[..., Any] | None
 ) -> np.ndarray:
+    """Return IF2 of the function `of` at the points (x, y). By default that function is the model's error rate."""
     if of is None:
         if not isinstance(distribution, Model):
             raise FitError("A sample has no error rate of its own. Pass a scalar function as of=.")
@@ -60,15 +77,37 @@ def influence_curve(
     of: Callable[..., Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """IF2 against the values `x` of the only covariate, for each label; by default of the error rate."""
-    ax, x = _axes(ax), np.asarray(x, float)
-    labels = (
-        distribution.data_labels.coding.decode(np.unique(distribution.y))
-        if isinstance(distribution, Sample)
-        else (0, 1)
-    )
-    for label, style in zip(labels[::-1], _LINES, strict=False):
-        ax.plot(x, _if2(estimator, distribution, x[:, None], label, of), style, label=_plain(f"y = {label}"))
+    """Plot the second-order influence IF2 against the only covariate, with a line for each label.
+
+    Args:
+        estimator: Any estimator, such as `ml()`.
+        distribution: A model or a `Sample` with one covariate.
+        x: The values (m,) of the covariate at which to evaluate IF2.
+        of: The scalar JAX function of the params whose IF2 is shown. By default it is the model's error rate.
+        ax: The Axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Raises:
+        FitError: If the distribution is a sample and `of` is not given, or `jaxlogit.influence` fails.
+
+    Example:
+        >>> from jaxlogit.plot import influence_curve
+        >>> model = jaxlogit.NormalModel.canonical(p=1, delta=2.0)
+        >>> ax = influence_curve(jaxlogit.ml(), model, np.linspace(-4, 4, 50))
+        >>> [line.get_label() for line in ax.lines]
+        ['y = 1', 'y = 0']
+    """
+    ax = _axes_or_new(ax)
+    x = np.asarray(x, float)
+    if isinstance(distribution, Sample):
+        labels = distribution.data_labels.coding.decode(np.unique(distribution.y))
+    else:
+        labels = (0, 1)
+    for label, style in zip(labels[::-1], _LINE_STYLES, strict=False):  # The event gets the solid line.
+        values = _if2(estimator, distribution, x[:, None], label, of)
+        ax.plot(x, values, style, label=_escaped(f"y = {label}"))
     ax.set(xlabel="x", ylabel="IF2")
     ax.legend(frameon=False)
     return ax
@@ -84,10 +123,34 @@ def worst_error_curve(
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
-    """For each named estimator, the worst error rate that one point in a box can cause, against its share `eps`."""
-    ax = _axes(ax)
-    for (name, estimator), style in zip(estimators.items(), itertools.cycle(_LINES), strict=False):
-        ax.plot(eps, worst_case_curve(estimator, model, low, high, eps, **options).value, style, label=_plain(name))
+    """Plot the worst error rate that one contaminating point in a box can cause, against that point's share.
+
+    Args:
+        estimators: The estimators by name. Each gets a line.
+        model: The model that is contaminated.
+        low: The lower corner of the box: a number, or one for each column.
+        high: Its upper corner.
+        eps: The shares (m,) of contamination.
+        ax: The Axes to draw on. By default, those of a new figure.
+        **options: Passed to `jaxlogit.worst_case_curve`.
+
+    Returns:
+        The Axes.
+
+    Raises:
+        FitError: If `jaxlogit.worst_case_curve` fails.
+
+    Example:
+        >>> from jaxlogit.plot import worst_error_curve
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> ax = worst_error_curve({"ML": jaxlogit.ml()}, model, -3, 3, [0.01, 0.05])
+        >>> ax.lines[0].get_ydata().round(3)
+        array([0.161, 0.203])
+    """
+    ax = _axes_or_new(ax)
+    for (name, estimator), style in zip(estimators.items(), itertools.cycle(_LINE_STYLES), strict=False):
+        worst = worst_case_curve(estimator, model, low, high, eps, **options)
+        ax.plot(eps, worst.value, style, label=_escaped(name))
     ax.set(xlabel="ε", ylabel="Worst error rate")
     ax.legend(frameon=False)
     return ax
@@ -103,11 +166,34 @@ def influence_surface(
     of: Callable[..., Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """IF2 over the grid `x1` × `x2` of two covariates, for label `y`; by default of the error rate.
+    """Plot the second-order influence IF2 over a grid of two covariates, for points with one label.
 
-    It is a map with a colour bar, or a surface if `ax` is three-dimensional.
+    Args:
+        estimator: Any estimator, such as `ml()`.
+        distribution: A model or a `Sample` with two covariates.
+        x1: The grid's values of the first covariate.
+        x2: Its values of the second.
+        y: The label of the points.
+        of: The scalar JAX function of the params whose IF2 is shown. By default it is the model's error rate.
+        ax: The Axes to draw on. By default, those of a new figure. Three-dimensional ones get a surface, and others a
+            map with a colour bar.
+
+    Returns:
+        The Axes.
+
+    Raises:
+        FitError: If the distribution is a sample and `of` is not given, or `jaxlogit.influence` fails.
+
+    Example:
+        >>> from jaxlogit.plot import influence_surface
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> axis = np.linspace(-4, 4, 20)
+        >>> ax = influence_surface(jaxlogit.ml(), model, axis, axis)
+        >>> ax.collections[0].get_array().shape
+        (20, 20)
     """
-    ax, grid = _axes(ax), np.meshgrid(np.asarray(x1, float), np.asarray(x2, float))
+    ax = _axes_or_new(ax)
+    grid = np.meshgrid(np.asarray(x1, float), np.asarray(x2, float))
     values = _if2(estimator, distribution, np.stack(grid, -1), y, of)
     if hasattr(ax, "plot_surface"):
         ax.plot_surface(*grid, values, cmap="viridis", rcount=120, ccount=120, linewidth=0, antialiased=False)
@@ -115,63 +201,127 @@ def influence_surface(
     else:
         image = ax.pcolormesh(*grid, values, cmap="magma_r", rasterized=True)
         ax.figure.colorbar(image, ax=ax, label="IF2")
-    names = (distribution.data_labels.names if isinstance(distribution, Sample) else None) or ("x₁", "x₂")
-    ax.set(xlabel=_plain(names[0]), ylabel=_plain(names[1]))
+    _label_covariates(ax, distribution.data_labels.names if isinstance(distribution, Sample) else None)
     return ax
 
 
 def diagnostic_index(diagnosis: Diagnosis, *, labels: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
-    """D for each row. The ten largest above 1 are marked with their `labels`, or their positions."""
-    ax, d = _axes(ax), np.asarray(diagnosis.d)
-    rows, flagged = np.arange(len(d)), d > 1
+    """Plot each row's diagnostic D against its position. Rows above 1 are red, and the ten largest are labelled.
+
+    Args:
+        diagnosis: The result of `jaxlogit.diagnose`, or of a regression's `diagnose`.
+        labels: A label for each row. By default the rows are labelled with their positions.
+        ax: The Axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> from jaxlogit.plot import diagnostic_index
+        >>> ax = diagnostic_index(jaxlogit.diagnose(*jaxlogit.datasets.vaso()))
+        >>> [text.get_text() for text in ax.texts]
+        ['30', '28']
+    """
+    ax = _axes_or_new(ax)
+    d = np.asarray(diagnosis.d)
+    rows = np.arange(len(d))
+    flagged = d > 1
     ax.vlines(rows, 0, d, color="0.8", linewidth=0.8)
     ax.scatter(rows, d, s=14, c=np.where(flagged, "C3", "C0"), zorder=3)
     ax.axhline(1, color="0.3", linestyle="--", linewidth=0.8)
-    for row in np.argsort(-d)[: min(flagged.sum(), 10)]:
-        text = _plain(row if labels is None else labels[row])
+    for row in np.argsort(-d)[: min(flagged.sum(), _MOST_LABELLED_ROWS)]:
+        text = _escaped(row if labels is None else labels[row])
         ax.annotate(text, (row, d[row]), xytext=(0, 4), textcoords="offset points", ha="center", fontsize="small")
-    ax.set(xlabel="Row", ylabel="D", ylim=(0, 1.12 * max(d.max(), 1)))
+    top = 1.12 * max(d.max(), 1)  # This leaves room for the highest label.
+    ax.set(xlabel="Row", ylabel="D", ylim=(0, top))
     return ax
 
 
 def calibration_curve(table: Any, *, ax: Axes | None = None) -> Axes:
-    """A regression's `calibration` table: the observed shares with their intervals, against the predicted ones."""
-    ax = _axes(ax)
+    """Plot the observed share of events in each bin, with its interval, against the predicted share.
+
+    Args:
+        table: A regression's `calibration` table, or any with the columns `predicted`, `observed`, `lower` and `upper`.
+        ax: The Axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> from jaxlogit.plot import calibration_curve
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> frame = pd.DataFrame({"volume": X[:, 0], "rate": X[:, 1], "y": y})
+        >>> result = jaxlogit.regress("y ~ volume + rate", frame, jaxlogit.ml())
+        >>> calibration_curve(result.calibration(3)).get_xlabel()
+        'Predicted probability'
+    """
+    ax = _axes_or_new(ax)
     ax.axline((0, 0), slope=1, color="0.6", linestyle="--", linewidth=0.8)
     ax.vlines(table["predicted"], table["lower"], table["upper"], linewidth=1)
     ax.plot(table["predicted"], table["observed"], "o")
-    top = min(1.05 * max(table["upper"].max(), table["predicted"].max()), 1)
+    largest = max(table["upper"].max(), table["predicted"].max())
+    top = min(1.05 * largest, 1)
     ax.set(xlabel="Predicted probability", ylabel="Observed share", xlim=(0, top), ylim=(0, top), aspect="equal")
     return ax
 
 
+def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Plot rows that have two covariates, with the line on which the score of each fit is zero.
+
+    Args:
+        fits: One fit, or several by name.
+        X: The covariates (n, 2). The names of a frame's columns label the axes.
+        y: Their labels (n,).
+        ax: The Axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Raises:
+        FitError: If X does not have two columns, or the rows of a fit had different offsets.
+
+    Example:
+        >>> from jaxlogit.plot import decision_boundary
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> ax = decision_boundary({"ML": jaxlogit.fit(X, y, jaxlogit.ml())}, X, y)
+        >>> [text.get_text() for text in ax.get_legend().texts]
+        ['y = 0', 'y = 1', 'ML']
+    """
+    points, names = read_matrix(X)
+    y = np.asarray(y)
+    ax = _axes_or_new(ax)
+    if points.shape[1] != 2:
+        raise FitError(f"A decision boundary needs exactly two columns, not {points.shape[1]}.")
+    for label, marker in zip(np.unique(y), _CLASS_MARKERS, strict=False):
+        in_class = y == label
+        legend = _escaped(f"y = {label}")
+        ax.scatter(points[in_class, 0], points[in_class, 1], s=22, linewidths=0.9, label=legend, **marker)
+
+    limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}  # The lines must not widen the view of the rows.
+    fits_by_name = {"Boundary": fits} if isinstance(fits, Fit) else fits
+    for index, (name, fit) in enumerate(fits_by_name.items()):
+        start, end = _two_points_on_boundary(fit, points)
+        style = _LINE_STYLES[index % len(_LINE_STYLES)]
+        ax.axline(tuple(start), tuple(end), color=f"C{index}", linestyle=style, label=_escaped(name))
+    _label_covariates(ax, names)
+    ax.set(**limits)
+    ax.legend(fontsize="small")
+    return ax
+
+
+def _two_points_on_boundary(fit: Fit, points: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the boundary's point nearest to the mean of `points` (n, 2), and another as far on as they are wide."""
+    slopes = np.asarray(fit.coef)
+    middle = points.mean(0)
+    score_at_middle = float(fit.intercept) + _common_offset(fit) + slopes @ middle
+    nearest = middle - slopes * score_at_middle / (slopes @ slopes)
+    along_boundary = np.array([-slopes[1], slopes[0]]) / np.linalg.norm(slopes)
+    return nearest, nearest + along_boundary * np.ptp(points, axis=0).max()
+
+
 def _common_offset(fit: Fit) -> float:
+    """Return the offset that all rows of a fit share, and raise if they share none."""
     offsets = np.unique(0 if fit.offset is None else fit.offset)
     if len(offsets) > 1:
         raise FitError("The rows have different offsets, so each has a boundary of its own, and no line can show it.")
     return float(offsets[0])
-
-
-def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """The rows of a two-column X, with the boundary of one fit, or of several by name."""
-    (points, names), y, ax = read_matrix(X), np.asarray(y), _axes(ax)
-    if points.shape[1] != 2:
-        raise FitError(f"A decision boundary needs exactly two columns, not {points.shape[1]}.")
-    markers: list[dict[str, Any]] = [
-        {"marker": "o", "facecolors": "none", "edgecolors": "0.45"},
-        {"marker": "x", "c": "0.1"},
-    ]
-    for label, marker in zip(np.unique(y), markers, strict=False):
-        ax.scatter(
-            points[y == label, 0], points[y == label, 1], s=22, linewidths=0.9, label=_plain(f"y = {label}"), **marker
-        )
-    limits, middle = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}, points.mean(0)
-    for index, (name, fit) in enumerate(({"Boundary": fits} if isinstance(fits, Fit) else fits).items()):
-        slopes = np.asarray(fit.coef)
-        foot = middle - slopes * (float(fit.intercept) + _common_offset(fit) + slopes @ middle) / (slopes @ slopes)
-        along = foot + np.array([-slopes[1], slopes[0]]) / np.linalg.norm(slopes) * np.ptp(points, axis=0).max()
-        ax.axline(tuple(foot), tuple(along), color=f"C{index}", linestyle=_LINES[index % 4], label=_plain(name))
-    names = names or ("x₁", "x₂")
-    ax.set(xlabel=_plain(names[0]), ylabel=_plain(names[1]), **limits)
-    ax.legend(fontsize="small")
-    return ax

@@ -1,4 +1,8 @@
-"""A scikit-learn classifier over `jaxlogit.fit`."""
+"""A scikit-learn classifier that fits with jaxlogit's estimators, for pipelines, searches and cross-validation.
+
+It follows scikit-learn's conventions where they differ from those of `jaxlogit.fit`: there is a ridge penalty by
+default, it is on the sum of the losses and not on their mean, and the classes are in NumPy's sorted order.
+"""
 
 from numbers import Real
 from typing import Any, Literal, Self
@@ -30,22 +34,28 @@ with requiring_extra("sklearn", "scikit-learn"):
 
 __all__ = ["RobustLogisticRegression"]
 
+# The estimators that `method` may name. Each takes a ridge penalty.
 _METHODS = ("robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif", "mqle")
 
 
 def _require_few_enough_columns(estimator: Estimator, shape: tuple[int, int]) -> None:
     """Raise if the estimator refuses so many columns, before they take any memory. Tracing a fit finds that out."""
-    if shape[1] > MAX_COLUMNS:  # The lowest limit that any estimator has.
-        X, y = jax.ShapeDtypeStruct(shape, np.float32), jax.ShapeDtypeStruct(shape[:1], np.float32)
-        jax.eval_shape(lambda X, y: run_fit(estimator, Sample(X, y))[1].params, X, y)
+    if shape[1] <= MAX_COLUMNS:  # The lowest limit that any estimator has.
+        return
+
+    def fitted_params(X: jax.Array, y: jax.Array) -> jax.Array:
+        _, fit = run_fit(estimator, Sample(X, y))
+        return fit.params
+
+    jax.eval_shape(fitted_params, jax.ShapeDtypeStruct(shape, np.float32), jax.ShapeDtypeStruct(shape[:1], np.float32))
 
 
 class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
-    """Robust logistic regression for two classes.
+    """Robust logistic regression for two classes, as a scikit-learn classifier.
 
     Args:
-        method: A jaxlogit estimator, such as `jaxlogit.robust(cutoff=0.99)`, or the name of one that
-            takes a ridge penalty.
+        method: A jaxlogit estimator, such as `jaxlogit.robust(cutoff=0.99)`, or the name of one that takes a ridge
+            penalty: "robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif" or "mqle".
         alpha: The strength of the ridge penalty, as in `LogisticRegression`: alpha·‖slopes‖²/2 is added to the
             weighted sum of the losses. With 0 or `None` the classifier adds no penalty, which is needed for an
             estimator that has its own or takes none.
@@ -55,9 +65,18 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
 
     Attributes:
         coef_: The slopes, shape (1, p).
-        intercept_: Shape (1,).
+        intercept_: The intercept, shape (1,). It is 0 if none was fitted.
         classes_: The two labels, the event second.
         fit_: The `jaxlogit.Fit`, with the leverage weights and the rows rejected.
+
+    Example:
+        >>> from jaxlogit.sklearn import RobustLogisticRegression
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> classifier = RobustLogisticRegression("ml", alpha=0).fit(X, y)
+        >>> classifier.coef_.round(2)
+        array([[5.18, 4.56]])
+        >>> round(classifier.score(X, y), 2)
+        0.82
     """
 
     def __init__(
@@ -98,31 +117,42 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         warn(f"C is deprecated, and will go with scikit-learn 1.14. Use alpha={alpha:g} instead.", FutureWarning)
         return alpha
 
-    def _estimator(self, size: float) -> Estimator:
-        """Return the method with the penalty, for rows whose weights sum to `size`."""
-        if not isinstance(self.method, Estimator) and self.method not in _METHODS:
+    def _penalised_estimator(self, total_weight: float) -> Estimator:
+        """Return the method with the penalty, for rows whose weights sum to `total_weight`."""
+        if isinstance(self.method, Estimator):
+            estimator = self.method
+        elif self.method in _METHODS:
+            estimator = getattr(named, self.method)()
+        else:
             raise FitError(f"method must be a jaxlogit estimator or one of {', '.join(_METHODS)}, not {self.method!r}.")
-        estimator = self.method if isinstance(self.method, Estimator) else getattr(named, self.method)()
         alpha = self._penalty_strength()
         if alpha == 0:
             return estimator
         if not estimator.penalty.is_absent:
             raise FitError(f"The method has its own ridge penalty, which alpha={alpha:g} would replace. Pass alpha=0.")
-        return estimator.with_penalty(Penalty(alpha / size if size > 0 else 0.0))
+        # alpha is added to the sum of the losses, and jaxlogit's ridge to their mean.
+        ridge = alpha / total_weight if total_weight > 0 else 0.0
+        return estimator.with_penalty(Penalty(ridge))
 
     def _validated(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
-        """scikit-learn's checks, on a frame's columns as `jaxlogit.fit` reads them."""
+        """Apply scikit-learn's checks, but read the columns of a frame as `jaxlogit.fit` does.
+
+        With `reset`, as in `fit`, this records the columns and returns X and y as arrays. Otherwise it compares the
+        columns with those recorded, and returns only X.
+        """
         if not frame_names(X):
             return validate_data(self, X, y, accept_sparse=("csr", "csc", "coo"), dtype=np.float64, reset=reset)
         validate_data(self, X, y, skip_check_array=True, reset=reset)
         values, names = read_matrix(X)
         if bad := [name for name, column in zip(names or (), values.T, strict=True) if not np.isfinite(column).all()]:
             raise FitError(f"The columns {listing(bad)} hold NaN or infinity. Impute them, or remove those rows.")
-        if not reset:
-            require_same_times(X, names, self.fit_.data_labels.times)
-        return check_X_y(values, y, estimator=self) if reset else check_array(values, estimator=self)
+        if reset:
+            return check_X_y(values, y, estimator=self)
+        require_same_times(X, names, self.fit_.data_labels.times)
+        return check_array(values, estimator=self)
 
-    def _weights(self, y: np.ndarray, sample_weight: Any) -> np.ndarray:
+    def _row_weights(self, y: np.ndarray, sample_weight: Any) -> np.ndarray:
+        """Return each row's `sample_weight` times the weight of its class, shape (n,)."""
         given = np.asarray(1 if sample_weight is None else sample_weight, float)
         weights = np.full(len(y), given) if given.ndim == 0 else require_one_per_row(given, len(y), "sample_weight")
         if self.class_weight is None:
@@ -130,49 +160,151 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         classes, codes = np.unique(y, return_inverse=True)
         if self.class_weight != "balanced":
             return weights * compute_class_weight(self.class_weight, classes=classes, y=y)[codes]
-        totals = np.bincount(codes, weights)
-        return weights * (totals.sum() / len(totals) / np.where(totals > 0, totals, 1))[codes]
+        class_totals = np.bincount(codes, weights)
+        equal_total = class_totals.sum() / len(class_totals)
+        class_factors = equal_total / np.where(class_totals > 0, class_totals, 1)
+        return weights * class_factors[codes]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the rule. `sample_weight` holds row counts. Rows are matched by position, whatever their index."""
+        """Fit the classifier. The rows of the arguments are matched by position, whatever their index.
+
+        Args:
+            X: The covariates (n, p): an array, a frame, or a sparse matrix, which is made dense.
+            y: The labels (n,), of two classes.
+            sample_weight: The number (n,) of copies of each row.
+
+        Returns:
+            The classifier itself.
+
+        Raises:
+            ValueError: If y has more than two classes, or scikit-learn's checks refuse the input.
+            FitError: If a setting is not valid, or no fit exists.
+
+        Example:
+            >>> from jaxlogit.sklearn import RobustLogisticRegression
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> classifier = RobustLogisticRegression("ml", alpha=0).fit(X, y)
+            >>> classifier.intercept_.round(2), classifier.coef_.round(2)
+            (array([-2.88]), array([[5.18, 4.56]]))
+        """
         for learned in ("fit_", "classes_", "intercept_", "coef_"):  # After a failure, none of the last fit remains.
             self.__dict__.pop(learned, None)
-        columns, times = frame_names(X), time_columns(X)
+        columns = frame_names(X)
+        times = time_columns(X)
         X, y = self._validated(X, y, reset=True)
         check_classification_targets(y)
-        if (kind := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
-            raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
-        weights = self._weights(y, sample_weight)
-        estimator = self._estimator(weights.sum())
+        target_type = type_of_target(y, input_name="y", raise_unknown=True)
+        if target_type != "binary":
+            raise ValueError(f"Only binary classification is supported. The type of the target is {target_type}.")
+
+        weights = self._row_weights(y, sample_weight)
+        estimator = self._penalised_estimator(weights.sum())
         if issparse(X):
             _require_few_enough_columns(estimator, X.shape)
             X = X.toarray()
+
         classes, codes = np.unique(y, return_inverse=True)  # scikit-learn's metrics count on this order.
-        data_labels = DataLabels(
-            tuple(map(str, columns)) if columns else None, times, LabelCoding(y.dtype, tuple(classes))
-        )
+        names = tuple(map(str, columns)) if columns else None
+        data_labels = DataLabels(names, times, LabelCoding(y.dtype, tuple(classes)))
         sample = Sample(X, codes, weights=weights, intercept=self.fit_intercept)
         fitted = functional(estimator, sample.replace(data_labels=data_labels))
         require_linear_rule(fitted.params, fitted.width)
+
         self.fit_ = fitted
-        self.classes_ = self.fit_.labels
-        self.intercept_, self.coef_ = np.array(self.fit_.params[:1]), np.array(self.fit_.coef)[None]
+        self.classes_ = fitted.labels
+        self.intercept_ = np.array(fitted.params[:1])
+        self.coef_ = np.array(fitted.coef)[None]
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log odds of `classes_[1]`."""
+        """Return the log odds of the second class, `classes_[1]`.
+
+        Args:
+            X: The covariates (n, p), with the columns that the fit had.
+
+        Returns:
+            The log odds (n,). A positive value predicts that class.
+
+        Raises:
+            NotFittedError: If the classifier has not been fitted.
+            ValueError: If X has other columns than the fit had, or holds NaN or infinity.
+
+        Example:
+            >>> from jaxlogit.sklearn import RobustLogisticRegression
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> classifier = RobustLogisticRegression("ml", alpha=0).fit(X, y)
+            >>> classifier.decision_function(X[:3]).round(2)
+            array([3.02, 4.01, 2.46])
+        """
         check_is_fitted(self)
-        return np.array(self.fit_.log_odds(self._validated(X, reset=False) @ self.coef_[0] + self.intercept_[0]))
+        scores = self._validated(X, reset=False) @ self.coef_[0] + self.intercept_[0]
+        return np.array(self.fit_.log_odds(scores))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The more probable class."""
+        """Predict the more probable class of each row.
+
+        Args:
+            X: The covariates (n, p), with the columns that the fit had.
+
+        Returns:
+            The labels (n,), from `classes_`.
+
+        Raises:
+            NotFittedError: If the classifier has not been fitted.
+            ValueError: If X has other columns than the fit had, or holds NaN or infinity.
+
+        Example:
+            >>> from jaxlogit.sklearn import RobustLogisticRegression
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> classifier = RobustLogisticRegression("ml", alpha=0).fit(X, y)
+            >>> classifier.predict(X[:5])
+            array([1, 1, 1, 0, 1])
+        """
         event = self.decision_function(X) > 0
         return self.classes_[event.astype(int)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, shape (n, 2)."""
+        """Predict the probability of each class.
+
+        Args:
+            X: The covariates (n, p), with the columns that the fit had.
+
+        Returns:
+            The probabilities (n, 2), with the columns in the order of `classes_`.
+
+        Raises:
+            NotFittedError: If the classifier has not been fitted.
+            ValueError: If X has other columns than the fit had, or holds NaN or infinity.
+
+        Example:
+            >>> from jaxlogit.sklearn import RobustLogisticRegression
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> classifier = RobustLogisticRegression("ml", alpha=0).fit(X, y)
+            >>> classifier.predict_proba(X[:2]).round(2)
+            array([[0.05, 0.95],
+                   [0.02, 0.98]])
+        """
         return expit(np.outer(self.decision_function(X), [-1, 1]))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
+        """Predict the logarithm of each class's probability, accurately even where that probability is tiny.
+
+        Args:
+            X: The covariates (n, p), with the columns that the fit had.
+
+        Returns:
+            The logarithms (n, 2), with the columns in the order of `classes_`.
+
+        Raises:
+            NotFittedError: If the classifier has not been fitted.
+            ValueError: If X has other columns than the fit had, or holds NaN or infinity.
+
+        Example:
+            >>> from jaxlogit.sklearn import RobustLogisticRegression
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> classifier = RobustLogisticRegression("ml", alpha=0).fit(X, y)
+            >>> classifier.predict_log_proba(X[:2]).round(2)
+            array([[-3.07, -0.05],
+                   [-4.02, -0.02]])
+        """
         return log_expit(np.outer(self.decision_function(X), [-1, 1]))
