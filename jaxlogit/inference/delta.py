@@ -1,9 +1,14 @@
-"""Functions of the coefficients, with the gradients that the delta method needs."""
+"""Functions of the coefficients, with the gradients that the delta method needs.
+
+The delta method takes the variance of f(params) to be gᵀVg, where g is the gradient of f at the estimates and V is the
+covariance of the params. This file supplies f and g, and `Estimates.wald_columns` does the rest.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
@@ -15,27 +20,51 @@ from ..numerics.pytree import Record
 from ..numerics.status import FitError
 
 
-def _linearised(function: Callable[[Array], Any], params: Array) -> tuple[Any, Array]:
-    return function(params), jax.jacrev(lambda at: ravel_pytree(function(at))[0])(params)
+def _value_and_gradients(function: Callable[[Array], Any], params: Array) -> tuple[Any, Array]:
+    def flattened(at: Array) -> Array:
+        return ravel_pytree(function(at))[0]
+
+    return function(params), jax.jacrev(flattened)(params)
 
 
-def linearised(function: Callable[[Array], Any], params: np.ndarray) -> tuple[Any, np.ndarray]:
-    """The value of a pytree of a function, and the gradient of each of its numbers, leaf by leaf."""
-    value, slopes = run(_linearised, function, params)
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((value, slopes))):
+def value_and_gradients(function: Callable[[Array], Any], params: np.ndarray) -> tuple[Any, np.ndarray]:
+    """Evaluate and differentiate a JAX function at the params (k,).
+
+    Returns:
+        The value, which may be any pytree; and the gradients (m, k) of its m numbers, taken leaf by leaf.
+
+    Raises:
+        FitError: If the value or a gradient is not finite.
+    """
+    value, gradients = run(_value_and_gradients, function, params)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((value, gradients))):
         raise FitError("The function, or its derivative, is not finite at the estimates.")
-    return value, np.asarray(slopes)
+    return value, np.asarray(gradients)
 
 
 class DesignRows(NamedTuple):
-    """Rows of the design, with a column for each of the params."""
+    """Rows of a design matrix, with their offsets.
+
+    Attributes:
+        X: The rows (n, k), with a column for each param. An intercept has its column of ones.
+        offset: The offset (n,) of each row.
+    """
 
     X: Any
     offset: Any
 
 
 class AverageChange(Record):
-    """Σ weightᵢ·(P(event at `high`ᵢ) − P(event at `low`ᵢ)), as a function of the params."""
+    """The average change in the probability of the event between two versions of the rows, as a function of the params.
+
+    It is Σ weightᵢ·(P(event at highᵢ) − P(event at lowᵢ)), and every marginal effect has this form.
+
+    Attributes:
+        link: The fit's link, or None for the logistic one.
+        low: The rows before the change.
+        high: The same rows after it.
+        weights: The weight (n,) of each row. For a slope, it is already divided by the length of the step.
+    """
 
     link: Link | None
     low: DesignRows
@@ -43,6 +72,8 @@ class AverageChange(Record):
     weights: Array
 
     def __call__(self, params: Array) -> Array:
-        rule = jax.numpy.append(0, params)  # An intercept is among the columns.
-        low, high = (predictions(self.link, rule, *points).probabilities for points in (self.low, self.high))
+        # `predictions` expects an intercept first. Here any intercept is among the columns, so that one is zero.
+        intercept_and_slopes = jnp.append(0, params)
+        low = predictions(self.link, intercept_and_slopes, *self.low).probabilities
+        high = predictions(self.link, intercept_and_slopes, *self.high).probabilities
         return self.weights @ (high - low)

@@ -1,4 +1,9 @@
-"""The fitted coefficients, and what follows from them and their covariance."""
+"""The fitted coefficients, and the tables, tests and predictions that follow from them and their covariance.
+
+`Estimates` is the way into this package: a `Regression` holds one and adds names to what it returns. Throughout, k is
+the number of fitted coefficients, and a *contrast* is a vector (k,) that stands for the linear function
+`contrast @ params`. A row of the design is one, and so is the gradient of a function in the delta method.
+"""
 
 import functools
 from typing import Literal
@@ -16,19 +21,26 @@ from ..estimators.firth import Firth
 from ..estimators.stage import Errors
 from ..numerics.status import FitError
 from .objective import Profile
-from .reference import Reference
+from .reference import Columns, Reference
 from .wald import Restriction, WaldTest
 
 Interval = Literal["wald", "profile"]
 CovarianceKind = Literal["model", "sandwich"]
 
-_WELL_CONDITIONED = 1e-9  # A correlation matrix with no smaller eigenvalue leaves every variance six digits.
+# If the params' correlation matrix has no eigenvalue below this, the variance of every contrast keeps six digits.
+_WELL_CONDITIONED = 1e-9
 
 
 class Estimates:
-    """A fit with its sample. The params here leave out an intercept that was not fitted.
+    """A fit together with its sample. Whatever is costly is computed when first needed, and then kept.
 
-    Every table and test uses the one `kind` of covariance, which by default is the estimator's own.
+    Attributes:
+        fit: The fit.
+        sample: The data that it was fitted to.
+        fitted: Selects from `fit.params` those that were estimated. It leaves out the zero that stands first there if
+            the model has no intercept.
+        params: Those params (k,).
+        kind: The kind of covariance that every table and test uses. By default it is the estimator's own.
     """
 
     def __init__(self, fit: Fit, sample: Sample, kind: CovarianceKind | None = None) -> None:
@@ -39,8 +51,73 @@ class Estimates:
         self._chosen_kind = kind
         self.kind = kind or default_kind(fit.estimator, sample.response, sample.groups, sample.units)
 
+    @property
+    def unknown_count(self) -> int:
+        """The number of estimated parameters. A user's objective may have more of them than there are params."""
+        count = sum(np.size(leaf) for leaf in jax.tree.leaves(self.fit.theta))
+        return count if self.sample.intercept else count - 1
+
+    @property
+    def maximises_likelihood(self) -> bool:
+        """Whether the estimates maximise the likelihood of all the rows, with no leverage rule and no penalty."""
+        estimator = self.fit.estimator
+        return (
+            len(estimator.stages) == 1
+            and estimator.penalty.is_absent
+            and not isinstance(estimator.last, Firth)
+            and estimator.last.errors is Errors.INFORMATION
+        )
+
+    # Standard errors.
+
+    def covariance_of_kind(self, kind: str | None) -> np.ndarray:
+        """Compute a covariance (k, k) of the params. None stands for the kind that the tables use."""
+        covariance = covariance_at(self.fit, self.sample, kind or self.kind)
+        return np.array(covariance[self.fitted, self.fitted])
+
+    @functools.cached_property
+    def covariance(self) -> np.ndarray:
+        """The covariance (k, k) that the tables use."""
+        return self.covariance_of_kind(None)
+
+    @property
+    def std_errors(self) -> np.ndarray:
+        """The standard errors (k,) of the params."""
+        return np.sqrt(np.diag(self.covariance))
+
+    @functools.cached_property
+    def _accurate_covariance(self) -> tuple[np.ndarray, np.ndarray]:
+        """A change of coordinates T and a covariance W, both (k, k), with which a contrast c has variance (cT)W(cT)ᵀ.
+
+        Usually T is the identity. But with columns such as the powers of a year, the params are so correlated that the
+        variance of a prediction is lost in the rounding of their covariance. It is then computed again, for the
+        coefficients of orthonormal columns.
+        """
+        scale = np.where(self.std_errors > 0, self.std_errors, 1)
+        correlation = self.covariance / scale / scale[:, None]
+        if np.linalg.eigvalsh(correlation)[0] > _WELL_CONDITIONED:
+            return np.eye(len(scale)), self.covariance
+
+        in_fit = (np.asarray(self.sample.weights) > 0) & np.asarray(self.fit.kept)
+        X = np.asarray(self.sample.X)[in_fit]
+        design = np.column_stack([np.ones(len(X)), X])[:, self.fitted]
+        basis = np.eye(self.sample.width + 1)
+        basis[self.fitted, self.fitted] = triangular_root(design)
+        covariance = np.array(covariance_at(self.fit, self.sample, self.kind, basis=basis))
+        return np.linalg.inv(basis[self.fitted, self.fitted]), covariance[self.fitted, self.fitted]
+
+    def std_errors_of(self, contrasts: np.ndarray) -> np.ndarray:
+        """Return the standard errors (m,) of m contrasts, given as the rows of a matrix (m, k)."""
+        change_of_coordinates, covariance = self._accurate_covariance
+        transformed = contrasts @ change_of_coordinates
+        variances = ((transformed @ covariance) * transformed).sum(1)
+        return np.sqrt(np.maximum(variances, 0))
+
+    # Reference distributions, which depend on the contrast if the rows come in clusters.
+
     @functools.cached_property
     def clusters(self) -> EffectiveClusters | None:
+        """How the information on the params is shared among the clusters, or None if there are no clusters."""
         units = self.sample.units
         if units is None or units.cluster is None:
             return None
@@ -53,121 +130,112 @@ class Estimates:
         )
 
     def reference(self, contrasts: np.ndarray) -> Reference:
-        """The laws of the z statistics of linear functions of the params, one in each row of `contrasts`."""
-        return Reference(self.clusters and self.clusters.degrees_of_freedom(contrasts[:, None]))
+        """Return the reference distributions for the z statistics of m contrasts (m, k), each tested by itself."""
+        if self.clusters is None:
+            return Reference()
+        return Reference(self.clusters.degrees_of_freedom(contrasts[:, None]))
+
+    def joint_reference(self, restriction: Restriction) -> Reference:
+        """Return the reference distribution for one test of all rows of a restriction. None may be redundant."""
+        if self.clusters is None:
+            return Reference()
+        return Reference(self.clusters.degrees_of_freedom(restriction.matrix[None])[0])
 
     @property
     def untestable(self) -> np.ndarray:
-        """Which params rest on a single cluster, so that nothing shows how they vary."""
+        """Whether each param (k,) rests on a single cluster, so that nothing shows how it varies."""
         df = self.reference(np.eye(len(self.params))).df
         return np.zeros(len(self.params), bool) if df is None else np.isnan(df)
 
-    def joint_reference(self, restriction: Restriction) -> Reference:
-        """The law of the test of a restriction in `independent` rows."""
-        return Reference(self.clusters and self.clusters.degrees_of_freedom(restriction.matrix[None])[0])
-
-    @property
-    def count(self) -> int:
-        """The number of unknowns, which a user's objective may have more of than params."""
-        return sum(np.size(leaf) for leaf in jax.tree.leaves(self.fit.theta)) - (not self.sample.intercept)
-
-    @property
-    def maximises_likelihood(self) -> bool:
-        """Of all the rows."""
-        estimator = self.fit.estimator
-        plain = len(estimator.stages) == 1 and estimator.penalty.is_absent and not isinstance(estimator.last, Firth)
-        return plain and estimator.last.errors is Errors.INFORMATION
-
-    def covariance_of_kind(self, kind: str | None) -> np.ndarray:
-        return np.array(covariance_at(self.fit, self.sample, kind or self.kind)[self.fitted, self.fitted])
-
-    @functools.cached_property
-    def covariance(self) -> np.ndarray:
-        return self.covariance_of_kind(None)
-
-    @property
-    def errors(self) -> np.ndarray:
-        return np.sqrt(np.diag(self.covariance))
-
-    @functools.cached_property
-    def _accurate_covariance(self) -> tuple[np.ndarray, np.ndarray]:
-        """A matrix that takes contrasts to other coordinates, and the covariance in those.
-
-        With columns such as the powers of a year, the params are so correlated that the variance of a prediction is
-        lost in the rounding of their covariance. It is then computed again, for coefficients of orthonormal columns.
-        """
-        errors = np.where(self.errors > 0, self.errors, 1)
-        if np.linalg.eigvalsh(self.covariance / errors / errors[:, None])[0] > _WELL_CONDITIONED:
-            return np.eye(len(errors)), self.covariance
-        X = np.asarray(self.sample.X)[(np.asarray(self.sample.weights) > 0) & np.asarray(self.fit.kept)]
-        basis = np.eye(self.sample.width + 1)
-        basis[self.fitted, self.fitted] = triangular_root(np.column_stack([np.ones(len(X)), X])[:, self.fitted])
-        covariance = np.array(covariance_at(self.fit, self.sample, self.kind, basis=basis))
-        return np.linalg.inv(basis[self.fitted, self.fitted]), covariance[self.fitted, self.fitted]
-
-    def errors_of(self, contrasts: np.ndarray) -> np.ndarray:
-        """The standard errors of linear functions of the params, one in each row of `contrasts`."""
-        change, covariance = self._accurate_covariance
-        contrasts = contrasts @ change
-        return np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(1), 0))
-
-    def wald_columns(self, values: np.ndarray, gradients: np.ndarray, level: float) -> dict:
-        """The table for functions of the params that have these `values` and `gradients`, by the delta method."""
-        return self.reference(gradients).wald_columns(values, self.errors_of(gradients), level)
+    # Tests and tables.
 
     @functools.cached_property
     def profile(self) -> Profile:
+        """The objective around its minimum, for objective tests and profile intervals."""
         return Profile(self.fit, self.sample, self.fitted, self.joint_reference, self._chosen_kind)
 
     def wald_test(self, restriction: Restriction, names: list[str]) -> WaldTest:
-        """Test a restriction on the params, which have these `names`."""
-        restriction = restriction.independent(self.errors)
+        """Test a restriction on the params, which have these `names`, by Wald's method."""
+        restriction = restriction.orthonormalised(self.std_errors)
         gap = restriction.matrix @ self.params - restriction.values
-        change, covariance = self._accurate_covariance
-        variance = restriction._replace(matrix=restriction.matrix @ change).variance(covariance)
-        statistic = float(gap @ np.linalg.solve(variance, gap))
-        p_value = self.joint_reference(restriction).wald_tail(statistic, len(gap))
-        return WaldTest(statistic, len(gap), p_value, restriction.involved(self.errors, names))
+        change_of_coordinates, covariance = self._accurate_covariance
+        transformed = restriction._replace(matrix=restriction.matrix @ change_of_coordinates)
+        statistic = float(gap @ np.linalg.solve(transformed.variance(covariance), gap))
+        p_value = self.joint_reference(restriction).wald_p_value(statistic, len(gap))
+        return WaldTest(statistic, len(gap), p_value, restriction.involved_names(self.std_errors, names))
 
-    def interval(self, asked: Interval | None) -> Interval:
-        """Near separation, where Firth's fit is used, the objective is far from quadratic and Wald's method fails."""
-        if asked not in (None, "wald", "profile"):
-            raise FitError(f"interval must be 'wald' or 'profile', not {asked!r}.")
-        return asked or ("profile" if isinstance(self.fit.estimator.last, Firth) else "wald")
+    def wald_columns(self, values: np.ndarray, gradients: np.ndarray, level: float) -> Columns:
+        """Return the delta method's table for functions of the params with these values (m,) and gradients (m, k)."""
+        return self.reference(gradients).wald_columns(values, self.std_errors_of(gradients), level)
 
-    def table(self, level: float, interval: Interval | None) -> dict:
+    def interval_method(self, requested: Interval | None) -> Interval:
+        """Return the method that was requested, or else the default: "profile" for Firth's fit, otherwise "wald".
+
+        Firth's fit is used near separation, where the objective is far from quadratic and Wald's method fails.
+        """
+        if requested not in (None, "wald", "profile"):
+            raise FitError(f"interval must be 'wald' or 'profile', not {requested!r}.")
+        default: Interval = "profile" if isinstance(self.fit.estimator.last, Firth) else "wald"
+        return requested or default
+
+    def table(self, level: float, interval: Interval | None) -> Columns:
+        """Return the table of the params, with a test that each is zero and an interval for each."""
         reference = self.reference(np.eye(len(self.params)))
-        if self.interval(interval) == "wald":
-            return reference.wald_columns(self.params, self.errors, level)
+        if self.interval_method(interval) == "wald":
+            return reference.wald_columns(self.params, self.std_errors, level)
+
         profile = self.profile
-        each = [
-            (profile.signed_root(j), profile.bound(j, -z), profile.bound(j, z)) if np.isfinite(z) else (np.nan,) * 3
-            for j, z in enumerate(np.broadcast_to(reference.critical(level), self.params.shape))
-        ]
-        return reference.columns(self.params, self.errors, *np.transpose(each))
+        critical_values = np.broadcast_to(reference.critical_value(level), self.params.shape)
+        z, lower, upper = np.full((3, len(self.params)), np.nan)
+        for index, critical in enumerate(critical_values):
+            if np.isfinite(critical):  # It is NaN for a param that rests on a single cluster.
+                z[index] = profile.signed_root(index)
+                lower[index] = profile.interval_end(index, -critical)
+                upper[index] = profile.interval_end(index, critical)
+        return reference.columns(self.params, self.std_errors, z, lower, upper)
 
     def require_logistic_link(self) -> None:
+        """Raise unless the scores are log odds, which is checked at a few of them."""
         scores = np.linspace(-3, 3, 7)
         if not np.allclose(self.fit.log_odds(scores), scores, atol=1e-6):
             raise FitError("This loss does not imply the logistic link, so exp(estimate) is no odds ratio.")
 
+    # Results for each row. X is (n, k), with a column of ones for any intercept.
+
     def scores(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        """Return the linear scores (n,)."""
         return X @ self.params + (0 if offset is None else offset)
 
     def log_odds(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        """Return the log odds (n,) of the event. With the logistic link they are the scores."""
         return np.asarray(self.fit.log_odds(self.scores(X, offset)))
 
-    def predictions(self, X: np.ndarray, offset: np.ndarray | None, level: float) -> dict:
-        scores, error = self.scores(X, offset), self.errors_of(X)
-        critical = self.reference(X).critical(level)
-        half = critical * error
-        lower, middle, upper = np.asarray(self.fit.log_odds(np.stack([scores - half, scores, scores + half])))
-        lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
-        if self.fit.link is not None:  # By the secant over the interval.
-            error = (upper - lower) / (2 * critical)
-        chances = {"probability": expit(middle), "lower": expit(lower), "upper": expit(upper)}
-        return chances | {"label": self.fit.labels[(middle > 0).astype(int)], "log_odds": middle, "std_error": error}
+    def predictions(self, X: np.ndarray, offset: np.ndarray | None, level: float) -> Columns:
+        """Return the table of `Regression.predict`. The interval is Wald's for the score, mapped through the link."""
+        scores = self.scores(X, offset)
+        std_error = self.std_errors_of(X)
+        critical = self.reference(X).critical_value(level)
+        half_width = critical * std_error
+        scores_and_ends = np.stack([scores - half_width, scores, scores + half_width])
+        at_low_score, log_odds, at_high_score = np.asarray(self.fit.log_odds(scores_and_ends))
+        lower = np.minimum(at_low_score, at_high_score)
+        upper = np.maximum(at_low_score, at_high_score)
+        if self.fit.link is not None:
+            # The log odds are not the scores, so their standard error is read from the width of their interval.
+            std_error = (upper - lower) / (2 * critical)
+        return {
+            "probability": expit(log_odds),
+            "lower": expit(lower),
+            "upper": expit(upper),
+            "label": self.fit.labels[(log_odds > 0).astype(int)],
+            "log_odds": log_odds,
+            "std_error": std_error,
+        }
 
-    def shifts(self, rows: Sample) -> np.ndarray:
-        """How far deleting each of the `rows`, which are the same data, moves each param, in its standard errors."""
-        return (np.asarray(without_each_row(self.fit, rows))[:, self.fitted] - self.params) / self.errors
+    def deletion_shifts(self, rows: Sample) -> np.ndarray:
+        """Return how far (n, k) deleting each row moves each param, in its standard errors.
+
+        `rows` must hold the fitted data, though it may group their trials differently from `sample`.
+        """
+        params_without = np.asarray(without_each_row(self.fit, rows))[:, self.fitted]
+        return (params_without - self.params) / self.std_errors

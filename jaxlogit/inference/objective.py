@@ -1,7 +1,14 @@
-"""Tests and intervals from the rise of a fit's objective under a restriction on the params, on the same rows.
+"""Tests and profile intervals from the rise in a fit's objective under a restriction on the params.
 
-With A the objective's Hessian, V the covariance of the params and R the restriction, 2n times the rise tends to
-Σ λⱼ χ²₁, where the λⱼ are the eigenvalues of (R A⁻¹ Rᵀ)⁻¹ R nV Rᵀ. For a likelihood they are all one.
+This extends the likelihood-ratio test to any estimator whose last stage minimises a mean loss over the rows. The model
+is refitted under the restriction R·params = r, with the earlier stages and so the rows' weights held as they were. The
+*rise* is 2n times the increase in the objective. With A the objective's Hessian and V the covariance of the params,
+the rise tends to Σ λⱼ χ²₁, where the *weights* λⱼ are the eigenvalues of (R A⁻¹ Rᵀ)⁻¹ R nV Rᵀ. For a likelihood they
+are all one. A profile interval holds the values of one param that this test does not reject.
+
+The solver works on the last stage's *unknowns*, such as the coefficients of standardised columns, whereas restrictions
+are on the *params* that users see. The two compiled kernels here work in the unknowns, and `Profile` translates and
+steers them from the host. `refit_path.py` chooses where each refit starts.
 """
 
 from collections.abc import Callable
@@ -32,15 +39,34 @@ from .reference import Reference
 from .refit_path import Refit, RefitPath
 from .wald import Restriction
 
-_PRECISION = 1e-7  # Of the end of an interval, as a share of its distance from the estimate.
-_NOTICEABLE = 1e-3  # A χ² statistic that is no rounding error.
+# The end of an interval is found to this share of its distance from the estimate.
+_INTERVAL_PRECISION = 1e-7
+# A converged refit that misses its restriction by more than this, relative to the values, did not hold the params.
+_RESTRICTION_TOLERANCE = 100 * _INTERVAL_PRECISION
+# A fall in the objective of this size, on the scale of a χ² statistic, is no rounding error.
+_NOTICEABLE_FALL = 1e-3
 
 
 class ObjectiveTest(NamedTuple):
-    """A test of the rise in the objective under a restriction on the listed coefficients.
+    """The result of testing a linear hypothesis by the rise in the objective when the model is refitted under it.
 
-    `statistic` is twice the rise in the sum over the rows, divided by the mean of `weights`: for ML, the likelihood
-    ratio. `p_value` is from the law of that rise, a sum of `df` χ² variables with those `weights`.
+    For `ml()` this is the likelihood-ratio test.
+
+    Attributes:
+        statistic: Twice the rise in the objective summed over the rows, divided by the mean of `weights`.
+        df: The number of independent restrictions.
+        p_value: From the limiting distribution of twice the rise, which is Σ weightⱼ·χ²₁ with `df` terms. With
+            clusters it also allows for their limited number.
+        coefficients: The names of the coefficients that the hypothesis involves.
+        weights: The weights in that sum. For a likelihood they are all one.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> frame = pd.DataFrame({"volume": X[:, 0], "rate": X[:, 1], "y": y})
+        >>> result = jaxlogit.regress("y ~ volume + rate", frame, jaxlogit.ml())
+        >>> test = result.objective_test("volume = rate")
+        >>> round(test.statistic, 2), test.df, round(test.p_value, 2), test.coefficients
+        (0.29, 1, 0.59, ('volume', 'rate'))
     """
 
     statistic: float
@@ -51,9 +77,21 @@ class ObjectiveTest(NamedTuple):
 
 
 class _Geometry(NamedTuple):
+    """The objective's shape at the fit, for p + 1 params and u unknowns.
+
+    Attributes:
+        unknowns: The last stage's unknowns (u,) at the minimum.
+        params_jacobian: The derivative (p + 1, u) of the params in the unknowns.
+        inverse_hessian: A⁻¹ (p + 1, p + 1), in the coordinates of the params.
+        covariance: V, the covariance of the params.
+        size: n, the sum of the rows' weights.
+        convex: Whether the objective has only one minimum.
+        status: That of the covariance.
+    """
+
     unknowns: Array
-    rates: Array  # Of the params in the unknowns.
-    bread: Array  # A⁻¹, in the params.
+    params_jacobian: Array
+    inverse_hessian: Array
     covariance: Array
     size: Array
     convex: Array
@@ -61,15 +99,21 @@ class _Geometry(NamedTuple):
 
 
 def _params_at(solution: Solution, unknowns: Array) -> Array:
+    """Return the params that other unknowns of the last stage would give."""
     plain = solution.for_standard_errors()
     return plain.params((*plain.unknowns[:-1], unknowns))
 
 
 def _objective(solution: Solution) -> newton.Objective:
-    estimator, chain = solution.estimator, solution.equations(solution.unknowns)
-    earlier = {name: equations.result for name, equations in zip(estimator.names[:-1], chain, strict=False)}
-    rows = apply_row_weights(chain[-1].breakpoints.rule, solution.distribution.representative_rows().probabilities())
-    objective = estimator.last.objective(solution.found[-1], earlier, rows)
+    """Return the last stage's objective, on the rows as the earlier stages weighted them."""
+    estimator = solution.estimator
+    equations_by_stage = solution.equations(solution.unknowns)
+    earlier_results = {
+        name: equations.result for name, equations in zip(estimator.names[:-1], equations_by_stage, strict=False)
+    }
+    row_rule = equations_by_stage[-1].breakpoints.rule
+    rows = apply_row_weights(row_rule, solution.distribution.representative_rows().probabilities())
+    objective = estimator.last.objective(solution.found[-1], earlier_results, rows)
     if objective is None:
         raise FitError(f"{type(estimator.last).__name__} solves equations and has no objective. Use Wald's method.")
     return objective
@@ -78,88 +122,116 @@ def _objective(solution: Solution) -> newton.Objective:
 def _geometry(
     estimator: Estimator, sample: Empirical, found: tuple[Found, ...], units: Units | None, *, kind: str | None
 ) -> _Geometry:
+    """Compute the objective's shape at the roots that the fit `found`, with this `kind` of covariance."""
     solution = solve(estimator, sample, found, differentiable=False)
     convex = jnp.asarray(_objective(solution).convex)
     covariance, adjoints, status = sandwich(solution, kind, units)
     unknowns = solution.for_standard_errors().unknowns[-1]
-    rates = jacobian(lambda at: _params_at(solution, at), unknowns)
-    bread = adjoints[:, -len(unknowns) :] @ rates.T
-    return _Geometry(unknowns, rates, bread, covariance, jnp.asarray(solution.distribution.size), convex, status)
+    params_jacobian = jacobian(lambda at: _params_at(solution, at), unknowns)
+    # The last stage's block of the adjoints is the Jacobian times the inverse Hessian in the unknowns.
+    inverse_hessian = adjoints[:, -len(unknowns) :] @ params_jacobian.T
+    size = jnp.asarray(solution.distribution.size)
+    return _Geometry(unknowns, params_jacobian, inverse_hessian, covariance, size, convex, status)
 
 
 def _refit(
     estimator: Estimator, sample: Empirical, found: tuple[Found, ...], start: Array, free: Array
 ) -> tuple[Array, Array, Array]:
-    """Descend along `free`. Gives the params that were reached, the objective there, and a status."""
+    """Minimise the objective from the unknowns `start` (u,), moving only within the range of the projector `free`.
+
+    Returns:
+        The params that were reached, the objective there, and the status of the descent.
+    """
     solution = solve(estimator, sample, found, differentiable=False)
     objective = _objective(solution)
     minimum = newton.minimise(newton.restricted(objective, start, free), jnp.zeros_like(start))
     unknowns = start + free @ minimum.reached
-    return _params_at(solution, unknowns), objective.evaluate(unknowns, 0 * start).value, minimum.status
+    params = _params_at(solution, unknowns)
+    value = objective.evaluate(unknowns, 0 * start).value
+    return params, value, minimum.status
 
 
 class Profile:
-    """The objective of a fit around its minimum. The params here are the `fitted` ones among the fit's."""
+    """The objective of a fit around its minimum, from which tests and profile intervals follow.
+
+    Args:
+        fit: The fit.
+        sample: The data that it was fitted to.
+        fitted: Selects the k params that were estimated, which leaves out the intercept of a fit without one. All
+            params and restrictions in this class refer to those k.
+        reference: Gives the reference distribution for the test of a restriction.
+        kind: The kind of covariance that the user chose, or None for the default.
+    """
 
     def __init__(
         self, fit: Fit, sample: Sample, fitted: slice, reference: Callable[[Restriction], Reference], kind: str | None
     ) -> None:
         compiled = fit.compiled_sample(sample)
-        self._arguments, self._fitted, self._reference = (
-            (fit.estimator_as_fitted, compiled, fit.found),
-            fitted,
-            reference,
-        )
+        self._kernel_arguments = (fit.estimator_as_fitted, compiled, fit.found)
+        self._fitted = fitted
+        self._reference = reference
+
         units = sample.compiled_units(len(compiled.rows.y))
-        # Cantoni and Ronchetti define their test with the model's expectations.
-        quasi = isinstance(getattr(fit.estimator.last, "loss", None), QuasiDeviance) and units is None
-        kind = kind or ("model" if quasi else None)
-        geometry: Any = run(_geometry, *self._arguments, units, kind=kind)
+        is_quasi_deviance = isinstance(getattr(fit.estimator.last, "loss", None), QuasiDeviance)
+        if not kind and is_quasi_deviance and units is None:
+            kind = "model"  # Cantoni and Ronchetti define their test with the model's expectations.
+        geometry: Any = run(_geometry, *self._kernel_arguments, units, kind=kind)
         raise_failure(geometry.status, sample)
-        self._root, self._rates, self._size = geometry.unknowns, geometry.rates[fitted], geometry.size
-        self._bread, self._covariance = (matrix[fitted, fitted] for matrix in (geometry.bread, geometry.covariance))
-        self._params, self._errors = np.asarray(fit.params[fitted]), np.sqrt(np.diag(self._covariance))
+
+        self._unknowns = geometry.unknowns
+        self._params_jacobian = geometry.params_jacobian[fitted]
+        self._size = geometry.size
+        self._inverse_hessian = geometry.inverse_hessian[fitted, fitted]
+        self._covariance = geometry.covariance[fitted, fitted]
+        self._params = np.asarray(fit.params[fitted])
+        self._std_errors = np.sqrt(np.diag(self._covariance))
         self._convex = bool(geometry.convex)
-        self._least: Any = run(_refit, *self._arguments, self._root, np.zeros(2 * self._root.shape))[1]
 
-    def _weights(self, restriction: Restriction) -> np.ndarray:
-        bread = restriction.matrix @ self._bread @ restriction.matrix.T
-        return eigh(self._size * restriction.variance(self._covariance), bread, eigvals_only=True)
+        # A refit that is free to move nowhere just evaluates the objective, and needs no other compiled program.
+        nothing_free = np.zeros((len(self._unknowns), len(self._unknowns)))
+        self._objective_at_fit: Any = run(_refit, *self._kernel_arguments, self._unknowns, nothing_free)[1]
 
-    def _nearest(self, restriction: Restriction, params: np.ndarray) -> np.ndarray:
-        """The params that meet the restriction at the least cost, if the objective were quadratic."""
-        pull = self._bread @ restriction.matrix.T
-        gap = restriction.values - restriction.matrix @ params
-        return params + pull @ np.linalg.solve(restriction.matrix @ pull, gap)
+    def test(self, restriction: Restriction, names: list[str], *guesses: np.ndarray) -> ObjectiveTest:
+        """Test a restriction on the params, which have these `names`.
 
-    def _descend(self, restriction: Restriction, guess: np.ndarray) -> Refit:
-        """Minimise the objective under a restriction, from near the params `guess`."""
-        rates = self._rates / self._errors[:, None]
-        move = (self._nearest(restriction, guess) - self._params) / self._errors
-        normals = restriction.matrix @ self._rates
-        basis = null_space(normals / np.linalg.norm(normals, axis=1, keepdims=True))
-        start = self._root + np.linalg.lstsq(rates, move)[0]
-        params, value, status = map(np.asarray, run(_refit, *self._arguments, start, basis @ basis.T))
-        gap = restriction.matrix @ params[self._fitted] - restriction.values
-        if status == 0 and np.abs(gap).max() > 100 * _PRECISION * (1 + np.abs(restriction.values).max()):
-            raise FitError(
-                "The params are no linear function of theta, so a refit cannot hold them. Use Wald's method."
-            )
-        rise = 2 * self._size * (value - self._least)
-        if rise < -_NOTICEABLE:
-            warn("The objective has a lower minimum than the fit's, so tests and profile intervals are too cautious.")
-        return Refit(max(float(rise), 0) if np.isfinite(rise) else np.inf, params[self._fitted], bool(status == 0))
+        Any `guesses` are params (k,) near the restricted fit, and serve as further starts for it.
+        """
+        restriction = restriction.orthonormalised(self._std_errors)
+        rise = self._rise(restriction, *guesses)
+        weights = self._chi_squared_weights(restriction)
+        involved = restriction.involved_names(self._std_errors, names)
+        p_value = self._reference(restriction).objective_p_value(rise, weights)
+        return ObjectiveTest(float(rise / weights.mean()), len(weights), p_value, involved, tuple(weights.tolist()))
 
-    def _path(self, matrix: np.ndarray, direction: np.ndarray) -> RefitPath:
-        """The refits as `matrix @ params`, which is in standard errors, moves from the fit in a unit `direction`."""
+    def signed_root(self, index: int) -> float:
+        """Return the z of the test that one param is zero: the root of the statistic, with the sign of the estimate."""
+        restriction = self._param_is_zero(index)
+        statistic = self._rise(restriction) / self._chi_squared_weights(restriction)[0]
+        return np.sign(self._params[index]) * np.sqrt(statistic)
 
-        def descend(distance: float, guess: np.ndarray) -> Refit:
-            return self._descend(Restriction(matrix, matrix @ self._params + distance * direction), guess)
+    def interval_end(self, index: int, z: float) -> float:
+        """Find the value of one param at which the test's statistic first reaches z², or infinity if it never does.
 
-        return RefitPath(descend, self._params, direction @ matrix @ self._params, convex=self._convex)
+        The value is above the estimate if z is positive, and below it if z is negative.
+        """
+        restriction = self._param_is_zero(index)
+        path = self._path(restriction.matrix, np.sign([z]))
+        critical_rise = z**2 * self._chi_squared_weights(restriction)[0]
+        distance = path.first_crossing(critical_rise, _INTERVAL_PRECISION)
+        return self._params[index] + np.sign(z) * distance * self._std_errors[index]
+
+    def _param_is_zero(self, index: int) -> Restriction:
+        """Return the restriction that one param is zero, in units of its standard error."""
+        row = np.eye(len(self._params))[[index]] / self._std_errors[index]
+        return Restriction(row, np.zeros(1))
+
+    def _chi_squared_weights(self, restriction: Restriction) -> np.ndarray:
+        """Return the weights λ (q,), the eigenvalues of (R A⁻¹ Rᵀ)⁻¹ R nV Rᵀ."""
+        inverse_curvature = restriction.matrix @ self._inverse_hessian @ restriction.matrix.T
+        return eigh(self._size * restriction.variance(self._covariance), inverse_curvature, eigvals_only=True)
 
     def _rise(self, restriction: Restriction, *guesses: np.ndarray) -> float:
-        """Twice the rise in the sum over the rows, under a restriction in `independent` rows."""
+        """Return the least rise under an `orthonormalised` restriction, along its path or from any of the `guesses`."""
         gap = restriction.values - restriction.matrix @ self._params
         distance = float(np.linalg.norm(gap))
         if distance == 0:
@@ -171,26 +243,51 @@ class Profile:
             raise FitError("The objective is not finite under the restriction. Use Wald's method.")
         return rise
 
-    def test(self, restriction: Restriction, names: list[str], *guesses: np.ndarray) -> ObjectiveTest:
-        """Test a restriction on the params, which have these `names`. Any `guesses` are near the restricted fit."""
-        restriction = restriction.independent(self._errors)
-        rise = self._rise(restriction, *guesses)
-        weights = self._weights(restriction)
-        involved = restriction.involved(self._errors, names)
-        p_value = self._reference(restriction).weighted_tail(rise, weights)
-        return ObjectiveTest(float(rise / weights.mean()), len(weights), p_value, involved, tuple(weights.tolist()))
+    def _path(self, matrix: np.ndarray, direction: np.ndarray) -> RefitPath:
+        """Return the path of refits on which `matrix @ params` moves away from the fit in a unit `direction` (q,).
 
-    def _is_zero(self, index: int) -> Restriction:
-        return Restriction(np.eye(len(self._params))[[index]] / self._errors[index], np.zeros(1))
+        The rows of `matrix` (q, k) must be orthonormal in standard errors, which are then the path's unit of distance.
+        """
 
-    def signed_root(self, index: int) -> float:
-        """The z of the test that one param is zero."""
-        restriction = self._is_zero(index)
-        return np.sign(self._params[index]) * np.sqrt(self._rise(restriction) / self._weights(restriction)[0])
+        def descend(distance: float, guess: np.ndarray) -> Refit:
+            values = matrix @ self._params + distance * direction
+            return self._descend(Restriction(matrix, values), guess)
 
-    def bound(self, index: int, z: float) -> float:
-        """The value of one param, above its estimate if z > 0, that the test just rejects; infinite if none is."""
-        restriction = self._is_zero(index)
-        path = self._path(restriction.matrix, np.sign([z]))
-        distance = path.first_crossing(z**2 * self._weights(restriction)[0], _PRECISION)
-        return self._params[index] + np.sign(z) * distance * self._errors[index]
+        from_zero = direction @ matrix @ self._params
+        return RefitPath(descend, self._params, from_zero, convex=self._convex)
+
+    def _descend(self, restriction: Restriction, guess: np.ndarray) -> Refit:
+        """Minimise the objective under a restriction, from near the params `guess` (k,)."""
+        start = self._unknowns_for(self._nearest_allowed(restriction, guess))
+        free = self._free_projector(restriction)
+        all_params, value, status = map(np.asarray, run(_refit, *self._kernel_arguments, start, free))
+        params = all_params[self._fitted]
+        converged = bool(status == 0)
+
+        gap = restriction.matrix @ params - restriction.values
+        if converged and np.abs(gap).max() > _RESTRICTION_TOLERANCE * (1 + np.abs(restriction.values).max()):
+            raise FitError(
+                "The params are no linear function of theta, so a refit cannot hold them. Use Wald's method."
+            )
+        rise = 2 * self._size * (value - self._objective_at_fit)
+        if rise < -_NOTICEABLE_FALL:
+            warn("The objective has a lower minimum than the fit's, so tests and profile intervals are too cautious.")
+        return Refit(max(float(rise), 0) if np.isfinite(rise) else np.inf, params, converged)
+
+    def _nearest_allowed(self, restriction: Restriction, params: np.ndarray) -> np.ndarray:
+        """Move the params until they meet the restriction, by the cheapest way if the objective were quadratic."""
+        cheapest_directions = self._inverse_hessian @ restriction.matrix.T
+        gap = restriction.values - restriction.matrix @ params
+        return params + cheapest_directions @ np.linalg.solve(restriction.matrix @ cheapest_directions, gap)
+
+    def _unknowns_for(self, params: np.ndarray) -> np.ndarray:
+        """Return the unknowns (u,) nearest to the fit's that give these params, if the map between them is linear."""
+        scaled_jacobian = self._params_jacobian / self._std_errors[:, None]
+        scaled_move = (params - self._params) / self._std_errors
+        return self._unknowns + np.linalg.lstsq(scaled_jacobian, scaled_move)[0]
+
+    def _free_projector(self, restriction: Restriction) -> np.ndarray:
+        """Return the projector (u, u) onto the moves of the unknowns that leave `matrix @ params` as it is."""
+        normals = restriction.matrix @ self._params_jacobian
+        basis = null_space(normals / np.linalg.norm(normals, axis=1, keepdims=True))
+        return basis @ basis.T

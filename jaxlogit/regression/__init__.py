@@ -1,4 +1,9 @@
-"""Formulas on data frames, and a result with the usual inference."""
+"""Fitting a formula to a data frame, with a result that offers the usual inference.
+
+`regress` is the entry point, and `result.py` holds what it returns. A frame becomes a `Sample` in `training.py`, which
+relies on `encoding.py` for the design matrix and on `column_types.py` for the type of each column. The statistics are
+in `jaxlogit.inference`; this package attaches the names of coefficients and rows to them.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -7,13 +12,13 @@ from ..estimators import named
 from ..estimators.chain import Estimator
 lazy from .result import Regression  # Lazy, since its dependencies are optional.
 
-_DEFAULT = named.robust()
+_DEFAULT_ESTIMATOR = named.robust()
 
 
 def regress(
     formula: str,
     data: Any,
-    estimator: Estimator = _DEFAULT,
+    estimator: Estimator = _DEFAULT_ESTIMATOR,
     *,
     weights: Any = None,
     offset: Any = None,
@@ -55,11 +60,11 @@ def regress(
         >>> jaxlogit.regress("y ~ volume + rate", frame, jaxlogit.ml()).params.round(3).to_dict()
         {'Intercept': -2.875, 'volume': 5.179, 'rate': 4.562}
     """
-    arguments = {
+    row_arguments = {
         "weights": weights,
         "offset": offset,
         "trials": trials,
         "cluster": cluster,
         "sampling_weights": sampling_weights,
     }
-    return Regression(formula, data, estimator, arguments, context or {}, covariance)
+    return Regression(formula, data, estimator, row_arguments, context or {}, covariance)

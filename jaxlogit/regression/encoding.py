@@ -1,4 +1,15 @@
-"""From a formula and a frame to arrays, the same way for new data."""
+"""From a formula and a frame to a design matrix, in the same way for the training data and for new data.
+
+A frame passes through two steps. A `Reader` converts the columns that the formula uses to their types, which gives a
+`TypedFrame`. Then formulaic evaluates the terms on it, and the result is split into the design and the offset, which
+gives `EncodedRows`. `encode_training_data` does this for the first time, and returns an `Encoder` that remembers the
+types, the levels and what transforms such as `scale` have learned.
+
+A row with a missing value is *incomplete*. It takes part in the evaluation, so that `lag(x)` is always the frame's
+previous row, and is dropped afterwards. Rows are identified by their *position* in the user's frame, counting from 0.
+In formulaic's words, a *side* of a formula is a sum of *terms*, and a term is a product of *factors*, which may be
+numeric or categorical. The *context* holds the user's further functions and values.
+"""
 
 import ast
 import builtins
@@ -12,22 +23,92 @@ from ..host.cells import listing
 from ..host.inputs import require_same_index
 from ..numerics.status import FitError
 from . import syntax, transforms
-from .column_types import ColumnType, decide, is_blank, refuse_numbers_as_text, require_values
+from .column_types import ColumnType, decide_type, is_blank, refuse_numbers_as_text, require_values
 from .frames import require_columns
 from .libraries import formulaic, pd
 from .transforms import Materializer
 
-type Gaps = Mapping[str, np.ndarray]  # For each column outside the terms, by name: the rows in which it is missing.
+# For each column outside the terms, such as the response or the weights, by name: whether it is missing in each row.
+type MissingByName = Mapping[str, np.ndarray]
 
 
 class TypedFrame(NamedTuple):
-    """The columns that a formula uses, in their types and indexed by position."""
+    """The columns that one side of a formula uses, in their types.
+
+    Attributes:
+        frame: All rows of those columns, indexed by position.
+        incomplete: Whether each row lacks a value that it needs.
+    """
 
     frame: pd.DataFrame
     incomplete: np.ndarray
 
 
-def _missing_rows(expression: str, frame: pd.DataFrame, context: dict[str, Any]) -> list[int]:
+class EncodedRows(NamedTuple):
+    """The design of the n complete rows of a frame.
+
+    Attributes:
+        positions: Their positions (n,) in the frame, in increasing order.
+        X: Their design (n, k). It has the intercept's column, but none for an offset.
+        offset: Their offsets (n,), or None if there are none.
+    """
+
+    positions: np.ndarray
+    X: pd.DataFrame
+    offset: np.ndarray | None
+
+
+class Reader(NamedTuple):
+    """How one side of a formula reads a frame.
+
+    Attributes:
+        types: The type of each column that it uses, by name.
+        needed_in_own_row: The names of the columns in which a missing value makes its row incomplete.
+        compared_lags: The code of expressions whose missing values a comparison would hide; see `syntax.compared_lags`.
+        context: The user's further functions and values.
+    """
+
+    types: dict[str, ColumnType]
+    needed_in_own_row: set[str]
+    compared_lags: set[str]
+    context: dict[str, Any]
+
+    def read(self, frame: pd.DataFrame) -> TypedFrame:
+        """Convert the columns to their types, and find the incomplete rows."""
+        require_columns(frame, self.types)
+        columns = {name: column_type.convert(frame[name]) for name, column_type in self.types.items()}
+        incomplete = np.zeros(len(frame), bool)
+        for name, column_type in self.types.items():
+            needed = name in self.needed_in_own_row
+            if needed:
+                incomplete |= np.asarray(pd.isna(columns[name]))
+            if column_type.kind == "flag":
+                # A flag must keep its missing values only if their rows are not dropped.
+                columns[name] = columns[name] == 1 if needed else pd.array(columns[name], "boolean")
+        return TypedFrame(pd.DataFrame(columns, index=pd.RangeIndex(len(frame))), incomplete)
+
+    def evaluate(self, spec: Any, typed: TypedFrame) -> Any:
+        """Return formulaic's model matrix of the complete rows, indexed by position.
+
+        `spec` is the side of a formula, its code as text, or the specification that formulaic made of it in training.
+        """
+        integer_columns = {name for name, column_type in self.types.items() if column_type.was_integer}
+        context = transforms.formula_functions(integer_columns) | self.context
+        dropped = set(np.flatnonzero(typed.incomplete).tolist())
+        try:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                for expression in self.compared_lags:  # A comparison would take a missing value as false.
+                    dropped.update(_rows_without_value(expression, typed.frame, context))
+                return Materializer(typed.frame, context).get_model_matrix(spec, drop_rows=dropped)
+        except FitError:
+            raise
+        except (formulaic.errors.FormulaicError, ValueError) as error:
+            raise FitError(f"The formula does not fit the frame: {error}") from error
+
+
+def _rows_without_value(expression: str, frame: pd.DataFrame, context: dict[str, Any]) -> list[int]:
+    """Return the positions of the rows at which some code gives a missing value."""
+
     def is_missing(values: Any) -> np.ndarray:
         return np.zeros(len(frame)) + np.asarray(pd.isna(values))
 
@@ -36,149 +117,110 @@ def _missing_rows(expression: str, frame: pd.DataFrame, context: dict[str, Any])
     return np.flatnonzero(column).tolist()
 
 
-class Reader(NamedTuple):
-    """How one side of a formula reads a frame."""
-
-    kinds: dict[str, ColumnType]
-    own_row: set[str]
-    compared_lags: set[str]
-    context: dict[str, Any]
-
-    def read(self, frame: pd.DataFrame) -> TypedFrame:
-        require_columns(frame, self.kinds)
-        columns = {name: kind.conform(frame[name]) for name, kind in self.kinds.items()}
-        incomplete = np.zeros(len(frame), bool)
-        for name, kind in self.kinds.items():
-            if name in self.own_row:
-                incomplete |= np.asarray(pd.isna(columns[name]))
-            if kind.name == "flag":
-                columns[name] = columns[name] == 1 if name in self.own_row else pd.array(columns[name], "boolean")
-        return TypedFrame(pd.DataFrame(columns, index=pd.RangeIndex(len(frame))), incomplete)
-
-    def evaluate(self, spec: Any, typed: TypedFrame) -> Any:
-        """The model matrix. Every row takes part in the evaluation, and only then do the incomplete ones go."""
-        context = transforms.functions({name for name, kind in self.kinds.items() if kind.whole}) | self.context
-        dropped = set(np.flatnonzero(typed.incomplete).tolist())
-        try:
-            with np.errstate(invalid="ignore", divide="ignore"):
-                for lag in self.compared_lags:  # A comparison would take a missing value as false.
-                    dropped.update(_missing_rows(lag, typed.frame, context))
-                return Materializer(typed.frame, context).get_model_matrix(spec, drop_rows=dropped)
-        except FitError:
-            raise
-        except (formulaic.errors.FormulaicError, ValueError) as error:
-            raise FitError(f"The formula does not fit the frame: {error}") from error
-
-
-def _reader(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Reader:
-    used = syntax.usage(side)
-    elsewhere = {*transforms.BUILT_IN, *transforms.functions(()), *vars(builtins)} - used.arithmetic | set(context)
-    names = [name for name in sorted(used.names) if name in frame or name not in elsewhere]
-    require_columns(frame, names)
-    kinds = {name: decide(frame[name], used) for name in names}
-    syntax.refuse_ambiguous_operators(side, {name for name, kind in kinds.items() if kind.name == "flag"})
-    own = {name: _own(context[name], frame, name) for name in used.names.difference(names).intersection(context)}
-    return Reader(kinds, used.own_row, syntax.compared_lags(side, transforms.STATEFUL), {**context, **own})
-
-
-def _own(value: Any, frame: pd.DataFrame, name: str) -> Any:
-    """A copy of an array from the context. One that has a value for each row is widened, as a column is."""
-    if not hasattr(value, "shape"):
-        return value
-    require_same_index(data=frame, **{name: value})
-    if value.shape[:1] != (len(frame),):
-        return copy.deepcopy(value)
-    value = value.reset_index(drop=True) if hasattr(value, "iloc") else value
-    narrow = getattr(getattr(value, "dtype", None), "kind", "O") in "iuf"
-    return value.astype(float) if narrow else copy.deepcopy(value)
-
-
-def _train(side: Any, reader: Reader, frame: pd.DataFrame, gaps: Gaps) -> tuple[Reader, TypedFrame, Any]:
-    """The reader without the levels that only incomplete rows have, what it read, and the model matrix."""
-    columns, incomplete = reader.read(frame)
-    typed, kinds = TypedFrame(columns, np.any([incomplete, *gaps.values()], 0)), dict(reader.kinds)
-    _require_rows(not typed.incomplete.all(), columns, gaps)
-    for name, kind in reader.kinds.items():
-        if kind.name == "categorical":
-            levels = columns[name][~typed.incomplete].cat.remove_unused_categories().cat.categories
-            columns[name], kinds[name] = columns[name].cat.set_categories(levels), kind._replace(levels=tuple(levels))
-    try:
-        matrix = reader.evaluate(side, typed)
-    except FitError:
-        for name in (name for name, kind in kinds.items() if kind.name == "levels"):
-            refuse_numbers_as_text(frame[name])  # The likeliest cause, if it is one.
-        raise
-    _require_rows(len(matrix) > 0, columns, gaps)
-    return reader._replace(kinds=kinds), typed, matrix
-
-
-def _require_rows(any_left: bool, columns: pd.DataFrame, gaps: Gaps) -> None:
-    if not any_left:
-        gaps = {**gaps, **columns.isna()}
-        counts = [f"{name} in {missing.sum()}" for name, missing in gaps.items() if missing.any()]
-        where = f" Values are missing for {listing(counts)}." if counts else ""
-        raise FitError(f"No rows are left: each has a missing value, or a term that has no value there.{where}")
-
-
-class EncodedRows(NamedTuple):
-    """The rows of a frame that have no missing value."""
-
-    positions: np.ndarray
-    X: pd.DataFrame  # With the intercept's column, and without the offsets'.
-    offset: np.ndarray | None
-
-
 class NumericTerm(NamedTuple):
-    factors: list[ast.AST]  # Those that are numbers.
+    """A term that has at least one numeric factor.
+
+    Attributes:
+        factors: The syntax trees of its numeric factors.
+        columns: The names of its columns in the design.
+    """
+
+    factors: list[ast.AST]
     columns: list[str]
 
 
 class Encoder(NamedTuple):
-    """The right-hand side of a formula, with the types, levels and transforms that the training data set."""
+    """The right-hand side of a formula, with the types, levels and transforms that the training data set.
+
+    Attributes:
+        spec: formulaic's specification of the model matrix, with what its transforms have learned.
+        reader: Converts a frame's columns to their types.
+        training: The training data in those types.
+    """
 
     spec: Any
     reader: Reader
     training: TypedFrame
 
     @property
-    def _structure(self) -> list[Any]:
+    def _term_records(self) -> list[Any]:
+        """formulaic's record of each term that is no offset. It holds the `term` and the names of its `columns`."""
+
         def is_offset(term: Any) -> bool:
             return len(term.factors) == 1 and term.factors[0].expr.startswith("offset(")
 
-        return [row for row in self.spec.structure if not is_offset(row.term)]
+        return [record for record in self.spec.structure if not is_offset(record.term)]
 
     @property
     def terms(self) -> dict[str, list[str]]:
-        """The columns of each term."""
-        return {str(row.term): list(row.columns) for row in self._structure}
+        """The names of each term's columns, by the term's name. The intercept is the term "1"."""
+        return {str(record.term): list(record.columns) for record in self._term_records}
 
     @property
     def numeric_columns(self) -> list[str]:
-        """The columns that no factor enters."""
-        factors = set(self.spec.factor_contrasts)
-        return [name for row in self._structure if not factors & set(row.term.factors) for name in row.columns]
+        """The names of the design's columns whose terms have no categorical factor."""
+        categorical = set(self.spec.factor_contrasts)
+        numeric_records = [record for record in self._term_records if categorical.isdisjoint(record.term.factors)]
+        return [name for record in numeric_records for name in record.columns]
 
     @property
     def numeric_terms(self) -> list[NumericTerm]:
-        """The terms that a number enters."""
+        """The terms that have at least one numeric factor."""
         terms = []
-        for row in self._structure:
-            if numbers := [factor for factor in row.term.factors if factor not in self.spec.factor_contrasts]:
-                terms.append(NumericTerm([syntax.tree(factor) for factor in numbers], list(row.columns)))
+        for record in self._term_records:
+            numeric = [factor for factor in record.term.factors if factor not in self.spec.factor_contrasts]
+            if numeric:
+                terms.append(NumericTerm([syntax.parse_factor(factor) for factor in numeric], list(record.columns)))
         return terms
 
-    def split(self, matrix: pd.DataFrame) -> EncodedRows:
-        values = pd.DataFrame(matrix.to_numpy(float), columns=matrix.columns)
-        names = [name for columns in self.terms.values() for name in columns]
-        offset = values.drop(columns=names).sum(axis=1).to_numpy() if len(names) < values.shape[1] else None
-        return EncodedRows(matrix.index.to_numpy(), values if offset is None else values[names], offset)
-
     def encode(self, typed: TypedFrame) -> EncodedRows:
-        return self.split(self.reader.evaluate(self.spec, typed))
+        """Return the design and the offsets of the complete rows."""
+        return self.split_off_offset(self.reader.evaluate(self.spec, typed))
+
+    def split_off_offset(self, matrix: pd.DataFrame) -> EncodedRows:
+        """Split formulaic's model matrix into the design, and the sum of the columns of any `offset()` terms."""
+        positions = matrix.index.to_numpy()
+        values = pd.DataFrame(matrix.to_numpy(float), columns=matrix.columns)
+        design_names = [name for columns in self.terms.values() for name in columns]
+        if len(design_names) >= values.shape[1]:
+            return EncodedRows(positions, values, None)
+        offset = values.drop(columns=design_names).sum(axis=1).to_numpy()
+        return EncodedRows(positions, values[design_names], offset)
 
 
-def _parsed(formula: str, frame: pd.DataFrame) -> Any:
+def encode_training_data(
+    formula: str, frame: pd.DataFrame, missing: MissingByName, context: Mapping[str, Any]
+) -> tuple[Encoder, EncodedRows, Any]:
+    """Parse a formula and evaluate both its sides on the training data.
+
+    Args:
+        formula: The user's formula.
+        frame: The training data.
+        missing: The rows in which arguments such as the weights are missing. They are left out too.
+        context: The user's further functions and values.
+
+    Returns:
+        The encoder for new data; the n complete rows; and their response, which is a Series of n labels or, for
+        `cbind`, an array with a column for each of its arguments.
+    """
+    parsed = _parse(formula, frame)
+    response = _read_response(parsed.lhs, frame, context)
+    for name, is_missing in missing.items():
+        require_values(pd.Series(is_missing[~is_missing], name=name), len(frame))
+    lacks_response = ~np.isin(np.arange(len(frame)), response.index)
+    missing = {**missing, str(parsed.lhs[0]): lacks_response}
+
+    reader, typed, matrix = _train_side(parsed.rhs, frame, missing, context)
+    encoder = Encoder(matrix.model_spec, reader, typed)
+    response = response.loc[matrix.index]
+    rows = encoder.split_off_offset(matrix)
+    return encoder, rows, response.reset_index(drop=True) if response.ndim == 1 else response.to_numpy(float)
+
+
+def _parse(formula: str, frame: pd.DataFrame) -> Any:
+    """Return formulaic's form of the formula, with its sides `lhs` and `rhs`. Refuse one that would be misread."""
     try:
+        # formulaic needs the columns to expand a dot.
         parsed = formulaic.Formula(formula, _context={"__formulaic_variables_available__": list(frame.columns)})
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         raise FitError(f"The formula cannot be read: {error}") from error
@@ -192,38 +234,100 @@ def _parsed(formula: str, frame: pd.DataFrame) -> Any:
     return parsed
 
 
-def _response(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> pd.Series | pd.DataFrame:
-    """The labels, or the two counts, of the rows that have them, indexed by position."""
-    factor = side[0].factors[0]
-    if (
-        len(side[0].factors) == 1
-        and factor.eval_method.value == "lookup"
-        and factor.expr not in set(context) - set(frame)
-    ):
+def _read_response(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> pd.Series | pd.DataFrame:
+    """Return the labels, or the counts in `cbind`, of the rows that have them, indexed by position."""
+    term = side[0]
+    factor = term.factors[0]
+    is_name = len(term.factors) == 1 and factor.eval_method.value == "lookup"
+    is_from_context = factor.expr in context and factor.expr not in set(frame)
+    if is_name and not is_from_context:
+        # The labels are taken as they are, since formulaic would turn text into dummy columns.
         require_columns(frame, [factor.expr])
         labels = frame[factor.expr].reset_index(drop=True).dropna()
-        labels = labels[~labels.isin([label for label in labels.unique() if is_blank(label)])]
+        blanks = [label for label in labels.unique() if is_blank(label)]
+        labels = labels[~labels.isin(blanks)]
         require_values(labels, len(frame))
         return labels
-    matrix = _train(side, _reader(side, frame, context), frame, {})[2]
+
+    _, _, matrix = _train_side(side, frame, {}, context)
     if matrix.shape[1] > 1 and not factor.expr.startswith("cbind("):
-        raise FitError(f"The response {side[0]} must be a name, one column of numbers, or cbind(successes, failures).")
+        raise FitError(f"The response {term} must be a name, one column of numbers, or cbind(successes, failures).")
     return matrix.iloc[:, 0] if matrix.shape[1] == 1 else matrix
 
 
-def training_rows(
-    formula: str, frame: pd.DataFrame, gaps: Gaps, context: Mapping[str, Any]
-) -> tuple[Encoder, EncodedRows, Any]:
-    """The encoder, the rows that are complete and in none of the `gaps`, and their response: labels, or two counts."""
-    parsed = _parsed(formula, frame)
-    response = _response(parsed.lhs, frame, context)
-    for name, missing in gaps.items():
-        require_values(pd.Series(missing[~missing], name=name), len(frame))
-    gaps = {**gaps, str(parsed.lhs[0]): ~np.isin(np.arange(len(frame)), response.index)}
-    reader, typed, matrix = _train(parsed.rhs, _reader(parsed.rhs, frame, context), frame, gaps)
-    encoder, response = Encoder(matrix.model_spec, reader, typed), response.loc[matrix.index]
-    return (
-        encoder,
-        encoder.split(matrix),
-        response.reset_index(drop=True) if response.ndim == 1 else response.to_numpy(float),
-    )
+def _train_side(
+    side: Any, frame: pd.DataFrame, missing: MissingByName, context: Mapping[str, Any]
+) -> tuple[Reader, TypedFrame, Any]:
+    """Evaluate one side of a formula on the training data.
+
+    Returns:
+        The side's reader, the training data as it read them, and formulaic's model matrix.
+    """
+    reader = _make_reader(side, frame, context)
+    columns, incomplete = reader.read(frame)
+    typed = TypedFrame(columns, np.any([incomplete, *missing.values()], 0))
+    if typed.incomplete.all():
+        raise _no_rows_error(columns, missing)
+
+    # A level that no complete row has would get a column of zeros, so the categoricals forget it.
+    types = dict(reader.types)
+    for name, column_type in reader.types.items():
+        if column_type.kind == "categorical":
+            levels = columns[name][~typed.incomplete].cat.remove_unused_categories().cat.categories
+            columns[name] = columns[name].cat.set_categories(levels)
+            types[name] = column_type._replace(levels=tuple(levels))
+
+    try:
+        matrix = reader.evaluate(side, typed)
+    except FitError:
+        for name, column_type in types.items():
+            if column_type.kind == "levels":
+                refuse_numbers_as_text(frame[name])  # That is the likeliest cause, and has the better message.
+        raise
+    if len(matrix) == 0:
+        raise _no_rows_error(columns, missing)
+    return reader._replace(types=types), typed, matrix
+
+
+def _no_rows_error(columns: pd.DataFrame, missing: MissingByName) -> FitError:
+    """Return the error for data without a complete row. It counts the missing values of each column."""
+    everywhere = {**missing, **columns.isna()}
+    counts = [f"{name} in {is_missing.sum()}" for name, is_missing in everywhere.items() if is_missing.any()]
+    where = f" Values are missing for {listing(counts)}." if counts else ""
+    return FitError(f"No rows are left: each has a missing value, or a term that has no value there.{where}")
+
+
+def _make_reader(side: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Reader:
+    """Find which names in one side of a formula are columns, and decide their types on the training data."""
+    usage = syntax.usage(side)
+    function_names = {*transforms.BUILT_IN, *transforms.formula_functions(()), *vars(builtins)}
+    # In arithmetic, a name such as `scale` or `type` must mean a column, and it is an error if the frame lacks it.
+    defined_elsewhere = (function_names - usage.arithmetic) | set(context)
+    column_names = [name for name in sorted(usage.names) if name in frame or name not in defined_elsewhere]
+    require_columns(frame, column_names)
+
+    types = {name: decide_type(frame[name], usage) for name in column_names}
+    flags = {name for name, column_type in types.items() if column_type.kind == "flag"}
+    syntax.refuse_ambiguous_operators(side, flags)
+
+    from_context = usage.names.difference(column_names).intersection(context)
+    copies = {name: _copy_of_context_value(context[name], frame, name) for name in from_context}
+    compared_lags = syntax.compared_lags(side, transforms.STATEFUL)
+    return Reader(types, usage.needed_in_own_row, compared_lags, {**context, **copies})
+
+
+def _copy_of_context_value(value: Any, frame: pd.DataFrame, name: str) -> Any:
+    """Copy an array from the context, so that later changes to it do not reach the fit. Other values stay as they are.
+
+    An array with a value for each row is treated as a column is: it is indexed by position, and numbers become floats.
+    """
+    if not hasattr(value, "shape"):
+        return value
+    require_same_index(data=frame, **{name: value})
+    if value.shape[:1] != (len(frame),):
+        return copy.deepcopy(value)
+    if hasattr(value, "iloc"):
+        value = value.reset_index(drop=True)
+    dtype = getattr(value, "dtype", None)
+    holds_numbers = getattr(dtype, "kind", "O") in "iuf"
+    return value.astype(float) if holds_numbers else copy.deepcopy(value)

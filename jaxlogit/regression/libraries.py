@@ -1,4 +1,8 @@
-"""The optional libraries that formulas need."""
+"""The optional libraries that formulas need.
+
+The other files of this package import them from here, so that a missing one gives a single message, which names the
+extra to install.
+"""
 
 from ..extras import requiring_extra
 

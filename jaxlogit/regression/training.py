@@ -1,4 +1,12 @@
-"""From a formula, a frame and the arguments about its rows, to a sample and its fit."""
+"""From a formula, a frame and the arguments about its rows, to a `Sample` and its fit.
+
+`TrainingData` also translates back from the sample's rows to the user's. There are three ways to count rows:
+
+- The frame has all rows, and its index holds their *labels*.
+- The n *fitted rows* are those with no missing value. They include any that the estimator then sets aside.
+- The sample usually has one row for each fitted row. But if the response is *grouped*, as successes out of trials, the
+  sample has 2n rows: each fitted row as a success, weighted by their count, and then each as a failure.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -19,171 +27,200 @@ from ..host.labels import RowLabels
 from ..inference.estimates import Estimates
 from ..inference.outcomes import Measures, Outcomes
 from ..numerics.status import FitError
-from .column_types import one_class_level
-from .encoding import EncodedRows, training_rows
-from .frames import as_pandas, clusters_of, numbers_of
+from .column_types import describe_one_class_level
+from .encoding import EncodedRows, encode_training_data
+from .frames import as_pandas, read_clusters, read_numbers
 from .libraries import pd
 from .row_dependence import dependent_columns
 from .variables import underlying_variables
 
 
-def _counted(response: Any, trials: np.ndarray | None, index: pd.Index) -> np.ndarray | None:
-    """Successes and failures (n, 2), if the response is grouped."""
-    if trials is not None:
-        if response.ndim == 2:
-            raise FitError("With trials, the response must be one column that counts the successes.")
-        successes = floats(response.set_axis(index), f"With trials, column {response.name}")
-        response = np.column_stack([successes, trials - successes])
-    if response.ndim == 1:
-        return None
-    if response.shape[1] != 2:
-        raise FitError("cbind takes two columns: the successes and the failures.")
-    if (bad := ((response < 0) | ~np.isclose(response, response.round())).any(1)).any():
-        raise FitError(f"Successes and failures must be whole numbers, none negative; see rows {listing(index[bad])}.")
-    return response
-
-
-def _described(argument: str, value: Any) -> str:
-    """What messages call an argument: by the column that it names, if it does."""
-    return value if isinstance(value, str) else f"{argument}="
-
-
-def _with_offset(rows: EncodedRows, offset: np.ndarray | None) -> EncodedRows:
-    return rows if offset is None else rows._replace(offset=offset + (0 if rows.offset is None else rows.offset))
-
-
 class TrainingData:
-    """The rows of a frame that have no missing value.
+    """The rows of a frame that have no missing value, as a formula reads them.
+
+    Args:
+        formula: The user's formula.
+        data: The user's frame.
+        arguments: The `weights`, `offset`, `trials`, `cluster` and `sampling_weights` of `regress`, by name.
+        context: Further functions and values that the formula may use.
 
     Attributes:
-        index: Their labels; `omitted` has the others'.
-        rows: Their columns and offsets.
-        trials: The sample of single trials. Grouped data are in it twice: all successes, then all failures.
+        encoder: Makes the same design from new data.
+        positions: The positions (n,) of the fitted rows in the frame.
+        index: Their labels.
+        omitted: The labels of the other rows.
+        given: For each of the `arguments` that is not None, its values (n,) at the fitted rows.
+        rows: The design (n, k), and the offsets from both the formula and the argument.
+        names: The names of the design's k columns, and so of the coefficients.
+        counts: The successes and failures (n, 2) of a grouped response, or else None.
+        trial_sample: The sample with one label a row, which for a grouped response has 2n rows.
     """
 
     def __init__(self, formula: str, data: Any, arguments: Mapping[str, Any], context: Mapping[str, Any]) -> None:
         frame = as_pandas(data)
         given = {
-            name: clusters_of(value, data, frame) if name == "cluster" else numbers_of(value, data, frame, name)
+            name: read_clusters(value, data, frame) if name == "cluster" else read_numbers(value, data, frame, name)
             for name, value in arguments.items()
             if value is not None
         }
-        gaps = {_described(name, arguments[name]): np.isnan(values) for name, values in given.items()}
-        self.encoder, self._own_rows, self._response = training_rows(formula, frame, gaps, context)
-        self.positions = self._own_rows.positions
+        missing = {_name_in_messages(name, arguments[name]): np.isnan(values) for name, values in given.items()}
+        self.encoder, self._formula_rows, self._response = encode_training_data(formula, frame, missing, context)
         self._offset_column = arguments["offset"] if isinstance(arguments["offset"], str) else None
-        self.given = {name: values[self.positions] for name, values in given.items()}
-        self.index, self.omitted = frame.index[self.positions], frame.index.delete(self.positions)
-        self.rows = _with_offset(self._own_rows, self.given.get("offset"))
-        self.counts = _counted(self._response, self.given.get("trials"), self.index)
-        self.names = list(self.rows.X.columns)
-        self.trials = self._trials()
 
-    def _sample(self, copies: np.ndarray, y: Any, counts: Any, *, soft: bool = False) -> Sample:
-        """With the given `copies` of the rows, each of which stands for `counts` trials."""
-        first = int("1" in self.encoder.terms and len(self.names) > 1)  # A lone intercept is an ordinary column.
-        given = {name: values[copies] for name, values in self.given.items()}
+        self.positions = self._formula_rows.positions
+        self.index = frame.index[self.positions]
+        self.omitted = frame.index.delete(self.positions)
+        self.given = {name: values[self.positions] for name, values in given.items()}
+        self.rows = _add_offset(self._formula_rows, self.given.get("offset"))
+        self.names = list(self.rows.X.columns)
+        self.counts = _successes_and_failures(self._response, self.given.get("trials"), self.index)
+        self.trial_sample = self._make_trial_sample()
+
+    # Samples.
+
+    def _make_sample(self, rows: np.ndarray, y: Any, trial_counts: Any, *, soft: bool = False) -> Sample:
+        """Make a sample of m rows.
+
+        Args:
+            rows: The fitted row (m,) that each one copies.
+            y: Their labels (m,), or if `soft` their shares of successes.
+            trial_counts: The number of trials that each stands for, which multiplies its weight.
+            soft: Whether `y` holds shares.
+        """
+        # A sample adds its own intercept, so the design's is left out. A lone intercept stays, as an ordinary column.
+        intercept = "1" in self.encoder.terms and len(self.names) > 1
+        covariates = slice(int(intercept), None)
+        given = {name: values[rows] for name, values in self.given.items()}
         sample = Sample(
-            self.rows.X.iloc[copies, first:],
+            self.rows.X.iloc[rows, covariates],
             y,
-            weights=given.get("weights", np.ones(len(copies))) * counts,
-            offset=None if self.rows.offset is None else self.rows.offset[copies],
-            intercept=bool(first),
-            distance_columns=[name for name in self.encoder.numeric_columns if name in self.names[first:]],
+            weights=given.get("weights", np.ones(len(rows))) * trial_counts,
+            offset=None if self.rows.offset is None else self.rows.offset[rows],
+            intercept=intercept,
+            distance_columns=[name for name in self.encoder.numeric_columns if name in self.names[covariates]],
             soft=soft,
             cluster=given.get("cluster"),
             sampling_weights=given.get("sampling_weights"),
         )
-        variables = underlying_variables(self.encoder, self._own_rows._replace(X=self.rows.X.iloc[:, first:]))
+        variables = underlying_variables(self.encoder, self._formula_rows._replace(X=self.rows.X.iloc[:, covariates]))
         data_labels = sample.data_labels._replace(
-            rows=RowLabels(self.index[copies]), variable_names=variables and tuple(variables.names)
+            rows=RowLabels(self.index[rows]), variable_names=None if variables is None else tuple(variables.names)
         )
-        return sample.replace(variables=variables and variables.matrix, data_labels=data_labels)
+        return sample.replace(variables=None if variables is None else variables.matrix, data_labels=data_labels)
 
-    def _trials(self) -> Sample:
+    def _make_trial_sample(self) -> Sample:
         rows = np.arange(len(self.index))
         if self.counts is None:
-            return self._sample(rows, self._response, 1)
-        return self._sample(np.tile(rows, 2), np.repeat([1, 0], len(rows)), self.counts.T.ravel())
+            return self._make_sample(rows, self._response, 1)
+        successes_then_failures = np.repeat([1, 0], len(rows))
+        return self._make_sample(np.tile(rows, 2), successes_then_failures, self.counts.T.ravel())
+
+    def row_sample(self) -> Sample:
+        """Return the sample with one row for each fitted row. A grouped response is in it as shares of successes."""
+        if self.counts is None:
+            return self.trial_sample
+        outcomes = self.outcomes(event=1)
+        sample = self._make_sample(np.arange(len(self.index)), outcomes.share, outcomes.trials, soft=True)
+        return sample.replace(groups=Groups(outcomes.share, outcomes.trials))
 
     def sample_for(self, estimator: Estimator) -> Sample:
-        """`trials`, or a row for each group if the estimator takes groups."""
+        """Return the sample to fit: that of single trials, unless the estimator works on whole groups."""
         require_estimator(estimator)
-        return self.by_row() if isinstance(estimator.last, GroupedStage) else self.trials
+        return self.row_sample() if isinstance(estimator.last, GroupedStage) else self.trial_sample
 
-    def by_row(self) -> Sample:
-        """The sample with one row for each of the frame's."""
-        if self.counts is None:
-            return self.trials
-        share, trials, *_ = self.outcomes(event=1)
-        sample = self._sample(np.arange(len(share)), share, trials, soft=True)
-        return sample.replace(groups=Groups(share, trials))
+    # The fit.
 
     def fit(self, estimator: Estimator, sample: Sample) -> Fit:
+        """Fit the sample. If the classes are separated, the error also names any level that has only one label."""
         try:
             fit = fit_in_shared_shape(estimator, sample)
         except Separated as error:
-            raise Separated(" ".join([*self._one_class_levels(), str(error)])) from None
+            raise Separated(" ".join([*self._describe_one_class_levels(), str(error)])) from None
         require_linear_rule(fit.params, fit.width)
         return fit
 
-    def _one_class_levels(self) -> list[str]:
-        """A stray spelling makes a level of its own, which is the usual cause of separation in a frame."""
-        present, y = np.asarray(self.trials.weights) > 0, np.asarray(self.trials.y)
-        frame = self.encoder.training.frame.iloc[np.resize(self.positions, len(y))].set_axis(
-            self.trials.data_labels.rows.labels
-        )
-        factors = [name for name, kind in self.encoder.reader.kinds.items() if kind.levels]
-        return [text for name in factors if (text := one_class_level(frame[name][present], y[present]))]
+    def _describe_one_class_levels(self) -> list[str]:
+        """Return a sentence for each categorical column in which some level occurs with one label only.
+
+        A stray spelling makes a level of its own, which is the usual cause of separation in a frame.
+        """
+        present = np.asarray(self.trial_sample.weights) > 0
+        y = np.asarray(self.trial_sample.y)
+        positions = np.resize(self.positions, len(y))  # Twice over for a grouped response.
+        frame = self.encoder.training.frame.iloc[positions].set_axis(self.trial_sample.data_labels.rows.labels)
+        factors = [name for name, column_type in self.encoder.reader.types.items() if column_type.levels]
+        sentences = (describe_one_class_level(frame[name][present], y[present]) for name in factors)
+        return [sentence for sentence in sentences if sentence]
 
     def outcomes(self, event: Any) -> Outcomes:
-        """`event` is the code of the event among labels."""
-        n, units = len(self.index), self.trials.units
-        factors = 1 if units is None or units.factors is None else np.asarray(units.factors)[:n]
-        weights = self.given.get("weights", np.ones(n)) * factors
+        """Return the response of the fitted rows. `event` is the event's code in the sample, if that has labels."""
+        n = len(self.index)
+        units = self.trial_sample.units
+        sampling_weights = 1 if units is None or units.factors is None else np.asarray(units.factors)[:n]
+        weights = self.given.get("weights", np.ones(n)) * sampling_weights
         if self.counts is None:
-            return Outcomes(1.0 * (np.asarray(self.trials.y) == event), np.ones(n), weights, factors)
+            is_event = np.asarray(self.trial_sample.y) == event
+            return Outcomes(1.0 * is_event, np.ones(n), weights, sampling_weights)
         trials = self.counts.sum(1)
-        return Outcomes(self.counts[:, 0] / np.maximum(trials, 1), trials, weights, factors)
+        return Outcomes(self.counts[:, 0] / np.maximum(trials, 1), trials, weights, sampling_weights)
+
+    def outcomes_for(self, fit: Fit) -> Outcomes:
+        """Return the response of the fitted rows, with the label that this fit models as the event."""
+        return self.outcomes(event=np.asarray(fit.codes)[1])
+
+    def log_odds(self, estimates: Estimates) -> np.ndarray:
+        """Return the log odds (n,) of the event at the fitted rows."""
+        return estimates.log_odds(self.rows.X.to_numpy(), self.rows.offset)
 
     def measures(self, estimates: Estimates, outcomes: Outcomes) -> Measures:
-        null = outcomes.null_fit(estimates.fit.log_odds, self.rows.offset, "1" in self.encoder.terms)
-        return outcomes.measures(estimates.log_odds(self.rows.X.to_numpy(), self.rows.offset), null, estimates.count)
-
-    def _by_position(self, reasons: dict[int, str]) -> dict[int, str]:
-        """From positions in the sample, which holds grouped data twice, to positions among the fitted rows."""
-        return {row % len(self.index): why for row, why in reasons.items()}
-
-    def _by_label(self, reasons: dict[int, str]) -> pd.Series:
-        return pd.Series(list(reasons.values()), self.index[list(reasons)], dtype=object, name="reason")
-
-    def reasons(self, fit: Fit) -> dict[int, str]:
-        """Why each rejected row went, by its position among the fitted rows."""
-        return self._by_position(fit.set_aside())
-
-    def set_aside(self, fit: Fit) -> pd.Series:
-        return self._by_label(self.reasons(fit))
-
-    def detached_but_kept(self, fit: Fit) -> pd.Series:
-        """In what way each kept row that lies beyond a gap is detached, by the frame's labels."""
-        if fit.detachment is None:
-            return self._by_label({})
-        return self._by_label(self._by_position(fit.in_words(np.asarray(fit.detachment) * np.asarray(fit.kept))))
+        """Return the measures of fit of the estimates, for these outcomes of the fitted rows."""
+        null_log_odds = outcomes.null_log_odds(estimates.fit.log_odds, self.rows.offset, "1" in self.encoder.terms)
+        return outcomes.measures(self.log_odds(estimates), null_log_odds, estimates.unknown_count)
 
     def require_same_data(self, other: TrainingData) -> None:
-        def parts(sample: Sample) -> list[Any]:
-            return [sample.y, sample.weights, sample.offset, sample.units and sample.units.cluster]
+        """Raise unless another model differs from this one only in its design."""
 
-        same = map(np.array_equal, parts(self.trials), parts(other.trials), strict=True)
+        def compared_parts(sample: Sample) -> list[Any]:
+            cluster = None if sample.units is None else sample.units.cluster
+            return [sample.y, sample.weights, sample.offset, cluster]
+
+        same = map(np.array_equal, compared_parts(self.trial_sample), compared_parts(other.trial_sample), strict=True)
         if not (self.index.equals(other.index) and all(same)):
             raise FitError("The two models must be fitted to the same rows, response, weights, clusters and offset.")
 
+    # What the estimator made of each row.
+
+    def _by_fitted_row(self, reasons: dict[int, str]) -> dict[int, str]:
+        """Change the keys from rows of the sample, which holds grouped data twice, to fitted rows."""
+        return {row % len(self.index): reason for row, reason in reasons.items()}
+
+    def _by_label(self, reasons: dict[int, str]) -> pd.Series:
+        """Change the keys from fitted rows to the frame's labels."""
+        return pd.Series(list(reasons.values()), self.index[list(reasons)], dtype=object, name="reason")
+
+    def reasons(self, fit: Fit) -> dict[int, str]:
+        """Return why each rejected row was set aside, by its position among the fitted rows."""
+        return self._by_fitted_row(fit.set_aside())
+
+    def set_aside(self, fit: Fit) -> pd.Series:
+        """Return why each rejected row was set aside, by the frame's labels."""
+        return self._by_label(self.reasons(fit))
+
+    def detached_but_kept(self, fit: Fit) -> pd.Series:
+        """Describe the rows that a gap separates from the others but that stay in the fit, by the frame's labels."""
+        if fit.detachment is None:
+            return self._by_label({})
+        detachment_of_kept = np.asarray(fit.detachment) * np.asarray(fit.kept)
+        return self._by_label(self._by_fitted_row(fit.in_words(detachment_of_kept)))
+
+    # New data.
+
     @functools.cached_property
     def _dependent_columns(self) -> list[str]:
-        return dependent_columns(self.encoder, self._own_rows)
+        return dependent_columns(self.encoder, self._formula_rows)
 
-    def require_own_rows(self) -> None:
-        """Raise if a column depends on the other rows."""
+    def require_rowwise_terms(self) -> None:
+        """Raise if the value of a term for one row depends on the other rows, as that of `I(x - x.mean())` does."""
         if self._dependent_columns:
             raise FitError(
                 f"The value of {listing(self._dependent_columns)} depends on the other rows, so new data would change "
@@ -191,19 +228,56 @@ class TrainingData:
                 "column of the frame."
             )
 
-    def encoded(self, data: Any, offset: Any) -> tuple[EncodedRows, pd.Index]:
-        """The complete rows of new data, or else the fitted rows, and the labels of all."""
+    def rows_to_predict(self, data: Any, offset: Any) -> tuple[EncodedRows, pd.Index]:
+        """Encode new data and their `offset`, or take the fitted rows if `data` is None.
+
+        Returns:
+            The complete rows; and the labels of all rows, which the complete rows' positions refer to.
+        """
         if data is None:
             if offset is not None:
                 raise FitError("The fitted rows keep their own offset. To predict with another offset, pass data too.")
             return self.rows._replace(positions=np.arange(len(self.index))), self.index
-        offset = self._offset_column if offset is None else offset
+
+        if offset is None:
+            offset = self._offset_column
         if offset is None and "offset" in self.given:
             raise FitError("The fit had an array as its offset, so new data need offset= too.")
         frame = as_pandas(data)
         typed = self.encoder.reader.read(frame)
-        if not typed.frame.equals(self.encoder.training.frame):
-            self.require_own_rows()
+        if not typed.frame.equals(self.encoder.training.frame):  # On the training data, any term is as it was fitted.
+            self.require_rowwise_terms()
         rows = self.encoder.encode(typed)
-        given = None if offset is None else numbers_of(offset, data, frame, "offset")[rows.positions]
-        return _with_offset(rows, given), frame.index
+        given_offset = None if offset is None else read_numbers(offset, data, frame, "offset")[rows.positions]
+        return _add_offset(rows, given_offset), frame.index
+
+
+def _name_in_messages(argument: str, value: Any) -> str:
+    """Return what messages call an argument: the column that it names if it does, and otherwise "weights=" or so."""
+    return value if isinstance(value, str) else f"{argument}="
+
+
+def _add_offset(rows: EncodedRows, offset: np.ndarray | None) -> EncodedRows:
+    """Add the offset that was given as an argument to any from the formula."""
+    if offset is None:
+        return rows
+    return rows._replace(offset=offset + (0 if rows.offset is None else rows.offset))
+
+
+def _successes_and_failures(response: Any, trials: np.ndarray | None, index: pd.Index) -> np.ndarray | None:
+    """Return the checked counts (n, 2) of a response with `trials` or `cbind`, or None for a response of labels."""
+    if trials is None:
+        if response.ndim == 1:
+            return None
+        counts = response
+    else:
+        if response.ndim == 2:
+            raise FitError("With trials, the response must be one column that counts the successes.")
+        successes = floats(response.set_axis(index), f"With trials, column {response.name}")
+        counts = np.column_stack([successes, trials - successes])
+    if counts.shape[1] != 2:
+        raise FitError("cbind takes two columns: the successes and the failures.")
+    bad = ((counts < 0) | ~np.isclose(counts, counts.round())).any(1)
+    if bad.any():
+        raise FitError(f"Successes and failures must be whole numbers, none negative; see rows {listing(index[bad])}.")
+    return counts

@@ -1,4 +1,10 @@
-"""The functions that a formula may call: a few of R's, and formulaic's own adapted to typed, incomplete columns."""
+"""Running a formula's code: the functions that it may call, and the materializer that calls them.
+
+The formulaic library does the work, and this file adapts it in two places. `formula_functions` adds a few of R's
+functions, and makes formulaic's own cope with missing values and with columns that were converted to floats.
+`Materializer`, which evaluates the factors and builds the model matrix, is mended where formulaic would silently give
+new data another meaning than the training data had.
+"""
 
 import re
 from collections.abc import Callable, Container, Sequence
@@ -10,26 +16,33 @@ from ..host.cells import floats, listing, quoted
 from ..numerics.status import FitError
 from .libraries import formulaic, pd
 
+# formulaic's own functions, by name.
 BUILT_IN = formulaic.transforms.TRANSFORMS
+# Those among them that learn a centre, a scale or knots from the training data, and keep them for new data.
 STATEFUL = {"scale", "center", "standardize", "poly", "bs", "cr", "cs", "cc"}
 
+# Matches a string literal, or else a name in backticks. So backticks inside a string are passed over.
+_STRING_OR_BACKTICKED = re.compile(r"""("[^"]*"|'[^']*')|`(?P<name>[^`]*)`""")
 
-def _learning_from_present(transform: Callable[..., Any]) -> Callable[..., Any]:
-    """A transform that takes its centre, scale or knots from the values that are not missing."""
+
+def _ignoring_missing(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """Adapt a stateful transform, so that it learns only from the values that are not missing."""
 
     @formulaic.transforms.stateful_transform
     def adapted(data: Any, *args: Any, _state: Any = None, **options: Any) -> Any:
         values = floats(data, str(getattr(data, "name", "A transformed column")))
         if not _state and np.isnan(values).any():
-            transform(values[~np.isnan(values)], *args, _state=_state, **options)
+            transform(values[~np.isnan(values)], *args, _state=_state, **options)  # This call only fills `_state`.
         return transform(values, *args, _state=_state, **options)
 
     return adapted
 
 
 def _identity(values: Any) -> Any:
-    times = isinstance(values, pd.Series) and values.dtype.kind in "Mm"
-    return pd.Series(floats(values, "I()"), values.index) if times else values
+    """Serve as `I()`, which returns its argument, except that dates and durations become seconds."""
+    if isinstance(values, pd.Series) and values.dtype.kind in "Mm":
+        return pd.Series(floats(values, "I()"), values.index)
+    return values
 
 
 _FUNCTIONS = {
@@ -38,53 +51,59 @@ _FUNCTIONS = {
     "sqrt": np.sqrt,
     "log1p": np.log1p,
     "I": _identity,
-} | {name: _learning_from_present(BUILT_IN[name]) for name in STATEFUL}
+    **{name: _ignoring_missing(BUILT_IN[name]) for name in STATEFUL},
+}
 
 
-def functions(integers: Container[Any]) -> dict[str, Any]:
-    """All of them, for a frame in which the columns `integers` were widened to floats."""
+def formula_functions(integer_columns: Container[Any]) -> dict[str, Any]:
+    """Return, by name, the functions that add to formulaic's own or replace them.
 
-    def factor(data: Any, *args: Any, **options: Any) -> Any:
-        if getattr(data, "name", None) in integers and data.dtype == float and not (data % 1).any():
+    Args:
+        integer_columns: The names of the columns that were given as integers, and have been converted to floats.
+    """
+
+    def categorical(data: Any, *args: Any, **options: Any) -> Any:
+        was_integer = getattr(data, "name", None) in integer_columns and data.dtype == float
+        if was_integer and not (data % 1).any():
             data = data.astype("Int64").astype(object).where(data.notna(), None)  # Levels print as 2, not 2.0.
         values = BUILT_IN["C"](data, *args, **options)
         values.__formulaic_metadata__.encoder.levels = options.get("levels")  # For `Materializer` to check them.
         return values
 
-    return _FUNCTIONS | {"C": factor}
-
-
-_TEXT_OR_NAME = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
+    return _FUNCTIONS | {"C": categorical}
 
 
 class Materializer(formulaic.materializers.PandasMaterializer):
-    """Turns a formula and a frame into a model matrix. Each evaluation takes a new one."""
+    """Turns a formula and a frame into a model matrix. Use a new one for each evaluation."""
 
     @override
     def _evaluate(self, expr: str, metadata: Any, spec: Any) -> Any:
-        """Give each name in backticks an identifier of its own.
+        """Evaluate a factor's code, after giving each name in backticks a fixed identifier of its own.
 
-        formulaic's are random for a name that appears twice, and equal for names that differ only in punctuation. It
-        keeps what a transform has learned under them, so new data would get another centre or scale.
+        formulaic's identifiers are random for a name that appears twice, and equal for names that differ only in
+        punctuation. It keeps what a transform has learned under them, so new data would get another centre or scale.
         """
 
-        def identifier(found: re.Match[str]) -> str:
-            if (name := found[2]) is None or name not in self.layered_context:
-                return found[0]
+        def identifier(match: re.Match[str]) -> str:
+            name = match["name"]
+            if name is None or name not in self.layered_context:
+                return match[0]
             alias = f"_column_{name.encode().hex()}"
             self.layered_context[alias] = self.layered_context[name]
             return f" {alias} "
 
-        return super()._evaluate(_TEXT_OR_NAME.sub(identifier, expr).strip(), metadata, spec)
+        return super()._evaluate(_STRING_OR_BACKTICKED.sub(identifier, expr).strip(), metadata, spec)
 
     @override
     def _encode_evaled_factor(
         self, factor: Any, spec: Any, drop_rows: Sequence[int], reduced_rank: bool = False
     ) -> Any:
-        """Refuse a level that is not known. formulaic only warns, and takes it for the reference level."""
-        listed = getattr(factor.metadata.encoder, "levels", None)  # See `transforms.functions`.
-        learned = spec.encoder_state.get(factor.expr, (None, {}))[1].get("categories")
-        if (known := listed if learned is None else learned) is not None:
+        """Encode a factor, but refuse an unknown level. formulaic only warns, and takes it for the reference level."""
+        listed = getattr(factor.metadata.encoder, "levels", None)  # From `C(x, levels=...)`; see `formula_functions`.
+        _, state = spec.encoder_state.get(factor.expr, (None, {}))
+        learned = state.get("categories")  # From the training data, if these are new data.
+        known = listed if learned is None else learned
+        if known is not None:
             values = np.delete(np.asarray(factor.values.__wrapped__, object), drop_rows)
             if unseen := [level for level in pd.unique(values) if level not in set(known)]:
                 remedy = (
