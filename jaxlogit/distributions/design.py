@@ -20,7 +20,7 @@ from .rows import Rows
 
 # Both numbers are prime, so that no period in the rows meets them.
 _FEW_ROWS = 11  # So few rows scale the columns well enough.
-_MANY_ROWS = 1021  # Tall data are thinned to so many first, because two steps are faster than one.
+_MANY_ROWS = 1021  # Tall data are thinned to so many first, because two steps beat one there.
 
 
 class Design(Record):

@@ -220,7 +220,7 @@ class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", 
         Example:
             >>> population = jaxlogit.Population.logistic(jaxlogit.laws.Normal(0.0, 1.0), [0.0, 2.0])
             >>> print(population.error_rate([0.0, 2.0]).round(4))
-            0.2220
+            0.222
         """
         require_laws(law)
         params = as_numbers(params, "params").copy()
