@@ -1,9 +1,17 @@
-"""An estimator is a chain of stages."""
+"""The `Estimator`, which is a chain of named stages.
+
+Each stage solves its own estimating equations, given the results of the stages before it. For example, `wml()` has a
+stage "scatter", which weights the rows, and then a stage "fit". The result of a stage as users see it is its `theta`.
+The *params*, which are the intercept and the slopes, come from the `theta` of the last stage.
+
+An estimator holds only settings. `solve.py` evaluates it at a distribution.
+"""
 
 from typing import Any, Self
 
 import jax
 import numpy as np
+from jax import Array
 
 from ..distributions.reduction import Reduction
 from ..host.boundary import is_tracing
@@ -18,7 +26,22 @@ from .stage import AnyStage, Errors
 
 
 class Estimator(SettingRecord, public=("names", "starting_at")):
-    """A functional of a distribution: named stages, each of which is solved given the results of those before it."""
+    """A method of estimation with its tuning constants, to pass to `fit`, `regress`, `influence` and the other tools.
+
+    Functions such as `ml`, `robust`, `from_objective` and `chain` make one. It consists of named stages, each of which
+    is solved given the results of those before it. It holds no data, and is an immutable pytree whose leaves are its
+    tuning constants, so those can be differentiated and batched.
+
+    Attributes:
+        names: The names of the stages, in the order in which they are solved.
+
+    Example:
+        >>> estimator = jaxlogit.wml(cutoff=0.99)
+        >>> estimator
+        wml(cutoff=0.99)
+        >>> estimator.names
+        ('scatter', 'fit')
+    """
 
     stages: tuple[AnyStage, ...]
     names: tuple[str, ...] = static()
@@ -26,22 +49,25 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
 
     @classmethod
     def of(cls, **stages: AnyStage | None) -> Self:
+        """Return the chain of the given stages, in order, without those that are None."""
         present = {name: stage for name, stage in stages.items() if stage is not None}
         return cls(tuple(present.values()), tuple(present))
 
     def described(self) -> str:
-        return f"chain({', '.join(f'{name}={stage}' for name, stage in zip(self.names, self.stages, strict=True))})"
+        arguments = [f"{name}={stage}" for name, stage in zip(self.names, self.stages, strict=True)]
+        return f"chain({', '.join(arguments)})"
 
     @property
     def last(self) -> AnyStage:
+        """The last stage, which gives the estimator's output."""
         return self.stages[-1]
 
     def params(self, theta: Any) -> Any:
-        """The map from the last stage's result to what `of` is a function of."""
+        """Return the estimator's output, given the last stage's `theta`. It is the params unless `outputs_theta`."""
         return theta if self.outputs_theta else self.last.params(theta)
 
     def up_to_stage(self, name: str | None) -> Self:
-        """The estimator whose output is the `theta` of the last stage of that name. With None, this one."""
+        """Return the estimator whose output is the `theta` of the last stage of that name, or for None this one."""
         if name is None:
             return self
         if name not in self.names:
@@ -51,26 +77,33 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
 
     @property
     def estimates_scatter(self) -> bool:
+        """Whether any stage is an estimator of location and scatter, as a leverage rule is."""
         return any(isinstance(stage, ScatterStage) for stage in self.stages)
 
     @property
     def limit(self) -> Self:
-        pairs = [
-            pair for name, stage in zip(self.names, self.stages, strict=True) for pair in stage.limit(name).items()
-        ]
-        return self.replace(stages=tuple(stage for _, stage in pairs), names=tuple(name for name, _ in pairs))
+        """The estimator that this one becomes on infinitely many rows. A stage may turn into several."""
+        names: list[str] = []
+        stages: list[AnyStage] = []
+        for name, stage in zip(self.names, self.stages, strict=True):
+            replacements = stage.limit(name)
+            names.extend(replacements.keys())
+            stages.extend(replacements.values())
+        return self.replace(stages=tuple(stages), names=tuple(names))
 
     @property
     def can_be_reduced(self) -> bool:
+        """Whether every stage can be solved at a normal model in the three coordinates that its symmetry leaves."""
         return all(isinstance(stage, Reducible) and stage.can_be_reduced for stage in self.stages)
 
     def lift(self, theta: Any, reduction: Reduction) -> Any:
-        """Take the last stage's `theta` from reduced coordinates to the original ones."""
+        """Take the last stage's `theta` from those reduced coordinates to the original ones."""
         assert isinstance(self.last, Reducible)
         return self.last.lift(theta, reduction)
 
     @property
     def accepts_padding(self) -> bool:
+        """Whether columns of zeros can be added to X, to share a compiled program, without changing the result."""
         return all(map(accepts_padding, self.stages))
 
     @property
@@ -78,7 +111,7 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
         """The default kind of covariance: "model" for expectations under the fit, or else "sandwich"."""
 
         def keeps_likelihood(stage: AnyStage) -> bool:
-            if isinstance(stage, WeightsRows):
+            if isinstance(stage, WeightsRows):  # Choosing rows by x alone leaves a likelihood of y given x.
                 return stage.hard and stage.ignores_labels
             return stage.errors is Errors.INFORMATION
 
@@ -86,19 +119,41 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
         return "model" if is_likelihood or self.last.errors is Errors.EXPECTED_SANDWICH else "sandwich"
 
     def starting_at(self, init: Any) -> Self:
-        """The estimator whose last stage starts from `init`: a `Fit`, the params, or a pytree like its `theta`.
+        """Return a copy of the estimator whose last stage starts its search from `init`.
 
         This saves steps, and for a loss with several minima it chooses the one that is reached.
+
+        Args:
+            init: A `Fit`, or the params (p + 1,) with the intercept first. For an estimator from `from_objective` or
+                `from_equations`, it may also be a pytree like its `theta`.
+
+        Returns:
+            A new estimator.
+
+        Raises:
+            FitError: If `init` is not finite, or is of none of those kinds.
+
+        Example:
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> estimator = jaxlogit.ml().starting_at([-3.0, 5.0, 4.5])
+            >>> jaxlogit.fit(X, y, estimator).params.round(3)
+            array([-2.875,  5.179,  4.562])
         """
-        if hasattr(init, "theta") and hasattr(init, "estimator"):
-            params, theta = init.params, init.theta if type(init.estimator.last) is type(self.last) else None
-        elif hasattr(init, "shape") or (type(init) in (list, tuple) and all(map(np.isscalar, init))):
-            params, theta = as_numbers(init, "init").copy(), None
-        else:
-            params, theta = None, as_floats(init)
+        params, theta = self._read_start(init)
         if not is_tracing() and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((params, theta))):
             raise FitError("init is not finite. A fit that failed is no start.")
         return self.replace(stages=(*self.stages[:-1], self.last.starting_at(params, theta)))
+
+    def _read_start(self, init: Any) -> tuple[Array | None, Any]:
+        """Return the params and the `theta` that `init` gives. One of the two may be None."""
+        is_fit = hasattr(init, "theta") and hasattr(init, "estimator")
+        if is_fit:
+            same_kind_of_stage = type(init.estimator.last) is type(self.last)
+            return init.params, (init.theta if same_kind_of_stage else None)
+        is_array = hasattr(init, "shape") or (type(init) in (list, tuple) and all(map(np.isscalar, init)))
+        if is_array:
+            return as_numbers(init, "init").copy(), None
+        return None, as_floats(init)
 
     @property
     def penalty(self) -> Penalty:

@@ -1,4 +1,8 @@
-"""What some stages can do beyond `Stage`. A stage inherits from those of these interfaces that it supports."""
+"""What some stages can do beyond `Stage`.
+
+A stage is one step of an estimator. It inherits from those of these interfaces that it supports, and other code asks
+for them with `isinstance`.
+"""
 
 from typing import Any
 
@@ -30,16 +34,19 @@ class WeightsRows:
         return True
 
     def first_fit(self, task: Task, minimiser: LossMinimiser) -> tuple[Array, Array, Array]:
-        """Fit ML to the rows that the rule keeps, as a start that outliers have not moved.
+        """Fit maximum likelihood to the rows that the rule keeps, as a start that outliers have not moved.
 
         Returns:
-            The coefficients of the descent's design, their status, and the weight (n,) of each row in that fit.
+            The coefficients of `minimiser.design`, their status, and the weight (n,) of each row in that fit.
         """
         raise NotImplementedError
 
 
 class Reducible:
-    """A stage that can be solved at a normal model of any number of columns in the three of a `Reduction`."""
+    """A stage that can use the symmetry of a normal model to work in three coordinates, however many columns it has.
+
+    A `Reduction` is the map between those coordinates and the original ones.
+    """
 
     @property
     def can_be_reduced(self) -> bool:
@@ -47,12 +54,15 @@ class Reducible:
         return True
 
     def lift(self, theta: Any, reduction: Reduction) -> Any:
-        """Take the stage's `theta` from the reduced coordinates to the original ones."""
+        """Take `theta`, the stage's result, from the reduced coordinates to the original ones."""
         return reduction.params(theta)
 
 
 class Paddable:
-    """A stage that can ignore columns of zeros, which are added so that formulas of several sizes share a program."""
+    """A stage that can ignore columns of zeros.
+
+    Such columns are added so that formulas with different numbers of terms share one compiled program.
+    """
 
     @property
     def accepts_padding(self) -> bool:
@@ -61,10 +71,10 @@ class Paddable:
 
 
 def is_hard_rule(stage: AnyStage) -> bool:
-    """Whether all that the stage gives to later ones is a choice of rows."""
+    """Return whether the stage only chooses rows for the next one, by weights that are 0 or 1."""
     return isinstance(stage, WeightsRows) and stage.hard
 
 
 def accepts_padding(stage: object) -> bool:
-    """Whether padded columns leave the stage's result as it is."""
+    """Return whether added columns of zeros leave the stage's result as it is."""
     return isinstance(stage, Paddable) and stage.accepts_padding

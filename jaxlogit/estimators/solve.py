@@ -1,4 +1,17 @@
-"""An estimator at a distribution: search outside differentiation, then the implicit rule, a stage at a time."""
+"""Evaluate an estimator at a distribution, and give the result its derivatives.
+
+An estimator is a chain of stages. The unknowns of each stage are the root of E ψ = 0, where its estimating function ψ
+may use the results of the earlier stages. `solve` goes through the chain twice:
+
+1. Outside differentiation, each stage searches for its root. At a population the search sees only a set of points that
+   stands for it, so Newton's method then refines the root on the exact integrals.
+2. The implicit function theorem attaches derivatives to each root in turn.
+
+A *row rule* is a stage's result that weights the rows of the next stage. The *nodes* of a distribution are weighted
+rows on which a sum equals an expectation: the data, or a quadrature rule. Nodes *follow an edge* if that quadrature is
+split along a surface where a weight jumps, so that derivatives see the surface move. Nothing here raises for bad
+data: the first failure is passed along as a *status*, an integer code that is 0 for success.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,71 +34,106 @@ from .interfaces import is_hard_rule
 from .scatter.search import STARTS
 from .stage import Equations, Found, RowDecisions, Task, renamed_failure
 
-# A search works on about so many copies of the data at once, or a scatter's on one for each start. That sizes the
-# blocks of a batch.
-_COPIES = 4
+# A search holds about this many copies of the data at once, except that a scatter's holds one for each start.
+# The count decides how many members of a batch are searched together.
+_DATA_COPIES = 4
 
-type Unknowns = tuple[Any, ...]  # Those of the first few stages. A method that takes them is about the last of these.
+# The unknowns of the first few stages, or of all, with one pytree for each stage.
+type Unknowns = tuple[Any, ...]
 
 
 class Solution(NamedTuple):
-    """The roots of an estimator's stages, and their equations."""
+    """An estimator solved at a distribution: the root of each stage, and the equations around those roots.
+
+    Attributes:
+        estimator: The estimator. At a population it is the limit for infinitely many rows.
+        distribution: The checked distribution, in the reduced coordinates if there is a `reduction`.
+        found: What each stage's search found. During the search it covers only the stages solved so far.
+        status: The first failure, or 0.
+        reduction: The map to the three coordinates in which a normal model of many columns was solved, if it was.
+        decisions: The weights of a sample's rows in the last stage, if a search has just been run and gave any.
+    """
 
     estimator: Estimator
     distribution: Distribution
     found: tuple[Found, ...]
     status: Array
-    reduction: Reduction | None = None  # If given, `distribution` is the reduced one.
-    decisions: RowDecisions | None = None  # On the rows of the last stage, if a search has just been run.
+    reduction: Reduction | None = None
+    decisions: RowDecisions | None = None
 
     @property
     def ok(self) -> Array:
+        """Whether nothing has failed."""
         return self.status == 0
 
     @property
     def at_sample(self) -> bool:
-        """Whether the distribution is that of rows, so that a small move of a cut-off changes no sum."""
+        """Whether the distribution is a finite set of rows, so that a small move of a cut-off changes no sum."""
         return isinstance(self.distribution, Empirical)
 
     @property
     def unknowns(self) -> Unknowns:
+        """The root of each stage."""
         return tuple(found.unknowns for found in self.found)
 
     def equations(self, unknowns: Unknowns) -> list[Equations]:
-        """Those of each stage, with the row rule before it among its breakpoints."""
-        chain, earlier, rule = [], dict[str, Any](), None
-        for name, stage, found, own in zip(self.estimator.names, self.estimator.stages, self.found, unknowns):  # noqa: B905
-            equations = stage.equations(found, own, earlier)
-            chain.append(equations._replace(breakpoints=equations.breakpoints._replace(rule=rule)))
-            earlier = earlier | {name: equations.result}
+        """Return the equations of each stage for which `unknowns` has values.
+
+        Where the stage before gave a row rule, that rule is put into the breakpoints, from which the nodes take it.
+        """
+        chain = []
+        earlier: dict[str, Any] = {}
+        rule = None
+        stages = zip(self.estimator.names, self.estimator.stages, self.found, unknowns, strict=False)
+        for name, stage, found, stage_unknowns in stages:
+            equations = stage.equations(found, stage_unknowns, earlier)
+            breakpoints = equations.breakpoints._replace(rule=rule)
+            chain.append(equations._replace(breakpoints=breakpoints))
+            earlier = earlier | {name: equations.result}  # A new dict, since the stage may keep the old one.
             rule = equations.result if isinstance(equations.result, RowRule) else None
         return chain
 
     def mean(self, unknowns: Unknowns) -> Array:
-        """E ψ as a vector. After a failure it is the stage's own unknowns, whose Jacobian is safe to invert."""
+        """Return E ψ, flattened, of the last stage for which `unknowns` has values.
+
+        After a failure it returns that stage's unknowns instead, whose Jacobian is safe to invert.
+        """
         equations = self.equations(unknowns)[-1]
-        total = _plus(self.distribution.expectation(equations.total, equations.breakpoints), equations.constant)
+        expectation = self.distribution.expectation(equations.total, equations.breakpoints)
+        total = _add_constant(expectation, equations.constant)
         return guarded(self.ok, ravel_pytree(total)[0], ravel_pytree(unknowns[-1])[0])
 
     def psi(self, unknowns: Unknowns, contamination: Distribution) -> list[Any]:
-        """Each stage's E ψ under another distribution, such as one point, as a pytree like its unknowns."""
-        chain = self.equations(unknowns)
-        return [_plus(own.total(contamination.nodes(own.breakpoints)), own.constant) for own in chain]
+        """Return each stage's E ψ under another distribution, such as one point, as a pytree like its unknowns."""
+        means = []
+        for equations in self.equations(unknowns):
+            nodes = contamination.nodes(equations.breakpoints)
+            means.append(_add_constant(equations.total(nodes), equations.constant))
+        return means
 
     @property
     def low_memory(self) -> bool:
-        """Whether derivatives should take one direction at a time, since each holds a copy of all the moving nodes."""
+        """Whether derivatives should take one direction at a time.
+
+        At a population the nodes move with the unknowns, so each direction holds a copy of them all.
+        """
         return not self.at_sample and self.distribution.width > 2
 
     @property
+    def may_trim(self) -> bool:
+        """Whether a rule whose edge no nodes follow could cut a density. `follows_all_edges` says whether one does."""
+        return not self.at_sample and bool(self._rules_without_edges())
+
+    @property
     def follows_all_edges(self) -> Array:
-        """Whether the nodes follow every edge that cuts a density."""
+        """Whether the nodes follow every edge that cuts a density. If not, derivatives miss the move of that edge."""
         if self.at_sample:
             return jnp.array(True)
-        return ~jnp.array([self.distribution.is_cut_by(rule) for rule in self._rules_without_edges()], bool).any()
+        cuts = [self.distribution.is_cut_by(rule) for rule in self._rules_without_edges()]
+        return ~jnp.array(cuts, bool).any()
 
     def _rules_without_edges(self) -> list[RowRule]:
-        """The row rules whose edges no nodes follow."""
+        """Return the row rules that state no edge for the nodes to follow."""
         rules = [equations.breakpoints.rule for equations in self.equations(self.unknowns)]
         return [rule for rule in rules if rule and rule.edge is None]
 
@@ -96,77 +144,99 @@ class Solution(NamedTuple):
         def is_exact(breakpoints: Breakpoints, found: Found) -> bool:
             return self.distribution.is_exact(breakpoints._replace(is_true_model=found.is_true_model))
 
-        chain = zip(self.equations(self.unknowns), self.found, strict=True)
-        return all(is_exact(own.breakpoints, found) for own, found in chain if jax.tree.leaves(found.unknowns))
-
-    @property
-    def may_trim(self) -> bool:
-        """Whether a rule whose edge no nodes follow could cut a density. `follows_all_edges` says whether one does."""
-        return not self.at_sample and bool(self._rules_without_edges())
+        return all(
+            is_exact(equations.breakpoints, found)
+            for equations, found in zip(self.equations(self.unknowns), self.found, strict=True)
+            if jax.tree.leaves(found.unknowns)  # A stage without unknowns has no integrals.
+        )
 
     def leverage_weights(self, rows: Rows) -> Array:
-        """The weight that the last stage's row rule gives each row, or 1 if it has none."""
+        """Return the weight (n,) that the last stage's row rule gives each row, or ones if it has no rule."""
         rule = self.equations(self.unknowns)[-1].breakpoints.rule
         return jnp.ones_like(rows.y) if rule is None else rule.weights(rows)
 
     def score_status(self) -> Array:
-        """A failure if the params are known not to be the rule that the last stage fits."""
+        """Return a failure if the fitted probability is known to depend on more than the score that the params give."""
         link = self.equations(self.unknowns)[-1].link
         return jnp.int32(Status.OK) if link is None else link.score_status()
 
     def rule_status(self) -> Array:
-        """A failure unless the last stage predicts the event where the score is high, as an error rate assumes."""
+        """Return a failure unless the last stage predicts the event where the score is high, as error rates assume."""
         link = self.equations(self.unknowns)[-1].link
         if link is None:
             return jnp.int32(Status.OK)
-        low, high = link.log_odds(jnp.array([-1, 1], self.distribution.design().scale.dtype))
-        return first_failure(link.score_status(), require(~(high < low), Status.NOT_THE_SCORE))
+        dtype = self.distribution.design().scale.dtype
+        at_low_score, at_high_score = link.log_odds(jnp.array([-1, 1], dtype))
+        is_reversed = at_high_score < at_low_score  # False if the link is unknown, and so NaN.
+        return first_failure(link.score_status(), require(~is_reversed, Status.NOT_THE_SCORE))
 
     def tail_statuses(self, distribution: Distribution) -> list[Array]:
-        """For each stage, a failure if its E ψ does not exist under that distribution."""
+        """Return a status for each stage, which is a failure if heavy tails make its E ψ diverge at `distribution`."""
 
-        def status(own: Equations, unknowns: Any) -> Array:
+        def status(equations: Equations, unknowns: Any) -> Array:
             if not (distribution.heavy_tailed and jax.tree.leaves(unknowns)):
                 return jnp.int32(Status.OK)
-            nodes = distribution.nodes(own.breakpoints)
-            return tails_status(lambda rows: ravel_pytree(own.total(rows))[0], nodes, distribution.design())
+            nodes = distribution.nodes(equations.breakpoints)
+            return tails_status(lambda rows: ravel_pytree(equations.total(rows))[0], nodes, distribution.design())
 
         return list(map(status, self.equations(self.unknowns), self.unknowns, strict=True))
 
     def theta(self, unknowns: Unknowns = ()) -> Any:
-        """The last stage's result as users see it, by default at the root."""
-        last = self.estimator.last
-        theta = last.theta(self.equations((*unknowns, *self.unknowns[len(unknowns) :]))[-1].result)
+        """Return the last stage's result as users see it. The stages that `unknowns` leaves out are at their roots."""
+        all_unknowns = (*unknowns, *self.unknowns[len(unknowns) :])
+        result = self.equations(all_unknowns)[-1].result
+        theta = self.estimator.last.theta(result)
         return theta if self.reduction is None else self.estimator.lift(theta, self.reduction)
 
     def params(self, unknowns: Unknowns = ()) -> Any:
+        """Return the estimator's output, normally the intercept and the slopes, at `unknowns` as in `theta`."""
         return self.estimator.params(self.theta(unknowns))
 
     def moving_stages(self) -> tuple[int, ...]:
-        """The stages whose unknowns a small change of the distribution passes on to the last result."""
-        constant = [is_hard_rule(stage) and self.at_sample for stage in self.estimator.stages[:-1]] + [False]
-        return tuple(i for i, own in enumerate(self.unknowns) if jax.tree.leaves(own) and not constant[i])
+        """Return the indices of the stages through whose unknowns a small change of the distribution moves the output.
+
+        At a sample that leaves out an earlier stage that only chooses rows, since the choice stays the same.
+        """
+        is_constant = [is_hard_rule(stage) and self.at_sample for stage in self.estimator.stages[:-1]]
+        is_constant.append(False)  # The last stage's result is the output itself.
+        return tuple(
+            index
+            for index, unknowns in enumerate(self.unknowns)
+            if jax.tree.leaves(unknowns) and not is_constant[index]
+        )
 
     def problem(self, index: int) -> tuple[Callable[[Array], Array], Array, Callable[[Array], Any]]:
-        """One stage's mean as a function of a vector of its unknowns, that vector, and the way back to a pytree."""
+        """Return the equations of one stage in terms of vectors, with the earlier stages at their roots.
+
+        Returns:
+            E ψ as a function of the flattened unknowns, their current value, and the function that unflattens them.
+        """
         root, unravel = ravel_pytree(self.found[index].unknowns)
-        return lambda vector: self.mean((*self.unknowns[:index], unravel(vector))), root, unravel
+
+        def mean(vector: Array) -> Array:
+            return self.mean((*self.unknowns[:index], unravel(vector)))
+
+        return mean, root, unravel
 
     def with_found(self, index: int, found: Found) -> Solution:
+        """Return the solution with `found` for the stage at `index`, which may be the next one to be added."""
         return self._replace(found=(*self.found[:index], found, *self.found[index + 1 :]))
 
     def for_standard_errors(self) -> Solution:
-        """With the last stage in its `for_standard_errors` form."""
+        """Return the solution with the last stage replaced by the one whose equations give its standard errors."""
         *earlier, last = self.estimator.stages
         stage, found = last.for_standard_errors(self.found[-1])
-        return self._replace(estimator=self.estimator.replace(stages=(*earlier, stage))).with_found(len(earlier), found)
+        estimator = self.estimator.replace(stages=(*earlier, stage))
+        return self._replace(estimator=estimator).with_found(len(earlier), found)
 
     def with_status(self, status: Array) -> Solution:
-        """The last root carries it too, for the kernels that start from the roots."""
-        return self._replace(status=status, found=(*self.found[:-1], self.found[-1].replace(status=status)))
+        """Return the solution with this status. The last `Found` gets it too, for callers that keep only `found`."""
+        last = self.found[-1].replace(status=status)
+        return self._replace(status=status, found=(*self.found[:-1], last))
 
 
-def _plus(total: Any, constant: Any) -> Any:
+def _add_constant(total: Any, constant: Any) -> Any:
+    """Add two pytrees of the same structure. A `constant` of None stands for zero."""
     return total if constant is None else jax.tree.map(jnp.add, total, constant)
 
 
@@ -177,61 +247,92 @@ def solve(
     *,
     differentiable: bool = True,
 ) -> Solution:
-    """Check the input, search unless the roots are `found` already, and attach their derivatives."""
-    estimator, valid = checked_constants(estimator if isinstance(distribution, Empirical) else estimator.limit)
+    """Solve every stage of an estimator at a distribution.
+
+    Args:
+        estimator: The estimator. Tuning constants that are out of range give a failed status.
+        distribution: A sample in its compiled form, or a population. Bad values in it give a failed status too.
+        found: The `found` of an earlier solution of the same problem, which saves the search.
+        differentiable: Whether to attach derivatives to the roots.
+    """
+    if not isinstance(distribution, Empirical):
+        estimator = estimator.limit
+    estimator, constants_valid = checked_constants(estimator)
     distribution, status = distribution.checked()
-    status = first_failure(status, require(valid, Status.OUT_OF_RANGE))
+    status = first_failure(status, require(constants_valid, Status.OUT_OF_RANGE))
     status = first_failure(status, *(stage.input_status(distribution) for stage in estimator.stages))
-    reduction = decisions = None
+
+    reduction = None
     if estimator.can_be_reduced and estimator.estimates_scatter:
-        design, (distribution, reduction) = distribution.design(), distribution.reduced()
+        full_design = distribution.design()
+        distribution, reduction = distribution.reduced()
         if reduction is not None and estimator.last.init is not None:
-            estimator = estimator.starting_at(reduction.reduced_params(design.checked(estimator.last.init)))
+            init = full_design.checked(estimator.last.init)
+            estimator = estimator.starting_at(reduction.reduced_params(init))
+
+    decisions = None
     if found is None:
-        copies = STARTS if estimator.estimates_scatter else _COPIES
+        copies = STARTS if estimator.estimates_scatter else _DATA_COPIES
         found, decisions = search_without_derivatives(_search, estimator, distribution, status, copies=copies)
-    solution = Solution(estimator, distribution, found, first_failure(status, found[-1].status), reduction, decisions)
+    status = first_failure(status, found[-1].status)
+    solution = Solution(estimator, distribution, found, status, reduction, decisions)
     return _with_derivatives(solution) if differentiable else solution
 
 
 def _search(
     estimator: Estimator, distribution: Distribution, status: Array
 ) -> tuple[tuple[Found, ...], RowDecisions | None]:
-    solution, design = Solution(estimator, distribution, (), status), distribution.design()
-    all_decisions: list[RowDecisions | None] = []
+    """Find the root of each stage in turn.
+
+    Returns:
+        What each stage found, and at a sample the row weights that the last stage chose or was given, if any.
+    """
+    solution = Solution(estimator, distribution, (), status)
+    design = distribution.design()
+    decisions = None  # Those of the latest stage.
     for index, stage in enumerate(estimator.stages):
         results = [equations.result for equations in solution.equations(solution.unknowns)]
-        task = Task(distribution, design, dict(zip(estimator.names, results, strict=False)), solution.status)
+        earlier = dict(zip(estimator.names, results, strict=False))
+        task = Task(distribution, design, earlier, solution.status)
         if results and isinstance(results[-1], RowRule):
-            task.rule, task.decisions = results[-1], all_decisions[-1]
+            task.rule = results[-1]
+            task.decisions = decisions
+
         found = stage.search(task)
-        all_decisions.append(found.decisions)
+        decisions = found.decisions
         status = first_failure(solution.status, found.status)
         solution = solution.with_found(index, found.replace(decisions=None)).with_status(status)
-        if not (found.exact or (solution.at_sample and stage.converges)):
+
+        is_at_root = found.exact or (solution.at_sample and stage.converges)
+        if not is_at_root:
             solution = _refined(solution, index)
-        if distribution.heavy_tailed:
+        if distribution.heavy_tailed:  # A divergent integral explains a failure of this stage, so it comes first.
             status = first_failure(task.status, solution.tail_statuses(distribution)[-1], solution.status)
             solution = solution.with_status(status)
-    decisions = all_decisions[-1] or task.decisions  # Only what the last stage made of the rows, or was given.
-    return solution.found, decisions if solution.at_sample else None
+
+    if not solution.at_sample:
+        return solution.found, None
+    return solution.found, decisions or task.decisions
 
 
 def _refined(solution: Solution, index: int) -> Solution:
-    """From a rough root, such as that on a population's sample, to that of the exact integrals."""
-    mean, root, unravel = solution.problem(index)
-    if not len(root):
+    """Move one stage from a rough root, such as that on the points that stand for a population, to the exact one."""
+    mean, rough_root, unravel = solution.problem(index)
+    if not len(rough_root):  # The stage has no unknowns.
         return solution.with_status(renamed_failure(solution.status, Status.NO_ROOT))
-    root, status = solution.estimator.stages[index].refine(mean, root, solution.status, solution.low_memory)
-    return solution.with_found(index, solution.found[index].replace(unknowns=unravel(root))).with_status(status)
+    stage = solution.estimator.stages[index]
+    root, status = stage.refine(mean, rough_root, solution.status, solution.low_memory)
+    found = solution.found[index].replace(unknowns=unravel(root))
+    return solution.with_found(index, found).with_status(status)
 
 
 def _with_derivatives(solution: Solution) -> Solution:
+    """Give each root its derivatives by the implicit function theorem, in order, so that they pass down the chain."""
     for index, stage in enumerate(solution.estimator.stages):
         found = stage.with_derivatives(solution.found[index], solution.distribution)
         solution = solution.with_found(index, found)
         if index in solution.moving_stages() and not found.is_true_model:
             mean, root, unravel = solution.problem(index)
-            unknowns = unravel(implicit(mean, root, stage.linear_solver(len(root))))
-            solution = solution.with_found(index, found.replace(unknowns=unknowns))
+            differentiable_root = implicit(mean, root, stage.linear_solver(len(root)))
+            solution = solution.with_found(index, found.replace(unknowns=unravel(differentiable_root)))
     return solution

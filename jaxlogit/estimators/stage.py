@@ -1,4 +1,15 @@
-"""What a stage of an estimator provides: a search for its unknowns, and the equations that they solve."""
+"""The contract of a stage, which is one step of an estimator.
+
+A stage defines some unknowns as the root of estimating equations E ψ(unknowns; x, y) = 0, which may use the results of
+earlier stages. It has two jobs:
+
+- `search` gets a `Task`, finds the root by any method, and returns it as a `Found`. It is never differentiated.
+- `equations` states ψ as `Equations`. All derivatives of the root come from these, by the implicit function theorem.
+
+A *row rule* is a result that gives each row a weight w(x), by which the next stage's ψ is multiplied. The *params* are
+the intercept and the slopes in the units of X. A *status* is an integer code of `Status`, which is 0 for success.
+Compiled code cannot raise, so it passes a status along.
+"""
 
 import dataclasses
 import enum
@@ -21,11 +32,26 @@ from ..numerics.pytree import Record, SettingRecord, static
 from ..numerics.status import FitError, Status
 from .losses import Link
 
-type Results = Mapping[str, Any]  # Those of the earlier stages, by name.
+type Results = Mapping[str, Any]  # The results of the earlier stages, by the stages' names.
 
 
 class Reason(enum.IntEnum):
-    """Why a row was set aside. `Fit.reasons` holds these codes."""
+    """Why a row was set aside. `Fit.reasons` holds one of these codes for each row.
+
+    A row is *detached* if a gap separates it from the other rows. Only `robust()` looks for gaps.
+
+    Attributes:
+        KEPT: The row was not set aside.
+        DETACHED_CELL: One of its cells is detached from the other values of that column.
+        DETACHED_ROW: Its robust distance is detached from those of the other rows.
+        BEYOND_CUTOFF: It lies beyond the cut-off of a leverage rule, or the one that `robust()` chose.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> X[0, 0] = 999
+        >>> jaxlogit.Reason(jaxlogit.fit(X, y, jaxlogit.robust()).reasons[0]).name
+        'DETACHED_CELL'
+    """
 
     KEPT = 0
     DETACHED_CELL = 1
@@ -33,6 +59,18 @@ class Reason(enum.IntEnum):
     BEYOND_CUTOFF = 3
 
     def describe(self, column: str) -> str:
+        """Put the reason into words.
+
+        Args:
+            column: The name of the column that holds the detached cell. The other reasons ignore it.
+
+        Returns:
+            The phrase that `Fit.set_aside` shows.
+
+        Example:
+            >>> jaxlogit.Reason.DETACHED_CELL.describe("age")
+            'age is detached from its other values'
+        """
         return {
             Reason.KEPT: "kept",
             Reason.DETACHED_CELL: f"{column} is detached from its other values",
@@ -42,59 +80,109 @@ class Reason(enum.IntEnum):
 
 
 class RowDecisions(NamedTuple):
-    """What a search made of each row of its sample."""
+    """The weight that a search gave each row of its sample, and why. Each field has shape (n,).
+
+    Attributes:
+        weights: The factor on the row's weight, which is 0 if the row is set aside.
+        reasons: The `Reason` for which the row is set aside.
+        detachment: The `Reason` for which the row is detached, whether or not it was kept.
+        detached_column: The column of its detached cell.
+    """
 
     weights: Array
     reasons: Array
-    detachment: Array | None = None  # The `Reason` for which a row is detached, whether or not it was kept.
-    detached_column: Array | None = None  # The column of a detached cell.
+    detachment: Array | None = None
+    detached_column: Array | None = None
 
     @classmethod
     def of(cls, weights: Array) -> Self:
-        return cls(weights, jnp.where(weights > 0, jnp.int8(Reason.KEPT), jnp.int8(Reason.BEYOND_CUTOFF)))
+        """Return the decisions of a plain weighting, for which a row of weight zero is beyond the cut-off."""
+        reasons = jnp.where(weights > 0, jnp.int8(Reason.KEPT), jnp.int8(Reason.BEYOND_CUTOFF))
+        return cls(weights, reasons)
 
 
 @dataclasses.dataclass
 class Task:
-    """What a search is given."""
+    """What the library gives to `Stage.search`. Most searches need only `rows`, `earlier` and `status`.
+
+    Attributes:
+        distribution: The sample or population at which the estimator is evaluated.
+        design: Centred and scaled columns, in which the coefficients of a linear score are of order one.
+        earlier: The results of the earlier stages, by name.
+        status: The status so far, which is 0 unless something has failed. After a failure, loops should not run.
+        rule: The result of the stage before, if it weights the rows of this one.
+        decisions: The weights that this rule gave to the rows of `sample`.
+        sample: The data, or for a population a set of weighted points that stands for it.
+        rows: The `Rows` of that sample, weighted by their probabilities times the rule's weights.
+
+    Example:
+        >>> class EventShare(jaxlogit.extend.Stage):
+        ...     def search(self, task):
+        ...         return jaxlogit.extend.Found(task.rows.weights @ task.rows.y, task.status)
+        ...     def equations(self, found, unknowns, earlier):
+        ...         return jaxlogit.extend.Equations(unknowns, lambda rows: rows.weights @ (rows.y - unknowns))
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> print(jaxlogit.fit(X, y, jaxlogit.chain(share=EventShare())).theta.round(3))
+        0.513
+    """
 
     distribution: Distribution
-    design: Design  # Well-scaled coordinates for a linear score.
+    design: Design
     earlier: Results
-    status: Array  # If it is a failure already, loops should not run.
-    rule: RowRule | None = None  # The last result, if it weights this stage's rows.
-    decisions: RowDecisions | None = None  # That rule's, on `sample`.
+    status: Array
+    rule: RowRule | None = None
+    decisions: RowDecisions | None = None
 
     @functools.cached_property
     def sample(self) -> Empirical:
-        """The data, or nodes that stand for a population."""
+        """The data, or for a population a set of weighted points that stands for it."""
         return Empirical.standing_for(self.distribution)
 
     @functools.cached_property
     def rows(self) -> Rows:
-        """The sample's rows, weighted by their probabilities times their leverage weights."""
+        """The sample's rows, weighted by their probabilities times the rule's weights."""
         rows = self.sample.probabilities()
-        return apply_row_weights(self.rule, rows) if self.decisions is None else rows.scaled(self.decisions.weights)
+        if self.decisions is None:
+            return apply_row_weights(self.rule, rows)
+        return rows.scaled(self.decisions.weights)
 
 
-class Found(Record):
-    """What a search found. A stage's subclass adds the fixed coordinates in which its unknowns are expressed."""
+class Found(Record, public=("unknowns", "status", "exact")):
+    """What `Stage.search` returns.
 
-    unknowns: Any  # A pytree.
+    A subclass can add fields for whatever else `Stage.equations` needs from the search, such as the coordinates in
+    which the unknowns are expressed. Derivatives treat those fields as constants.
+
+    Attributes:
+        unknowns: The root, or a point near it, as any pytree of arrays.
+        status: `task.status`, or the code of a new failure.
+        exact: Whether `unknowns` is the root at the distribution itself, and not only at `task.sample`. Newton's
+            method then does not refine it. This is a keyword, and False by default.
+
+    Example:
+        >>> class Located(jaxlogit.extend.Found):
+        ...     origin: jax.Array
+        >>> found = Located(np.zeros(2), jaxlogit.Status.OK, origin=np.ones(2))
+        >>> found.origin + found.unknowns
+        array([1., 1.])
+    """
+
+    unknowns: Any
     status: Array
+    # The weights that the search gave to the rows of its sample, if it gives any.
     decisions: RowDecisions | None = dataclasses.field(default=None, kw_only=True)
-    exact: bool = static(default=False, kw_only=True)  # The root at the distribution, not only at its sample.
-    is_true_model: bool = static(
-        default=False, kw_only=True
-    )  # The result is `true_params`, whatever the earlier ones are.
+    exact: bool = static(default=False, kw_only=True)
+    # Whether the stage's result is the distribution's `true_params`, whatever the earlier results are.
+    is_true_model: bool = static(default=False, kw_only=True)
 
     @property
     def ellipsoids(self) -> tuple[Ellipsoids, ...]:
-        """Those that gave robust distances."""
+        """The estimates of location and scatter from which the stage took robust distances, if it took any."""
         return ()
 
     @property
     def ml_stood_in(self) -> Array | bool:
+        """Whether the stage gave the maximum likelihood fit because its own loss had no clear minimum."""
         return False
 
     def progress(self) -> str:
@@ -103,26 +191,45 @@ class Found(Record):
 
 
 class Equations(NamedTuple):
-    """A stage at given unknowns. At its root, E[w(x)·ψ(x, y)] + `constant` = 0, where w is the row rule's weight."""
+    """What `Stage.equations` returns: the stage's result and its function ψ, at given values of the unknowns.
 
-    result: Any  # What the later stages get. If it is a `RowRule`, the next stage is weighted by it.
-    total: Callable[[Rows], Any]  # Σ weightᵢ·ψ(row i), a pytree like the unknowns.
+    The root is where E[w(x)·ψ(x, y)] + `constant` = 0. Here w is the weight from a leverage rule, or else 1.
+
+    Attributes:
+        result: What users and later stages get. If it is a rule that weights rows, it weights the next stage.
+        total: A function from `Rows` to Σ weightᵢ·ψ(row i), a pytree like the unknowns. The weights include w.
+        breakpoints: Where ψ is not smooth in x, so that integrals at a population can be split there.
+        constant: A term that does not depend on the rows, such as the gradient of a penalty. It is a pytree like the
+            unknowns, or None for zero.
+        link: What turns a score into the log odds of the event, or None if the score is the log odds.
+        row_weights: A function from `Rows` to the weights (n,) that the search gave them, if those have derivatives.
+
+    Example:
+        >>> def mean_equations(mean):
+        ...     return jaxlogit.extend.Equations(result=mean, total=lambda rows: rows.weights @ (rows.X - mean))
+        >>> rows = jaxlogit.extend.Rows(X=np.array([[1.0], [3.0]]), y=np.array([0.0, 1.0]), weights=np.full(2, 0.5))
+        >>> mean_equations(np.array([2.0])).total(rows)
+        array([0.])
+    """
+
+    result: Any
+    total: Callable[[Rows], Any]
     breakpoints: Breakpoints = Breakpoints()
-    constant: Any = None  # A pytree like the unknowns, such as the gradient of a penalty.
-    link: Link | None = None  # None for the logistic one.
-    row_weights: Callable[[Rows], Array] | None = None  # The verdict's weights, if they have derivatives.
+    constant: Any = None
+    link: Link | None = None
+    row_weights: Callable[[Rows], Array] | None = None
 
 
 def newton_root(problem: Objective, start: Array, status: Array, failure: Status) -> tuple[Array, Array]:
     """Take Newton's steps from `start`, and return the root and its status, which is `failure` if there is none."""
-    root, status = newton.minimise(problem, start, status)[:2]
-    return root, renamed_failure(status, failure)
+    minimum = newton.minimise(problem, start, status)
+    return minimum.point, renamed_failure(minimum.status, failure)
 
 
 def renamed_failure(status: Array, failure: Status) -> Array:
-    """Replace the solver's two failures, which blame collinear or separated data, by the stage's own."""
-    is_solvers = (status == Status.SINGULAR) | (status == Status.NO_FINITE_FIT)
-    return jnp.where(is_solvers, jnp.int32(failure), status)
+    """Replace the Newton solver's two failures, which blame collinear or separated data, by the stage's `failure`."""
+    solver_failed = (status == Status.SINGULAR) | (status == Status.NO_FINITE_FIT)
+    return jnp.where(solver_failed, jnp.int32(failure), status)
 
 
 class Errors(enum.Enum):
@@ -134,24 +241,102 @@ class Errors(enum.Enum):
     KNOWN = enum.auto()  # Its result counts as fixed, unless it is the last stage.
 
 
-class Stage[F: Found = Found, U = Any](SettingRecord):
-    """One step of an estimator. A subclass is a frozen dataclass and a pytree, and defines the first two methods.
+class Stage[F: Found = Found, U = Any](
+    SettingRecord,
+    public=("search", "equations", "objective", "theta", "params", "conditional", "converges", "init"),
+):
+    """The base class of one step of an estimator, to pass to `chain`.
 
-    `F` is the type of what its search finds, and `U` is that of its unknowns.
+    A subclass is a frozen dataclass and a pytree. It defines `search`, which finds the unknowns in any way, and
+    `equations`, which says what they solve. For type checkers, `F` is the type of what the search returns, and `U` is
+    that of the unknowns.
+
+    Attributes:
+        conditional: Whether the stage models y given x, as it does by default. Only then can a leverage rule weight
+            it, and do model-based standard errors make sense. Set it in the class body.
+        converges: Whether `search` ends on the root at a sample. By default it need not, and Newton's method goes on
+            from there. Set it in the class body.
+        init: The params (p + 1,) that the user asked to start from, or None. A search may ignore them.
+
+    Example:
+        >>> class Means(jaxlogit.extend.Stage):
+        ...     conditional = False  # It describes x, not y given x.
+        ...     def search(self, task):
+        ...         return jaxlogit.extend.Found(task.rows.weights @ task.rows.X, task.status)
+        ...     def equations(self, found, unknowns, earlier):
+        ...         return jaxlogit.extend.Equations(unknowns, lambda rows: rows.weights @ (rows.X - unknowns))
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> jaxlogit.influence(jaxlogit.chain(means=Means()), model, [3.0, 1.0], 1).first.round(3)
+        array([3., 1.])
     """
 
-    init: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)  # Params to start from.
+    init: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
-    conditional: ClassVar[bool] = True  # It models y given x, so weights in x and model-based errors make sense.
-    converges: ClassVar[bool] = False  # Its search ends on the root. If not, Newton's method goes on from there.
+    conditional: ClassVar[bool] = True
+    converges: ClassVar[bool] = False
 
     def search(self, task: Task) -> F:
-        """Find the unknowns on `task.sample`. This is never differentiated, and may loop."""
+        """Find the unknowns on `task.rows`. This is compiled but never differentiated, so it may use `lax.while_loop`.
+
+        Args:
+            task: The rows, the earlier results and the status so far. The rows include padding of weight zero, and
+                after a leverage rule their weights sum to less than one.
+
+        Returns:
+            A `Found` with the unknowns and a status. Pass `task.status` on, so that a failure stays one.
+        """
         raise NotImplementedError
 
     def equations(self, found: F, unknowns: U, earlier: Results) -> Equations:
-        """The stage at any `unknowns` near those `found`. Every derivative comes from this."""
+        """State the stage's result and its estimating equations. Every derivative comes from this method.
+
+        Args:
+            found: What `search` returned.
+            unknowns: The values at which to evaluate the stage. They are near `found.unknowns`, and shaped like them.
+            earlier: The results of the earlier stages, by name.
+
+        Returns:
+            The `Equations` at `unknowns`.
+        """
         raise NotImplementedError
+
+    def objective(self, found: F, earlier: Results, rows: Rows) -> Objective | None:
+        """Return the function that the stage minimises, if there is one. Objective tests and profile intervals need it.
+
+        Args:
+            found: What `search` returned.
+            earlier: The results of the earlier stages, by name.
+            rows: The weighted rows to sum over.
+
+        Returns:
+            An `Objective` of the vector of unknowns, or by default None. If `for_standard_errors` gives another stage,
+            the unknowns are those of that stage.
+        """
+        return None
+
+    def theta(self, result: Any) -> Any:
+        """Convert the stage's result to the form that users see as `Fit.theta`.
+
+        Args:
+            result: The `result` of the stage's `Equations`.
+
+        Returns:
+            A pytree of arrays, by default the result itself.
+        """
+        return result
+
+    def params(self, theta: Any) -> Array:
+        """Extract the intercept and the slopes, if this is the last stage.
+
+        Args:
+            theta: What the method `theta` returned.
+
+        Returns:
+            A vector, by default all of `theta` flattened. Predictions need it to have shape (p + 1,).
+        """
+        return ravel_pytree(theta)[0]
+
+    # The methods below are overridden by built-in stages.
 
     @property
     def errors(self) -> Errors:
@@ -165,44 +350,45 @@ class Stage[F: Found = Found, U = Any](SettingRecord):
     def refine(
         self, mean: Callable[[Array], Array], start: Array, status: Array, low_memory: bool
     ) -> tuple[Array, Array]:
-        """Go from the `start` that the search found to the root of `mean`, and return that root and its status.
+        """Go from the point that the search found to the exact root.
 
-        With `low_memory`, derivatives should take one direction at a time, to save memory.
+        Args:
+            mean: E ψ as a function of the unknowns, both flattened to vectors.
+            start: The flattened unknowns that the search found.
+            status: The status so far.
+            low_memory: Whether derivatives should take one direction at a time, to save memory.
+
+        Returns:
+            The root and its status.
         """
         return newton_root(newton.equations(mean, low_memory=low_memory), start, status, Status.NO_ROOT)
 
-    def objective(self, found: F, earlier: Results, rows: Rows) -> Objective | None:
-        """What the stage minimises on these rows, if anything, in the unknowns of its `for_standard_errors` form."""
-        return None
-
     def with_derivatives(self, found: F, distribution: Distribution) -> F:
-        """`found`, with whatever it holds that depends on the tuning constants or the row count computed again."""
+        """Recompute the fields of `found` that depend directly on the tuning constants or on the distribution.
+
+        The search runs outside differentiation, so the values that it stored have no derivatives. These do.
+        """
         return found
 
     def starting_at(self, params: Array | None, theta: Any) -> Self:
-        """The stage with a warm start, of which either part may be missing. A closed form ignores it."""
+        """Return the stage with a warm start, given as `params`, as a `theta`, or as both. A missing one is None."""
         if params is None:
             raise FitError("init must be a Fit, the params with the intercept first, or a pytree like theta.")
         return self.replace(init=params)
 
-    def theta(self, result: Any) -> Any:
-        """The result as users see it."""
-        return result
-
-    def params(self, theta: Any) -> Array:
-        """The intercept and the slopes, if this is the last stage."""
-        return ravel_pytree(theta)[0]
-
     def linear_solver(self, size: int) -> Callable[..., Array] | None:
-        """What solves a system in the Jacobian of so many equations, if forming that matrix costs too much."""
+        """Return a matrix-free solver for systems in the Jacobian of `size` equations, or None to form that matrix."""
         return None
 
     def limit(self, name: str) -> dict[str, AnyStage]:
-        """The named stages that this one becomes at a population, which has infinitely many rows."""
+        """Return the stages, by name, that this one becomes at a population, which has infinitely many rows."""
         return {name: self}
 
     def for_standard_errors(self, found: F) -> tuple[AnyStage, Found]:
-        """The stage whose equations give standard errors, with the same root. Its unknowns come first among these."""
+        """Return the stage whose equations give the standard errors, and `found` in the form that it expects.
+
+        That stage's unknowns must be the first of this stage's own, and keep their values.
+        """
         return self, found
 
 
