@@ -1,4 +1,9 @@
-"""Minimising a mean loss of the linear score over weighted rows."""
+"""Minimise Σ wᵢ φ(sᵢ, yᵢ) plus a ridge penalty, for a loss φ and rows with weights wᵢ.
+
+The score is sᵢ = zᵢ·coefficients + offsetᵢ, where zᵢ is the row in the centred and scaled columns of a `Design`. This
+file gives the solvers of `numerics` the value, gradient and Hessian of that sum, and chooses their start. A *status*
+is an integer code that is 0 for success. A solver that is given a failed status does nothing.
+"""
 
 from typing import Any, Literal, NamedTuple
 
@@ -20,21 +25,38 @@ from .scores import Block, score_change, sums_over
 
 Solver = Literal["newton", "lbfgs"]
 
-MAX_COLUMNS = 10_000  # The Hessian then takes 0.8 GB.
-NEGLIGIBLE = 1e-30  # A row of less weight may have a score at which the loss overflows.
-# Where a loss is concave or straight, its stand-in lets a score move this far.
+# With this many columns the Hessian takes 0.8 GB.
+MAX_COLUMNS = 10_000
+# A row of no more weight than this counts as absent. It may have a score at which the loss overflows.
+NEGLIGIBLE = 1e-30
+# The score of such a row is clipped to this size before a user's loss sees it.
+_SAFE_SCORE = 30
+# Where a loss is concave or straight, a positive curvature replaces its own. It lets a score move this far in a step.
 _LONGEST_MOVE = 20
-# Up to so many coefficients, and cells that fit the cache, a Hessian costs little more than a gradient.
-_FEW_COEFFICIENTS, _FEW_CELLS = 17, 2**15
-# Rows for each coefficient: a subsample's fit is a useful start from the first, and its Hessian from the second.
-_ROWS_FOR_A_START, _ROWS_FOR_A_HESSIAN = 64, 256
+
+# A problem is small if its Hessian costs little more than a gradient. It then has at most this many coefficients,
+_FEW_COEFFICIENTS = 17
+# and at most this many cells, which fit the cache.
+_FEW_CELLS = 2**15
+
+# On tall data, a first fit uses one row in this many.
+_THINNING = 16
+# That fit is a useful start if it has this many rows for each coefficient.
+_ROWS_FOR_A_START = 64
+# Its Hessian is useful too if it has this many.
+_ROWS_FOR_A_HESSIAN = 256
+# It is worth making only if the data have at least this many times its rows.
+_LEAST_THINNING = 4
+
 # With more coefficients, a CPU spends most of a fit on the Hessians. In float32 they make "ML, 20000 x 200" 1.5 times
 # faster.
 _MANY_COEFFICIENTS = 64
-_FLOAT32_INFLATION = 500  # Up to this variance inflation, such a Hessian costs a fit no digit.
+# Up to this variance inflation of a column, a Hessian in float32 costs the fit no digit.
+_FLOAT32_INFLATION = 500
 
 
 def require_few_columns(design: Design) -> None:
+    """Raise `FitError` if the design has too many columns for a dense Hessian."""
     if design.size > MAX_COLUMNS + 1:
         raise FitError(
             f"A dense Newton step is limited to {MAX_COLUMNS} columns, and X has {len(design.centre)}. "
@@ -43,48 +65,69 @@ def require_few_columns(design: Design) -> None:
 
 
 def loss_gradient(loss: Loss, design: Design, rows: Rows, coefficients: Array) -> Array:
-    """Σ wᵢ φ′(sᵢ, yᵢ) zᵢ, in a form that can be differentiated further."""
+    """Return Σ wᵢ φ′(sᵢ, yᵢ) zᵢ, the gradient without the penalty, in a form that can be differentiated further."""
 
     def sums(block: Block, weights: Array) -> Array:
         scores = block.scores(coefficients)
-        if not loss.monotone:  # A user's loss. The clip keeps the derivative in a weight of zero right.
-            scores = jnp.where(jnp.abs(weights) > NEGLIGIBLE, scores, jnp.clip(scores, -30, 30))
+        if not loss.monotone:
+            # A user's loss may overflow at an absent row. Clipping that row's score, instead of setting it to zero,
+            # keeps the derivative with respect to its weight right.
+            present = jnp.abs(weights) > NEGLIGIBLE
+            scores = jnp.where(present, scores, jnp.clip(scores, -_SAFE_SCORE, _SAFE_SCORE))
         return block.total(weights * loss.slope(scores, block.targets))
 
     return sums_over(design, rows)(sums)
 
 
-class _Terms:
-    """What each row adds to the sums of a Newton step, given the scores without their offsets."""
+class _RowTerms:
+    """What each row of a block adds to the sums of a Newton step at given coefficients. All arrays have shape (n,)."""
 
-    def __init__(self, loss: Loss, linear: Array, y: Array, targets: Any, weights: Array, offset: Array | None) -> None:
-        self.loss, self.linear, self.y, self.targets, self.weights = loss, linear, y, targets, weights
-        self.scores = jnp.where(weights > NEGLIGIBLE, linear if offset is None else linear + offset, 0)
+    def __init__(self, loss: Loss, block: Block, weights: Array, coefficients: Array) -> None:
+        self.loss = loss
+        self.block = block
+        self.weights = weights
+        self.linear = block.linear(coefficients)  # The scores without their offsets.
+        scores = self.linear if block.offset is None else self.linear + block.offset
+        self.scores = jnp.where(weights > NEGLIGIBLE, scores, 0)
         # With `loss.curvature`, XLA would compute the exponentials twice.
-        self.slope, self.second = jax.jvp(lambda s: loss.slope(s, targets), (self.scores,), (jnp.ones_like(linear),))
+        ones = jnp.ones_like(self.linear)
+        self.slope, self.curvature = jax.jvp(lambda s: loss.slope(s, block.targets), (self.scores,), (ones,))
 
     def values(self) -> Array:
-        return jnp.where(self.weights > 0, self.weights * self.loss.value(self.scores, self.targets), 0)
+        """Return wᵢ φ(sᵢ, yᵢ)."""
+        return jnp.where(self.weights > 0, self.weights * self.loss.value(self.scores, self.block.targets), 0)
 
     def slopes(self) -> Array:
+        """Return wᵢ φ′(sᵢ, yᵢ)."""
         return self.weights * self.slope
 
     def curvatures(self, cautious: Array) -> Array:
-        # A convex loss may come back from any distance at once. One step can throw a rare level's rows very far.
+        """Return wᵢ φ″(sᵢ, yᵢ). If `cautious`, φ″ is raised until the row's own Newton step φ′/φ″ is not too long."""
+        # One step can throw the rows of a rare level very far. A convex loss may bring them back at once.
         longest = jnp.maximum(_LONGEST_MOVE, jnp.abs(self.scores)) if self.loss.convex else _LONGEST_MOVE
         least = jnp.abs(self.slope) / longest
-        return self.weights * jnp.where(cautious, jnp.maximum(self.second, least), self.second)
+        return self.weights * jnp.where(cautious, jnp.maximum(self.curvature, least), self.curvature)
 
-    def progress(self, moved: Array) -> tuple[Array, Array]:
-        """The eighth power of the score's relative change, and whether the row may be on the wrong side."""
-        wrong = (self.weights <= NEGLIGIBLE) | ((2 * self.y - 1) * self.linear <= 0 if self.loss.monotone else True)
-        change8 = jnp.where(self.weights > 0, score_change(self.scores, moved) ** 8, 0)
-        return change8, (wrong & (self.weights > 0)).astype(moved.dtype)
+    def changes(self, step: Array) -> Array:
+        """Return the eighth power of the relative change that the last `step` made to each score."""
+        return jnp.where(self.weights > 0, score_change(self.scores, self.block.linear(step)) ** 8, 0)
+
+    def may_be_misclassified(self) -> Array:
+        """Return 1 for each row that keeps the coefficients from proving that the classes are separated, or else 0.
+
+        Separation rules out a minimum only for a monotone loss, so for any other loss every row counts.
+        """
+        on_wrong_side = (2 * self.block.y - 1) * self.linear <= 0 if self.loss.monotone else True
+        doubtful = (self.weights <= NEGLIGIBLE) | on_wrong_side
+        return (doubtful & (self.weights > 0)).astype(self.linear.dtype)
 
 
-def _steered_in_float32(objective: Objective) -> Objective:
-    """A Hessian only steers. So its products are in float32, unless the columns are too collinear for that."""
-    hessian: Any = objective.curvature
+def _with_float32_hessian(objective: Objective) -> Objective:
+    """Take the products of the Hessian in float32, unless the columns are too collinear for that.
+
+    The Hessian only sets the direction of the steps. The gradient decides where they end, and keeps its precision.
+    """
+    hessian: Any = objective.curvature  # That of `LossMinimiser.objective`, which also takes a dtype.
 
     def curvature(point: Array, cautious: Array) -> Array:
         rough = hessian(point, cautious, jnp.float32)
@@ -95,78 +138,110 @@ def _steered_in_float32(objective: Objective) -> Objective:
 
 
 class LossMinimiser(NamedTuple):
-    """The settings that all descents of one fit share."""
+    """A minimiser of losses, with the settings that all the minimisations within one fit share.
+
+    Its starts and results are the coefficients (k,) of `design`, and not params in the units of X.
+    """
 
     design: Design
     penalty: Penalty = NO_PENALTY
     solver: Solver = "newton"
 
     def objective(self, loss: Loss, rows: Rows) -> Objective:
-        """Σ wᵢ φ(sᵢ, yᵢ) + ridge·‖slopes‖²/2. A step's size is the relative change of the scores."""
-        over, penalty = sums_over(self.design, rows), self.penalty.curvatures(self.design)
+        """Return Σ wᵢ φ(sᵢ, yᵢ) + Σ ridge·slope²/2 as a function of the coefficients, in the solvers' form.
 
-        def local(point: Array, value: Array, gradient: Array, change8: Array, wrong: Array) -> Local:
-            separated = (wrong == 0) & (self.penalty.slope_curvatures(self.design).sum() == 0)
-            change = jnp.sqrt(jnp.sqrt(jnp.sqrt(change8)))
-            return Local(value + penalty @ point**2 / 2, gradient + penalty * point, change, separated)
+        The size of a step is the 8-norm of the relative changes of the scores. Without a penalty, coefficients that
+        separate the classes are reported as a proof that there is no minimum.
+        """
+        sum_blocks = sums_over(self.design, rows)
+        ridge = self.penalty.curvatures(self.design)
 
         def evaluate(point: Array, step: Array) -> Local:
             def sums(block: Block, weights: Array) -> tuple[Array, ...]:
-                terms = _Terms(loss, block.linear(point), block.y, block.targets, weights, block.offset)
-                change8, wrong = terms.progress(block.linear(step))
-                return terms.values().sum(), block.total(terms.slopes()), change8.sum(), wrong.sum()
+                terms = _RowTerms(loss, block, weights, point)
+                return (
+                    terms.values().sum(),
+                    block.total(terms.slopes()),
+                    terms.changes(step).sum(),
+                    terms.may_be_misclassified().sum(),
+                )
 
-            return local(point, *over(sums))
+            value, gradient, eighth_powers, misclassified = sum_blocks(sums)
+            unpenalised = self.penalty.slope_curvatures(self.design).sum() == 0
+            separated = (misclassified == 0) & unpenalised
+            change = jnp.sqrt(jnp.sqrt(jnp.sqrt(eighth_powers)))
+            return Local(value + ridge @ point**2 / 2, gradient + ridge * point, change, separated)
 
         def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
             def sums(block: Block, weights: Array) -> Array:
-                terms = _Terms(loss, block.linear(point), block.y, block.targets, weights, block.offset)
+                terms = _RowTerms(loss, block, weights, point)
                 return block.gram(terms.curvatures(cautious), dtype)
 
-            return over(sums) + jnp.diag(penalty)
+            return sum_blocks(sums) + jnp.diag(ridge)
 
         return Objective(evaluate, curvature, convex=loss.convex)
 
-    def _small(self, rows: Rows) -> bool:
+    def _is_small(self, rows: Rows) -> bool:
+        """Return whether a Hessian is so cheap that every step should compute a new one."""
         return self.design.size <= _FEW_COEFFICIENTS and len(rows.y) * self.design.size <= _FEW_CELLS
 
     def null_fit(self, rows: Rows) -> Array:
-        """A start with no slopes and about the right intercept."""
+        """Return a start whose slopes are zero, and whose intercept gives about the observed share of events."""
         coefficients = jnp.zeros(self.design.size, rows.X.dtype)
         if not self.design.intercept:
             return coefficients
-        events, others = ((rows.weights * share).sum() for share in (rows.y, 1 - rows.y))
+        events = (rows.weights * rows.y).sum()
+        others = (rows.weights * (1 - rows.y)).sum()
         intercept = jnp.log(events / others)
         if rows.offset is not None:  # With the mean, one wild offset would saturate every other row.
             intercept -= median(as_one_block(rows.offset, rows.weights), events + others)
         return coefficients.at[0].set(jnp.nan_to_num(intercept, posinf=0, neginf=0))
 
     def run(self, loss: Loss, rows: Rows, status: Array, start: Array | None = None) -> tuple[Array, Array]:
-        """The minimum reached from `start`, or for a convex loss from anywhere, and its status."""
-        objective, n, k = self.objective(loss, rows), len(rows.y), self.design.size
-        few = max(n // 16, _ROWS_FOR_A_START * k)
-        subsample = rows.thinned(few) if n >= 4 * few and start is None and not self._small(rows) else None
-        # A subsample has the weight of each class, and about the same offsets.
-        point = self.null_fit(rows if subsample is None else subsample) if start is None else start
+        """Descend from `start` to a local minimum. For a convex loss the start may be left out.
+
+        Returns:
+            The coefficients and their status.
+        """
+        objective = self.objective(loss, rows)
+        n = len(rows.y)
+        k = self.design.size
+
+        subsample_size = max(n // _THINNING, _ROWS_FOR_A_START * k)
+        is_tall = n >= _LEAST_THINNING * subsample_size and not self._is_small(rows)
+        subsample = rows.thinned(subsample_size) if is_tall and start is None else None
+        if start is None:
+            # A subsample keeps the weight of each class, and has about the same offsets.
+            start = self.null_fit(rows if subsample is None else subsample)
+
         if self.solver == "lbfgs":
-            return lbfgs.minimise(objective, point, status)
+            return lbfgs.minimise(objective, start, status)
         require_few_columns(self.design)
-        if self._small(rows):
-            return newton.minimise(objective, point, status)[:2]
+        if self._is_small(rows):
+            minimum = newton.minimise(objective, start, status)
+            return minimum.point, minimum.status
 
-        if k > _MANY_COEFFICIENTS and point.dtype == jnp.float64 and platform() == "cpu":
-            objective = _steered_in_float32(objective)
+        if k > _MANY_COEFFICIENTS and start.dtype == jnp.float64 and platform() == "cpu":
+            objective = _with_float32_hessian(objective)
 
-        # The Hessian is now reused. On tall data a sixteenth of the rows gives the first one, and a start.
-        reuse = jnp.eye(k, dtype=point.dtype), jnp.array(False)
+        # Hessians are costly here, so the solver reuses each for several steps. A fit to the subsample gives the first
+        # one, and a better start.
+        inverse_hessian = jnp.eye(k, dtype=start.dtype)
+        is_usable = jnp.array(False)
         if subsample is not None:
-            rough = newton.minimise(self.objective(loss, subsample), point, status)
-            reuse = rough.inverse, (rough.status == 0) & (few >= _ROWS_FOR_A_HESSIAN * k)
-            point = jnp.where(rough.status == 0, rough.point, point)
-        return newton.minimise(objective, point, status, reuse=reuse)[:2]
+            rough = newton.minimise(self.objective(loss, subsample), start, status)
+            inverse_hessian = rough.inverse
+            is_usable = (rough.status == 0) & (subsample_size >= _ROWS_FOR_A_HESSIAN * k)
+            start = jnp.where(rough.status == 0, rough.point, start)
+        minimum = newton.minimise(objective, start, status, reuse=(inverse_hessian, is_usable))
+        return minimum.point, minimum.status
 
-    def run_warm(self, loss: Loss, rows: Rows, status: Array, start: Array, cold: Array) -> tuple[Array, Array]:
-        """`run` from `start`, and if that is too far off to lead anywhere, from `cold`."""
-        starts = jnp.stack([start, cold])
-        point, status, _ = loops.first_success(lambda index: self.run(loss, rows, status, starts[index]), 2, cold)
-        return point, status
+    def run_warm(self, loss: Loss, rows: Rows, status: Array, start: Array, fallback: Array) -> tuple[Array, Array]:
+        """Do as `run` does from `start`, and if that is too far off to lead anywhere, try again from `fallback`."""
+        starts = jnp.stack([start, fallback])
+
+        def attempt(index: Array) -> tuple[Array, Array]:
+            return self.run(loss, rows, status, starts[index])
+
+        coefficients, final_status, _ = loops.first_success(attempt, 2, fallback)
+        return coefficients, final_status

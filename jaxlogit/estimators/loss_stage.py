@@ -1,4 +1,15 @@
-"""The minimum of a loss of the linear score. Most named estimators end in this stage."""
+"""The stage that minimises a loss of the linear score. Most named estimators end in it.
+
+It minimises E[w(x) φ(s, y)] + Σ ridge·slope²/2. Here s is a row's linear score, φ is the loss, and w is the weight from
+a *row rule*, such as a leverage rule, in the stage before. Without a rule, w is 1.
+
+The unknowns are the *coefficients* of a `Design`, whose columns are centred and scaled. The result is the *params*,
+which are the intercept and the slopes in the units of X.
+
+A convex loss has one minimum. For any other, the estimator is defined as the minimum that is reached from a start,
+which is normally a maximum likelihood (ML) fit. A bounded loss can run off from there to a fit that is much too steep,
+and `has_flat_minimum` detects that.
+"""
 
 from collections.abc import Callable
 
@@ -21,39 +32,28 @@ from .penalty import NO_PENALTY, Penalty
 from .scores import Block, sums_over
 from .stage import Equations, Errors, Found, Results, Stage, Task, newton_root
 
-# The information along the slopes falls with the cube of their length, so this is a fit about three times too steep.
-LOST = 30
-
-
-def has_flat_minimum(minimiser: LossMinimiser, rows: Rows, size: Array, start: Array, end: Array) -> Array:
-    """Whether a bounded loss has run off from the ML fit `start`, by giving up the few rows in which classes overlap.
-
-    Then the move to `end` is long by ML's information at `start`, yet within chance by that at `end`. A move
-    that corrects many mislabelled rows is long by both. The weights of `rows` sum to one and stand for `size` rows.
-    """
-    move = end - start
-
-    def squared_lengths(block: Block, weights: Array) -> Array:
-        up, down = sigmoids(jnp.stack([block.scores(start), block.scores(end)]))
-        return ((jnp.sqrt(weights * up * down) * block.linear(move)) ** 2).sum(1)
-
-    before, after = (
-        sums_over(minimiser.design, rows)(squared_lengths) + minimiser.penalty.curvatures(minimiser.design) @ move**2
-    )
-    return (before > LOST * after) & (size * after < chance_level(minimiser.design.count))
+# A minimum can count as flat only if the information has fallen by this factor on the way to it. The information along
+# the slopes falls with the cube of their length, so this is a fit about three times too steep.
+_INFORMATION_DROP = 30
 
 
 class LinearRoot(Found):
-    """The unknowns are the coefficients of `design`."""
+    """What a search for a linear score found. The unknowns are the coefficients of `design`."""
 
     design: Design
 
 
 class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
-    """Minimise E[w(x) φ(s, y)] + ridge·‖slopes‖²/2. The result is the params.
+    """The minimum of E[w(x) φ(s, y)] + Σ ridge·slope²/2.
 
-    A loss that is not convex descends from `init`, or else from maximum likelihood under the same weights.
-    Without a row rule, that first fit uses the rows that `start` keeps, if it exists there.
+    A loss that is not convex descends from `init`, or else from the ML fit under the same weights w.
+
+    Attributes:
+        loss: The loss φ.
+        start: If there is no row rule, a stage that chooses the rows of that ML fit. If it is None, or if those rows
+            have no fit, all rows are used.
+        penalty: The ridge penalty.
+        solver: "newton", or "lbfgs", which forms no Hessian.
     """
 
     loss: Loss
@@ -68,79 +68,9 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         if self.solver not in ("newton", "lbfgs"):
             raise FitError(f"solver must be 'newton' or 'lbfgs', not {self.solver!r}.")
 
-    def search(self, task: Task) -> LinearRoot:
-        design, truth = task.design, task.distribution.true_params
-        if truth is not None and self._consistent(task):
-            return LinearRoot(design.coefficients(truth), task.status, design, exact=True, is_true_model=True)
-        if self.solver == "lbfgs":
-            design = design.balanced(task.rows, self.penalty.slope_curvatures(design))
-        minimiser, guess = LossMinimiser(design, self.penalty, self.solver), self.init if truth is None else truth
-        start, rows = None if guess is None else design.coefficients(guess), self._with_targets(task.rows, task.earlier)
-        if not self.loss.convex:
-            coefficients, status = self._from_first_fit(task, minimiser, start)
-        elif start is None:
-            coefficients, status = minimiser.run(self.loss, rows, task.status)
-        else:
-            coefficients, status = minimiser.run_warm(self.loss, rows, task.status, start, minimiser.null_fit(rows))
-        status = self.loss.checked_status(task.rows, design.params(coefficients), status)
-        return LinearRoot(coefficients, first_failure(task.status, status), design)
-
-    def with_derivatives(self, found: LinearRoot, distribution: Distribution) -> LinearRoot:
-        truth = distribution.true_params
-        return (
-            found.replace(unknowns=found.design.coefficients(truth))
-            if found.is_true_model and truth is not None
-            else found
-        )
-
-    def _consistent(self, task: Task) -> bool:
-        """Whether the root is the true params, wherever they exist."""
-        return self.loss.logistic and self.penalty.is_absent and (task.rule is None or task.rule.ignores_labels)
-
-    def _from_first_fit(self, task: Task, minimiser: LossMinimiser, start: Array | None) -> tuple[Array, Array]:
-        rows, first, kept = task.rows, task.status, jnp.ones_like(task.rows.y)
-        if start is None and self.start is not None and task.rule is None:
-            start, first, kept = self.start.first_fit(task, minimiser)
-        elif start is None:
-            start, first = minimiser.run(Deviance(), rows, task.status)
-        start = jnp.where(first == 0, start, minimiser.null_fit(rows))
-        # A monotone loss has no minimum where ML has none.
-        coefficients, status = minimiser.run(self.loss, rows, first if self.loss.monotone else task.status, start)
-        failed, failure = status != 0, Status.NO_FINITE_FIT
-        if self.loss.bounded:
-            failed |= has_flat_minimum(minimiser, rows.scaled(kept), task.sample.effective_size, start, coefficients)
-            failure = Status.FLAT_LOSS
-        if self.init is not None:
-            failure = Status.NO_ROOT
-        # If the first fit exists, the design is not to blame.
-        return coefficients, jnp.where(failed & (first == 0), jnp.int32(failure), status)
-
-    def _with_targets(self, rows: Rows, earlier: Results) -> Rows:
-        """The rows, with `targets` if the loss needs more than their labels."""
-        return rows
-
-    def equations(self, found: LinearRoot, unknowns: Array, earlier: Results) -> Equations:
-        params, penalised = (
-            found.design.params(unknowns),
-            not self.penalty.is_absent or found.design.padding_columns is not None,
-        )
-        return Equations(
-            result=params,
-            total=lambda rows: loss_gradient(self.loss, found.design, self._with_targets(rows, earlier), unknowns),
-            breakpoints=Breakpoints(params, lambda: self.loss.kinks(params.dtype), degree=1),
-            constant=self.penalty.curvatures(found.design) * unknowns if penalised else None,
-            link=None if self.loss.logistic else self.loss,
-        )
-
-    def objective(self, found: LinearRoot, earlier: Results, rows: Rows) -> Objective:
-        return LossMinimiser(found.design, self.penalty).objective(self.loss, self._with_targets(rows, earlier))
-
-    def linear_solver(self, size: int) -> Callable[..., Array] | None:
-        return conjugate_gradients if self.solver == "lbfgs" else None
-
     @property
     def can_be_reduced(self) -> bool:
-        return self.penalty.is_absent
+        return self.penalty.is_absent  # A penalty is not affine equivariant.
 
     @property
     def accepts_padding(self) -> bool:
@@ -150,7 +80,137 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
     def errors(self) -> Errors:
         return Errors.INFORMATION if isinstance(self.loss, Deviance) else Errors.SANDWICH
 
+    # Finding the minimum.
+
+    def search(self, task: Task) -> LinearRoot:
+        design = task.design
+        true_params = task.distribution.true_params
+        if true_params is not None and self._is_fisher_consistent(task):
+            return LinearRoot(design.coefficients(true_params), task.status, design, exact=True, is_true_model=True)
+
+        if self.solver == "lbfgs":
+            design = design.balanced(task.rows, self.penalty.slope_curvatures(design))
+        minimiser = LossMinimiser(design, self.penalty, self.solver)
+        start_params = self.init if true_params is None else true_params
+        start = None if start_params is None else design.coefficients(start_params)
+
+        rows = self._with_targets(task.rows, task.earlier)
+        if not self.loss.convex:
+            coefficients, status = self._minimise_nonconvex(task, minimiser, start)
+        elif start is None:
+            coefficients, status = minimiser.run(self.loss, rows, task.status)
+        else:
+            coefficients, status = minimiser.run_warm(self.loss, rows, task.status, start, minimiser.null_fit(rows))
+        status = self.loss.checked_status(task.rows, design.params(coefficients), status)
+        return LinearRoot(coefficients, first_failure(task.status, status), design)
+
+    def _is_fisher_consistent(self, task: Task) -> bool:
+        """Return whether the root is the true params at any distribution whose labels follow a logistic model."""
+        return self.loss.logistic and self.penalty.is_absent and (task.rule is None or task.rule.ignores_labels)
+
+    def _first_fit(self, task: Task, minimiser: LossMinimiser, start: Array | None) -> tuple[Array, Array, Array]:
+        """Choose where a loss that is not convex starts: at `start` if that is given, and otherwise at an ML fit.
+
+        Returns:
+            The coefficients, their status, and the factor (n,) on each row's weight in that fit.
+        """
+        all_rows = jnp.ones_like(task.rows.y)
+        if start is not None:
+            return start, task.status, all_rows
+        if self.start is not None and task.rule is None:
+            return self.start.first_fit(task, minimiser)
+        coefficients, status = minimiser.run(Deviance(), task.rows, task.status)
+        return coefficients, status, all_rows
+
+    def _minimise_nonconvex(self, task: Task, minimiser: LossMinimiser, start: Array | None) -> tuple[Array, Array]:
+        """Descend from the first fit, and return the coefficients of the minimum and their status."""
+        rows = task.rows
+        first_fit, first_status, first_weights = self._first_fit(task, minimiser, start)
+        first_fit = jnp.where(first_status == 0, first_fit, minimiser.null_fit(rows))
+
+        # A monotone loss has no minimum where ML has none. Another loss may have one, so it is tried anyway.
+        status_so_far = first_status if self.loss.monotone else task.status
+        coefficients, status = minimiser.run(self.loss, rows, status_so_far, first_fit)
+
+        failed = status != 0
+        if self.loss.bounded:
+            size = task.sample.effective_size
+            failed |= has_flat_minimum(minimiser, rows.scaled(first_weights), size, first_fit, coefficients)
+        # If the first fit exists, the solver is wrong to blame the design.
+        return coefficients, jnp.where(failed & (first_status == 0), jnp.int32(self._descent_failure), status)
+
+    @property
+    def _descent_failure(self) -> Status:
+        """The failure to report if there is a start, but no sound minimum is reached from it."""
+        if self.init is not None:
+            return Status.NO_ROOT
+        return Status.FLAT_LOSS if self.loss.bounded else Status.NO_FINITE_FIT
+
     def refine(
         self, mean: Callable[[Array], Array], start: Array, status: Array, low_memory: bool
     ) -> tuple[Array, Array]:
         return newton_root(newton.equations(mean, low_memory=low_memory), start, status, Status.NO_MINIMUM)
+
+    # The equations at the minimum, which give its derivatives.
+
+    def _with_targets(self, rows: Rows, earlier: Results) -> Rows:
+        """Return the rows as the loss needs them. A subclass sets `Rows.targets` if the labels are not enough."""
+        return rows
+
+    def equations(self, found: LinearRoot, unknowns: Array, earlier: Results) -> Equations:
+        design = found.design
+        params = design.params(unknowns)
+
+        def total(rows: Rows) -> Array:
+            return loss_gradient(self.loss, design, self._with_targets(rows, earlier), unknowns)
+
+        # The penalty is also what holds the slopes of padding columns at zero.
+        is_penalised = not self.penalty.is_absent or design.padding_columns is not None
+        return Equations(
+            result=params,
+            total=total,
+            breakpoints=Breakpoints(params, lambda: self.loss.kinks(params.dtype), degree=1),
+            constant=self.penalty.curvatures(design) * unknowns if is_penalised else None,
+            link=None if self.loss.logistic else self.loss,
+        )
+
+    def objective(self, found: LinearRoot, earlier: Results, rows: Rows) -> Objective:
+        return LossMinimiser(found.design, self.penalty).objective(self.loss, self._with_targets(rows, earlier))
+
+    def with_derivatives(self, found: LinearRoot, distribution: Distribution) -> LinearRoot:
+        true_params = distribution.true_params
+        if found.is_true_model and true_params is not None:
+            return found.replace(unknowns=found.design.coefficients(true_params))
+        return found
+
+    def linear_solver(self, size: int) -> Callable[..., Array] | None:
+        return conjugate_gradients if self.solver == "lbfgs" else None
+
+
+def has_flat_minimum(minimiser: LossMinimiser, rows: Rows, size: Array, start: Array, end: Array) -> Array:
+    """Return whether a bounded loss has run off from the ML fit, by giving up the few rows in which classes overlap.
+
+    The move d = end − start has the squared length dᵀ I d, where I is the information of ML for one row, plus the
+    penalty's Hessian. If the loss has run off, the move is long by the information at `start`, yet within chance by
+    that at `end`. A move that corrects many mislabelled rows is long by both.
+
+    Args:
+        minimiser: It gives the design and the penalty.
+        rows: The rows of the ML fit, weighted by their probabilities times any leverage weights.
+        size: The number of rows that a total weight of one stands for.
+        start: The coefficients of the ML fit.
+        end: The coefficients at the minimum of the bounded loss.
+    """
+    design = minimiser.design
+    move = end - start
+
+    def squared_lengths(block: Block, weights: Array) -> Array:
+        scores = jnp.stack([block.scores(start), block.scores(end)])
+        event_chance, other_chance = sigmoids(scores)
+        return ((jnp.sqrt(weights * event_chance * other_chance) * block.linear(move)) ** 2).sum(1)
+
+    from_penalty = minimiser.penalty.curvatures(design) @ move**2
+    at_start, at_end = sums_over(design, rows)(squared_lengths) + from_penalty
+    lost_information = at_start > _INFORMATION_DROP * at_end
+    within_chance = size * at_end < chance_level(design.count)  # A Wald test at about the 5% level.
+    return lost_information & within_chance

@@ -1,4 +1,9 @@
-"""The default's last stage: BY on the rows that the screening keeps, or ML on them where BY's loss is flat."""
+"""The last stage of the default estimator, `robust()`.
+
+The stage before it, named "screening", chooses the rows to keep and fits maximum likelihood (ML) to them. This stage
+descends from that fit to a minimum of the bounded loss of Bianco and Yohai (BY) on the same rows. If it finds no
+minimum, or only one at which the loss is flat, the result is the ML fit.
+"""
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,7 +17,9 @@ from .stage import Equations, Errors, Results, Task
 
 
 class RobustRoot(LinearRoot):
-    flat: Array  # ML stands in.
+    """The coefficients of BY's minimum, or those of the ML fit if `flat`."""
+
+    flat: Array  # BY's loss had no clear minimum.
 
     @property
     def ml_stood_in(self) -> Array:
@@ -20,7 +27,7 @@ class RobustRoot(LinearRoot):
 
 
 class RobustStage(LossStage):
-    """BY on the rows that the screening keeps, from the ML fit to them. That fit stands in if BY's loss is flat."""
+    """BY on the rows that the screening keeps, or ML on them if BY's loss has no clear minimum."""
 
     @property
     def errors(self) -> Errors:
@@ -30,21 +37,23 @@ class RobustStage(LossStage):
     def search(self, task: Task) -> LinearRoot:
         if task.rule is None:  # Nothing needed screening.
             return super().search(task)
-        minimiser, ml = LossMinimiser(task.design, self.penalty), task.earlier["screening"].ml_fit
+        minimiser = LossMinimiser(task.design, self.penalty)
+        ml_fit = task.earlier["screening"].ml_fit
         if self.init is None:
-            coefficients, status = minimiser.run(self.loss, task.rows, task.status, ml)
+            by_fit, status = minimiser.run(self.loss, task.rows, task.status, ml_fit)
         else:
             start = task.design.coefficients(self.init)
-            coefficients, status = minimiser.run_warm(self.loss, task.rows, task.status, start, ml)
-        flat = (status != 0) | has_flat_minimum(minimiser, task.rows, task.sample.effective_size, ml, coefficients)
-        return RobustRoot(jnp.where(flat, ml, coefficients), task.status, task.design, flat)
+            by_fit, status = minimiser.run_warm(self.loss, task.rows, task.status, start, ml_fit)
+        flat = (status != 0) | has_flat_minimum(minimiser, task.rows, task.sample.effective_size, ml_fit, by_fit)
+        return RobustRoot(jnp.where(flat, ml_fit, by_fit), task.status, task.design, flat)
 
-    def _as_fitted(self, found: LinearRoot) -> LossStage:
+    def _with_fitted_loss(self, found: LinearRoot) -> LossStage:
+        """Return the stage with the loss that `found` minimises, so that derivatives are ML's where ML stood in."""
         loss = EitherLoss(found.flat, Deviance(), self.loss) if isinstance(found, RobustRoot) else self.loss
         return self.replace(loss=loss)
 
     def equations(self, found: LinearRoot, unknowns: Array, earlier: Results) -> Equations:
-        return LossStage.equations(self._as_fitted(found), found, unknowns, earlier)
+        return LossStage.equations(self._with_fitted_loss(found), found, unknowns, earlier)
 
     def objective(self, found: LinearRoot, earlier: Results, rows: Rows) -> Objective:
-        return LossStage.objective(self._as_fitted(found), found, earlier, rows)
+        return LossStage.objective(self._with_fitted_loss(found), found, earlier, rows)

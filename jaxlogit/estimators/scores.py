@@ -1,4 +1,8 @@
-"""Sums over rows of functions of the linear score, a block at a time."""
+"""Sums over rows of functions of the linear score, taken a block of rows at a time to bound the memory.
+
+Row i has the design vector zᵢ: a 1 if there is an intercept, then its centred and scaled x. With k coefficients, its
+score is zᵢ·coefficients + offsetᵢ.
+"""
 
 from typing import Any, NamedTuple
 
@@ -12,48 +16,63 @@ from ..numerics.linalg import epsilon, gram
 
 
 class Block(NamedTuple):
-    """Some rows of the design. The intercept's column of ones is never stored."""
+    """A block of n rows of the design. The intercept's column of ones is never stored."""
 
-    table: Array  # (n, p), standardised
+    table: Array  # (n, p), the centred and scaled x.
     intercept: bool
-    y: Array
-    targets: Any  # The second argument of the loss.
-    offset: Array | None
+    y: Array  # (n,)
+    targets: Any  # The second argument of the loss, which for most losses is y.
+    offset: Array | None  # (n,)
 
     def linear(self, coefficients: Array) -> Array:
+        """Return zᵢ·coefficients for each row (n,), without the offset."""
         slopes = coefficients[self.intercept :]
         linear = self.table @ slopes
         return linear + coefficients[0] if self.intercept else linear
 
     def scores(self, coefficients: Array) -> Array:
-        return self.linear(coefficients) if self.offset is None else self.linear(coefficients) + self.offset
+        """Return the score of each row (n,), with its offset."""
+        linear = self.linear(coefficients)
+        return linear if self.offset is None else linear + self.offset
 
     def columns(self) -> Array:
-        """The whole design, with a column for each row."""
+        """Return the matrix (k, n) whose columns are the zᵢ, with the intercept's ones."""
         return jnp.pad(self.table.T, ((int(self.intercept), 0), (0, 0)), constant_values=1)
 
     def total(self, values: Array) -> Array:
-        """Σ valueᵢ zᵢ."""
-        slopes = values @ self.table
-        return jnp.concatenate([values.sum(keepdims=True), slopes]) if self.intercept else slopes
+        """Return Σ valueᵢ zᵢ, of shape (k,)."""
+        for_slopes = values @ self.table
+        return jnp.concatenate([values.sum(keepdims=True), for_slopes]) if self.intercept else for_slopes
 
     def gram(self, weights: Array, dtype: Any = None) -> Array:
-        """Σ wᵢ zᵢ zᵢᵀ, with the products in `dtype` if it is given."""
-        inner = gram(self.table.T, weights, dtype)
+        """Return Σ weightᵢ zᵢ zᵢᵀ, of shape (k, k). If `dtype` is given, the products of columns are taken in it."""
+        for_slopes = gram(self.table.T, weights, dtype)
         if not self.intercept:
-            return inner
-        edge = self.total(weights)
-        return jnp.block([[edge[None]], [edge[1:, None], inner]])
+            return for_slopes
+        first_row = self.total(weights)
+        return jnp.block([[first_row[None]], [first_row[1:, None], for_slopes]])
 
 
 def sums_over(design: Design, rows: Rows) -> BlockSum:
+    """Return a function that takes `sums(block, weights)`, calls it on each `Block` of rows, and adds the results."""
+
     def prepare(part: Rows) -> Block:
         return Block(design.standardised(part.X), design.intercept, part.y, part.loss_targets, part.offset)
 
-    return sum_in_blocks(prepare, rows, rows.weights, 1 if design.stored else design.size)
+    # The width sets the height of a block. A stored design counts as one column, so that it is rarely split.
+    width = 1 if design.stored else design.size
+    return sum_in_blocks(prepare, rows, rows.weights, width)
 
 
 def score_change(scores: Array, moved: Array) -> Array:
-    """How far a step moved each score, relative to where it was. Summed in eighth powers, this bounds the largest."""
+    """Return the size of each score's move, relative to one plus the size of the score before it.
+
+    Callers sum the eighth powers of this. Unlike the largest change, that adds up over blocks, and it bounds it.
+
+    Args:
+        scores: The scores (n,) after a step.
+        moved: What the step added to each.
+    """
+    former = scores - moved
     cap = epsilon(moved) ** -0.5  # It keeps those powers finite, and far beyond it rounding hides the former score.
-    return jnp.minimum(jnp.abs(moved) / (1 + jnp.abs(scores - moved)), cap)
+    return jnp.minimum(jnp.abs(moved) / (1 + jnp.abs(former)), cap)
