@@ -1,4 +1,16 @@
-"""Fisher's linear rule, from classical or from robust class estimates."""
+"""Fisher's linear discriminant rule, from classical or from robust estimates of the two classes.
+
+The slopes are β = Σ⁻¹(μ₁ − μ₀), and the intercept is log(π₁/π₀) − β·(μ₀ + μ₁)/2. Class j has nⱼ rows, the share πⱼ of
+all n, and the mean μⱼ. Σ pools the two scatter matrices with the weights (nⱼ − 1)/(n − 2).
+
+The robust form follows a stage named "scatter", which estimates each class. That estimate is a weighted covariance: it
+gives each row a weight u and a target t, and the scatter of q columns is Σ u·r·rᵀ / Σ (t/q), for the residuals r. It
+leaves out columns that are not continuous, such as dummies. Here the same weights give the moments of all p columns,
+with Σ u as the divisor for those that were left out. In the classical form, u and t/q are 1.
+
+The rule has a closed form, which `search` computes. `equations` restates it as the root of sums over rows, from which
+it gets its derivatives. The columns are centred and scaled throughout.
+"""
 
 from typing import NamedTuple
 
@@ -16,109 +28,137 @@ from .interfaces import Reducible
 from .scatter.stage import ScatterResult
 from .stage import Equations, Found, Results, RowDecisions, Stage, Task
 
+# `ClassMoments.masses` holds three kinds of mass, in which a row of the class counts as 1, as u and as t/q.
+# These are the indices of the first two.
+_SHARE = 0
+_WEIGHT = 1
+
 
 class ClassMoments(NamedTuple):
-    masses: Array  # (3, 2): for each class, the means of its indicator, its weight u and its divisor t/p
-    means: Array  # (2, p), standardised
-    slopes: Array  # (p,), whitened
+    """The unknowns of Fisher's rule."""
+
+    masses: Array  # (3, 2): for each kind of mass and each class, the mean over all rows. Other classes count as 0.
+    means: Array  # (2, p), weighted by u.
+    slopes: Array  # (p,), in whitened coordinates: β is `whitener.T @ slopes`.
 
 
 class DiscriminantRoot(Found):
+    """The `ClassMoments` at the fit, with the coordinates in which they are expressed."""
+
     design: Design
-    whitener: Array  # Of the pooled scatter.
-    one_row: Array  # The probability of a row of weight 1.
+    whitener: Array  # (p, p), a matrix W for which W·Σ·Wᵀ is about the identity.
+    one_row: Array  # 1/n, the probability of a row of weight 1. At a population it is 0.
 
 
 def _by_label(values: Array, rows: Rows) -> Array:
-    """From a vector for each class (2, p) to a column for each row (p, n)."""
+    """Give each row the vector of its class, from `values` (2, p). The result (p, n) has a column for each row."""
     return jnp.where(rows.y == 1, values[1][:, None], values[0][:, None])
 
 
 def _row_masses(scatter: ScatterResult | None, rows: Rows) -> Array:
-    """What each row adds to `Moments.masses`, shape (3, 2, n)."""
+    """Return what each row counts as in `ClassMoments.masses`, with shape (3, 2, n)."""
     if scatter is None:
         return jnp.stack([rows.classes] * 3)
-    masses = []
+    by_class = []
     for estimate in scatter.estimates:
-        df, (_, u, target) = estimate.ellipsoids.df, estimate.terms(rows)
-        masses.append(jnp.where(df > 0, jnp.stack([jnp.ones_like(u), u, target / jnp.maximum(df, 1)]), 1))
-    return jnp.stack(masses, 1) * rows.classes
+        q = estimate.ellipsoids.df
+        _, u, t = estimate.terms(rows)
+        masses = jnp.stack([jnp.ones_like(u), u, t / jnp.maximum(q, 1)])
+        by_class.append(jnp.where(q > 0, masses, 1))  # Without a continuous column, all rows count alike.
+    return jnp.stack(by_class, 1) * rows.classes
 
 
-def _pooling(scatter: ScatterResult | None, masses: Array, one_row: Array, p: int) -> Array:
-    """The factor (2, p) on each class's residuals that makes their weighted Gram matrix the pooled scatter."""
-    degrees = valid_or(one_row < 0.5, 1 - 2 * one_row, 1.0)  # (n − 2)/n
+def _pooling_factors(scatter: ScatterResult | None, masses: Array, one_row: Array, p: int) -> Array:
+    """Return the factors on each class's residuals that make their weighted Gram matrix the pooled scatter Σ.
+
+    The shape is (2, p), or (2, 1) in the classical form, where all columns have the same factor.
+    """
+    pooled_degrees = valid_or(one_row < 0.5, 1 - 2 * one_row, 1.0)  # (n − 2)/n
     if scatter is None:
-        return jnp.ones((2, 1), masses.dtype) / jnp.sqrt(degrees)
-    priors, mass, divisor = masses[..., None]
-    used = jnp.stack([part.dims[:p] > 0 for part in scatter.parts])
-    return jnp.sqrt(valid_or(priors > one_row, priors - one_row, 1.0) / degrees / jnp.where(used, divisor, mass))
+        return jnp.ones((2, 1), masses.dtype) / jnp.sqrt(pooled_degrees)
+    share, weight, divisor = masses[..., None]
+    class_degrees = valid_or(share > one_row, share - one_row, 1.0)  # (nⱼ − 1)/n
+    is_continuous = jnp.stack([part.dims[:p] > 0 for part in scatter.parts])
+    return jnp.sqrt(class_degrees / pooled_degrees / jnp.where(is_continuous, divisor, weight))
 
 
 class Discriminant(Stage[DiscriminantRoot, ClassMoments], Reducible):
-    """β = Σ⁻¹(μ₁ − μ₀), where Σ pools the class scatters with weights nⱼ − 1.
-
-    If `robust`, it follows a scatter estimate of each class. That is a weighted covariance, and the same weights give
-    the means and covariances of the columns that it leaves out, such as dummies.
-    """
+    """Fisher's rule. If `robust`, it takes its row weights from the scatter stage before it."""
 
     robust: bool = static(default=False)
     conditional = False
 
     def input_status(self, distribution: Distribution) -> Array:
-        return distribution.counts_status()  # It depends on the number of rows.
+        return distribution.counts_status()  # The rule depends on the number of rows, so weights must be counts.
 
     def _scatter(self, earlier: Results) -> tuple[ScatterResult | None, Breakpoints]:
-        scatter = earlier["scatter"] if self.robust else None
-        return scatter, Breakpoints(degree=2) if scatter is None else scatter.breakpoints
+        """Return the robust estimate of the classes, if one is used, and where this stage's integrands bend."""
+        if not self.robust:
+            return None, Breakpoints(degree=2)
+        scatter = earlier["scatter"]
+        return scatter, scatter.breakpoints
 
     def search(self, task: Task) -> DiscriminantRoot:
-        distribution, design = task.distribution, task.design
+        distribution = task.distribution
+        design = task.design
         if not distribution.intercept or distribution.has_offset:
             raise FitError("Fisher's rule always has an intercept, and takes no offset.")
         require_few_columns(design)
         scatter, breakpoints = self._scatter(task.earlier)
-        rows, one_row = distribution.nodes(breakpoints), jnp.asarray(1 / distribution.size, design.scale.dtype)
+        rows = distribution.nodes(breakpoints)  # Sums over these are exact, even at a population.
+        one_row = jnp.asarray(1 / distribution.size, design.scale.dtype)
+        columns = design.standardised(rows.X).T
 
-        each, columns = _row_masses(scatter, rows), design.standardised(rows.X).T
-        masses = each @ rows.weights
+        # The masses and means of the classes.
+        row_masses = _row_masses(scatter, rows)
+        masses = row_masses @ rows.weights
         masses = jnp.where(masses > 0, masses, 1)
-        means = (each[1] * rows.weights) @ columns.T / masses[1][:, None]
-        centred, weights = columns - _by_label(means, rows), each[1].sum(0) * rows.weights
-        z = centred * _by_label(_pooling(scatter, masses, one_row, len(columns)), rows)
-        whitener, _, regular = factor(gram(z, weights))
+        means = (row_masses[_WEIGHT] * rows.weights) @ columns.T / masses[_WEIGHT][:, None]
+
+        # The pooled scatter.
+        u = row_masses[_WEIGHT].sum(0)
+        weights = u * rows.weights
+        centred = columns - _by_label(means, rows)
+        pooled = centred * _by_label(_pooling_factors(scatter, masses, one_row, len(columns)), rows)
+        whitener, _, regular = factor(gram(pooled, weights))
         if self.robust:  # Scaling some columns by class could hide that they are collinear.
             regular &= factor(gram(centred, weights)).regular
-        # Whitened, the scatter is I only up to the first pass's rounding. A second pass mends that.
-        slopes = jnp.linalg.solve(gram(whitener @ z, weights), whitener @ (means[1] - means[0]))
 
-        least = 1.001 * one_row if self.robust else 0  # A class's own scatter needs more than one row.
-        enough = (masses[0] > least).all() & (one_row < 0.5)
+        # Whitened, the scatter is the identity only up to the first pass's rounding. A second pass mends that.
+        slopes = jnp.linalg.solve(gram(whitener @ pooled, weights), whitener @ (means[1] - means[0]))
         regular &= jnp.isfinite(slopes).all()
-        status = first_failure(require(enough, Status.SMALL_CLASS), require(regular, Status.SINGULAR))
+
+        least_share = 1.001 * one_row if self.robust else 0  # A class's own scatter needs more than one row.
+        enough_rows = (masses[_SHARE] > least_share).all() & (one_row < 0.5)
+        status = first_failure(require(enough_rows, Status.SMALL_CLASS), require(regular, Status.SINGULAR))
         unknowns = ClassMoments(masses, means, jnp.where(status == 0, slopes, 0))
-        return DiscriminantRoot(
-            unknowns, status, design, whitener, one_row, decisions=RowDecisions.of(each[1].sum(0)), exact=True
-        )
+        return DiscriminantRoot(unknowns, status, design, whitener, one_row, decisions=RowDecisions.of(u), exact=True)
 
     def equations(self, found: DiscriminantRoot, unknowns: ClassMoments, earlier: Results) -> Equations:
-        (masses, means, white), (scatter, breakpoints) = unknowns, self._scatter(earlier)
-        pooling = _pooling(scatter, masses, found.one_row, len(white))
+        """State that each mass is its mean, that each class's weighted residuals sum to zero, and that Σβ = μ₁ − μ₀."""
+        masses, means, whitened_slopes = unknowns
+        scatter, breakpoints = self._scatter(earlier)
+        pooling_factors = _pooling_factors(scatter, masses, found.one_row, len(whitened_slopes))
 
         def total(rows: Rows) -> ClassMoments:
-            each = _row_masses(scatter, rows) * rows.weights
+            row_masses = _row_masses(scatter, rows) * rows.weights
+            weights = row_masses[_WEIGHT]
             centred = found.design.standardised(rows.X).T - _by_label(means, rows)
-            z = found.whitener @ (centred * _by_label(pooling, rows))
-            return ClassMoments(each.sum(-1), each[1] @ centred.T, z @ (each[1].sum(0) * (white @ z)))
+            whitened = found.whitener @ (centred * _by_label(pooling_factors, rows))
+            return ClassMoments(
+                masses=row_masses.sum(-1),
+                means=weights @ centred.T,
+                slopes=whitened @ (weights.sum(0) * (whitened_slopes @ whitened)),
+            )
 
-        slopes = found.whitener.T @ white
-        intercept = jnp.log(masses[0, 1] / masses[0, 0]) - slopes @ means.mean(0)
+        slopes = found.whitener.T @ whitened_slopes
+        intercept = jnp.log(masses[_SHARE, 1] / masses[_SHARE, 0]) - slopes @ means.mean(0)
         return Equations(
             result=found.design.params(jnp.append(intercept, slopes)),
             total=total,
             breakpoints=breakpoints,
             constant=ClassMoments(-masses, 0 * means, -found.whitener @ (means[1] - means[0])),
-            row_weights=lambda rows: _row_masses(scatter, rows)[1].sum(0),
+            row_weights=lambda rows: _row_masses(scatter, rows)[_WEIGHT].sum(0),
         )
 
     def with_derivatives(self, found: DiscriminantRoot, distribution: Distribution) -> DiscriminantRoot:

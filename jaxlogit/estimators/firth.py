@@ -1,8 +1,18 @@
-"""Firth's bias-reduced fit, which is finite on separated data."""
+"""Firth's bias-reduced logistic regression, whose fit is finite on separated data too.
+
+It minimises the mean of minus the log-likelihood, plus the penalty −log det I/(2n). Here n is the number of rows, and
+I = E[F(1 − F)·z·zᵀ] is the information of one row, where z is the row's design vector of k centred and scaled columns
+and F is its fitted probability. A row's *hat value* is F(1 − F)·zᵀI⁻¹z/n. A *whitener* of I is a triangular matrix W
+with W·I·Wᵀ equal to the identity.
+
+Near separation the objective can have several minima, one for each set of rows that pins the boundary between the
+classes. Those rows have large hat values. So the search *hops*: it moves the score of such a row by a few standard
+errors, descends again, and keeps the lowest minimum.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,106 +33,149 @@ from .losses import Deviance, residual
 from .scores import Block, sums_over
 from .stage import AnyStage, Equations, Errors, Results, Stage, Task
 
-_FAR = 1e15  # Whitened coordinates stop here, so that their squares fit in float32.
-# With these, the search finds the lowest of a hundred random starts on nearly all separated samples.
-_HOP, _LEAST_HAT, _MOST_HOPS = 4, 0.1, 40
+_FAR = 1e15  # Whitened coordinates are clipped here, so that their squares fit in float32.
+
+# With these three, the search finds the lowest minimum of a hundred random starts on nearly all separated samples.
+_HOP_LENGTH = 4  # A hop moves a row's score by this many standard errors.
+_LEAST_HAT = 0.1  # A row with no larger hat value is not worth a hop.
+_MOST_TURNS = 40  # The search ends after about this many descents.
 
 
 class FirthUnknowns(NamedTuple):
-    """The information is an unknown too, which makes the equations a sum over rows."""
+    """The unknowns of Firth's equations. Counting the information among them makes the equations a sum over rows."""
 
-    coefficients: Array
-    information: Array  # The whitener is multiplied by I + T, where this packs the lower triangular T.
+    coefficients: Array  # (k,)
+    # A packed lower triangular matrix T, which is zero at the fit. The whitener is W + T·W, for the W of the fit.
+    information: Array
 
 
 class FirthRoot(LinearRoot):
-    whitener: Array  # Of the information at the fit.
-    size: Array
+    """The `FirthUnknowns` at the fit, and what the equations need besides."""
+
+    whitener: Array  # (k, k), of the information at the fit.
+    size: Array  # The number of rows, n.
 
 
-def _whitened(whitener: Array, block: Block) -> Array:
-    return jnp.clip(whitener @ block.columns(), -_FAR, _FAR)
+def _whitened(whitener: Array, columns: Array) -> Array:
+    """Return W·z for each column z of `columns` (k, n)."""
+    return jnp.clip(whitener @ columns, -_FAR, _FAR)
 
 
-def _penalised(design: Design, rows: Rows, size: Array, frame: Array) -> newton.Objective:
-    """The `frame` whitens the information roughly, which keeps the determinant accurate near collinearity."""
-    likelihood, over = LossMinimiser(design).objective(Deviance(), rows), sums_over(design, rows)
+def _penalised_objective(design: Design, rows: Rows, size: Array, rough_whitener: Array) -> newton.Objective:
+    """Return Firth's objective as a function of the coefficients, up to a constant.
+
+    The determinant is taken after `rough_whitener` is applied, which keeps it accurate for nearly collinear columns.
+    """
+    likelihood = LossMinimiser(design).objective(Deviance(), rows)
+    sum_blocks = sums_over(design, rows)
 
     def penalty(point: Array) -> Array:
         def information(block: Block, weights: Array) -> Array:
-            up, down = sigmoids(block.scores(point))
-            return gram(_whitened(frame, block), weights * up * down)
+            event_chance, other_chance = sigmoids(block.scores(point))
+            return gram(_whitened(rough_whitener, block.columns()), weights * event_chance * other_chance)
 
-        root = factor(over(information))
-        return jnp.where(root.definite, jnp.log(jnp.diagonal(root.whitener)).sum() / size, jnp.inf)
+        factored = factor(sum_blocks(information))
+        minus_half_log_det = jnp.log(jnp.diagonal(factored.whitener)).sum()
+        return jnp.where(factored.definite, minus_half_log_det / size, jnp.inf)
 
     def evaluate(point: Array, step: Array) -> newton.Local:
-        local, (value, gradient) = likelihood.evaluate(point, step), jax.value_and_grad(penalty)(point)
+        local = likelihood.evaluate(point, step)
+        value, gradient = jax.value_and_grad(penalty)(point)
         return newton.Local(local.value + value, local.gradient + gradient, local.change)
 
     def curvature(point: Array, cautious: Array) -> Array:
+        """Return the Hessian. The information alone stands in if `cautious`, or if it is nearly singular."""
         information = likelihood.curvature(point, jnp.array(False))
-        exact = ~cautious & factor(information).regular
-        return information + jnp.where(exact, jacobian(jax.grad(penalty), point), 0)
+        use_exact = ~cautious & factor(information).regular
+        return information + jnp.where(use_exact, jacobian(jax.grad(penalty), point), 0)
 
     return newton.Objective(evaluate, curvature)
 
 
-def _hop(task: Task, whitener_at: Callable[[Array], Array], point: Array, below: Array) -> tuple[Array, Array]:
-    """The largest hat value `below` a bound, and a step that moves that row's score by `_HOP` standard errors.
+def _next_hop(task: Task, whitener_at: Callable[[Array], Array], point: Array, below: Array) -> tuple[Array, Array]:
+    """Choose the row with the largest hat value under `below`, at the coefficients `point`.
 
-    The hat value is 0 unless the classes are so nearly separated that a few rows hold all the information.
+    Returns:
+        That hat value, and the step (k,) that raises the row's score by `_HOP_LENGTH` standard errors. The hat value
+        is 0 unless the classes are so nearly separated that a few rows hold all the information.
     """
-    rows, size, whitener = task.rows, task.sample.size, whitener_at(point)
+    rows = task.rows
+    size = task.sample.size
+    whitener = whitener_at(point)
 
-    def terms(block: Rows) -> tuple[Array, Array]:
+    def variances_and_hats(block: Rows) -> tuple[Array, Array]:
         columns = task.design.columns(block.X)
-        up, down = sigmoids(point @ columns + (0 if block.offset is None else block.offset))
-        return up * down, up * down * squared_norms(jnp.clip(whitener @ columns, -_FAR, _FAR)) / size
+        offset = 0 if block.offset is None else block.offset
+        event_chance, other_chance = sigmoids(point @ columns + offset)
+        variance = event_chance * other_chance
+        return variance, variance * squared_norms(_whitened(whitener, columns)) / size
 
-    variances, hats = map_blocks(terms, rows, len(point))
-    hats = jnp.where((rows.weights > 0) & (hats < below) & (size * rows.weights @ variances < len(point)), hats, 0)
-    z = whitener @ task.design.columns(rows.X[hats.argmax()][None])[:, 0]
-    return hats.max(), _HOP * z @ whitener / jnp.sqrt(size * z @ z)
+    variances, hats = map_blocks(variances_and_hats, rows, len(point))
+    nearly_separated = size * rows.weights @ variances < len(point)
+    hats = jnp.where((rows.weights > 0) & (hats < below) & nearly_separated, hats, 0)
+
+    chosen_x = rows.X[hats.argmax()]
+    whitened = whitener @ task.design.columns(chosen_x[None])[:, 0]
+    step = _HOP_LENGTH * whitened @ whitener / jnp.sqrt(size * whitened @ whitened)
+    return hats.max(), step
 
 
 class _Search(NamedTuple):
+    """The state of the search among minima."""
+
     point: Array  # The lowest minimum so far.
-    value: Array
-    status: Array
-    start: Array  # The next one to try.
-    hat: Array  # Of the row that it moves.
-    turn: Array
+    value: Array  # The objective there.
+    status: Array  # The status of the descent to it.
+    start: Array  # Where the next descent starts.
+    hat: Array  # The hat value of the row whose score that start has moved.
+    turn: (
+        Array  # It is 0 for the first descent. Then it is odd for a hop to a row's first side, and even for the other.
+    )
 
 
 def _lowest_minimum(
-    objective: newton.Objective, hop: Callable[..., Any], start: Array, status: Array
+    objective: newton.Objective, next_hop: Callable[[Array, Array], tuple[Array, Array]], start: Array, status: Array
 ) -> tuple[Array, Array]:
-    """Near separation there can be a minimum for each set of rows that pins the boundary. So hop from the lowest one,
-    to either side of each such row in turn."""
+    """Descend from `start`, then hop to either side of each row in turn, in falling order of their hat values.
+
+    Each lower minimum that is found begins that order again. `next_hop(point, below)` is as in `_next_hop`.
+
+    Returns:
+        The coefficients of the lowest minimum, and their status.
+    """
 
     def advance(old: _Search) -> _Search:
-        point, found = newton.minimise(objective, old.start, status)[:2]
-        value = objective.evaluate(point, 0 * point).value
-        margin = epsilon(value) ** 0.5  # Within it, two minima or two hat values are the same.
-        lower = (old.turn == 0) | ((found == 0) & (value < old.value - margin * jnp.abs(old.value)))
-        point, value, found = jax.tree.map(lambda a, b: jnp.where(lower, a, b), (point, value, found), old[:3])
-        other_side = ~lower & (old.turn % 2 == 1)
-        hat, step = hop(point, jnp.where(lower, jnp.inf, old.hat * (1 - margin)))
-        following = jnp.where(other_side, 2 * old.point - old.start, point + step)
-        turn = old.turn + 1 + (lower & (old.turn % 2 == 1))  # Odd for the first side of a row.
-        return _Search(point, value, found, following, jnp.where(other_side, old.hat, hat), turn)
+        minimum = newton.minimise(objective, old.start, status)
+        value = objective.evaluate(minimum.point, 0 * minimum.point).value
+        margin = epsilon(value) ** 0.5  # Within this relative distance, two minima or two hat values are the same.
+        is_lower = (minimum.status == 0) & (value < old.value - margin * jnp.abs(old.value))
+        is_best = (old.turn == 0) | is_lower
+        best_point = jnp.where(is_best, minimum.point, old.point)
 
-    def promising(search: _Search) -> Array:
-        return (search.status == 0) & (search.hat > _LEAST_HAT) & (search.turn < _MOST_HOPS)
+        was_first_side = old.turn % 2 == 1
+        try_other_side = ~is_best & was_first_side
+        mirrored_start = 2 * old.point - old.start
+        next_hat, step = next_hop(best_point, jnp.where(is_best, jnp.inf, old.hat * (1 - margin)))
+        return _Search(
+            point=best_point,
+            value=jnp.where(is_best, value, old.value),
+            status=jnp.where(is_best, minimum.status, old.status),
+            start=jnp.where(try_other_side, mirrored_start, best_point + step),
+            hat=jnp.where(try_other_side, old.hat, next_hat),
+            turn=old.turn + 1 + (is_best & was_first_side),  # A success skips the turn of the other side.
+        )
 
-    one = jnp.ones_like(start[0])
-    last = loops.while_loop(promising, advance, _Search(start, one, status, start, one, jnp.int32(0)))
+    def is_promising(search: _Search) -> Array:
+        return (search.status == 0) & (search.hat > _LEAST_HAT) & (search.turn < _MOST_TURNS)
+
+    one = jnp.ones_like(start[0])  # A placeholder that lets the first descent run.
+    first = _Search(point=start, value=one, status=status, start=start, hat=one, turn=jnp.int32(0))
+    last = loops.while_loop(is_promising, advance, first)
     return last.point, last.status
 
 
 class Firth(Stage[FirthRoot, FirthUnknowns]):
-    """Minimise the mean deviance minus log det I/(2n), where I is the information."""
+    """Firth's estimator as a stage. Given `init`, it descends from there and does not hop."""
 
     converges = True
 
@@ -131,38 +184,46 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
         return Errors.INFORMATION
 
     def input_status(self, distribution: Distribution) -> Array:
-        return distribution.counts_status()  # It depends on the number of rows.
+        return distribution.counts_status()  # The penalty depends on the number of rows, so weights must be counts.
 
     def search(self, task: Task) -> FirthRoot:
         require_few_columns(task.design)
-        minimiser, size = LossMinimiser(task.design), task.sample.size
+        minimiser = LossMinimiser(task.design)
+        size = task.sample.size
 
         def whitener_at(point: Array) -> Array:
-            return factor(minimiser.objective(Deviance(), task.rows).curvature(point, jnp.array(False))).whitener
+            information = minimiser.objective(Deviance(), task.rows).curvature(point, jnp.array(False))
+            return factor(information).whitener
 
-        null = minimiser.null_fit(task.rows)
-        objective = _penalised(task.design, task.rows, size, whitener_at(null))
+        null_fit = minimiser.null_fit(task.rows)
+        objective = _penalised_objective(task.design, task.rows, size, whitener_at(null_fit))
         if self.init is None:
-            point, status = _lowest_minimum(objective, partial(_hop, task, whitener_at), null, task.status)
+            next_hop = partial(_next_hop, task, whitener_at)
+            coefficients, status = _lowest_minimum(objective, next_hop, null_fit, task.status)
         else:
-            point, status = newton.minimise(objective, task.design.coefficients(self.init), task.status)[:2]
-        status = status if self.init is None else require(status == 0, Status.NO_ROOT)
-        whitener = whitener_at(point)
-        return FirthRoot(FirthUnknowns(point, pack_lower(0 * whitener)), status, task.design, whitener, size)
+            minimum = newton.minimise(objective, task.design.coefficients(self.init), task.status)
+            coefficients = minimum.point
+            status = require(minimum.status == 0, Status.NO_ROOT)
+        whitener = whitener_at(coefficients)
+        unknowns = FirthUnknowns(coefficients, pack_lower(0 * whitener))
+        return FirthRoot(unknowns, status, task.design, whitener, size)
 
     def objective(self, found: FirthRoot, earlier: Results, rows: Rows) -> newton.Objective:
-        return _penalised(found.design, rows, found.size, found.whitener)
+        return _penalised_objective(found.design, rows, found.size, found.whitener)
 
     def equations(self, found: FirthRoot, unknowns: FirthUnknowns, earlier: Results) -> Equations:
+        """State Firth's equations E[(F − y + hat·(F − ½))·z] = 0, and that the whitener whitens the information."""
         coefficients = unknowns.coefficients
         whitener = found.whitener + unpack_lower(unknowns.information, len(coefficients)) @ found.whitener
 
         def sums(block: Block, weights: Array) -> FirthUnknowns:
-            s, z = block.scores(coefficients), _whitened(whitener, block)
-            up, down = sigmoids(s)
-            adjustment = up * down * squared_norms(z) * (up - 0.5) / found.size
-            score = block.total(weights * (residual(s, block.y) + adjustment))
-            return FirthUnknowns(score, pack_lower(gram(z, weights * up * down)))
+            scores = block.scores(coefficients)
+            whitened = _whitened(whitener, block.columns())
+            event_chance, other_chance = sigmoids(scores)
+            adjustment = event_chance * other_chance * squared_norms(whitened) * (event_chance - 0.5) / found.size
+            gradient = block.total(weights * (residual(scores, block.y) + adjustment))
+            whitened_information = gram(whitened, weights * event_chance * other_chance)
+            return FirthUnknowns(gradient, pack_lower(whitened_information))
 
         def total(rows: Rows) -> FirthUnknowns:
             return sums_over(found.design, rows)(sums)
@@ -174,7 +235,8 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
         return found.replace(size=distribution.size)
 
     def limit(self, name: str) -> dict[str, AnyStage]:
-        return {name: LossStage(Deviance())}
+        return {name: LossStage(Deviance())}  # On infinitely many rows the penalty vanishes.
 
     def for_standard_errors(self, found: FirthRoot) -> tuple[AnyStage, LinearRoot]:
+        """Return maximum likelihood, whose equations give the standard errors at Firth's coefficients."""
         return LossStage(Deviance()), LinearRoot(found.unknowns.coefficients, found.status, found.design)

@@ -1,7 +1,13 @@
-"""Leverage rules: the weight of a row, from where its x lies relative to a scatter estimate."""
+"""Leverage rules, which weight each row by how far its x lies from the bulk of the data.
+
+A leverage rule is a stage of an estimator. It estimates a robust location and scatter, as any `ScatterStage` does, and
+a `Weighting` turns each row's residual from that estimate into a weight. The next stage is fitted with those weights.
+
+An estimate consists of *parts*, each being one scatter matrix with its centres. By the stage's `centres`, there is
+one part with one centre ("pooled"), one part with a centre for each class ("either"), or a part for each class ("own").
+"""
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,14 +23,17 @@ from .losses import Deviance
 from .scatter.estimate import Update
 from .scatter.stage import ScatterResult, ScatterRoot, ScatterStage
 from .stage import Equations, Errors, Results, RowDecisions, Task
-from .weightings import Weighting
+from .weightings import Weigher, Weighting
 
 
 class LeverageWeights(ScatterResult, RowRule):
-    """A scatter estimate with a weighting of its distances. Of two centres, the one with the larger weight counts."""
+    """The result of a leverage rule: a scatter estimate that can weight any rows.
+
+    Of two parts, a row uses that of its own class. Of two centres in one part, it uses the one that weights it more.
+    """
 
     weighting: Weighting
-    radii2: tuple[Array, ...]  # The weighting's, for each part.
+    radii2: tuple[Array, ...]  # The weighting's squared radius for each part.
 
     @property
     def hard(self) -> bool:
@@ -36,47 +45,74 @@ class LeverageWeights(ScatterResult, RowRule):
 
     @property
     def edge(self) -> Edge:
-        edge, union = self.weighting.edge(self.parts, self.radii2[0]), len(self.parts[0].centres) == 2
-        if union and not self.weighting.radial:  # The nodes can follow only one of two boxes.
+        """The surface on which the weight jumps or bends, along which integrals at a population are split."""
+        edge = self.weighting.edge(self.parts, self.radii2[0])
+        has_two_centres = len(self.parts[0].centres) == 2
+        if has_two_centres and not self.weighting.radial:  # An integral can be split along only one of two boxes.
             return edge._replace(bounded=False, complete=False)
-        return edge._replace(union=union, complete=edge.complete and self.estimates[0].uses_all_columns)
+        return edge._replace(union=has_two_centres, complete=edge.complete and self.estimates[0].uses_all_columns)
 
     def weights(self, rows: Rows) -> Array:
-        functions = [self.weighting.at(*pair) for pair in zip(self.parts, self.radii2, strict=True)]
-
-        def under_part(part: Ellipsoids, function: Any, block: Rows) -> Array:
-            columns = part.columns(block.X)
-            return functools.reduce(
-                jnp.maximum, (function(part.residuals(columns, g)) for g in range(len(part.centres)))
-            )
+        """Return the leverage weight of each row, with shape (n,)."""
+        parts = self.parts
+        weighers = [self.weighting.at(part, radius2) for part, radius2 in zip(parts, self.radii2, strict=True)]
 
         def weigh(block: Rows) -> Array:
-            return own_class([under_part(*pair, block) for pair in zip(self.parts, functions, strict=True)], block.y)
+            by_part = [_largest_weight(part, weigher, block.X) for part, weigher in zip(parts, weighers, strict=True)]
+            return own_class(by_part, block.y)
 
         return map_blocks(weigh, rows, rows.X.shape[1])
 
 
+def _largest_weight(part: Ellipsoids, weigher: Weigher, X: Array) -> Array:
+    """Return the largest weight (n,) that any centre of the part gives to each row of X."""
+    columns = part.columns(X)
+    by_centre = [weigher(part.residuals(columns, centre)) for centre in range(len(part.centres))]
+    return functools.reduce(jnp.maximum, by_centre)
+
+
 class LeverageRoot(ScatterRoot):
+    """What the scatter stage found, with the weighting's squared radius for each part."""
+
     radii2: tuple[Array, ...]
 
 
 class Leverage(ScatterStage, WeightsRows):
-    """A scatter stage whose result weights the rows of the next stage."""
+    """A scatter stage whose result, a `LeverageWeights`, weights the rows of the next stage."""
 
     weighting: Weighting
+
+    @property
+    def hard(self) -> bool:
+        return self.weighting.hard
+
+    @property
+    def ignores_labels(self) -> bool:
+        return self.centres != "own"
 
     @property
     def errors(self) -> Errors:
         return Errors.KNOWN
 
+    @property
+    def can_be_reduced(self) -> bool:
+        return super().can_be_reduced and self.weighting.radial and self.hard and self.weighting.bounded
+
+    @property
+    def accepts_padding(self) -> bool:
+        return super().accepts_padding and self.weighting.radial
+
     def search(self, task: Task) -> LeverageRoot:
+        # Weights of 0 or 1 do not depend on the last digits of the estimate.
         found = self._with_radii(self.locate(task.sample, precise=not self.hard))
-        weights = self.equations(found, found.unknowns, task.earlier).result.weights(task.sample.rows)
-        return found.replace(decisions=RowDecisions.of(weights))
+        rule = self.equations(found, found.unknowns, task.earlier).result
+        return found.replace(decisions=RowDecisions.of(rule.weights(task.sample.rows)))
 
     def _with_radii(self, found: ScatterRoot) -> LeverageRoot:
+        """Return a copy of `found` with radii that are computed from the weighting's tuning constants."""
         radii2 = tuple(self.weighting.radius2(part.chi_square) for part in found.ellipsoids)
-        return LeverageRoot.from_fields(**vars(found) | {"radii2": radii2})
+        fields = vars(found) | {"radii2": radii2}
+        return LeverageRoot.from_fields(**fields)
 
     def equations(self, found: ScatterRoot, unknowns: tuple[Update, ...], earlier: Results) -> Equations:
         assert isinstance(found, LeverageRoot)
@@ -88,29 +124,18 @@ class Leverage(ScatterStage, WeightsRows):
         return self._with_radii(super().with_derivatives(found, distribution))
 
     def first_fit(self, task: Task, minimiser: LossMinimiser) -> tuple[Array, Array, Array]:
-        """ML under this rule, or on all rows if that fit or the scatter estimate does not exist."""
-        found, ones = self.search(task), jnp.ones_like(task.rows.y)
+        """Fit maximum likelihood under this rule, or to all rows if that fit or the scatter estimate does not exist.
+
+        Returns:
+            The coefficients, their status, and the weight (n,) of each row in that fit.
+        """
+        found = self.search(task)
         assert found.decisions is not None
-        weights = jnp.stack([jnp.where(found.status == 0, found.decisions.weights, 1), ones])
+        under_rule = jnp.where(found.status == 0, found.decisions.weights, 1)
+        candidates = jnp.stack([under_rule, jnp.ones_like(task.rows.y)])
 
         def attempt(index: Array) -> tuple[Array, Array]:
-            return minimiser.run(Deviance(), task.rows.scaled(weights[index]), task.status)
+            return minimiser.run(Deviance(), task.rows.scaled(candidates[index]), task.status)
 
-        coefficients, status, index = loops.first_success(attempt, 2, minimiser.null_fit(task.rows))
-        return coefficients, status, weights[index]
-
-    @property
-    def can_be_reduced(self) -> bool:
-        return super().can_be_reduced and self.weighting.radial and self.hard and self.weighting.bounded
-
-    @property
-    def hard(self) -> bool:
-        return self.weighting.hard
-
-    @property
-    def ignores_labels(self) -> bool:
-        return self.centres != "own"
-
-    @property
-    def accepts_padding(self) -> bool:
-        return super().accepts_padding and self.weighting.radial
+        coefficients, status, chosen = loops.first_success(attempt, 2, minimiser.null_fit(task.rows))
+        return coefficients, status, candidates[chosen]
