@@ -1,6 +1,11 @@
-"""Estimators from your own objective or equations, and chains of stages."""
+"""The public functions that build an estimator from a user's own objective or equations, or from other estimators.
+
+An estimator is a chain of named stages, each of which is solved given the results of those before it. These functions
+only check their arguments and assemble the stages. Those that call a user's function are in `custom.py`.
+"""
 
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,17 +25,31 @@ from .scatter.stage import ScatterStage
 from .stage import AnyStage, Stage
 
 
-def _custom(kind: type[CustomStage], function: Any, init: Any, params: Any, leverage: Any, link: Any) -> Estimator:
+def _further_arguments(function: Callable[..., Any]) -> tuple[tuple[str, bool], ...]:
+    """Return the name of each parameter of a user's function after (theta, x, y), and whether it is required."""
+    arguments = []
+    for parameter in list(inspect.signature(function).parameters.values())[3:]:
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        is_required = parameter.default is parameter.empty and not is_variadic
+        arguments.append((parameter.name, is_required))
+    return tuple(arguments)
+
+
+def _custom_estimator(
+    stage_type: type[CustomStage], function: Any, init: Any, params: Any, leverage: Leverage | None, link: Any
+) -> Estimator:
+    """Return the estimator whose stage "fit" solves for the user's `function`, after the leverage rule if any."""
     guess = as_floats(init)
     if not sum(leaf.size for leaf in jax.tree.leaves(guess)):
         raise FitError(f"init must hold the unknowns to start from, not {init!r}.")
-    wrapped, (to_params, link) = wrap_function(function), (part and wrap_function(part) for part in (params, link))
-    further = list(inspect.signature(function).parameters.values())[3:]
-    arguments = tuple(
-        (one.name, one.default is one.empty and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD))
-        for one in further
+    stage = stage_type(
+        function=wrap_function(function),
+        guess=guess,
+        to_params=params and wrap_function(params),
+        link=link and wrap_function(link),
+        arguments=_further_arguments(function),
     )
-    return Estimator.of(scatter=checked_rule(leverage), fit=kind(wrapped, guess, to_params, link, arguments))
+    return Estimator.of(scatter=checked_rule(leverage), fit=stage)
 
 
 @repr_as_call
@@ -67,7 +86,7 @@ def from_objective(
         >>> jaxlogit.fit(X, y, estimator).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    return _custom(ObjectiveStage, loss, init, params, leverage, link)
+    return _custom_estimator(ObjectiveStage, loss, init, params, leverage, link)
 
 
 @repr_as_call
@@ -104,7 +123,7 @@ def from_equations(
         >>> jaxlogit.fit(X, y, jaxlogit.from_equations(score, np.zeros(3))).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    return _custom(CustomStage, psi, init, params, leverage, link)
+    return _custom_estimator(CustomStage, psi, init, params, leverage, link)
 
 
 @repr_as_call
@@ -129,18 +148,20 @@ def chain(**stages: Estimator | AnyStage | Scatter) -> Estimator:
     """
     named: list[tuple[str, AnyStage]] = []
     for name, part in stages.items():
-        if isinstance(part, Estimator):
+        if isinstance(part, Estimator):  # Its last stage takes the new name, and the others keep theirs.
             named += zip((*part.names[:-1], name), part.stages, strict=True)
-        elif isinstance(part, Stage | Scatter):
-            named.append((name, ScatterStage(part, "pooled") if isinstance(part, Scatter) else part))
+        elif isinstance(part, Scatter):
+            named.append((name, ScatterStage(part, "pooled")))
+        elif isinstance(part, Stage):
+            named.append((name, part))
         else:
             raise FitError(f"{name} must be an estimator, a scatter estimator or a leverage rule, not {part!r}.")
     if not named:
         raise FitError("A chain needs at least one stage.")
-    for (name, rule), (_, stage) in zip(named, named[1:], strict=False):
-        if isinstance(rule, WeightsRows) and not stage.conditional:
+    for (name, stage), (_, following) in itertools.pairwise(named):
+        if isinstance(stage, WeightsRows) and not following.conditional:
             raise FitError(
                 f"The stage {name} cannot weight what follows it, which has a scatter estimate or means of its own."
             )
-    names, parts = zip(*named, strict=True)
-    return Estimator(parts, names)
+    names, all_stages = zip(*named, strict=True)
+    return Estimator(all_stages, names)

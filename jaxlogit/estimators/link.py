@@ -1,12 +1,24 @@
-"""The link and the kinks that a user's ψ implies, read off a line near the middle of the data."""
+"""The link of an estimator that a user defined by a function ψ(θ, x, y), where E ψ = 0 at the fit.
+
+A *link* turns the linear score s = intercept + slopes·x into the log odds of the event, which predictions need. The
+intercept and slopes are the *params*. The user may give the link. Otherwise it is read off ψ: the estimator fits the
+probability P at which the two labels *balance*,
+
+    (1 − P)·ψ(x, 0) + P·ψ(x, 1) = 0.
+
+If ψ includes the gradient of a penalty, that gradient replaces the zero. To make P a function of the score, x is taken
+on a line near the middle of the data, along which the score takes every value. The *probes* are a fixed grid of scores
+at which the link is tested.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from jax.typing import DTypeLike
 
 from ..distributions.design import Design
 from ..numerics.linalg import epsilon
@@ -14,14 +26,29 @@ from ..numerics.pytree import Record, static
 from ..numerics.status import Status, require
 from .losses import Link, Loss, log_odds_of
 
-_PROBES = np.linspace(-4, 4, 16)  # Scores over which probabilities go from 2% to 98%.
-_TAIL = 36.0  # A row this far on its own side adds nothing to ψ but a penalty's gradient.
-_STEEPER, _SHIFT = 1.3, 0.1  # They take standardised coefficients to others of about the same size.
+# Over these scores, logistic probabilities go from 2% to 98%.
+_PROBES = np.linspace(-4, 4, 16)
+# An event with this score is fitted so well that its ψ holds nothing but the gradient of a penalty.
+_TAIL = 36.0
+# A second line, for comparison, lies this far to the side of the first, in the columns' scales.
+_SECOND_LINE = 0.5
+# Standardised coefficients are multiplied by this,
+_STEEPER = 1.3
+# and this is added, to give different ones of about the same size.
+_SHIFT = 0.1
 
 
 class GivenLink(Record, Link):
+    """A link that the user gave.
+
+    Attributes:
+        function: It takes one score to the log odds.
+        implied: The link that ψ implies, which checks that θ is really the params. It is None if the user has said
+            how to get the params too.
+    """
+
     function: Callable[[Array], Array]
-    implied: ImpliedLink | None  # To check the params by, unless the user has named them too.
+    implied: ImpliedLink | None
 
     def score_status(self) -> Array:
         return super().score_status() if self.implied is None else self.implied.score_status()
@@ -30,84 +57,133 @@ class GivenLink(Record, Link):
         return jnp.vectorize(lambda score: self.function(score))(s)
 
 
+class _Probed(NamedTuple):
+    """What ψ shows at the probes."""
+
+    penalty: Array  # (k,), the gradient of a penalty that ψ seems to include, or zeros.
+    log_odds: Array  # At each probe. NaN where ψ does not depend on the label, as where a weight in x is zero.
+    balanced: Array  # Whether those log odds balance every component of ψ.
+
+
 class ImpliedLink(Loss):
-    """The probability P at which (1 − P)·ψ(x, 0) + P·ψ(x, 1) is zero or a penalty's gradient. NaN if there is none."""
+    """The link at which a user's ψ, of k components, is balanced. Its log odds are NaN if there is no such link.
+
+    It is a `Loss` only to inherit `kinks`, which finds the scores at which `slope` bends.
+
+    Attributes:
+        stage: The `CustomStage` that holds ψ.
+        theta: The fitted θ.
+        given: The results of earlier stages that ψ takes as further arguments.
+        design: The centre and scale of each column of X.
+        aside: How far the line is moved to the side, in the columns' scales.
+    """
 
     stage: Any
     theta: Any
     given: Any
     design: Design
-    aside: float = static(default=0)  # How far the line is moved without changing the score, in the columns' scales.
+    aside: float = static(default=0)
 
     def _psi(self, s: Array, y: Array | float) -> Array:
-        """ψ along a new last axis, at the point of the line that has the score s."""
-        params, scale = self.stage.params(self.theta), self.design.scale
-        # Off the very middle, where a symmetry could leave a component of ψ nothing but rounding errors.
+        """Return ψ, along a new last axis, at the point of the line that has the score s and with the label y."""
+        params = self.stage.params(self.theta)
+        intercept = params[0]
+        slopes = params[1:]
+        scale = self.design.scale
+
+        # The line avoids the very middle, where a symmetry could leave a component of ψ nothing but rounding errors.
         angles = np.arange(1, len(scale) + 1)
-        centre = self.design.centre + scale * (np.sin(angles) / 3 + self.aside * np.cos(angles)).astype(scale.dtype)
-        line = params[1:] * scale**2
-        line /= jnp.maximum(line @ params[1:], epsilon(params))
+        displacement = (np.sin(angles) / 3 + self.aside * np.cos(angles)).astype(scale.dtype)
+        anchor = self.design.centre + scale * displacement
 
-        def one(s: Array, y: Array) -> Array:
-            return self.stage.flat_psi(self.theta, centre + line * (s - params[0] - centre @ params[1:]), y, self.given)
+        # This is the shortest move, in the columns' scales, that raises the score by one.
+        direction = slopes * scale**2
+        direction /= jnp.maximum(direction @ slopes, epsilon(params))
 
-        return jnp.vectorize(one, signature="(),()->(k)")(s, y + 0 * s)
+        def at_score(score: Array, label: Array) -> Array:
+            x = anchor + direction * (score - intercept - anchor @ slopes)
+            return self.stage.flat_psi(self.theta, x, label, self.given)
 
-    def _units(self, dtype: Any) -> Array:
-        """One over the size of each component's dependence on the label, or 0 if it has none."""
-        s = jnp.asarray(_PROBES, dtype)
-        sizes = lax.stop_gradient(jnp.abs(jnp.nan_to_num(self._psi(s, 0.0) - self._psi(s, 1.0))).max(0))
+        return jnp.vectorize(at_score, signature="(),()->(k)")(s, y + 0 * s)
+
+    def _component_weights(self, dtype: DTypeLike) -> Array:
+        """Return factors (k,) that put the components of ψ on one scale.
+
+        Each is one over the most that the label changes that component at a probe, or 0 if it never does.
+        """
+        probes = jnp.asarray(_PROBES, dtype)
+        differences = jnp.nan_to_num(self._psi(probes, 0.0) - self._psi(probes, 1.0))
+        sizes = lax.stop_gradient(jnp.abs(differences).max(0))
         return jnp.where(sizes > 0, 1 / jnp.where(sizes > 0, sizes, 1), 0)
 
     def slope(self, s: Array, y: Array) -> Array:
-        """A mixture of the components, which bends wherever one does."""
-        units = self._units(s.dtype)
-        return self._psi(s, y) @ (units / jnp.arange(1, len(units) + 1))
+        """Return a mixture of the components of ψ, which bends wherever one of them does."""
+        weights = self._component_weights(s.dtype)
+        return self._psi(s, y) @ (weights / jnp.arange(1, len(weights) + 1))
 
     def _balance(self, s: Array, penalty: Array) -> tuple[Array, Array]:
-        """The log odds that balance the two labels, and the share of ψ that they leave unbalanced."""
-        zero, one = ((self._psi(s, y) - penalty) * self._units(s.dtype) for y in (0.0, 1.0))
-        up, down = (zero * (zero - one)).sum(-1), (one * (one - zero)).sum(-1)
-        left = down[..., None] * zero + up[..., None] * one
-        return log_odds_of(up, down), jnp.linalg.norm(left, axis=-1) / jnp.abs(up + down) ** 1.5
+        """Find the P that makes (1 − P)·ψ(x, 0) + P·ψ(x, 1) − penalty shortest, at each score.
 
-    def _probed(self, dtype: Any) -> tuple[Array, Array, Array]:
-        """The gradient of a penalty, the log odds at the probes, and whether those balance all of ψ.
-
-        The log odds are NaN where nothing is seen, as where a weight in x is zero.
+        Returns:
+            The log odds of P, and the length that is left, relative to that of ψ(x, 0) − ψ(x, 1).
         """
+        weights = self._component_weights(s.dtype)
+        psi0 = (self._psi(s, 0.0) - penalty) * weights
+        psi1 = (self._psi(s, 1.0) - penalty) * weights
+        # By least squares, P = event/(event + other). The denominator is the squared length of psi0 − psi1.
+        event = (psi0 * (psi0 - psi1)).sum(-1)
+        other = (psi1 * (psi1 - psi0)).sum(-1)
+        remainder = other[..., None] * psi0 + event[..., None] * psi1
+        imbalance = jnp.linalg.norm(remainder, axis=-1) / jnp.abs(event + other) ** 1.5
+        return log_odds_of(event, other), imbalance
+
+    def _probed(self, dtype: DTypeLike) -> _Probed:
+        """Balance ψ at the probes. If that fails without a penalty, allow for one."""
         probes = jnp.asarray(_PROBES, dtype)
-        unbalanced = (self._balance(probes, 0 * probes[0])[1] > _tolerance(probes)).any()
-        penalty = jnp.where(unbalanced, self._psi(_TAIL + 0 * probes[0], 1.0), 0)
-        log_odds, left = self._balance(probes, penalty)
-        return penalty, log_odds, ~(left > _tolerance(probes)).any()
+        zero = 0 * probes[0]
+        _, plain_imbalance = self._balance(probes, zero)
+        needs_penalty = (plain_imbalance > _tolerance(probes)).any()
+        penalty = jnp.where(needs_penalty, self._psi(_TAIL + zero, 1.0), 0)
+        log_odds, imbalance = self._balance(probes, penalty)
+        return _Probed(penalty, log_odds, balanced=~(imbalance > _tolerance(probes)).any())
 
     def score_status(self) -> Array:
-        """Compare the log odds at equal scores on two lines.
+        """Return a failure if two lines have different log odds at equal scores, so that the score is not all.
 
-        If theta itself stands for the params, the second line is also taken at other params. With one column, where
-        the two lines are the same, only that shows an intercept in the wrong place.
+        If θ itself stands for the params, the second line is also taken at other params. With one column, where the
+        two lines are the same, only that shows an intercept in the wrong place.
         """
-        dtype = self.design.scale.dtype
-        other = self.replace(aside=0.5)
+        second_line = self.replace(aside=_SECOND_LINE)
         if self.stage.to_params is None:
             params, unravel = ravel_pytree(self.theta)
-            moved = self.design.params(_STEEPER * self.design.coefficients(params) + _SHIFT)
-            other = other.replace(theta=unravel(moved))
-        _, here, balanced = self._probed(dtype)
-        _, there, balanced_there = other._probed(dtype)
-        differ = jnp.abs(here - there) > _tolerance(here) * (1 + jnp.abs(here))
-        return require(~(balanced & balanced_there & differ.any()), Status.NOT_THE_SCORE)
+            other_params = self.design.params(_STEEPER * self.design.coefficients(params) + _SHIFT)
+            second_line = second_line.replace(theta=unravel(other_params))
+
+        dtype = self.design.scale.dtype
+        first = self._probed(dtype)
+        second = second_line._probed(dtype)
+        allowed = _tolerance(first.log_odds) * (1 + jnp.abs(first.log_odds))
+        differ = jnp.abs(first.log_odds - second.log_odds) > allowed
+        return require(~(first.balanced & second.balanced & differ.any()), Status.NOT_THE_SCORE)
 
     def log_odds(self, s: Array) -> Array:
-        penalty, probed, balanced = self._probed(s.dtype)
-        seen = ~jnp.isnan(probed)
-        logistic = balanced & seen.any() & ~(jnp.abs(probed - _PROBES.astype(s.dtype)) > _tolerance(s)).any()
-        own = self._balance(s, penalty)[0]
-        own = jnp.where(jnp.isnan(own), jnp.sign(probed[-1] - probed[0]) * s, own)  # Far out, both labels give zero.
-        return jnp.where(logistic, s, jnp.where(balanced & seen.all(), own, jnp.nan))
+        """Return the log odds at each score: s if the probes show the logistic link, and NaN if they show no link."""
+        probed = self._probed(s.dtype)
+        seen = ~jnp.isnan(probed.log_odds)
+        departs = jnp.abs(probed.log_odds - _PROBES.astype(s.dtype)) > _tolerance(s)
+        is_logistic = probed.balanced & seen.any() & ~departs.any()
+        has_link = probed.balanced & seen.all()
+
+        implied, _ = self._balance(s, probed.penalty)
+        # Far out, ψ can be zero for both labels. The score stands in there, negated if events get the low scores.
+        fallback = jnp.sign(probed.log_odds[-1] - probed.log_odds[0]) * s
+        implied = jnp.where(jnp.isnan(implied), fallback, implied)
+        return jnp.where(is_logistic, s, jnp.where(has_link, implied, jnp.nan))
 
 
 def _tolerance(like: Array) -> float:
-    """A third of the digits: far above the rounding of a user's function, and far below what a prediction shows."""
+    """Return the error that leaves a third of the digits of this dtype.
+
+    That is far above the rounding of a user's function, and far below what a prediction shows.
+    """
     return epsilon(like) ** 0.33

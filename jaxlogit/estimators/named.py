@@ -1,4 +1,8 @@
-"""The named estimators. Each is a short composition of a loss and the rules in `named_parts`.
+"""The public functions that make the named estimators, such as `ml` and `robust`.
+
+Each returns an `Estimator`, which is a chain of named stages and holds no data. Most have a stage "fit", which
+minimises a loss of the linear score. It may follow a stage "scatter", a leverage rule from `named_parts.py` that
+weights each row by where its x lies.
 
 Tuning constants are pytree leaves: they can be traced, differentiated and batched, and a new value
 compiles nothing. `ridge` is one number or one for each slope, and adds Σ ridge·slope²/2 to the mean loss, in the
@@ -32,11 +36,15 @@ from .scatter.stage import ScatterStage
 from .screening.rule import Screening
 from .weightings import Mallows
 
+# The default of `start`. Unlike a `robust()` that the user passes, it may go together with a leverage rule.
 _DEFAULT_START = sentinel("_DEFAULT_START", repr="robust()")
 
 
-def _start(start: Any, leverage: Leverage | None) -> WeightsRows | None:
-    """Return the rule that chooses the rows of the first fit, or None if the `leverage` rule or no rule does."""
+def _start_rule(start: Any, leverage: Leverage | None) -> WeightsRows | None:
+    """Return the stage that chooses the rows of the ML fit from which a loss that is not convex descends.
+
+    It is None if the `leverage` rule chooses them, or if all rows are used.
+    """
     if leverage is not None:
         if start is not None and start is not _DEFAULT_START:
             raise FitError(
@@ -46,14 +54,18 @@ def _start(start: Any, leverage: Leverage | None) -> WeightsRows | None:
     if start is _DEFAULT_START:
         return Screening()
     if isinstance(start, Estimator) and isinstance(start.last, RobustStage):
-        return cast(Screening, start.stages[0]).replace(penalty=NO_PENALTY)
+        screening = cast(Screening, start.stages[0])  # The first stage of `robust()` chooses its rows.
+        return screening.replace(penalty=NO_PENALTY)
     return checked_rule(start)
 
 
-def _minimum(loss: Loss, leverage: Any, ridge: Any, start: Any = None, solver: Solver = "newton") -> Estimator:
-    return Estimator.of(
-        scatter=checked_rule(leverage), fit=LossStage(loss, _start(start, leverage), Penalty(ridge), solver)
-    )
+def _loss_estimator(
+    loss: Loss, leverage: Leverage | None, ridge: Number | None, start: Any = None, solver: Solver = "newton"
+) -> Estimator:
+    """Return the estimator that minimises the mean of `loss`, under the weights of the leverage rule if any."""
+    rule = checked_rule(leverage)
+    stage = LossStage(loss, _start_rule(start, leverage), Penalty(ridge), solver)
+    return Estimator.of(scatter=rule, fit=stage)
 
 
 @repr_as_call
@@ -77,7 +89,7 @@ def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver:
         >>> jaxlogit.fit(X, y, jaxlogit.ml()).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    return _minimum(Deviance(), leverage, ridge, solver=solver)
+    return _loss_estimator(Deviance(), leverage, ridge, solver=solver)
 
 
 @repr_as_call
@@ -114,7 +126,7 @@ def by(
         >>> jaxlogit.fit(X, y, jaxlogit.by(c=5.0)).params.round(3)
         array([-2.871,  5.174,  4.556])
     """
-    return _minimum(BiancoYohai(c), leverage, ridge, start, solver)
+    return _loss_estimator(BiancoYohai(c), leverage, ridge, start, solver)
 
 
 @repr_as_call
@@ -151,7 +163,9 @@ def m_estimator(
         >>> jaxlogit.fit(X, y, jaxlogit.m_estimator(probit, start=None)).params.round(3)
         array([-1.504,  2.862,  2.512])
     """
-    return _minimum(loss if isinstance(loss, Loss) else CustomLoss(wrap_function(loss)), leverage, ridge, start, solver)
+    if not isinstance(loss, Loss):
+        loss = CustomLoss(wrap_function(loss))
+    return _loss_estimator(loss, leverage, ridge, start, solver)
 
 
 @repr_as_call
@@ -258,9 +272,8 @@ def robust(
     """
     penalty = Penalty(ridge)
     core = None if scatter is None else ScatterStage(chosen_scatter(scatter, breakdown), "either")
-    return Estimator.of(
-        screening=Screening(cutoff, breakdown, core, penalty), fit=RobustStage(BiancoYohai(c), penalty=penalty)
-    )
+    screening = Screening(cutoff, breakdown, core, penalty)
+    return Estimator.of(screening=screening, fit=RobustStage(BiancoYohai(c), penalty=penalty))
 
 
 @repr_as_call
@@ -297,7 +310,8 @@ def robust_lda(*, breakdown: Number = 0.25, scatter: Scatter | None = None) -> E
         >>> jaxlogit.fit(X, y, jaxlogit.robust_lda()).params.round(3)
         array([-1.647,  3.61 ,  2.764])
     """
-    return Estimator.of(scatter=ScatterStage(chosen_scatter(scatter, breakdown), "own"), fit=Discriminant(robust=True))
+    each_class = ScatterStage(chosen_scatter(scatter, breakdown), "own")
+    return Estimator.of(scatter=each_class, fit=Discriminant(robust=True))
 
 
 @repr_as_call
@@ -453,7 +467,6 @@ def mqle(
         array([-2.935,  5.193,  4.593])
     """
     if grouped:
-        return Estimator.of(
-            scatter=checked_rule(leverage), fit=GroupedStage(GroupQuasiDeviance(c), penalty=Penalty(ridge))
-        )
-    return _minimum(QuasiDeviance(c), leverage, ridge)
+        rule = checked_rule(leverage)
+        return Estimator.of(scatter=rule, fit=GroupedStage(GroupQuasiDeviance(c), penalty=Penalty(ridge)))
+    return _loss_estimator(QuasiDeviance(c), leverage, ridge)

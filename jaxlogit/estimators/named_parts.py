@@ -1,4 +1,11 @@
-"""The named parts that say where a row lies: scatter estimators, regions, and the leverage rules made of them."""
+"""The public functions that make the parts of an estimator that judge where a row's x lies.
+
+A *scatter estimator*, such as `mcd()`, estimates a robust location and scatter matrix, which give each row a robust
+distance and standardised coordinates. A *region*, such as `box()`, is a weight as a function of those coordinates. A
+*leverage rule*, from `leverage()`, joins a scatter estimator to a cut-off or a region, and weights the rows of a fit.
+
+These functions only check and store settings. Nothing is computed until the part meets data.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,7 +30,8 @@ type Function = Callable[[Array], Array]
 
 def _refuse_ignored(name: str, value: Any, default: Any, reason: str) -> None:
     """Raise for an argument that has no effect, unless it has its default value."""
-    if value is not default and not (isinstance(value, float) and value == default):
+    is_default = value is default or (isinstance(value, float) and value == default)  # An array may be traced.
+    if not is_default:
         raise FitError(f"{name} has no effect {reason}. Leave it out.")
 
 
@@ -82,9 +90,10 @@ def mcd(alpha: Number = 0.5, *, reweight: bool = True, nominal: bool = True) -> 
         >>> jaxlogit.scatter_estimate(X, jaxlogit.mcd()).location.round(3)
         array([0.115, 0.54 ])
     """
-    if not reweight:
-        _refuse_ignored("nominal", nominal, True, "without reweighting")
-    return ReweightedMCD(RawMCD(alpha), nominal) if reweight else RawMCD(alpha)
+    if reweight:
+        return ReweightedMCD(RawMCD(alpha), nominal)
+    _refuse_ignored("nominal", nominal, True, "without reweighting")
+    return RawMCD(alpha)
 
 
 @repr_as_call
@@ -130,8 +139,9 @@ def fixed_scatter(location: Any, scatter: Any, *, columns: Sequence[int] | None 
         >>> jaxlogit.fit(X, y, jaxlogit.wml(scatter=known)).set_aside()
         {31: 'beyond the cut-off'}
     """
-    centre, matrix = (a if isinstance(a, jax.Array) else np.array(a, float) for a in (location, scatter))
-    if centre.ndim != 1 or matrix.shape != 2 * centre.shape:
+    centre = location if isinstance(location, jax.Array) else np.array(location, float)
+    matrix = scatter if isinstance(scatter, jax.Array) else np.array(scatter, float)
+    if centre.ndim != 1 or matrix.shape != (len(centre), len(centre)):
         raise FitError(f"location and scatter must have shapes (q,) and (q, q), not {centre.shape} and {matrix.shape}.")
     return FixedScatter(centre, matrix, None if columns is None else tuple(columns))  # type: ignore[arg-type]
 
@@ -210,15 +220,17 @@ def leverage(
         >>> jaxlogit.fit(X, y, jaxlogit.ml(leverage=rule)).set_aside()
         {31: 'beyond the cut-off'}
     """
-    if region is not None:
+    weighting: Weighting
+    if region is None:
+        weighting = Cutoff(cutoff)
+    else:
         _refuse_ignored("cutoff", cutoff, 0.975, "together with a region")
-    weighting = Cutoff(cutoff) if region is None else region
-    if not isinstance(weighting, Weighting):
-        weighting = Region(wrap_function(weighting))
+        weighting = region if isinstance(region, Weighting) else Region(wrap_function(region))
     return Leverage(chosen_scatter(scatter, breakdown), centres, weighting)
 
 
 def checked_rule(rule: Any) -> Leverage | None:
+    """Return a user's argument if it is a leverage rule or None, and raise `FitError` otherwise."""
     if not isinstance(rule, Leverage | None):
         raise FitError(f"Expected a rule from jaxlogit.leverage(), or None, not {rule!r}.")
     return rule
