@@ -1,4 +1,8 @@
-"""A location and scatter that are given, not estimated."""
+"""A location and scatter that the user gives, as `jaxlogit.fixed_scatter` does, in place of an estimate.
+
+They take the form of a scatter estimator and its estimate, so that they serve wherever those do. Nothing is searched
+for and nothing is solved, but derivatives in the given location and scatter pass through.
+"""
 
 from typing import Any, Self
 
@@ -15,15 +19,17 @@ from .methods import Scatter
 
 
 class FixedEstimate(Estimate):
-    """It has no unknowns, and so no equations."""
+    """An estimate that does not depend on the rows. Its unknowns and its equations are both None, the empty pytree."""
 
-    def recompute_constants(self, method: Any, rows: Rows) -> Estimate:
+    def recompute_constants(self, method: Scatter, rows: Rows) -> Estimate:
+        """Build the estimate again from `method`, so that it has derivatives in the given location and scatter."""
+        assert isinstance(method, FixedScatter)
         return method.estimate(rows.X.shape[1])
 
     def moved(self, update: Any) -> Self:
         return self
 
-    def total(self, rows: Any) -> Any:
+    def total(self, rows: Rows) -> Any:
         return None
 
     def pinned(self, update: Any) -> Any:
@@ -31,7 +37,13 @@ class FixedEstimate(Estimate):
 
 
 class FixedScatter(Scatter[None, None]):
-    """For all columns, or for those listed."""
+    """A known location and scatter of q of the columns of X.
+
+    Attributes:
+        location: Shape (q,).
+        scatter: Shape (q, q). Its symmetric part is used.
+        columns: The indices of those q columns, or None if they are all the columns.
+    """
 
     location: Array
     scatter: Array
@@ -46,14 +58,34 @@ class FixedScatter(Scatter[None, None]):
             raise FitError("A fixed scatter has one centre: use centres='pooled'.")
 
     def estimate(self, p: int) -> Estimate:
+        """Return the location and scatter as an estimate on p columns, whose distances ignore the unlisted ones.
+
+        If the location is not finite or the scatter is not positive definite, the estimate is not `settled`, and holds
+        harmless stand-ins.
+        """
         columns = list(range(p) if self.columns is None else self.columns)
         if len(columns) != len(self.location) or max(columns) >= p:
             raise FitError(f"The fixed scatter has {len(self.location)} columns, which do not match the {p} of X.")
+
         eye = jnp.eye(p, dtype=self.scatter.dtype)
-        embed = eye[jnp.array(columns)]
-        dims = embed.sum(0)
-        scatter = embed.T @ (self.scatter + self.scatter.T) @ embed / 2 + eye * (1 - dims)
-        ok = factor(lax.stop_gradient(scatter), jitter=False).regular & jnp.isfinite(self.location).all()
-        whitener = factor(valid_or(ok, scatter, eye), jitter=False).whitener * dims
-        ellipsoids = Ellipsoids(valid_or(ok, self.location, 0.0) @ embed, 0 * dims[None], whitener, dims)
-        return FixedEstimate(self, None, ellipsoids, ellipsoids, None, ok, uses_all_columns=len(columns) == p)
+        selector = eye[jnp.array(columns)]  # (q, p)
+        listed = selector.sum(0)  # (p,): 1 for a listed column, and 0 for any other.
+        # The other columns get the variance 1, so that the matrix can be factored.
+        scatter = selector.T @ (self.scatter + self.scatter.T) @ selector / 2 + eye * (1 - listed)
+
+        valid = factor(lax.stop_gradient(scatter), jitter=False).regular & jnp.isfinite(self.location).all()
+        ellipsoids = Ellipsoids(
+            origin=valid_or(valid, self.location, 0.0) @ selector,
+            centres=0 * listed[None],  # The only centre is the origin.
+            whitener=factor(valid_or(valid, scatter, eye), jitter=False).whitener * listed,
+            dims=listed,
+        )
+        return FixedEstimate(
+            method=self,
+            constants=None,
+            ellipsoids=ellipsoids,
+            reference=ellipsoids,
+            cut=None,
+            settled=valid,
+            uses_all_columns=len(columns) == p,
+        )
