@@ -1,4 +1,12 @@
-"""A scatter estimator as a stage: applied to two classes, with its estimating equations."""
+"""A scatter estimator as a stage, which is one step of an estimator.
+
+A stage first searches for its solution without differentiation, and then states equations that the solution satisfies,
+from which all derivatives come. For a scatter estimator, `search.py` does the first and `estimate.py` the second.
+This file applies them to data with two classes, and presents the result to later stages and to users.
+
+The stage holds one `Estimate`, or two if each class has its own. The location and scatter in an estimate are its
+`Ellipsoids`. Its unknowns are an `Update`, a move that is zero at the solution.
+"""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple, get_args
@@ -25,12 +33,23 @@ from .methods import Scatter
 from .search import search_rows
 
 Centres = Literal["pooled", "either", "own"]
+
+# The name of the extra stage that holds the raw estimate behind a reweighted one, at a population.
 RAW = "raw scatter"
-MAX_COLUMNS = 1000  # Each step of each start costs p³.
-_FEW_UNKNOWNS = 64  # For more, forming the Jacobian takes more passes over the rows than iterating does.
+# Each step from each start costs p³ operations on p columns.
+MAX_COLUMNS = 1000
+# With more unknowns than this, forming the Jacobian takes more passes over the rows than an iterative solver does.
+_FEW_UNKNOWNS = 64
+# The share of a float's digits to which the search converges, if derivatives need the estimate.
+_PRECISE_DIGITS = 0.7
+# The same if the estimate only chooses rows.
+_ROUGH_DIGITS = 0.5
+# The equations of an estimator that is `polynomial` are cubic in the squared distance, and so of this degree in x.
+_POLYNOMIAL_DEGREE = 6
 
 
 def require_few_scatter_columns(p: int) -> None:
+    """Raise `FitError` if p columns are too many for a scatter estimate."""
     if p > MAX_COLUMNS:
         raise FitError(
             f"A scatter estimate is limited to {MAX_COLUMNS} columns, and X has {p}. "
@@ -39,55 +58,72 @@ def require_few_scatter_columns(p: int) -> None:
 
 
 class LocationScatter(NamedTuple):
-    """Shapes (p,) and (p, p), after an axis of length 2 where each class has its own."""
+    """A location (p,) and a scatter matrix (p, p). Either has a first axis of length 2 if each class has its own."""
 
     location: Array
     scatter: Array
 
 
 class ScatterResult(Record):
-    """A scatter stage's result. A column that is not continuous is left out, and has no scatter."""
+    """The result of a scatter stage, as the later stages get it.
 
-    estimates: tuple[Estimate, ...]  # One, or one for each class.
+    Attributes:
+        estimates: One estimate, or one for each class.
+    """
+
+    estimates: tuple[Estimate, ...]
 
     @property
     def parts(self) -> tuple[Ellipsoids, ...]:
+        """The ellipsoids of each estimate."""
         return tuple(estimate.ellipsoids for estimate in self.estimates)
 
     @property
     def location(self) -> Array:
+        """The location (p,), or (2, p) if each class has its own."""
         locations = jnp.concatenate([part.locations for part in self.parts])
         return locations[0] if len(locations) == 1 else locations
 
     @property
     def scatter(self) -> Array:
+        """The scatter matrix (p, p), or (2, p, p) if each class has its own.
+
+        It is zero for a column that was left out, as one that is not continuous is.
+        """
         scatters = [part.scatter * (part.dims > 0) for part in self.parts]
         return scatters[0] if len(scatters) == 1 else jnp.stack(scatters)
 
     def distance2(self, x: Array, y: Array | None = None) -> Array:
-        """The squared distance of a point (p,) from the nearer centre. Estimates of each class need its label."""
+        """Return the squared robust distance of one point x (p,) from the nearer centre.
+
+        If each class has its own estimate, the label `y` is required, and that class's estimate is used.
+        """
         if y is None and len(self.parts) == 2:
             raise FitError("Each class has its own scatter estimate here, so a distance needs the label too.")
-        return distances2(self.parts, Rows.single(x, jnp.asarray(0 if y is None else y)))[0]
+        point = Rows.single(x, jnp.asarray(0 if y is None else y))
+        return distances2(self.parts, point)[0]
 
     @property
     def breakpoints(self) -> Breakpoints:
-        """Of the estimator's own weights."""
-        first = self.estimates[0]
-        parts = tuple(estimate.reference for estimate in self.estimates) if first.method.reweights else self.parts
+        """Where the scatter estimator's own weights jump or bend, for the integrals at a model."""
+        method = self.estimates[0].method
+        # A reweighted estimate chooses its rows by their distances from the raw one.
+        parts = tuple(estimate.reference for estimate in self.estimates) if method.reweights else self.parts
 
         def edge() -> Edge:
-            each = [estimate.method.radii2(estimate.constants, estimate.cut) for estimate in self.estimates]
-            radii2 = each[0].astype(parts[0].dims.dtype)
-            if len(each) == 2 and len(radii2):  # An edge has one set of radii, so the second ellipsoid is resized.
-                return Edge((parts[0], parts[1].scaled(each[1][-1] / radii2[-1])), radii2, first.method.bounded)
-            return Edge(parts, radii2, first.method.bounded)
+            own_radii2 = [estimate.method.radii2(estimate.constants, estimate.cut) for estimate in self.estimates]
+            radii2 = own_radii2[0].astype(parts[0].dims.dtype)
+            if len(own_radii2) == 2 and len(radii2):
+                # An edge has one set of radii for both classes, so the second ellipsoid is resized to suit them.
+                resized = parts[1].scaled(own_radii2[1][-1] / radii2[-1])
+                return Edge((parts[0], resized), radii2, method.bounded)
+            return Edge(parts, radii2, method.bounded)
 
-        return Breakpoints(edge=edge, degree=6 if first.method.polynomial else None)
+        return Breakpoints(edge=edge, degree=_POLYNOMIAL_DEGREE if method.polynomial else None)
 
 
 class ScatterRoot(Found):
-    """The unknowns are a `Update` of each estimate."""
+    """What a scatter stage's search found. The unknowns are an `Update` of each estimate."""
 
     estimates: tuple[Estimate, ...]
 
@@ -96,13 +132,37 @@ class ScatterRoot(Found):
         return ScatterResult(self.estimates).parts
 
 
-class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable):
-    """One estimate of all rows ("pooled"), one with two centres ("either"), or one per class ("own")."""
+class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable, public=("centres", "known", "method")):
+    """A stage of a `chain` that estimates the location and scatter of x.
+
+    A scatter estimator that is passed to `chain` by itself pools the two classes. Wrap it in this class to treat them
+    in another way. Later stages get a result with `location`, `scatter` and `distance2(x, y)`. A column that is not
+    continuous is left out of the distances, and its scatter is zero.
+
+    Args:
+        method: A scatter estimator, such as `jaxlogit.mcd()`.
+        centres: "pooled" for one estimate of all rows, "either" for a centre for each class under one scatter matrix,
+            or "own" for a separate estimate of each class.
+        init: Every stage accepts a start, but this one ignores it.
+        infinite: Whether to solve the estimator's equations for infinitely many rows. Leave this alone, since the
+            library sets it at a population.
+        known: Whether the standard errors of later stages treat the estimate as fixed.
+
+    Raises:
+        FitError: If `method` is not a scatter estimator, or `centres` is unknown or does not suit it.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> stage = jaxlogit.extend.ScatterStage(jaxlogit.biweight_s(), centres="own")
+        >>> jaxlogit.fit(X, y, jaxlogit.chain(scatter=stage)).theta.location.round(3)
+        array([[-0.108,  0.28 ],
+               [ 0.366,  0.612]])
+    """
 
     method: Scatter
     centres: Centres = static()
-    infinite: bool = static(default=False, kw_only=True)  # The equations are those of the method's `limit`.
-    known: bool = static(default=False, kw_only=True)  # Standard errors of later stages treat the estimate as fixed.
+    infinite: bool = static(default=False, kw_only=True)
+    known: bool = static(default=False, kw_only=True)
 
     conditional = False
     converges = True
@@ -115,58 +175,73 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable):
         self.method.require_centres(self.centres)
 
     def search(self, task: Task) -> ScatterRoot:
-        """Later stages use the scatter itself, so it is of the columns and not of the variables behind them."""
+        # A leverage rule may measure the variables behind a formula's columns. Here the later stages use the scatter
+        # itself, so it must be that of the columns.
         return self.locate(task.sample.replace(variables=None), precise=True)
 
     def locate(self, sample: Empirical, *, precise: bool) -> ScatterRoot:
-        """Only derivatives need the estimate `precise`. A choice of rows is settled at half the digits."""
+        """Find the estimates on a sample.
+
+        Args:
+            sample: The rows. If it has `variables`, those are measured in place of its columns.
+            precise: Whether to converge as far as derivatives need. For a choice of rows, half the digits are enough.
+        """
         if isinstance(self.method, FixedScatter):
             fixed = self.method.estimate(sample.width)
             return ScatterRoot((None,), require(fixed.settled, Status.NO_SCATTER), (fixed,))
-        require_few_scatter_columns(sample.width)
-        measured, tolerance = sample.measured(), epsilon(sample.rows.X) ** (0.7 if precise else 0.5)
 
-        def one(rows: Rows) -> Estimate:
-            groups = 1 + (self.centres == "either")
+        require_few_scatter_columns(sample.width)
+        measured = sample.measured()
+        tolerance = epsilon(sample.rows.X) ** (_PRECISE_DIGITS if precise else _ROUGH_DIGITS)
+        groups = 2 if self.centres == "either" else 1
+
+        def estimate_of(rows: Rows) -> Estimate:
             estimate = search_rows(self.method, measured.with_rows(rows), groups, tolerance)
             return estimate.replace(ellipsoids=estimate.ellipsoids.replace(variables=sample.variables))
 
         estimates: tuple[Estimate, ...]
         if self.centres == "own":
-            both = lax.map(lambda members: one(measured.rows.scaled(members)), measured.rows.classes)
-            estimates = jax.tree.map(lambda leaf: leaf[0], both), jax.tree.map(lambda leaf: leaf[1], both)
+            # With `lax.map`, the search is compiled once for both classes.
+            stacked = lax.map(lambda in_class: estimate_of(measured.rows.scaled(in_class)), measured.rows.classes)
+            of_class0 = jax.tree.map(lambda leaf: leaf[0], stacked)
+            of_class1 = jax.tree.map(lambda leaf: leaf[1], stacked)
+            estimates = (of_class0, of_class1)
         else:
-            estimates = (one(measured.rows),)
+            estimates = (estimate_of(measured.rows),)
+
         status = require(estimates[0].settled & estimates[-1].settled, Status.NO_SCATTER)
         if self.infinite:
-            estimates = tuple(old.at_the_limit(self.method) for old in estimates)
-        return ScatterRoot(tuple(estimate.zero_update() for estimate in estimates), status, estimates)
+            estimates = tuple(estimate.at_the_limit(self.method) for estimate in estimates)
+        unknowns = tuple(estimate.zero_update() for estimate in estimates)
+        return ScatterRoot(unknowns, status, estimates)
 
-    def _own_rows(self, rows: Rows) -> list[Rows]:
-        return [rows.scaled(1 - rows.y), rows.scaled(rows.y)] if self.centres == "own" else [rows]
+    def _rows_of_each_estimate(self, rows: Rows) -> list[Rows]:
+        """List the rows that each estimate describes. For an estimate of one class, the other class has no weight."""
+        if self.centres == "own":
+            return [rows.scaled(1 - rows.y), rows.scaled(rows.y)]
+        return [rows]
 
     def equations(self, found: ScatterRoot, unknowns: tuple[Update, ...], earlier: Results) -> Equations:
         estimates = found.estimates
-        if self.infinite and self.method.reweights:
-            estimates = tuple(
-                old.replace(reference=raw) for old, raw in zip(estimates, earlier[RAW].parts, strict=True)
-            )
-        pairs = list(zip(estimates, unknowns, strict=True))
-        result = ScatterResult(tuple(old.moved(update) for old, update in pairs))
+        if self.infinite and self.method.reweights:  # The raw estimate is then an earlier stage: see `limit`.
+            with_raw = zip(estimates, earlier[RAW].parts, strict=True)
+            estimates = tuple(estimate.replace(reference=raw) for estimate, raw in with_raw)
+        with_updates = list(zip(estimates, unknowns, strict=True))
+        result = ScatterResult(tuple(estimate.moved(update) for estimate, update in with_updates))
 
         def total(rows: Rows) -> tuple[Update, ...]:
-            return tuple(new.total(own) for new, own in zip(result.estimates, self._own_rows(rows), strict=True))
+            with_rows = zip(result.estimates, self._rows_of_each_estimate(rows), strict=True)
+            return tuple(estimate.total(own_rows) for estimate, own_rows in with_rows)
 
-        return Equations(result, total, result.breakpoints, tuple(old.pinned(update) for old, update in pairs))
+        # These equations hold the unknowns of the columns that are left out at zero.
+        pinned = tuple(estimate.pinned(update) for estimate, update in with_updates)
+        return Equations(result, total, result.breakpoints, constant=pinned)
 
     def with_derivatives(self, found: ScatterRoot, distribution: Distribution) -> ScatterRoot:
         method = self.method.limit if self.infinite else self.method
-        rows = self._own_rows(distribution.representative_rows())
-        return found.replace(
-            estimates=tuple(
-                old.recompute_constants(method, own) for old, own in zip(found.estimates, rows, strict=True)
-            )
-        )
+        with_rows = zip(found.estimates, self._rows_of_each_estimate(distribution.representative_rows()), strict=True)
+        estimates = tuple(estimate.recompute_constants(method, own_rows) for estimate, own_rows in with_rows)
+        return found.replace(estimates=estimates)
 
     def linear_solver(self, size: int) -> LinearSolver | None:
         return matrix_free if size > _FEW_UNKNOWNS else None
@@ -178,7 +253,11 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable):
         return LocationScatter(reduction.location(theta.location), reduction.scatter(theta.scatter))
 
     def limit(self, name: str) -> dict[str, AnyStage]:
-        """There the raw estimate behind a reweighted one moves too, so it is a stage of its own."""
+        """Return the stages that this one becomes at a population, by name.
+
+        At a sample, a small change of the raw estimate behind a reweighted one leaves the chosen rows as they are. At a
+        population it moves the edge of the chosen region, so the raw estimate becomes a stage of its own.
+        """
         own: dict[str, AnyStage] = {name: self.replace(infinite=True)}
         if not self.method.reweights:
             return own
@@ -195,7 +274,7 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable):
     def refine(
         self, mean: Callable[[Array], Array], start: Array, status: Array, low_memory: bool
     ) -> tuple[Array, Array]:
-        """The unknowns are whitened, so a Jacobian from finite differences is accurate. It compiles faster."""
+        # The unknowns are whitened, so a Jacobian from finite differences is accurate. It also compiles faster.
         return newton_root(newton.differenced(mean), start, status, Status.NO_SCATTER)
 
     @property
