@@ -1,70 +1,120 @@
-"""The location and scatter of the core: concentration steps that start from the medians.
+"""The location and scatter of the *core*, the central rows against which the screening judges all others.
 
-Unlike a search for the least determinant, these do not move onto a tight cluster of outliers.
+There is a centre for each class, and one scatter matrix. They are found by *concentration steps*: take the mean and
+covariance of the chosen rows, then choose the rows that are nearest under that estimate. The steps start from the
+columns' medians, and from nowhere else. A search over many starts for the least determinant would move onto a tight
+cluster of outliers, and these steps do not.
+
+A column's *spread* is its robust scale, from `columns.py`.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids
 from ...distributions.empirical import Empirical
+from ...distributions.rows import Rows
 from ...numerics import loops
 from ...numerics.blocks import map_blocks, sum_in_blocks
 from ...numerics.linalg import epsilon, squared_norms
 from ...numerics.weighted import quantile
-from ..scatter.moments import moments, refit
+from ..scatter.moments import Moments, moments, refit
 from .columns import ColumnSummary
 
 # Each class starts from this share of its rows, those nearest the medians, so outliers cannot carry a rare class off.
-SEED = 0.25
-# The first steps shed the outliers. Further ones only trade rows at the edge.
-STEPS = 3
-# The least variance in any direction, in squared spreads. The core can lie flat in a spline basis, and the rows that
-# leave that plane must still have distances in proportion.
-FLOOR = 0.01
+STARTING_SHARE = 0.25
+# The first steps shed the outliers. Further ones would only trade rows at the edge.
+CONCENTRATION_STEPS = 3
+# The least variance in any direction, in squared spreads. The core can lie in a plane, as in a spline basis, and the
+# rows that leave that plane must still have distances in proportion.
+VARIANCE_FLOOR = 0.01
+# The scatter is rescaled to match the median distance, but by no less than this factor. Where most rows are tied that
+# median is 0, and scaling to it would undo the floor.
+LEAST_RESCALING = 0.25
 
 
 def with_margin(bound: Array) -> Array:
-    """A bound on squared distances that holds the rows tied with it, however their distances are rounded."""
+    """Raise a bound on squared distances so that it holds the rows tied with it, however their distances round."""
     return bound * (1 + epsilon(bound) ** 0.5)
+
+
+class _Concentration(NamedTuple):
+    chosen: Array  # (n,): the rows of the next fit.
+    ellipsoids: Ellipsoids  # The last fit.
+    rescaling: Array  # The factor on its scatter that makes the median distance that of normal data.
 
 
 def concentrate(
     sample: Empirical, columns: ColumnSummary, used: Array, breakdown: Array | float, median2: Array, radius2: Array
 ) -> Ellipsoids:
-    """A centre for each class and one scatter, on the columns `used`.
+    """Estimate a centre for each class and one scatter matrix.
 
-    Each step refits on all but the share `breakdown` of the rows. The last one refits on those within the squared
-    `radius2`. Distances are scaled to have the squared median `median2`, as at the normal model.
+    The first fit is to the rows nearest the medians. Each concentration step then refits on all but the farthest rows.
+    A last fit is to the rows within the cut-off.
+
+    Args:
+        sample: The rows.
+        columns: The median, spread and step of each column.
+        used: A mask (p,) of the columns that enter the distances.
+        breakdown: The share of the rows that a concentration step leaves out.
+        median2: The median squared distance of normal data. The scatter is scaled so that the rows have that median.
+        radius2: The cut-off on the squared distances, after that scaling.
     """
     rows = sample.rows
-    dims, p = used.astype(rows.X.dtype), len(used)
+    p = len(used)
+    dims = used.astype(rows.X.dtype)
+    # The crudest estimate: both centres are at the medians, and each column is measured in its spreads.
     frame = Ellipsoids(columns.centre, jnp.zeros((2, p), dims.dtype), jnp.diag(dims / columns.spread), dims)
+    added_variance = _added_variance(columns, dims, sample.effective_size)
+
+    def distances_from_own_centre(ellipsoids: Ellipsoids) -> Array:
+        """Return each row's squared distance (n,) from the centre of its own class."""
+        return map_blocks(lambda block: squared_norms(ellipsoids.residuals(frame.columns(block.X), block.y)), rows, p)
+
+    def standardised(block: Rows) -> tuple[Array, Array]:
+        return frame.residuals(frame.columns(block.X), 0), block.y
+
+    def block_moments(block: tuple[Array, Array], weights: Array) -> Moments:
+        z, y = block
+        return moments(frame, z, y, weights)
+
+    def fit(chosen: Array) -> Ellipsoids:
+        """Return the class means and the pooled covariance of the chosen rows, with the added variance."""
+        weights = rows.weights * chosen
+        sums = sum_in_blocks(standardised, rows, weights, p)(block_moments)
+        ellipsoids, _ = refit(frame, sums._replace(second=sums.second + weights.sum() * added_variance))
+        return ellipsoids
+
+    def fit_and_choose(index: Array, old: _Concentration) -> _Concentration:
+        ellipsoids = fit(old.chosen)
+        distance2 = distances_from_own_centre(ellipsoids)
+        # A concentration step needs the quantile at 1 − breakdown. The later steps need the median, and only their
+        # rescaling is used. One loop serves both kinds, so that it is compiled once.
+        concentrating = index < CONCENTRATION_STEPS
+        quantile2 = quantile(distance2, rows.weights, jnp.where(concentrating, 1 - breakdown, 0.5))
+        rescaling = jnp.maximum(quantile2 / median2, LEAST_RESCALING)
+        bound = jnp.where(concentrating, quantile2, rescaling * radius2)
+        return _Concentration(distance2 <= with_margin(bound), ellipsoids, rescaling)
+
+    from_medians = distances_from_own_centre(frame)
+    bound_of_class0, bound_of_class1 = quantile(from_medians, rows.weights * rows.classes, STARTING_SHARE)
+    nearest = from_medians <= with_margin(jnp.where(rows.y == 1, bound_of_class1, bound_of_class0))
+
+    # The two extra fits are the first one and the last one.
+    first = _Concentration(nearest, frame, jnp.ones_like(median2))
+    last = loops.repeat(CONCENTRATION_STEPS + 2, fit_and_choose, first)
+    return last.ellipsoids.scaled(last.rescaling)
+
+
+def _added_variance(columns: ColumnSummary, dims: Array, size: Array) -> Array:
+    """Return the diagonal matrix (p, p) that keeps the core's scatter from being singular, in squared spreads.
+
+    `dims` (p,) is 1 for a column in use and 0 for any other, and `size` is the number of rows.
+    """
     # A value of a discrete column stands for all within half a step, so the next value is never far off.
     discreteness = (columns.step / columns.spread / 2) ** 2
     # With nearly as many columns as rows, or more, the core spans a subspace, and all other rows would be far from it.
-    scarcity = (dims.sum() / sample.effective_size) ** 2
-    floor = jnp.diag(dims * (FLOOR + discreteness + scarcity))
-
-    def own_distances(ellipsoids: Ellipsoids) -> Array:
-        return map_blocks(lambda block: squared_norms(ellipsoids.residuals(frame.columns(block.X), block.y)), rows, p)
-
-    def fit(chosen: Array) -> Ellipsoids:
-        weights = rows.weights * chosen
-        over = sum_in_blocks(lambda block: (frame.residuals(frame.columns(block.X), 0), block.y), rows, weights, p)
-        sums = over(lambda block, weights: moments(frame, block[0], block[1], weights))
-        return refit(frame, sums._replace(second=sums.second + weights.sum() * floor))[0]
-
-    def step(index: Array, carry: tuple[Array, Ellipsoids, Array]) -> tuple[Array, Ellipsoids, Array]:
-        ellipsoids, concentrating = fit(carry[0]), index < STEPS
-        distance2 = own_distances(ellipsoids)
-        edge = quantile(distance2, rows.weights, jnp.where(concentrating, 1 - breakdown, 0.5))
-        # Where most rows are tied, the median distance is 0. Scaling to it would undo the floor.
-        factor = jnp.maximum(edge / median2, 0.25)
-        return distance2 <= with_margin(jnp.where(concentrating, edge, factor * radius2)), ellipsoids, factor
-
-    from_medians = own_distances(frame)
-    others, events = quantile(from_medians, rows.weights * rows.classes, SEED)
-    seed = from_medians <= with_margin(jnp.where(rows.y == 1, events, others))
-    _, last, factor = loops.repeat(STEPS + 2, step, (seed, frame, jnp.ones_like(median2)))
-    return last.scaled(factor)
+    scarcity = (dims.sum() / size) ** 2
+    return jnp.diag(dims * (VARIANCE_FLOOR + discreteness + scarcity))

@@ -1,4 +1,8 @@
-"""The region of x whose rows the default rule keeps."""
+"""The result of the screening: the region of x whose rows the default estimator keeps.
+
+The screening decides on a sample, but it states its decision as a region and not as a list of rows. The decision then
+applies to any other point too, such as one whose influence is wanted, or a node of an integral at a population.
+"""
 
 from typing import Self
 
@@ -13,34 +17,45 @@ from ...numerics.pytree import Record
 
 
 def no_bound(like: Array) -> Array:
-    """A bound that nothing exceeds. It is finite, as all that a search returns must be."""
+    """Return a bound that nothing exceeds, shaped like `like`. It is finite, as all that a search returns must be."""
     return jnp.full_like(like, jnp.finfo(like.dtype).max)
 
 
 class KeptRegion(Record, RowRule):
-    """A region of x: a box, and within it the points near either of two centres.
+    """A region of x: the points that lie within a box, and are also near either of two centres.
 
-    It ignores the labels, which keeps a fit Fisher consistent.
+    A row's label plays no part in whether it is kept, so a fit to the kept rows stays Fisher consistent.
+
+    Attributes:
+        low: The lower end (p,) of the box in each column.
+        high: Its upper end (p,).
+        ellipsoids: The two centres and the scatter matrix that define the robust distance.
+        cutoff2: The largest squared distance from the nearer centre that is kept.
+        ml_fit: The maximum likelihood fit to the kept rows, in the design's standardised coefficients. The next stage
+            starts from it.
     """
 
-    low: Array  # (p,)
+    low: Array
     high: Array
     ellipsoids: Ellipsoids
-    cutoff2: Array  # The squared distance within which rows are kept.
-    ml_fit: Array  # The coefficients of ML on those rows.
+    cutoff2: Array
+    ml_fit: Array
 
     hard = True
 
     def weights(self, rows: Rows) -> Array:
-        def block(X: Array) -> Array:
+        """Return 1 for each row in the region, and 0 for any other."""
+
+        def is_kept(X: Array) -> Array:
+            # With a formula, the box bounds the variables behind the columns, as the distance does.
             values = self.ellipsoids.measured(X)
-            inside = ((self.low <= values) & (values <= self.high)).all(-1)
-            return inside & (self.ellipsoids.distances2(X) <= self.cutoff2)
+            in_box = ((self.low <= values) & (values <= self.high)).all(-1)
+            return in_box & (self.ellipsoids.distances2(X) <= self.cutoff2)
 
-        return map_blocks(block, rows.X, rows.X.shape[1]).astype(rows.weights.dtype)
+        return map_blocks(is_kept, rows.X, rows.X.shape[1]).astype(rows.weights.dtype)
 
-    def lifted(self, low: Array, high: Array, distance: Array) -> Self:
-        """The region without its bounds wherever these masks hold."""
+    def without_bounds(self, *, low: Array, high: Array, distance: Array) -> Self:
+        """Remove the bounds that these masks mark. `low` and `high` hold one flag, or one for each column."""
         return self.replace(
             low=jnp.where(low, -no_bound(self.low), self.low),
             high=jnp.where(high, no_bound(self.high), self.high),
@@ -48,6 +63,12 @@ class KeptRegion(Record, RowRule):
         )
 
     def open_ended(self, nodes: Rows) -> Self:
-        """Lift each bound that has no weight beyond it: it marks the end of the nodes, and their law has none."""
-        present, beyond = nodes.weights > 0, self.ellipsoids.distances2(nodes.X) > self.cutoff2
-        return self.lifted(~(present @ (self.low > nodes.X)), ~(present @ (self.high < nodes.X)), ~(present @ beyond))
+        """Remove each bound that excludes none of the `nodes`, the points that stood for a continuous population.
+
+        Such a bound only marks where those points end. The population goes on, and must not be cut off there.
+        """
+        present = nodes.weights > 0
+        any_below = present @ (self.low > nodes.X)
+        any_above = present @ (self.high < nodes.X)
+        any_too_far = present @ (self.ellipsoids.distances2(nodes.X) > self.cutoff2)
+        return self.without_bounds(low=~any_below, high=~any_above, distance=~any_too_far)

@@ -1,4 +1,18 @@
-"""Choosing the rows: fit ML to ever smaller sets of them, until the fit describes the core."""
+"""The last step of the screening: fit maximum likelihood (ML) to nested sets of rows, and choose one of the sets.
+
+The earlier steps (see `rule.py`) have sorted the rows into kinds. A row is *detached* if a gap parts it from the rest,
+and *attached* otherwise. *Strays* are detached rows that are few, and the other detached rows form *groups*. The *core*
+is the attached rows within a certain distance, the core's radius. The nested sets are, from the widest:
+
+    0       every row
+    1       the rows without the strays
+    2       the attached rows
+    3 to 6  the attached rows within a *cut-off*: 16, 4, 2 and 1 times the core's squared radius. Set 6 is the core.
+
+The *harm* of a fit says how much worse it describes the core than a fit to the core alone would. The *price* of a set
+grows with the share of the rows that it leaves out. Set 1 is fitted first, and usually its harm is small and it is
+chosen. If not, narrower sets are fitted until the harm is small, and the one with the least harm plus price is chosen.
+"""
 
 import enum
 from typing import NamedTuple
@@ -15,150 +29,198 @@ from ..descent import LossMinimiser
 from ..losses import Deviance
 from .selection import no_bound
 
-# In units of the core's squared radius. Outliers do their harm from about twice the radius, and heavy tails reach four.
-MULTIPLES = 16, 4, 2, 1
-# On a large sample every real model is significantly wrong, so harm must also be this share of the core's deviance.
-HARM = 0.04
-# Harm beyond this multiple of what is allowed is no accident of a small sample.
-GROSS = 2
-# The prices of leaving out a share s of the rows, as shares of the core's deviance. A detached group costs 0.1·s,
-# since the gap is evidence against it already. Attached rows cost 5·s², so a few are cheap and a whole tail is dear.
+# The cut-offs, in units of the core's squared radius. Outliers do their harm from about twice the radius, and heavy
+# tails reach four times.
+CUTOFF_MULTIPLES = 16, 4, 2, 1
+# Harm is small if it is not significant, or is below this share of the core's deviance. The second bound is needed
+# because on a large sample every real model is significantly wrong.
+SMALL_HARM_SHARE = 0.04
+# Harm is gross if it is over this multiple of what counts as small. It is then no accident of a small sample.
+GROSS_HARM_MULTIPLE = 2
+# Leaving out a share s of the rows as detached groups costs this times s, in units of the core's deviance. That is
+# little, since the gap is evidence against them already.
 GROUP_PRICE = 0.1
-TRIMMING_PRICE = 5
-# A cut-off may leave this share of the harm. Outliers take their harm with them, whereas a tail that the model
-# fits badly loses its harm only a slice at a time.
-HARM_LEFT = 0.25
+# Leaving out a share s by a cut-off costs this times s², so a few rows are cheap and a whole tail is dear.
+CUTOFF_PRICE = 5
+# A cut-off may be chosen only if it leaves at most this share of the harm. Outliers take their harm with them, whereas
+# a tail that the model fits badly loses its harm only a slice at a time.
+MOST_HARM_LEFT = 0.25
 
 
 class RowSet(enum.IntEnum):
-    """The three widest sets of rows. One rung for each of the `MULTIPLES` follows them."""
+    """The indices of the three widest sets of rows. One set for each of the `CUTOFF_MULTIPLES` follows them."""
 
     EVERY_ROW = 0
     WITHOUT_STRAYS = 1
     ATTACHED_ROWS = 2
 
 
-def nested_sets(distance2: Array, detached: Array, stray: Array, core2: Array) -> tuple[Array, Array]:
+class NestedSets(NamedTuple):
+    """The sets of rows that may be kept. A row is in a set if its remoteness is at most the set's limit.
+
+    Attributes:
+        remoteness: Shape (n,). For an attached row it is the squared distance. For the others it is a huge number,
+            which is larger for a stray than for a row of a group.
+        limits: One for each set, widest first. For a set with a cut-off, it is that cut-off.
+    """
+
+    remoteness: Array
+    limits: Array
+
+    def members(self, row_set: Array | int) -> Array:
+        """Mark the rows (n,) of the set with this index."""
+        return self.remoteness <= self.limits[row_set]
+
+
+def nested_sets(distance2: Array, detached: Array, stray: Array, core_radius2: Array) -> NestedSets:
     """List the sets of rows that the default estimator may keep, widest first.
 
     Args:
-        distance2: Each row's squared distance from the core's centre.
-        detached: Which rows lie beyond a gap.
-        stray: Which of those are strays.
-        core2: The core's squared radius.
-
-    Returns:
-        Each row's reach, and each rung's limit. A row is in a rung's set if its reach is at most the limit.
+        distance2: Each row's squared distance (n,) from the nearer centre of the core.
+        detached: Which rows (n,) lie beyond a gap.
+        stray: Which rows (n,) are strays.
+        core_radius2: The core's squared radius.
     """
-    far = no_bound(core2)
-    reach = jnp.where(stray, far, jnp.where(detached, far / 2, distance2))
-    limits = jnp.stack([far, far / 2, far / 4, *(multiple * core2 for multiple in MULTIPLES)])
-    return reach, limits
+    huge = no_bound(core_radius2)
+    remoteness = jnp.where(detached, huge / 2, distance2)
+    remoteness = jnp.where(stray, huge, remoteness)
+    cutoffs = [multiple * core_radius2 for multiple in CUTOFF_MULTIPLES]
+    return NestedSets(remoteness, limits=jnp.stack([huge, huge / 2, huge / 4, *cutoffs]))
 
 
 class _Misfit(NamedTuple):
-    """How well a fit describes the core. Each figure is for rows whose weights sum to one."""
+    """How badly a fit describes the core. Each figure is per row of the whole sample."""
 
-    deviance: Array
-    harm: Array  # The score statistic: about how far a refit on the core would lower the deviance.
-    allowed: Array  # The harm up to which the fit describes the core.
+    deviance: Array  # That of the core's rows, with the penalty if there is one.
+    harm: Array
+    allowed: Array  # The largest harm that counts as small.
 
 
 def _misfit(minimiser: LossMinimiser, core: Rows, size: Array, coefficients: Array) -> _Misfit:
+    """Measure a fit's harm to the `core`, for a sample of `size` rows.
+
+    The harm is the score statistic gᵀI⁻¹g, with g the score and I the information of the core's rows at the fit. That
+    is about how far a refit to the core would lower its deviance. Unlike that refit, it always exists.
+    """
     objective = minimiser.objective(Deviance(), core)
-    local, information = objective.both(coefficients, jnp.zeros_like(coefficients), jnp.array(False))
-    # The core need not identify every coefficient. Its score is zero in such a direction, which then adds nothing.
+    no_step = jnp.zeros_like(coefficients)
+    at_fit, information = objective.both(coefficients, no_step, jnp.array(False))
+    deviance = 2 * at_fit.value
+
+    # The core need not identify every coefficient, so a little damping makes the information invertible. The score is
+    # zero in such a direction, which then adds nothing.
     diagonal = jnp.diagonal(information)
     damping = jnp.where(diagonal > 0, epsilon(coefficients) ** 0.5 * diagonal, 1)
     whitener = factor(information + jnp.diag(damping)).whitener
-    whitened_score = whitener @ local.gradient
+    whitened_score = whitener @ at_fit.gradient
+    harm = whitened_score @ whitened_score
 
     # A coefficient is a degree of freedom as far as the rows determine it, and not the penalty or the damping.
-    held = squared_norms(whitener) @ (minimiser.penalty.curvatures(minimiser.design) + damping)
-    df = jnp.maximum(len(coefficients) - held, 1)
-    deviance = 2 * local.value
-    allowed = jnp.maximum(chance_level(df) / size, HARM * deviance)
-    return _Misfit(deviance, whitened_score @ whitened_score, allowed)
+    lost_df = squared_norms(whitener) @ (minimiser.penalty.curvatures(minimiser.design) + damping)
+    df = jnp.maximum(len(coefficients) - lost_df, 1)
+    significant_harm = chance_level(df) / size  # From the 95% quantile of χ².
+    return _Misfit(deviance, harm, allowed=jnp.maximum(significant_harm, SMALL_HARM_SHARE * deviance))
+
+
+def _relative_prices(left_out: Array, core: Rows) -> Array:
+    """Price each set in units of the core's deviance, given the share of the rows that it leaves out. Strays are free.
+
+    The prices are divided by the core's share of the rows, since `_Misfit.deviance` is per row of the whole sample.
+    """
+    strays = left_out[RowSet.WITHOUT_STRAYS]
+    detached = left_out[RowSet.ATTACHED_ROWS]
+    in_groups = jnp.minimum(left_out, detached) - strays
+    beyond_cutoff = jnp.maximum(left_out - detached, 0)
+    return (GROUP_PRICE * in_groups + CUTOFF_PRICE * beyond_cutoff**2) / core.weights.sum()
 
 
 class ChosenSet(NamedTuple):
-    """A rung, and the ML fit to its rows."""
+    """One of the nested sets, and the ML fit to its rows."""
 
-    row_set: Array
+    row_set: Array  # Its index.
     coefficients: Array
-    status: Array
+    status: Array  # That of the fit.
     harm: Array
-    gross: Array  # Whether that harm is beyond doubt.
+    harm_is_gross: Array
 
 
-class _Climb(NamedTuple):
+class _Search(NamedTuple):
     best: ChosenSet
-    row_set: Array  # The next one to try.
-    untrimmed: _Misfit  # That of the last fit without a cut-off. Prices and the harm left are measured by it.
-    unfittable: Array  # Whether the rows have no fit without some detached ones.
+    next_set: Array
+    before_cutoffs: _Misfit  # That of the last fit without a cut-off. Prices and the harm left are measured by it.
+    some_fit_failed: Array  # Whether a set without a cut-off had no fit.
     done: Array
 
 
 def choose(
-    minimiser: LossMinimiser, rows: Rows, size: Array, reach: Array, limits: Array, status: Array
+    minimiser: LossMinimiser, rows: Rows, size: Array, sets: NestedSets, status: Array
 ) -> tuple[ChosenSet, Array]:
-    """Go down the `nested_sets`, of which the last is the core, and take the one with the least harm plus price.
+    """Fit ever narrower sets of rows, and choose the one with the least harm plus price.
 
-    The walk starts without the strays. It ends at the first fit that describes the core, or that does not exist.
-    The strays come back only if the other rows have no fit.
+    The search starts with the rows without the strays. It ends at the first fit whose harm is small, or that does not
+    exist, or once no narrower set could win. The strays come back only if the other rows have no fit.
 
     Args:
-        descent: The settings of the ML fits.
+        minimiser: What makes the ML fits. It holds their design and their penalty.
         rows: The sample, with weights that sum to one.
         size: The number of rows that a test of significance may count on.
-        reach: From `nested_sets`.
-        limits: From `nested_sets`.
+        sets: The nested sets of those rows.
         status: If it is a failure, nothing is fitted.
 
     Returns:
-        The choice, and whether it is ruined: its fit exists only through detached rows that do gross harm.
+        The chosen set, and whether its fit is ruined. That means that the fit does gross harm, and exists only through
+        detached rows.
     """
 
-    def within(row_set: Array | int) -> Rows:
-        return rows.replace(weights=jnp.where(reach <= limits[row_set], rows.weights, 0))
+    def rows_of(row_set: Array | int) -> Rows:
+        return rows.replace(weights=jnp.where(sets.members(row_set), rows.weights, 0))
 
-    core = within(-1)
-    row_sets = jnp.arange(len(limits), dtype=jnp.int32)
-    left_out = jnp.where(reach > limits[:, None], rows.weights, 0).sum(1)
-    strays = left_out[RowSet.WITHOUT_STRAYS]
-    groups = jnp.minimum(left_out, left_out[RowSet.ATTACHED_ROWS]) - strays
-    trimmed = jnp.maximum(left_out - left_out[RowSet.ATTACHED_ROWS], 0)
-    relative_prices = (GROUP_PRICE * groups + TRIMMING_PRICE * trimmed**2) / core.weights.sum()
+    core = rows_of(-1)
+    indices = jnp.arange(len(sets.limits), dtype=jnp.int32)
+    left_out = jnp.where(sets.remoteness > sets.limits[:, None], rows.weights, 0).sum(1)
+    stray_share = left_out[RowSet.WITHOUT_STRAYS]
+    relative_prices = _relative_prices(left_out, core)
 
-    def attempt(old: _Climb) -> _Climb:
-        coefficients, found = minimiser.run(Deviance(), within(old.row_set), status)
+    def try_next_set(old: _Search) -> _Search:
+        row_set = old.next_set
+        coefficients, fit_status = minimiser.run(Deviance(), rows_of(row_set), status)
         misfit = _misfit(minimiser, core, size, coefficients)
-        new = ChosenSet(old.row_set, coefficients, found, misfit.harm, misfit.harm > GROSS * misfit.allowed)
-        fitted = found == 0
-        cuts_off = old.row_set > RowSet.ATTACHED_ROWS
+        harm_is_gross = misfit.harm > GROSS_HARM_MULTIPLE * misfit.allowed
+        candidate = ChosenSet(row_set, coefficients, fit_status, misfit.harm, harm_is_gross)
+        has_fit = fit_status == 0
+        has_cutoff = row_set > RowSet.ATTACHED_ROWS
 
-        untrimmed = _either(fitted & ~cuts_off, misfit, old.untrimmed)
-        prices = relative_prices * untrimmed.deviance
-        eligible = fitted & (~cuts_off | (misfit.harm <= HARM_LEFT * untrimmed.harm))
-        cheaper = new.harm + prices[new.row_set] < old.best.harm + prices[old.best.row_set]
-        best = _either((old.row_set <= RowSet.WITHOUT_STRAYS) | (eligible & cheaper), new, old.best)
+        # Decide whether this set is the best so far. The two widest have no rival when they are tried.
+        before_cutoffs = _either(has_fit & ~has_cutoff, misfit, old.before_cutoffs)
+        prices = relative_prices * before_cutoffs.deviance
+        removes_enough_harm = misfit.harm <= MOST_HARM_LEFT * before_cutoffs.harm
+        eligible = has_fit & (~has_cutoff | removes_enough_harm)
+        cheaper = candidate.harm + prices[row_set] < old.best.harm + prices[old.best.row_set]
+        unrivalled = row_set <= RowSet.WITHOUT_STRAYS
+        best = _either(unrivalled | (eligible & cheaper), candidate, old.best)
 
-        # A narrower set is worth a fit only if its price alone does not rule it out.
-        promising = (left_out > left_out[old.row_set]) & (prices < best.harm + prices[best.row_set])
-        describes_core = eligible & (misfit.harm <= misfit.allowed)
-        go_on = fitted & ~describes_core & (old.row_set != RowSet.EVERY_ROW) & promising.any()
-        go_back = ~fitted & (old.row_set == RowSet.WITHOUT_STRAYS) & (strays > 0) & (status == 0)
-        following = jnp.where(go_back, row_sets[RowSet.EVERY_ROW], row_sets[promising.argmax()])
-        return _Climb(best, following, untrimmed, old.unfittable | (~fitted & ~cuts_off), ~(go_on | go_back))
+        # Decide which set comes next. A narrower one is worth a fit only if its price alone does not rule it out.
+        promising = (left_out > left_out[row_set]) & (prices < best.harm + prices[best.row_set])
+        harm_is_small = eligible & (misfit.harm <= misfit.allowed)
+        go_narrower = has_fit & ~harm_is_small & (row_set != RowSet.EVERY_ROW) & promising.any()
+        restore_strays = ~has_fit & (row_set == RowSet.WITHOUT_STRAYS) & (stray_share > 0) & (status == 0)
+        return _Search(
+            best=best,
+            next_set=jnp.where(restore_strays, indices[RowSet.EVERY_ROW], indices[promising.argmax()]),
+            before_cutoffs=before_cutoffs,
+            some_fit_failed=old.some_fit_failed | (~has_fit & ~has_cutoff),
+            done=~(go_narrower | restore_strays),
+        )
 
     zero = jnp.zeros_like(size)
-    no = jnp.array(False)
-    start = row_sets[RowSet.WITHOUT_STRAYS]
-    blank = ChosenSet(start, jnp.zeros(minimiser.design.size, size.dtype), status, zero, no)
-    first = _Climb(blank, start, _Misfit(zero, zero, zero), no, no)
-    last = loops.while_loop(lambda climb: ~climb.done, attempt, first)
-    return last.best, last.unfittable & last.best.gross
+    false = jnp.array(False)
+    first_set = indices[RowSet.WITHOUT_STRAYS]
+    placeholder = ChosenSet(first_set, jnp.zeros(minimiser.design.size, size.dtype), status, zero, false)
+    first = _Search(placeholder, first_set, _Misfit(zero, zero, zero), some_fit_failed=false, done=false)
+    last = loops.while_loop(lambda search: ~search.done, try_next_set, first)
+    return last.best, last.some_fit_failed & last.best.harm_is_gross
 
 
 def _either[T](condition: Array, if_true: T, if_false: T) -> T:
+    """Choose between two pytrees by a traced condition."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
