@@ -1,7 +1,11 @@
 """Influence functions at the normal model from their formulas, as a check on autodiff.
 
-No formula here is found by differentiation, or uses the losses, the quadrature or the Newton solver of
-the estimators.
+The influence function IF of a result is its derivative in the share of the data that one added point (x, y) makes up,
+and IF2 is the second derivative. `jaxlogit.influence` finds both for any estimator by automatic differentiation. For
+the main estimators at two normal classes with a common covariance they are also known in closed form, and this module
+evaluates those formulas. It uses none of the estimators' own losses, quadrature rules or Newton solver.
+
+The formulas are written out in `formulas.py`, and `constants.py` computes the constants in them.
 """
 
 from typing import Any
@@ -23,19 +27,25 @@ __all__ = ["error_rate_if2", "params_if", "proposition1"]
 
 
 def _evaluate(estimator: Estimator, model: NormalModel, x: Any, y: Any, *, of_error_rate: bool) -> Array:
+    """Check the arguments, run the compiled formula on the grid of points, and raise if it failed."""
     require_estimator(estimator)
     require_normal_model(model)
 
-    def call(x: Array, y: Array) -> tuple[Array, Array]:
-        return run(formulas.evaluate, estimator, model, x, y, of_error_rate=of_error_rate)
+    def evaluate_at(points: Array, labels: Array) -> tuple[Array, Array]:
+        return run(formulas.evaluate, estimator, model, points, labels, of_error_rate=of_error_rate)
 
-    values, status = on_grid(call, *query(model, x, y, None)[:2])
+    points, labels = query(model, x, y, None)[:2]
+    values, status = on_grid(evaluate_at, points, labels)
     raise_failure(status)
     return values
 
 
 def params_if(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array:
     """Compute the influence function IF of the params from its formula, as a check on `influence`.
+
+    For an estimator that minimises a loss, IF = w·(y − F)·h·M⁻¹(1, x), with M = E[w·F(1 − F)·h·(1, x)(1, x)ᵀ]. Here F
+    is the model's probability of an event at x, h is the factor by which the loss damps the residual, and w is the
+    leverage weight. For Fisher's rule, IF follows from those of the class means and the pooled scatter.
 
     Args:
         estimator: One of `ml`, `by`, `mqle`, `wml`, `wby`, `robust`, `lda` and `robust_lda`.
@@ -83,7 +93,11 @@ def error_rate_if2(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> 
 def proposition1(model: NormalModel, influence: ArrayLike) -> Array:
     """Compute IF2 of the error rate from IF of the params, by Proposition 1 of Croux, Haesbroeck and Joossens.
 
-    That is their equation (13), and holds for any estimator that is Fisher consistent at the model.
+    It holds for any estimator that is Fisher consistent at the model. Let A be the IF of the intercept, and B that of
+    the slopes. Write δ = μ₁ − μ₀, m = (μ₀ + μ₁)/2, Δ² = δᵀΣ⁻¹δ and θ = log(π₁/π₀), and φ for the standard normal
+    density. Their equation (13) is then
+
+        IF2 = π₁·φ(θ/Δ + Δ/2)/Δ · [(A + mᵀB − θ·δᵀB/Δ²)² + BᵀΣB − (δᵀB/Δ)²].
 
     Args:
         model: A `NormalModel`.
