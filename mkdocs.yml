@@ -12,11 +12,12 @@ plugins:
             show_source: false
             show_bases: false
             heading_level: 3
+            extensions: [docs/render_examples.py]
             # The renderer cannot see generated constructors. tests/test_help.py checks the arguments instead.
             docstring_options:
               warn_unknown_params: false
               warn_missing_types: false
-markdown_extensions: [tables, pymdownx.superfences]
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 validation:
   omitted_files: warn
   anchors: warn
