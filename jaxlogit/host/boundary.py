@@ -152,7 +152,7 @@ class _Call(NamedTuple):
     options: tuple[tuple[str, Any], ...]
     structure: Any  # The tree structure of the arguments, in which each of a user's functions is a leaf.
     function_positions: tuple[int, ...]  # Where those functions are among the leaves. The other leaves are arrays.
-    dtype: DTypeLike
+    dtype: Any  # That in which all floats are computed.
     traced: bool  # Whether the call is made under a transformation.
     shapes: tuple[tuple[int, ...], ...]  # The shapes of the arrays.
     class_versions: tuple[int, ...]  # These change with the values that the methods of a user's classes read.
