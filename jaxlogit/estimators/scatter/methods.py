@@ -194,10 +194,8 @@ class BiweightS(Scatter[Array, None]):
         """Return u = (1 − d²/c²)₊² and t = u·d² + (breakdown − ρ)·c²/3, so that Σ u d² = Σ t is the constraint."""
         c2 = constants
         slack = jnp.maximum(1 - d2 * (1 / c2), 0)
-        u = slack**2
         # The factor c²/3 makes a step meet the linearised constraint, so that it is a step of majorise-minimise.
-        target = u * d2 + (self.breakdown - 1 + slack**3) * c2 / 3
-        return u, target
+        return slack**2, slack**2 * d2 + (self.breakdown - 1 + slack**3) * c2 / 3
 
     def radii2(self, constants: Array, cut: None) -> Array:
         return constants[None]

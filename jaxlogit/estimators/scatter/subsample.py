@@ -122,10 +122,12 @@ class _Bins(NamedTuple):
     weights: Array
 
 
-def _split_bins(old: _Bins, row_digits: Array, weights: Array) -> _Bins:
-    """Split each bin into parts by the rows' next digit (n,). The parts into which a pick falls are the new bins."""
+def _split_bins(old: _Bins, row_digits: Array, digits: Array, weights: Array) -> _Bins:
+    """Split each bin into parts by the rows' next digit (n,), which is one of the `digits`.
+
+    The parts into which a pick falls are the new bins.
+    """
     picks = len(old.of_picks)
-    digits = jnp.arange(_DIGITS, dtype=jnp.int32)
 
     # Weigh the parts, and give each pick those of its own bin as a row of shape (digits,).
     row_parts = old.of_rows * _DIGITS + row_digits.astype(jnp.int32)
@@ -161,10 +163,11 @@ def _pick(keys: Array, weights: Array, classes: Array, per_class: int) -> tuple[
     picks = 2 * per_class
     class_weights = jnp.stack([weights @ (classes == label) for label in (0, 1)])
     steps = jnp.repeat(class_weights / per_class, per_class)
+    digits = jnp.arange(_DIGITS, dtype=jnp.int32)
 
     def read_digit(position: Array, old: _Bins) -> _Bins:
         row_digits = (keys >> (_DIGIT_BITS * position).astype(jnp.uint32)) % _DIGITS
-        return _split_bins(old, row_digits, weights)
+        return _split_bins(old, row_digits, digits, weights)
 
     one_per_class = _Bins(
         of_rows=jnp.where(weights > 0, classes, picks),
