@@ -310,8 +310,8 @@ class QuasiDeviance(LogisticLoss):
 
     def slope(self, s: Array, y: Array) -> Array:
         sign = 1 - 2 * y
-        other_chance, own_chance = sigmoids(sign * s)
         root_odds = jnp.exp(-jnp.where(s > 0, s, -s) / 2)
+        other_chance, own_chance = sigmoids(sign * s)
         bound = self.c * root_odds / (1 + root_odds**2)  # c√v
         return sign * other_chance * (jnp.minimum(bound, other_chance) + jnp.minimum(bound, own_chance))
 
