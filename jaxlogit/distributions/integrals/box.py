@@ -26,7 +26,8 @@ from .axis import Axis
 from .frame import Frame, with_next_coordinate
 
 _MOST_NESTED = 3  # With more columns than this, the outer coordinates are Sobol points.
-_SOBOL_DIGITS = 11  # There are two to this power of them.
+_SOBOL_DIGITS = 12  # There are two to this power of them, which gives moments to about 2e-3 in ten columns.
+_BITS = 23  # Those of a Sobol coordinate. Float32 holds them all, and half of the last.
 _HEAVY_WIDENING = 1.3  # For a power tail they are spread more widely, so that their weights stay moderate.
 
 
@@ -88,23 +89,27 @@ def box_rule(
 
 @functools.cache
 def _sobol(dimensions: int) -> np.ndarray:
-    return qmc.Sobol(dimensions, seed=0).random_base2(_SOBOL_DIGITS)
+    """Return scrambled Sobol points (n, dimensions), as whole numbers of `_BITS` bits."""
+    points = qmc.Sobol(dimensions, seed=0, bits=_BITS).random_base2(_SOBOL_DIGITS)
+    return (points * 2**_BITS).astype(np.uint32)
 
 
 def _outer_sobol_points(frame: Frame, axis: Axis, window: Array | None) -> tuple[Array, Array]:
     """Return points (n, p − 1) for all coordinates but the last, and the volume (n,) that each stands for.
 
     This is importance sampling. Each coordinate comes from a normal law about its conditional mean, truncated to the
-    window, by inverting that law's distribution function. A point's volume is one over the density of that choice.
+    window, by inverting that law's distribution function. A point's volume is 1/n over the density of that choice.
     """
     p = len(frame.centre)
     dtype = frame.centre.dtype
     key = jax.random.key(jnp.asarray(axis.jitter).astype(jnp.int32))
-    uniform = (_sobol(p - 1).astype(dtype) + jax.random.uniform(key, (p - 1,), dtype)) % 1
+    # Flipping the same bits in every point gives other points that are just as even. Adding a shift would cost a digit.
+    flips = jax.random.bits(key, (p - 1,), jnp.uint32) % 2**_BITS
+    uniform = ((flips ^ _sobol(p - 1)).astype(dtype) + 0.5) / 2**_BITS
     margin = epsilon(uniform)
 
     u = uniform[:, :0]
-    volumes = jnp.ones_like(uniform[:, 0])
+    volumes = jnp.full_like(uniform[:, 0], 1 / len(uniform))
     for j in range(p - 1):
         mean, spread = lax.stop_gradient(frame.conditional(u))
         spread *= _HEAVY_WIDENING if axis.heavy_tailed else 1

@@ -77,3 +77,17 @@ def test_a_box_in_two_columns_with_kinks():
     M = (z.T * h * F * (1 - F) * stats.multivariate_t([0.2, 0], scatter, 5).pdf(grid)) @ z * 18e-6
     z, F, h = parts(x)
     close(jl.influence(estimator, population, x, 1).first, (h * (1 - F))[:, None] * z @ np.linalg.inv(M), 2e-6)
+
+
+def test_a_box_in_five_columns():
+    """With independent columns and one slope, M = E[w F (1 − F) z zᵀ] is diagonal and a product of single integrals."""
+    p = 5
+    population = jl.Population.logistic(Normal(np.zeros(p), np.eye(p)), np.eye(p + 1)[1])
+    estimator = jl.bednarski(jl.box(2.0), scatter=jl.fixed_scatter(np.zeros(p), np.eye(p)))
+    t, lengths = (2 * part for part in np.polynomial.legendre.leggauss(60))
+    mass = lengths * stats.norm.pdf(t)
+    information = mass * expit(t) * expit(-t)
+    others = np.full(p - 1, information.sum() * (mass @ t**2) / mass.sum())
+    M = mass.sum() ** (p - 1) * np.array([information.sum(), information @ t**2, *others])
+    x = np.linspace(-1, 1, p)
+    close(jl.influence(estimator, population, x, 1).first, expit(-x[0]) * np.append(1, x) / M, 2e-3)
