@@ -30,6 +30,10 @@ def is_ours(member):
     return (getattr(member, "__module__", None) or "").startswith("jaxlogit")
 
 
+def is_method(member):
+    return inspect.isfunction(member) or inspect.ismethod(member)
+
+
 def public_things():
     """The functions and classes of the public modules and those that results are made of, then their methods."""
     things = {f"{module.__name__}.{name}": getattr(module, name) for module in MODULES for name in module.__all__}
@@ -38,7 +42,7 @@ def public_things():
     for owner, kind in list(things.items()):
         for name in dir(kind) if inspect.isclass(kind) else ():
             member = getattr(kind, name, None)
-            if not name.startswith("_") and inspect.isroutine(member) and is_ours(member):
+            if not name.startswith("_") and is_method(member) and is_ours(member):
                 things[f"{owner}.{name}"] = member
     return things
 

@@ -5,6 +5,7 @@ import pytest
 from survey import FRAME, FULL, ml
 
 import jaxlogit as jl
+from jaxlogit.estimators.penalty import Penalty
 
 pytestmark = pytest.mark.xdist_group("regress")
 
@@ -24,7 +25,7 @@ def test_the_summary_says_what_was_fitted_and_what_its_likelihood_is():
     assert "need not maximise" in robust["Fit"] and "need not maximise" not in plain["Fit"]
     assert "over 40 clusters" in robust["Inference"]
     assert repr(jl.by(1, leverage=jl.leverage(jl.box(2)))) == "by(1, leverage=leverage(box(2)))"
-    assert "ridge=0.5" in repr(jl.ml().with_ridge(0.5))
+    assert "ridge=0.5" in repr(jl.ml().with_penalty(Penalty(0.5)))
 
 
 def test_the_summary_counts_rejected_rows_and_describes_trials_and_a_ridge():
