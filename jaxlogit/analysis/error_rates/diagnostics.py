@@ -1,4 +1,15 @@
-"""Equation (14): each row's IF2 at a robustly fitted normal model, over its class's critical value."""
+"""The public function `diagnose`, which finds the rows that have a significant influence on the error rate.
+
+The diagnostic is that of Croux, Haesbroeck and Joossens. For a row (x, y) it is
+
+    D = IF2(x, y) / c(y).
+
+IF2 is the second-order influence function of the estimator's error rate. It is taken at a model of two normal classes
+with one covariance, which is fitted robustly so that outliers cannot mask each other. The critical value c(y) is a high
+quantile of IF2 over the model's class y, and a row with D > 1 is flagged. That quantile is computed on a fine grid.
+
+A kernel is a function that `host.boundary.run` compiles and calls.
+"""
 
 import math
 from collections.abc import Sequence
@@ -31,18 +42,38 @@ from ..failures import raise_failure
 from ..influence.expansion import expand_for, over_grid
 from .axial import radial_density, require_unpenalised
 
-_ML, _S50 = named.ml(), biweight_s(0.5)
+_ML = named.ml()
+_DEFAULT_SCATTER = biweight_s(0.5)
+
+# The grid for a class reaches so many standard deviations each way along the line between the means.
+_GRID_REACH = 5.5
+# It has so many positions along that line,
+_GRID_POSITIONS = 300
+# and so many distances from the line at each.
+_GRID_RADII = 150
+# With one column there is only the line, which can then have more positions.
+_GRID_POSITIONS_IN_ONE_COLUMN = 8000
+# The quantile is smoothed over this width in log IF2, which is about 1%, so that it does not follow the grid.
+_SMOOTHING = 0.008
+# The logarithm of the quantile is sought between minus and plus this.
+_LOG_QUANTILE_BOUND = 40
 
 
-class Diagnosis(Record):
-    """The result of `diagnose`.
+class Diagnosis(Record, public=("d", "if2", "critical", "model", "columns", "status", "flagged")):
+    """The result of `diagnose`: how strongly each row influences an estimator's error rate.
 
     Attributes:
-        d: Each row's IF2 over the critical value of its class, shape (n,).
-        if2: Each row's IF2 of the error rate.
-        critical: The two critical values, the event's second.
-        model: The robustly fitted normal model of the columns used.
-        columns: Which columns of X those are, shape (p,).
+        d: Each row's diagnostic D, which is its `if2` over the critical value of its class, shape (n,).
+        if2: Each row's second-order influence on the error rate, shape (n,).
+        critical: The critical values of the two classes, the event's second.
+        model: The robustly fitted `NormalModel` of the columns that were used.
+        columns: Whether each column of X was used, shape (p,).
+        status: The code of a `Status`, which is 0 unless something failed under a JAX transformation.
+
+    Example:
+        >>> diagnosis = jaxlogit.diagnose(*jaxlogit.datasets.vaso())
+        >>> diagnosis.d[diagnosis.flagged].round(2)
+        array([1.43, 2.06])
     """
 
     d: Array
@@ -54,72 +85,8 @@ class Diagnosis(Record):
 
     @property
     def flagged(self) -> Array:
-        """Whether each row is significantly influential: D > 1."""
+        """Whether each row is significantly influential, which is so where D > 1."""
         return self.d > 1
-
-
-def _describable(sample: Empirical) -> tuple[Array, Array]:
-    """The columns that are continuous within both classes, and the status of the input."""
-    sample, status = sample.checked()
-    X, weights_by_class = sample.rows.X, sample.rows.weights * sample.rows.classes
-    first, second = (continuous_columns(X, weights, Ranges.of(X, weights)) for weights in weights_by_class)
-    return first & second, status
-
-
-def _plug_in(scatter: Scatter, sample: Empirical) -> tuple[NormalModel, Array, Array]:
-    """The model from a scatter estimate of each class, pooled with weights nⱼ − 1."""
-    solution = solve(named.robust_lda(scatter=scatter), sample)
-    first, second = solution.equations(solution.unknowns[:1])[0].result.parts
-    rows = solution.distribution.representative_rows()
-    others, events = rows.classes @ rows.weights
-    share = jnp.clip((events - 1) / jnp.maximum(events + others - 2, 1), 0, 1)
-    sigma = (1 - share) * first.scatter + share * second.scatter
-    model, valid = NormalModel(first.locations[0], second.locations[0], sigma, events / sample.size).checked()
-    columns = first.dims * second.dims > 0
-    return model, columns, first_failure(solution.status, require(columns.all(), Status.NOT_CONTINUOUS), valid)
-
-
-def _class_grid(model: NormalModel) -> tuple[Array, Array]:
-    """A fine grid of deviations from a class mean, with its probabilities.
-
-    It is regular along the line between the means and in the distance from that line, and turns about it at random.
-    """
-    p, classes, dtype = model.width, model.classes, model.sigma.dtype
-    along = jnp.linspace(-5.5, 5.5, 8000 if p == 1 else 300, dtype=dtype)[:, None]
-    axis = classes.whitener @ (model.mu1 - model.mu0)
-    axis /= jnp.linalg.norm(axis)
-    white, weights = along[..., None] * axis, jax.scipy.stats.norm.pdf(along)
-    if p > 1:
-        low, high = max(math.sqrt(p - 1) - 4, 0), math.sqrt(p - 1) + 4.5  # All but 1e-8 of the probability.
-        radii = low + (high - low) * (jnp.arange(150, dtype=dtype) + 0.5) / 150
-        turns = jax.random.normal(jax.random.key(0), (len(along), len(radii), p), dtype)
-        turns -= (turns @ axis)[..., None] * axis
-        white += turns * (radii / jnp.linalg.norm(turns, axis=-1))[..., None]
-        weights *= radial_density(radii, p)
-    return white.reshape(-1, p) @ classes.root.T, weights.ravel() / weights.sum()
-
-
-def _quantile(values: Array, weights: Array, level: Array) -> Array:
-    """A quantile of positive values, smoothed by 1% so that it does not follow the grid."""
-    logs = jnp.log(jnp.maximum(values, 1e-20))
-    low = jnp.full((), -40, values.dtype)
-    return jnp.exp(bisect(lambda cut: weights @ sigmoid((cut - logs) / 0.008) - level, low, -low))
-
-
-def _diagnosis(estimator: Estimator, scatter: Scatter, sample: Empirical, level: Array) -> Diagnosis:
-    require_unpenalised(estimator)
-    model, columns, status = _plug_in(scatter, sample)
-    solution, rows, (grid, weights) = solve(estimator, model), sample.checked()[0].rows, _class_grid(model)
-    x = jnp.concatenate([model.mu0 + grid, model.mu1 + grid, rows.X])
-    y = jnp.append(jnp.repeat(model.labels(), len(weights)), rows.y)
-    expansion = expand_for(solution, model.error_rate, own_error_rate=True)
-    at = expansion.point_function(solution, model.error_rate)
-    values = over_grid(lambda *point: at(*point).second, x, y, None, expansion.work_per_point(solution))
-    surfaces, if2 = values[: 2 * len(weights)].reshape(2, -1), values[2 * len(weights) :]
-    critical = jax.vmap(_quantile, (0, None, None))(surfaces, weights, level)
-    status = first_failure(status, require((level > 0) & (level < 1), Status.OUT_OF_RANGE), solution.status)
-    d = if2 / jnp.where(rows.y == 1, critical[1], critical[0])
-    return Diagnosis(*nan_unless(status == 0, (d, if2, critical, model)), columns, status)
 
 
 def diagnose(
@@ -128,7 +95,7 @@ def diagnose(
     estimator: Estimator = _ML,
     *,
     weights: Any = None,
-    scatter: Scatter = _S50,
+    scatter: Scatter = _DEFAULT_SCATTER,
     level: ArrayLike = 0.95,
     columns: Sequence[int | str] | None = None,
 ) -> Diagnosis:
@@ -163,27 +130,129 @@ def diagnose(
     """
     require_estimator(estimator)
     sample = Sample(X, y, weights=weights, distance_columns=columns)
-    chosen = (
-        np.ones(sample.X.shape[1], bool) if sample.distance_columns is None else np.asarray(sample.distance_columns)
-    )
-    used, names = chosen.copy(), np.array(sample.data_labels.columns(sample.width))
+    names = np.array(sample.data_labels.columns(sample.width))
+    if sample.distance_columns is None:
+        requested = np.ones(sample.X.shape[1], bool)
+    else:
+        requested = np.asarray(sample.distance_columns)
+    used = requested.copy()
     if not is_tracing():
-        continuous, status = run(_describable, sample.compiled())
+        continuous, status = run(_continuous_columns_kernel, sample.compiled())
         raise_failure(status, sample)
         used &= np.asarray(continuous)
+
+    # The scatter estimates may leave out further columns, such as collinear ones. Then try again without those.
     while True:
         if not used.any():
             raise FitError(f"No column is continuous within both classes. {Status.NOT_CONTINUOUS.message}")
         data_labels = sample.data_labels._replace(names=tuple(names[used].tolist()))
-        part = sample.replace(X=sample.X[:, used], distance_columns=None, data_labels=data_labels)
-        result = run(_diagnosis, estimator, scatter, part.compiled(), level)
+        narrowed = sample.replace(X=sample.X[:, used], distance_columns=None, data_labels=data_labels)
+        result = run(_diagnosis_kernel, estimator, scatter, narrowed.compiled(), level)
         if is_tracing() or result.status != Status.NOT_CONTINUOUS:
             break
         used[used] = result.columns
-    raise_failure(result.status, part)
-    if (left_out := names[chosen & ~used]).size:
+    raise_failure(result.status, narrowed)
+
+    left_out = names[requested & ~used]
+    if left_out.size:
         warn(
             f"The normal model cannot describe the columns {listing(left_out)}, so D is for the rule without them. "
             "Pass columns= to choose them yourself."
         )
-    return result.replace(d=result.d[: len(sample.X)], if2=result.if2[: len(sample.X)], columns=used)
+    n = len(sample.X)  # Any rows after these are padding.
+    return result.replace(d=result.d[:n], if2=result.if2[:n], columns=used)
+
+
+def _continuous_columns_kernel(sample: Empirical) -> tuple[Array, Array]:
+    """Return whether each column is continuous within both classes, and the status code of the input."""
+    sample, status = sample.checked()
+    X = sample.rows.X
+    weights_by_class = sample.rows.weights * sample.rows.classes
+    in_class0, in_class1 = (continuous_columns(X, weights, Ranges.of(X, weights)) for weights in weights_by_class)
+    return in_class0 & in_class1, status
+
+
+def _diagnosis_kernel(estimator: Estimator, scatter: Scatter, sample: Empirical, level: Array) -> Diagnosis:
+    """Fit the normal model, and compare each row's IF2 there with the quantile of its class at this `level`."""
+    require_unpenalised(estimator)
+    model, columns, model_status = _robust_normal_model(scatter, sample)
+    solution = solve(estimator, model)
+    expansion = expand_for(solution, model.error_rate, own_error_rate=True)
+    terms_at = expansion.point_function(solution, model.error_rate)
+
+    # One pass evaluates IF2 on the grid of class 0, on that of class 1, and at the rows.
+    rows = sample.checked()[0].rows
+    deviations, grid_weights = _class_grid(model)
+    x = jnp.concatenate([model.mu0 + deviations, model.mu1 + deviations, rows.X])
+    y = jnp.append(jnp.repeat(model.labels(), len(grid_weights)), rows.y)
+    all_if2 = over_grid(lambda *point: terms_at(*point).second, x, y, None, expansion.work_per_point(solution))
+    end_of_grids = 2 * len(grid_weights)
+    grid_if2 = all_if2[:end_of_grids].reshape(2, -1)
+    if2 = all_if2[end_of_grids:]
+
+    critical = jax.vmap(_smoothed_quantile, (0, None, None))(grid_if2, grid_weights, level)
+    d = if2 / jnp.where(rows.y == 1, critical[1], critical[0])
+    level_status = require((level > 0) & (level < 1), Status.OUT_OF_RANGE)
+    status = first_failure(model_status, level_status, solution.status)
+    return Diagnosis(*nan_unless(status == 0, (d, if2, critical, model)), columns, status)
+
+
+def _robust_normal_model(scatter: Scatter, sample: Empirical) -> tuple[NormalModel, Array, Array]:
+    """Fit the normal model from a scatter estimate of each class. The two scatters are pooled with weights nⱼ − 1.
+
+    Returns:
+        The model; whether both estimates used each column, shape (p,); and a status code, which is a failure unless
+        they used all of them.
+    """
+    solution = solve(named.robust_lda(scatter=scatter), sample)
+    scatter_stage = solution.equations(solution.unknowns[:1])[0]
+    class0, class1 = scatter_stage.result.parts
+    rows = solution.distribution.representative_rows()
+    count0, count1 = rows.classes @ rows.weights
+
+    share1 = jnp.clip((count1 - 1) / jnp.maximum(count1 + count0 - 2, 1), 0, 1)
+    pooled = (1 - share1) * class0.scatter + share1 * class1.scatter
+    prior1 = count1 / sample.size
+    model, model_status = NormalModel(class0.locations[0], class1.locations[0], pooled, prior1).checked()
+    columns = class0.dims * class1.dims > 0
+    status = first_failure(solution.status, require(columns.all(), Status.NOT_CONTINUOUS), model_status)
+    return model, columns, status
+
+
+def _class_grid(model: NormalModel) -> tuple[Array, Array]:
+    """Return a fine grid of deviations (m, p) from a class mean, and their probabilities (m,).
+
+    In whitened coordinates, the grid is regular along the line between the means and in the distance from that line.
+    Each point is turned about the line at random.
+    """
+    p = model.width
+    classes = model.classes
+    dtype = model.sigma.dtype
+    axis = classes.whitener @ (model.mu1 - model.mu0)
+    axis /= jnp.linalg.norm(axis)
+
+    position_count = _GRID_POSITIONS_IN_ONE_COLUMN if p == 1 else _GRID_POSITIONS
+    along = jnp.linspace(-_GRID_REACH, _GRID_REACH, position_count, dtype=dtype)[:, None]
+    whitened = along[..., None] * axis
+    weights = jax.scipy.stats.norm.pdf(along)
+    if p > 1:
+        # These two distances from the line enclose all but 1e-8 of the probability.
+        nearest = max(math.sqrt(p - 1) - 4, 0)
+        farthest = math.sqrt(p - 1) + 4.5
+        radii = nearest + (farthest - nearest) * (jnp.arange(_GRID_RADII, dtype=dtype) + 0.5) / _GRID_RADII
+        across = jax.random.normal(jax.random.key(0), (len(along), len(radii), p), dtype)
+        across -= (across @ axis)[..., None] * axis
+        whitened += across * (radii / jnp.linalg.norm(across, axis=-1))[..., None]
+        weights *= radial_density(radii, p)
+    return whitened.reshape(-1, p) @ classes.root.T, weights.ravel() / weights.sum()
+
+
+def _smoothed_quantile(values: Array, weights: Array, level: Array) -> Array:
+    """Return a quantile of positive values (m,), whose weights sum to one, from a smoothed distribution function."""
+    logs = jnp.log(jnp.maximum(values, 1e-20))  # The floor gives a value of zero a finite logarithm.
+
+    def share_below_less_level(log_quantile: Array) -> Array:
+        return weights @ sigmoid((log_quantile - logs) / _SMOOTHING) - level
+
+    lowest = jnp.full((), -_LOG_QUANTILE_BOUND, values.dtype)
+    return jnp.exp(bisect(share_below_less_level, lowest, -lowest))

@@ -1,4 +1,17 @@
-"""The contaminating point in a box that does the most harm."""
+"""The public functions `worst_case` and `worst_case_curve`, which find the point in a box that does the most harm.
+
+The data are contaminated with one labelled point, and an output of the fit, usually its error rate, responds. The harm
+of the point is measured in one of two ways, each with its own kernel, which is a function that `host.boundary.run`
+compiles and calls:
+
+- `_worst_influence_kernel` uses an influence function: IF or IF2, the first or second derivative of the output in the
+  point's share of the data, at a share of zero.
+- `_worst_refit_kernel` uses the output itself, after a refit in which the point has a given share `eps`.
+
+Both find the maximum with `_search_box`, which is not differentiated. Under a JAX transformation, the harm is then
+evaluated once more at the peak, with derivatives. At a smooth interior maximum, the motion of the peak has no
+first-order effect on that value. But a peak on a side of the box, or on a cut-off of the estimator, must move with it.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -34,154 +47,48 @@ from ..fits.result import Fit
 from ..influence.contamination import check_share
 from ..influence.dense import DenseExpansion
 from ..influence.expansion import expand_for
+from ..influence.system import Expansion
 
-type Harm = Callable[[Array, Array], Array]  # Of a point and its label, 0 or 1.
+# The scalar to maximise, as a function of a point (p,) and its label, 0 or 1.
+type Harm = Callable[[Array, Array], Array]
 
-_REFIT_WIDTH = 2**18  # About how many numbers a refit holds. That fills a CPU's block, so refits take turns there.
-_ON_EDGE = 1e-2  # The ascent ends within this share of the squared radius of a cut-off.
+# The default number of starts when the harm is an influence function.
+_INFLUENCE_STARTS = 512
+# The default when each step of the search is a whole refit.
+_REFIT_STARTS = 16
+# About how many numbers a refit holds. That fills a CPU's block, so refits take turns there.
+_WORK_PER_REFIT = 2**18
+# An ascent towards a cut-off ends within this share of its squared radius. So near a point counts as lying on it.
+_ON_CUTOFF = 1e-2
 
 
 class WorstCase(NamedTuple):
-    """The worst point found, its label, and the value there."""
+    """The result of `worst_case`: the most harmful contaminating point that was found.
+
+    From `worst_case_curve`, each field has a further first axis, with one entry for each share.
+
+    Attributes:
+        x: The point (p,).
+        y: Its label.
+        value: The harm that it does, as `order` describes.
+        status: The code of a `Status`, which is 0 unless something failed under a JAX transformation.
+        order: 1 if the value is the influence function IF, 2 if it is the second-order IF2, and 0 if it is the error
+            rate, or your function `of`, at the given `eps`.
+        error: Where the integrals are not exact, an estimate of the error of the value. Else None.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> worst = jaxlogit.worst_case(jaxlogit.ml(), model, -3, 3)
+        >>> print(abs(worst.x).round(1), worst.order)
+        [3. 3.] 2
+    """
 
     x: Array
     y: Array
     value: Array
     status: Array
-    order: Array  # 1 if the value is IF, 2 if it is IF2, and 0 if it is the output itself at a given `eps`.
-    error: Array | None = None  # Where the integrals are not exact, an estimate of the error of the value.
-
-
-def _typical(distribution: Distribution, count: int) -> tuple[Design, Array]:
-    """Centred coordinates, and some points drawn from the distribution."""
-    rows = distribution.checked()[0].representative_rows().probabilities()
-    chosen = jax.random.choice(jax.random.key(0), len(rows.y), (count,), p=rows.weights)
-    return Design.of_rows(rows, intercept=True), rows.X[chosen]
-
-
-def _follow_edge(solution_at: Callable[[Array], Solution], x: Array, y: Array, free: Array) -> Array:
-    """`x` itself; but if it lies on the cut-off, it moves with the cut-off under differentiation."""
-
-    def excess(x: Array) -> Array:
-        solution = solution_at(x)
-        rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
-        if rule is None or not rule.hard or (edge := rule.edge) is None or edge.radii2 is None:
-            return jnp.ones_like(y)
-        point = x if solution.reduction is None else solution.reduction.towards(x)[0]
-        return distances2(edge.parts, Rows.single(point, y))[0] / edge.radius2 - 1
-
-    gap, slope = jax.value_and_grad(excess)(x)
-    normal = lax.stop_gradient(slope * free)
-    on_edge = (jnp.abs(gap) < _ON_EDGE) & (normal @ normal > 0)
-    return x - on_edge * normal / jnp.where(on_edge, normal @ normal, 1) * (gap - lax.stop_gradient(gap))
-
-
-class _Peak(NamedTuple):
-    x: Array  # It moves with the sides of the box on which it lies.
-    y: Array  # 0 or 1.
-    value: Array  # Without derivatives.
-    free: Array  # Which coordinates lie on no side.
-
-
-def _peak(harm: Harm, distribution: Distribution, low: Array, high: Array, starts: int, width: int) -> _Peak:
-    """The search is uniform in asinh of the standardised x, and half of it starts at typical points.
-
-    Otherwise, in a large box, it could miss the small region that a leverage rule keeps.
-    """
-    design, typical = lax.stop_gradient(_typical(distribution, max(starts // 2, 1)))
-    first, last = (jnp.arcsinh((bound - design.centre) / design.scale) for bound in (low, high))
-
-    def point(u: Array) -> Array:
-        return design.centre + design.scale * jnp.sinh(first + u * (last - first))
-
-    seeds = (jnp.arcsinh(design.standardised(typical)) - first) / jnp.where(last > first, last - first, 1)
-    u, y, value = lax.stop_gradient(ascend(lambda u, y: harm(point(u), y), jnp.clip(seeds, 0, 1), width))
-    return _Peak(point(u), y, value, (u > 0) & (u < 1))
-
-
-def _label(distribution: Distribution, y: Array) -> Array:
-    other, event = distribution.labels()
-    return jnp.where(y == 1, event, other)
-
-
-def _result(
-    peak: _Peak, distribution: Distribution, low: Array, high: Array, status: Array, order: Any, exact: bool
-) -> WorstCase:
-    """Unless the integrals are `exact`, its error is NaN until other nodes have been tried."""
-    valid = jnp.isfinite(high - low).all() & (low <= high).all()
-    found = jnp.isfinite(peak.value)
-    status = first_failure(status, require(valid, Status.OUT_OF_RANGE), require(found, Status.NO_FINITE_FIT))
-    x, label = lax.stop_gradient(jnp.clip(peak.x, low, high)), _label(distribution, peak.y)
-    error = None if exact else jnp.nan * peak.y
-    return WorstCase(*nan_unless(status == 0, (x, label, peak.value)), status, jnp.asarray(order), error)
-
-
-def _worst_influence(
-    estimator: Estimator,
-    distribution: Distribution,
-    found: tuple[Found, ...],
-    low: Array,
-    high: Array,
-    of: Callable[[Array], Array],
-    *,
-    starts: int,
-    own: bool,
-    traced: bool,
-) -> WorstCase:
-    solution = solve(estimator, distribution, found, differentiable=traced)
-    expansion, order = expand_for(solution, of, own), jnp.array(2)
-    at, offset = expansion.point_function(solution, of), 0 * low[0] if distribution.has_offset else None
-    if (
-        own
-        and not isinstance(distribution, NormalModel)
-        and isinstance(expansion, DenseExpansion)
-        and not expansion.outputs_are_params
-    ):
-        # In standardised units, a rule that is optimal leaves the error rate only the slope of its rounding.
-        noise = epsilon(low) ** 0.35 if solution.exact else 1e-3
-        order = jnp.where(jnp.abs(expansion.gradients).max() > noise, 1, 2)
-
-    @jax.jit
-    def harm(x: Array, y: Array) -> Array:
-        terms = at(x, y, offset)
-        return jnp.where(order == 1, terms.first, terms.second)
-
-    peak = _peak(harm, distribution, low, high, starts, expansion.work_per_point(solution))
-    if traced:
-        peak = peak._replace(value=harm(_follow_edge(lambda _: solution, peak.x, peak.y, peak.free), peak.y))
-    return _result(peak, distribution, low, high, expansion.status, order, solution.exact)
-
-
-def _worst_refit(
-    estimator: Estimator,
-    distribution: Distribution,
-    low: Array,
-    high: Array,
-    eps: Array,
-    of: Callable[[Array], Array],
-    *,
-    starts: int,
-    traced: bool,
-) -> WorstCase:
-    """Each step of the search is a whole refit."""
-
-    def mixture(x: Array, y: Array) -> Distribution:
-        offset = jnp.zeros_like(y) if distribution.has_offset else None
-        return distribution.mixed(PointMasses(Rows.single(x, _label(distribution, y), offset)), eps)
-
-    @jax.jit
-    def refit(x: Array, y: Array) -> Fit:
-        return fit_at(estimator, mixture(x, y))
-
-    peak = _peak(lambda x, y: of(refit(x, y).params), distribution, low, high, starts, _REFIT_WIDTH)
-    if traced:
-        found = lax.stop_gradient(refit(*lax.stop_gradient((peak.x, peak.y))).found)
-        x = _follow_edge(lambda x: solve(estimator, mixture(x, peak.y), found), peak.x, peak.y, peak.free)
-        value = of(solve(estimator, mixture(x, peak.y), found).params())
-        peak = peak._replace(value=value + 0 * peak.value)  # That is not finite if no refit exists.
-    status = first_failure(distribution.checked()[1], require((eps >= 0) & (eps < 1), Status.OUT_OF_RANGE))
-    fit = jax.eval_shape(refit, peak.x, peak.y)
-    return _result(peak, distribution, low, high, status, 0, exact=fit.exact and fit.trimmed is None)
+    order: Array
+    error: Array | None = None
 
 
 def worst_case(
@@ -226,35 +133,33 @@ def worst_case(
     if of is None:
         require_type(distribution, Model, "a model or population, or a scalar function of the params as of=")
         of = distribution.error_rate  # type: ignore[union-attr]
-    bounds = [as_numbers(bound, "low and high") for bound in (low, high)]
-    if any(bound.shape not in ((), (compiled.width,)) for bound in bounds):
-        raise FitError(f"low and high must be scalars or have shape ({compiled.width},).")
-    low, high = (bound + np.zeros(compiled.width, bound.dtype) for bound in bounds)
-    if not is_tracing() and not (np.isfinite(high - low) & (low <= high)).all():
-        raise FitError("The box must be finite, with low at most high.")
+    box = _read_box(low, high, compiled.width)
     share = None if eps is None else check_share(eps)
-    starts = (512 if eps is None else 16) if starts is None else starts
+    if starts is None:
+        starts = _INFLUENCE_STARTS if eps is None else _REFIT_STARTS
     require_count(starts, "starts")
-    function, options = wrap_function(of), {"starts": starts, "traced": is_tracing()}
-    own = is_own_error_rate(of, distribution)
+    function = wrap_function(of)
+    options = {"starts": starts, "differentiable": is_tracing()}
+    own_error_rate = is_own_error_rate(of, distribution)
 
-    def at(nodes: Distribution) -> WorstCase:
+    def search_at(compiled: Distribution) -> WorstCase:
         if eps is not None:
-            return run(_worst_refit, estimator, nodes, low, high, share, function, **options)
-        found = roots_at(estimator, nodes)
-        return run(_worst_influence, estimator, nodes, found, low, high, function, own=own, **options)
+            return run(_worst_refit_kernel, estimator, compiled, box, share, function, **options)
+        found = roots_at(estimator, compiled)
+        return run(
+            _worst_influence_kernel, estimator, compiled, found, box, function, own_error_rate=own_error_rate, **options
+        )
 
-    result = at(compiled)
+    result = search_at(compiled)
     if not is_tracing() and result.status != Status.OK:
-        run_fit(estimator, distribution)  # If the cause is in the distribution itself, this names it.
+        run_fit(estimator, distribution)  # If the cause is in the distribution itself, this raises and names it.
         raise_failure(result.status)
-    if result.error is not None:
-        result = result._replace(error=integration_error(result.value, compiled, lambda other: at(other).value))
-    return (
-        result._replace(y=distribution.data_labels.coding.decode(result.y))
-        if isinstance(distribution, Sample)
-        else result
-    )
+    if result.error is not None:  # The integrals are not exact, so repeat the search on other quadrature nodes.
+        error = integration_error(result.value, compiled, lambda other: search_at(other).value)
+        result = result._replace(error=error)
+    if isinstance(distribution, Sample):
+        result = result._replace(y=distribution.data_labels.coding.decode(result.y))
+    return result
 
 
 def worst_case_curve(
@@ -284,5 +189,195 @@ def worst_case_curve(
     shares = as_numbers(eps, "eps")
     if shares.ndim != 1 or not len(shares):
         raise FitError(f"eps must be a list of shares, not {eps!r}.")
+
+    def stacked(*values: Any) -> Any:
+        return jnp.stack(values) if isinstance(values[0], Array) else np.stack(values)
+
     cases = [worst_case(estimator, distribution, low, high, eps=share, **options) for share in shares]
-    return jax.tree.map(lambda *each: (jnp if isinstance(each[0], Array) else np).stack(each), *cases)
+    return jax.tree.map(stacked, *cases)
+
+
+class _Box(NamedTuple):
+    """The region in which the point is sought, by its two corners (p,)."""
+
+    low: Array
+    high: Array
+
+
+def _read_box(low: Any, high: Any, p: int) -> _Box:
+    """Check the corners that a user gave, and broadcast each to p coordinates."""
+    corners = [as_numbers(corner, "low and high") for corner in (low, high)]
+    if any(corner.shape not in ((), (p,)) for corner in corners):
+        raise FitError(f"low and high must be scalars or have shape ({p},).")
+    low, high = (corner + np.zeros(p, corner.dtype) for corner in corners)
+    if not is_tracing() and not (np.isfinite(high - low) & (low <= high)).all():
+        raise FitError("The box must be finite, with low at most high.")
+    return _Box(low, high)
+
+
+def _worst_influence_kernel(
+    estimator: Estimator,
+    distribution: Distribution,
+    found: tuple[Found, ...],
+    box: _Box,
+    of: Callable[[Array], Array],
+    *,
+    starts: int,
+    own_error_rate: bool,
+    differentiable: bool,
+) -> WorstCase:
+    """Maximise IF2 of `of(params)`, at the roots that the fit has `found`.
+
+    If `of` is the distribution's `own_error_rate`, and that has a first-order influence, IF is maximised instead.
+    """
+    solution = solve(estimator, distribution, found, differentiable=differentiable)
+    expansion = expand_for(solution, of, own_error_rate)
+    terms_at = expansion.point_function(solution, of)
+    offset = 0 * box.low[0] if distribution.has_offset else None
+    order = jnp.array(2)
+    if own_error_rate and not isinstance(distribution, NormalModel):
+        order = _leading_order(solution, expansion, box)
+
+    @jax.jit
+    def harm(x: Array, y: Array) -> Array:
+        terms = terms_at(x, y, offset)
+        return jnp.where(order == 1, terms.first, terms.second)
+
+    peak = _search_box(harm, distribution, box, starts, expansion.work_per_point(solution))
+    if differentiable:
+        x = _moving_with_cutoff(lambda _: solution, peak)
+        peak = peak._replace(value=harm(x, peak.y))
+    return _result(peak, distribution, box, expansion.status, order, exact=solution.exact)
+
+
+def _leading_order(solution: Solution, expansion: Expansion, box: _Box) -> Array:
+    """Return 1 if the error rate has a gradient at the fit, so that its IF does not vanish, and else 2."""
+    if not isinstance(expansion, DenseExpansion) or expansion.outputs_are_params:  # It does not hold that gradient.
+        return jnp.array(2)
+    # The gradient is in standardised units. At a rule that is optimal, it is no larger than its numerical error.
+    noise = epsilon(box.low) ** 0.35 if solution.exact else 1e-3
+    return jnp.where(jnp.abs(expansion.gradients).max() > noise, 1, 2)
+
+
+def _worst_refit_kernel(
+    estimator: Estimator,
+    distribution: Distribution,
+    box: _Box,
+    eps: Array,
+    of: Callable[[Array], Array],
+    *,
+    starts: int,
+    differentiable: bool,
+) -> WorstCase:
+    """Maximise `of(params)` for the fit in which the point has the share `eps`. Each step of the search is a refit."""
+
+    def mixture(x: Array, y: Array) -> Distribution:
+        offset = jnp.zeros_like(y) if distribution.has_offset else None
+        point = Rows.single(x, _label_code(distribution, y), offset)
+        return distribution.mixed(PointMasses(point), eps)
+
+    @jax.jit
+    def refit(x: Array, y: Array) -> Fit:
+        return fit_at(estimator, mixture(x, y))
+
+    peak = _search_box(lambda x, y: of(refit(x, y).params), distribution, box, starts, _WORK_PER_REFIT)
+    if differentiable:
+        label = peak.y
+        fit_at_peak = refit(*lax.stop_gradient((peak.x, label)))
+        found = lax.stop_gradient(fit_at_peak.found)
+
+        def solution_at(x: Array) -> Solution:
+            return solve(estimator, mixture(x, label), found)
+
+        value = of(solution_at(_moving_with_cutoff(solution_at, peak)).params())
+        # If no refit exists, the search's value is not finite. Adding zero times it passes that on.
+        peak = peak._replace(value=value + 0 * peak.value)
+
+    _, input_status = distribution.checked()
+    status = first_failure(input_status, require((eps >= 0) & (eps < 1), Status.OUT_OF_RANGE))
+    abstract_fit = jax.eval_shape(refit, peak.x, peak.y)
+    exact = abstract_fit.exact and abstract_fit.trimmed is None
+    return _result(peak, distribution, box, status, order=0, exact=exact)
+
+
+class _Peak(NamedTuple):
+    """The most harmful point that a search found."""
+
+    x: Array  # (p,). Under differentiation, it moves with the sides of the box on which it lies.
+    y: Array  # 0 or 1
+    value: Array  # The harm there. The search gives it no derivatives.
+    interior: Array  # (p,), whether each coordinate lies strictly between its two bounds
+
+
+def _search_box(harm: Harm, distribution: Distribution, box: _Box, starts: int, work_per_point: int) -> _Peak:
+    """Maximise the harm over the box and both labels, by gradient ascent from many starts.
+
+    In a large box, uniform starts could miss the small region that a leverage rule keeps. So the search runs in a unit
+    cube that is uniform in asinh of the standardised x, and half of its starts are typical points of the distribution.
+    """
+    design, typical_points = lax.stop_gradient(_design_and_draws(distribution, max(starts // 2, 1)))
+    low, high = (jnp.arcsinh((corner - design.centre) / design.scale) for corner in box)
+
+    def point_at(in_cube: Array) -> Array:
+        return design.centre + design.scale * jnp.sinh(low + in_cube * (high - low))
+
+    def harm_in_cube(in_cube: Array, y: Array) -> Array:
+        return harm(point_at(in_cube), y)
+
+    seeds = (jnp.arcsinh(design.standardised(typical_points)) - low) / jnp.where(high > low, high - low, 1)
+    best, y, value = lax.stop_gradient(ascend(harm_in_cube, jnp.clip(seeds, 0, 1), work_per_point))
+    return _Peak(point_at(best), y, value, interior=(best > 0) & (best < 1))
+
+
+def _design_and_draws(distribution: Distribution, count: int) -> tuple[Design, Array]:
+    """Return a `Design` with the centre and scale of each column, and points (count, p) drawn from the distribution."""
+    checked, _ = distribution.checked()
+    rows = checked.representative_rows().probabilities()
+    chosen = jax.random.choice(jax.random.key(0), len(rows.y), (count,), p=rows.weights)
+    return Design.of_rows(rows, intercept=True), rows.X[chosen]
+
+
+def _moving_with_cutoff(solution_at: Callable[[Array], Solution], peak: _Peak) -> Array:
+    """Return the peak's x. If it lies on the estimator's cut-off, give it the derivatives that keep it there.
+
+    Args:
+        solution_at: Gives the fit as a function of the contaminating point, on which the cut-off may depend.
+        peak: The peak. Only its coordinates that lie on no side of the box are moved.
+    """
+
+    def beyond_cutoff(x: Array) -> Array:
+        """Return how far x lies beyond the cut-off, as a share of its squared radius, or 1 if there is no cut-off."""
+        solution = solution_at(x)
+        rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
+        edge = rule.edge if rule is not None and rule.hard else None
+        if edge is None or edge.radii2 is None:
+            return jnp.ones_like(peak.y)
+        point = x if solution.reduction is None else solution.reduction.towards(x)[0]
+        return distances2(edge.parts, Rows.single(point, peak.y))[0] / edge.radius2 - 1
+
+    gap, gap_gradient = jax.value_and_grad(beyond_cutoff)(peak.x)
+    normal = lax.stop_gradient(gap_gradient * peak.interior)
+    on_cutoff = (jnp.abs(gap) < _ON_CUTOFF) & (normal @ normal > 0)
+    # This Newton step has the value zero. Its derivative undoes any change in the gap.
+    change_in_gap = gap - lax.stop_gradient(gap)
+    return peak.x - on_cutoff * normal / jnp.where(on_cutoff, normal @ normal, 1) * change_in_gap
+
+
+def _label_code(distribution: Distribution, y: Array) -> Array:
+    """Translate a label 0 or 1 into the distribution's own code for that class."""
+    other, event = distribution.labels()
+    return jnp.where(y == 1, event, other)
+
+
+def _result(
+    peak: _Peak, distribution: Distribution, box: _Box, status: Array, order: ArrayLike, *, exact: bool
+) -> WorstCase:
+    """Make a kernel's result from the peak. Unless the integrals are `exact`, its error is NaN, to be filled in."""
+    is_valid_box = jnp.isfinite(box.high - box.low).all() & (box.low <= box.high).all()
+    status = first_failure(
+        status, require(is_valid_box, Status.OUT_OF_RANGE), require(jnp.isfinite(peak.value), Status.NO_FINITE_FIT)
+    )
+    x = lax.stop_gradient(jnp.clip(peak.x, box.low, box.high))
+    label = _label_code(distribution, peak.y)
+    error = None if exact else jnp.nan * peak.y
+    return WorstCase(*nan_unless(status == 0, (x, label, peak.value)), status, jnp.asarray(order), error)

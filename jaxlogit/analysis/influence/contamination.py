@@ -1,4 +1,12 @@
-"""Contamination: by points, or by another distribution."""
+"""The public functions `mix` and `contaminate`, and the checks of a contamination that a user gives.
+
+To contaminate a distribution H with another, G, is to form the mixture (1 − ε)H + εG. G is often a point mass, which
+puts all its probability on one labelled point. `query` checks such points, and `as_contamination` checks a whole G. The
+influence functions use both too.
+
+A user's labels may be any two values. Compiled code gets them as numbers, called codes. A model's codes are 0 and 1,
+while a sample may have any two. A kernel is a function that `host.boundary.run` compiles and calls.
+"""
 
 import math
 from typing import Any
@@ -17,103 +25,6 @@ from ...host.boundary import is_tracing, run
 from ...host.inputs import as_numbers, copy_like, read_points, require_same_index
 from ...numerics.status import FitError
 from ..arguments import require_distribution
-
-
-def query(distribution: UserDistribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
-    """Checked points (..., p), with label codes and offsets that are scalars or have the grid's shape."""
-    require_distribution(distribution)
-    require_same_index(x=x, y=y, offset=offset)
-    x = read_points(x, distribution.width, distribution.data_labels.names)
-    codes = distribution.data_labels.coding.encode(y)
-    if (offset is None) != (distribution.offset is None):
-        raise FitError("Give the points an offset if, and only if, the distribution is a sample with one.")
-    extras = [copy_like(x, codes), None if offset is None else copy_like(x, as_numbers(offset, "offset"))]
-    try:
-        shape = np.broadcast_shapes(x.shape[:-1], *(a.shape for a in extras if a is not None))
-    except ValueError:
-        raise FitError(f"The labels and offsets must broadcast against the grid's shape {x.shape[:-1]}.") from None
-    x = _broadcast(x, (*shape, x.shape[-1]))
-    codes, offset = (a if a is None or a.ndim == 0 else _broadcast(a, shape) for a in extras)
-    if not is_tracing():
-        _check_points(distribution, x, codes, offset)
-    return x, _scalar(codes), _scalar(offset)
-
-
-def _arrays(array: Any) -> Any:
-    return jnp if isinstance(array, Array) else np
-
-
-def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
-    return array if array.shape == shape else _arrays(array).broadcast_to(array, shape)
-
-
-def _check_points(sample: UserDistribution, x: Any, codes: Any, offset: Any) -> None:
-    if not all(_arrays(a).isfinite(a).all() for a in (x, offset) if a is not None):
-        raise FitError("The points and their offsets must be finite.")
-    if sample.soft:
-        if not ((codes >= 0) & (codes <= 1)).all():
-            raise FitError("The soft target of each point must lie between 0 and 1.")
-        return
-    known = [0.0, 1.0]
-    if isinstance(sample, Sample):
-        present = (
-            sample.y if sample.weights is None else _arrays(sample.y).where(sample.weights > 0, sample.y, math.nan)
-        )
-        known = [float(end(present)) for end in (_arrays(present).nanmin, _arrays(present).nanmax)]
-    if known[0] < known[1] and not ((codes == known[0]) | (codes == known[1])).all():
-        labels = sample.data_labels.coding.decode(np.array(known))
-        raise FitError(f"The label of each point must be {labels[0]} or {labels[1]}.")
-
-
-def check_share(eps: Any) -> Any:
-    if np.ndim(eps) or not (is_tracing() or 0 <= eps < 1):
-        raise FitError(f"eps must be one number in [0, 1), not {eps!r}.")
-    return eps if isinstance(eps, Array) else float(eps)
-
-
-def _mixed(base: Distribution, other: Distribution, eps: Array) -> Distribution:
-    return base.mixed(other, eps)
-
-
-def _point(x: Array, y: Array, offset: Array | None) -> PointMasses:
-    return PointMasses(Rows.single(x, y, offset))
-
-
-def _masses(sample: Empirical, *, coded: bool) -> PointMasses:
-    """A sample's rows with probabilities. Unless they are `coded` already, labels other than 0 and 1 become those."""
-    sample = Empirical.standing_for(sample)
-    plain = coded | ((sample.rows.weights == 0) | (sample.rows.y == 0) | (sample.rows.y == 1)).all()
-    return PointMasses(sample.probabilities().replace(y=jnp.where(plain, sample.rows.y, sample.checked()[0].rows.y)))
-
-
-def contamination(distribution: UserDistribution, other: UserDistribution) -> Distribution:
-    """`other` in the form that can be mixed into `distribution`."""
-    require_distribution(distribution)
-    require_distribution(other)
-    if other.width != distribution.width:
-        raise FitError(
-            f"The two distributions must have one number of columns, not {distribution.width} and {other.width}."
-        )
-    if (other.offset is None) != (distribution.offset is None):
-        raise FitError("Either both distributions have an offset, or neither has.")
-    if not isinstance(other, Sample):
-        if isinstance(distribution, Sample):
-            raise FitError("A sample takes only another sample. Mix the sample into the population instead.")
-        return other
-    if isinstance(distribution, Sample) and not other.soft:
-        codes = distribution.data_labels.coding.encode(other.data_labels.coding.decode(other.y))
-        other = other.replace(y=copy_like(other.X, codes))
-    return run(_masses, other.compiled(pad=False), coded=isinstance(distribution, Sample))
-
-
-def _mixture(distribution: UserDistribution, other: Distribution, eps: ArrayLike) -> UserDistribution:
-    if not isinstance(distribution, Sample):
-        return distribution.mixed(other, check_share(eps))
-    mixed: Any = run(_mixed, distribution.compiled(pad=False), other, check_share(eps))
-    rows = mixed.rows
-    return distribution.replace(
-        X=rows.X, y=rows.y, weights=rows.weights, offset=rows.offset, groups=rows.groups, units=None
-    )
 
 
 def mix(distribution: UserDistribution, other: UserDistribution, eps: ArrayLike) -> UserDistribution:
@@ -137,7 +48,7 @@ def mix(distribution: UserDistribution, other: UserDistribution, eps: ArrayLike)
         >>> print(jaxlogit.mix(model, wider, 0.1).error_rate(model.params).round(4))
         0.1797
     """
-    return _mixture(distribution, contamination(distribution, other), eps)
+    return _mixture(distribution, as_contamination(distribution, other), eps)
 
 
 def contaminate(
@@ -166,9 +77,143 @@ def contaminate(
     x, code, offset = query(distribution, x, y, offset)
     if x.ndim != 1:
         raise FitError(f"contaminate takes one point and one label, not shape {x.shape[:-1]}. Use jax.vmap for more.")
-    return _mixture(distribution, run(_point, x, code, offset), eps)
+    return _mixture(distribution, run(_point_mass_kernel, x, code, offset), eps)
 
 
-def _scalar(array: Any) -> Any:
-    """A NumPy scalar as a Python one, which does not widen the precision of JAX arrays."""
-    return float(array) if isinstance(array, np.ndarray | np.generic) and array.ndim == 0 else array
+def _point_mass_kernel(x: Array, y: Array, offset: Array | None) -> PointMasses:
+    return PointMasses(Rows.single(x, y, offset))
+
+
+def _mixture(distribution: UserDistribution, other: Distribution, eps: ArrayLike) -> UserDistribution:
+    """Mix a share `eps` of `other` into the distribution. A `Sample` stays a `Sample`, with more rows."""
+    if not isinstance(distribution, Sample):
+        return distribution.mixed(other, check_share(eps))
+    rows = run(_mixture_kernel, distribution.compiled(pad=False), other, check_share(eps)).rows
+    # The added rows belong to no cluster and have no sampling weight, so the sample's `units` are dropped.
+    return distribution.replace(
+        X=rows.X, y=rows.y, weights=rows.weights, offset=rows.offset, groups=rows.groups, units=None
+    )
+
+
+def _mixture_kernel(sample: Empirical, other: Distribution, eps: Array) -> Empirical:
+    return sample.mixed(other, eps)
+
+
+def check_share(eps: Any) -> Any:
+    """Return `eps` as a scalar, and raise unless it is one number in [0, 1). Tracing skips the range check."""
+    if np.ndim(eps) or not (is_tracing() or 0 <= eps < 1):
+        raise FitError(f"eps must be one number in [0, 1), not {eps!r}.")
+    return eps if isinstance(eps, Array) else float(eps)
+
+
+def as_contamination(distribution: UserDistribution, other: UserDistribution) -> Distribution:
+    """Check that `other` can be mixed into the distribution, and return it in the form for that.
+
+    A model is returned as it is. A `Sample` becomes point masses, with its labels in the distribution's codes.
+    """
+    require_distribution(distribution)
+    require_distribution(other)
+    if other.width != distribution.width:
+        raise FitError(
+            f"The two distributions must have one number of columns, not {distribution.width} and {other.width}."
+        )
+    if (other.offset is None) != (distribution.offset is None):
+        raise FitError("Either both distributions have an offset, or neither has.")
+    if not isinstance(other, Sample):
+        if isinstance(distribution, Sample):
+            raise FitError("A sample takes only another sample. Mix the sample into the population instead.")
+        return other
+    if isinstance(distribution, Sample) and not other.soft:
+        labels = other.data_labels.coding.decode(other.y)
+        codes = distribution.data_labels.coding.encode(labels)
+        other = other.replace(y=copy_like(other.X, codes))
+    return run(_point_masses_kernel, other.compiled(pad=False), keep_codes=isinstance(distribution, Sample))
+
+
+def _point_masses_kernel(sample: Empirical, *, keep_codes: bool) -> PointMasses:
+    """Return a sample's rows as point masses, whose weights sum to one.
+
+    The labels stay as they are with `keep_codes`, or if all of them are 0 or 1 already, which lets such a sample be of
+    one class. Otherwise its two codes become 0 and 1.
+    """
+    sample = Empirical.standing_for(sample)  # This splits a row with a soft target into one row of each class.
+    rows = sample.rows
+    are_zero_or_one = ((rows.weights == 0) | (rows.y == 0) | (rows.y == 1)).all()
+    recoded, _ = sample.checked()
+    labels = jnp.where(keep_codes | are_zero_or_one, rows.y, recoded.rows.y)
+    return PointMasses(sample.probabilities().replace(y=labels))
+
+
+def query(distribution: UserDistribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
+    """Read and check the points with which a user wants to contaminate a distribution.
+
+    The points, their labels and their offsets are broadcast against each other to a grid of shape (...).
+
+    Returns:
+        The points (..., p), the codes of their labels, and their offsets, which are None if the distribution has none.
+        The codes and the offsets each have the grid's shape, or stay scalars if they were given so.
+    """
+    require_distribution(distribution)
+    require_same_index(x=x, y=y, offset=offset)
+    x = read_points(x, distribution.width, distribution.data_labels.names)
+    codes = distribution.data_labels.coding.encode(y)
+    if (offset is None) != (distribution.offset is None):
+        raise FitError("Give the points an offset if, and only if, the distribution is a sample with one.")
+    codes = copy_like(x, codes)
+    if offset is not None:
+        offset = copy_like(x, as_numbers(offset, "offset"))
+
+    try:
+        grid_shape = np.broadcast_shapes(x.shape[:-1], codes.shape, () if offset is None else offset.shape)
+    except ValueError:
+        raise FitError(f"The labels and offsets must broadcast against the grid's shape {x.shape[:-1]}.") from None
+    x = _broadcast(x, (*grid_shape, x.shape[-1]))
+    if codes.ndim:
+        codes = _broadcast(codes, grid_shape)
+    if offset is not None and offset.ndim:
+        offset = _broadcast(offset, grid_shape)
+
+    if not is_tracing():
+        _check_points(distribution, x, codes, offset)
+    return x, _python_scalar(codes), _python_scalar(offset)
+
+
+def _check_points(distribution: UserDistribution, x: Any, codes: Any, offset: Any) -> None:
+    """Raise unless the points and their offsets are finite, and their labels are ones that the distribution has."""
+    if not all(_array_module(values).isfinite(values).all() for values in (x, offset) if values is not None):
+        raise FitError("The points and their offsets must be finite.")
+    if distribution.soft:
+        if not ((codes >= 0) & (codes <= 1)).all():
+            raise FitError("The soft target of each point must lie between 0 and 1.")
+        return
+    low, high = _code_range(distribution)
+    has_two_classes = low < high
+    if has_two_classes and not ((codes == low) | (codes == high)).all():
+        labels = distribution.data_labels.coding.decode(np.array([low, high]))
+        raise FitError(f"The label of each point must be {labels[0]} or {labels[1]}.")
+
+
+def _code_range(distribution: UserDistribution) -> tuple[float, float]:
+    """Return the least and the greatest code of a distribution's labels. Rows of weight zero do not count."""
+    if not isinstance(distribution, Sample):
+        return 0.0, 1.0
+    codes = distribution.y
+    if distribution.weights is not None:
+        codes = _array_module(codes).where(distribution.weights > 0, codes, math.nan)
+    arrays = _array_module(codes)
+    return float(arrays.nanmin(codes)), float(arrays.nanmax(codes))
+
+
+def _array_module(array: Any) -> Any:
+    """Return `jax.numpy` for a JAX array, and NumPy for any other."""
+    return jnp if isinstance(array, Array) else np
+
+
+def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
+    return array if array.shape == shape else _array_module(array).broadcast_to(array, shape)
+
+
+def _python_scalar(value: Any) -> Any:
+    """Turn a NumPy scalar into a Python one, which does not widen the precision of JAX arrays. Pass others through."""
+    is_numpy_scalar = isinstance(value, np.ndarray | np.generic) and value.ndim == 0
+    return float(value) if is_numpy_scalar else value

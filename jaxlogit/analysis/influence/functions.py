@@ -1,6 +1,16 @@
-"""Influence functions."""
+"""The public functions `influence` and `interaction`.
 
-import functools
+Both give the first two derivatives, IF and IF2, of an estimator's result in the share ε of the data that a
+contamination takes over. `expansion` has the formulas. This file checks the arguments and runs three kernels, which are
+functions that `host.boundary.run` compiles and calls:
+
+1. The fit, which is the same program as in `functional`.
+2. `_expansion_kernel`, which computes the derivatives that all contaminating points share.
+3. `_influence_kernel`, which evaluates IF and IF2 at each point.
+
+They are separate so that a grid of a new size compiles only the last.
+"""
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,40 +33,37 @@ from ...numerics.status import FitError
 from ..arguments import is_own_error_rate, optional_function, require_estimator
 from ..failures import raise_failure
 from ..fits.fitting import roots_at, run_fit
-from .contamination import contamination, query
+from .contamination import as_contamination, query
 from .directions import Directions, PointPairs, SinglePoints, WholeDistribution
 from .expansion import expand_for
 from .system import Expansion, Function
 
 
 class Influence(NamedTuple):
-    """IF and IF2, with the shape of the grid followed by the shape of the function's value."""
+    """The result of `influence` or `interaction`: how a value moves as a share ε of the data is contaminated.
+
+    For a small share, the value changes by about ε·first + ε²·second/2.
+
+    Attributes:
+        first: The influence function IF, which is the first derivative in ε. Its shape is that of the grid of points,
+            followed by that of the value.
+        second: The second-order influence function IF2, of the same shape. From `interaction`, it is the mixed
+            derivative in the shares of the two points.
+        status: The code of a `Status`, which is 0 unless something failed under a JAX transformation.
+        error: Where the integrals are not exact, a pair with estimates of the errors of `first` and `second`. Else
+            None.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> result = jaxlogit.influence(jaxlogit.ml(), model, [[-1, 0.5], [1, 0.5]], 1, of=model.error_rate)
+        >>> result.second.round(2)
+        array([4.64, 0.09])
+    """
 
     first: Array
     second: Array
     status: Array
-    error: Any = None  # Where the integrals are not exact, an estimate of the errors of `first` and `second`.
-
-
-def _expansion(
-    estimator: Estimator,
-    distribution: Distribution,
-    found: tuple[Found, ...],
-    of: Function | None,
-    *,
-    traced: bool,
-    own: bool,
-) -> Expansion:
-    return expand_for(solve(estimator, distribution, found, differentiable=traced), of, own)
-
-
-def _influence(
-    estimator: Estimator, distribution: Distribution, expansion: Expansion, of: Function | None, directions: Directions
-) -> Influence:
-    """The kernel that evaluates each direction, given the derivatives that they all share."""
-    solution = solve(estimator, distribution, expansion.found, differentiable=False)
-    terms = expansion.point_function(solution, of)
-    return Influence(*directions.derivatives(solution, terms, expansion.work_per_point(solution)))
+    error: Any = None
 
 
 def influence(
@@ -101,11 +108,13 @@ def influence(
     require_estimator(estimator)
     estimator = estimator.up_to_stage(stage)
     if isinstance(x, Sample | Model):
-        other = contamination(distribution, x)
-        return _derivatives(estimator, _unreduced(estimator, distribution), of, WholeDistribution(other.compiled()))
+        other = as_contamination(distribution, x)
+        distribution = _without_reduction(estimator, distribution)
+        return _influence_along(estimator, distribution, of, WholeDistribution(other.compiled()))
     if y is None:
         raise FitError("Give the points their labels y.")
-    return _derivatives(estimator, distribution, of, SinglePoints(*query(distribution, x, y, offset)))
+    points = SinglePoints(*query(distribution, x, y, offset))
+    return _influence_along(estimator, distribution, of, points)
 
 
 def interaction(
@@ -146,41 +155,92 @@ def interaction(
         -4.6434
     """
     require_estimator(estimator)
-    (x1, y1, _), (x2, y2, _) = query(distribution, x1, y1, None), query(distribution, x2, y2, None)
+    x1, y1, _ = query(distribution, x1, y1, None)
+    x2, y2, _ = query(distribution, x2, y2, None)
     arrays: Any = jnp if is_tracing() or isinstance(x1, Array) or isinstance(x2, Array) else np
-    pairs = arrays.concatenate(arrays.broadcast_arrays(x1, x2), -1)
-    labels = (arrays.broadcast_to(y, pairs.shape[:-1]) for y in (y1, y2))
-    return _derivatives(estimator, _unreduced(estimator, distribution), of, PointPairs(pairs, *labels))
+    side_by_side = arrays.concatenate(arrays.broadcast_arrays(x1, x2), -1)
+    grid_shape = side_by_side.shape[:-1]
+    distribution = _without_reduction(estimator, distribution)
+    pairs = PointPairs(side_by_side, arrays.broadcast_to(y1, grid_shape), arrays.broadcast_to(y2, grid_shape))
+    return _influence_along(estimator, distribution, of, pairs)
 
 
-def _unreduced(estimator: Estimator, distribution: UserDistribution) -> UserDistribution:
-    """The same distribution. A mixture does not give way to reduced coordinates, which have room for only one point."""
+def _without_reduction(estimator: Estimator, distribution: UserDistribution) -> UserDistribution:
+    """Return the same distribution, in a form that is solved in all its columns.
+
+    For an estimator with a scatter estimate, the solver may reduce a normal model of over two columns to three
+    coordinates. Those have room for only one contaminating point. Mixing in a point with a share of zero changes no
+    value, but leaves no such room, so that the reduction is not made.
+    """
     if isinstance(distribution, Sample) or distribution.width <= 2 or not estimator.estimates_scatter:
         return distribution
-    return distribution.mixed(PointMasses(Rows(np.zeros((1, distribution.width)), np.zeros(1), np.ones(1))), 0.0)  # type: ignore[arg-type]
+    origin = Rows(np.zeros((1, distribution.width)), np.zeros(1), np.ones(1))  # type: ignore[arg-type]
+    return distribution.mixed(PointMasses(origin), 0.0)  # type: ignore[arg-type]
 
 
-def _derivatives(
+def _influence_along(
     estimator: Estimator, distribution: UserDistribution, of: Function | None, directions: Directions
 ) -> Influence:
-    """Fit, compute the shared derivatives, then evaluate each direction. A new grid compiles only the last step."""
+    """Fit, compute the shared derivatives, and evaluate each direction. Add an error if the integrals are not exact."""
     function = optional_function(of)
-    own = is_own_error_rate(of, distribution)
-    # Here the second step is slow to compile. So it is done for the params, and a new `of` does not repeat it.
-    is_slow = estimator.estimates_scatter and isinstance(distribution, Model) and distribution.width <= 3
-    expanded = None if is_slow else function
+    own_error_rate = is_own_error_rate(of, distribution)
+    # Where the shared derivatives are slow to compile, they are computed for the params, and the last kernel applies
+    # `of` by the chain rule. Then a new `of` does not compile them again.
+    is_slow_to_compile = estimator.estimates_scatter and isinstance(distribution, Model) and distribution.width <= 3
+    expanded_function = None if is_slow_to_compile else function
 
-    def at(compiled: Distribution, found: tuple[Found, ...]) -> Influence:
-        expansion = run(_expansion, estimator, compiled, found, expanded, traced=is_tracing(), own=own)
-        evaluate = functools.partial(run, _influence, estimator, compiled, expansion, function)
+    def influence_at(compiled: Distribution, found: tuple[Found, ...]) -> Influence:
+        expansion = run(
+            _expansion_kernel,
+            estimator,
+            compiled,
+            found,
+            expanded_function,
+            differentiable=is_tracing(),
+            own_error_rate=own_error_rate,
+        )
+
+        def evaluate(directions: Directions) -> Influence:
+            return run(_influence_kernel, estimator, compiled, expansion, function, directions)
+
         if isinstance(directions, WholeDistribution) or not expansion.has_cheap_points:
             return evaluate(directions)
-        return on_grid(lambda *padded: evaluate(type(directions)(*padded)), *vars(directions).values())
+        # Pad the points and their other fields to a standard length, so that grids of similar sizes share a program.
+        fields = vars(directions).values()
+        return on_grid(lambda *padded_fields: evaluate(type(directions)(*padded_fields)), *fields)
+
+    def derivatives_on_other_nodes(other: Distribution) -> tuple[Array, Array]:
+        repeated = influence_at(other, roots_at(estimator, other))
+        return repeated.first, repeated.second
 
     compiled, fitted = run_fit(estimator, distribution, more_points=True)
-    result = at(compiled, fitted.found)
+    result = influence_at(compiled, fitted.found)
     raise_failure(result.status)
     if fitted.exact:
         return result
-    error = integration_error(result[:2], compiled, lambda other: at(other, roots_at(estimator, other))[:2])
+    error = integration_error((result.first, result.second), compiled, derivatives_on_other_nodes)
     return result._replace(error=error)
+
+
+def _expansion_kernel(
+    estimator: Estimator,
+    distribution: Distribution,
+    found: tuple[Found, ...],
+    of: Function | None,
+    *,
+    differentiable: bool,
+    own_error_rate: bool,
+) -> Expansion:
+    """Compute the derivatives that all contaminating points share, at the roots that the fit has `found`."""
+    solution = solve(estimator, distribution, found, differentiable=differentiable)
+    return expand_for(solution, of, own_error_rate)
+
+
+def _influence_kernel(
+    estimator: Estimator, distribution: Distribution, expansion: Expansion, of: Function | None, directions: Directions
+) -> Influence:
+    """Evaluate IF and IF2 in each direction, given the derivatives that they all share."""
+    # The roots in the expansion carry their derivatives already.
+    solution = solve(estimator, distribution, expansion.found, differentiable=False)
+    terms_at = expansion.point_function(solution, of)
+    return Influence(*directions.derivatives(solution, terms_at, expansion.work_per_point(solution)))

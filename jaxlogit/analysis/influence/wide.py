@@ -1,7 +1,18 @@
-"""The influence engine for samples with so many unknowns that its matrices would not fit in memory.
+"""Influence functions at samples with so many unknowns that the matrices of `dense` would not fit in memory.
 
-The formulas are those of `expansion`. J⁻¹ is applied a stage at a time, and each point takes its own second
-derivatives along v, in a pass over the rows.
+The unknowns θ of an estimator's stages solve Ψ(θ) = E ψ = 0, and J = ∂Ψ/∂θ. When a share ε of the distribution moves to
+a point with the estimating function ψ, the first two derivatives of θ in ε are
+
+    velocity        v = −J⁻¹ψ,
+    acceleration    a = 2v − J⁻¹(∇²Ψ[v, v] + 2 (∂ψ/∂θ) v).
+
+For an output T, the chain rule then gives IF = ∇T·v and IF2 = ∇T·a + vᵀ∇²T v. These equal the formulas in `expansion`.
+
+No matrix in all the unknowns is formed. A stage depends only on itself and on earlier ones, so J is block triangular,
+and J⁻¹ is applied a stage at a time. The price is that each point needs passes over all the rows, for that and for its
+own ∇²Ψ[v, v].
+
+A `position` counts among the stages that make up θ, and an `index` among all the estimator's stages.
 """
 
 from collections.abc import Callable
@@ -17,19 +28,32 @@ from ...numerics.derivatives import jacobian
 from ...numerics.implicit import require_dense
 from ...numerics.linalg import identity
 from ...numerics.status import FitError
-from .system import Expansion, Function, PointFunction, PointTerms, System
+from .system import Expansion, Function, PointFunction, PointTerms, System, flattened
 
-_MOST_NUISANCE = 1024  # Unknowns before the last stage's. Each costs a pass over the rows in a dense Jacobian.
-_MOST_CURVATURES = 2**24  # Numbers in the matrices of all the outputs: 130 MB, and a few copies of that.
-_VECTORS = 60  # That an iterative solver keeps.
-_MOST_ADJOINTS = 2**26  # Numbers: 0.5 GB.
+# The most unknowns before the last stage's that `dense` is given. Each costs a pass over the rows in its Jacobian.
+_MOST_NUISANCE = 1024
+# The most numbers in the Hessians of all the outputs that `dense` is given. That is 130 MB, and it makes a few copies.
+_MOST_HESSIAN_ENTRIES = 2**24
+# An iterative solver keeps about so many vectors of the size of θ.
+_SOLVER_VECTORS = 60
+# The most numbers in the adjoints of all the outputs: 0.5 GB.
+_MOST_ADJOINT_ENTRIES = 2**26
+
+# For each stage, the inverse of its diagonal block of J. It is None for a stage that has its own linear solver.
+type BlockInverses = tuple[Array | None, ...]
 
 
 class WideExpansion(Expansion):
-    """An expansion that holds no matrix in all the unknowns."""
+    """An expansion that holds no square matrix in all the unknowns.
 
-    inverses: tuple[Array | None, ...]  # Of each stage's own block of J, unless it has a solver.
-    stored_adjoints: Array | None  # If only IF is wanted.
+    Attributes:
+        block_inverses: What is needed to apply J⁻¹, one stage at a time.
+        stored_adjoints: If only IF is wanted, the adjoint λ = J⁻ᵀ∇T of each output, shape (outputs, unknowns). Then a
+            point's IF is −λ·ψ, which needs no pass over the rows. If IF2 is wanted, this is None.
+    """
+
+    block_inverses: BlockInverses
+    stored_adjoints: Array | None
 
     @property
     def adjoints(self) -> Array:
@@ -41,103 +65,128 @@ class WideExpansion(Expansion):
         return False
 
     def point_function(self, solution: Solution, of: Function | None) -> PointFunction:
-        return _point_terms(solution._replace(found=self.found), of, self)
+        return _point_function(solution._replace(found=self.found), of, self)
 
     def work_per_point(self, solution: Solution) -> int:
-        return _VECTORS * _size(System(solution, self.stages).root) + solution.distribution.representative_rows().X.size
+        unknown_count = _size(System(solution, self.stages).root)
+        return _SOLVER_VECTORS * unknown_count + solution.distribution.representative_rows().X.size
+
+
+def is_wide(system: System, output_count: int, order: int) -> bool:
+    """Return whether the matrices of `dense` would cost too much for this system, at this order of derivative."""
+    if _size(system.root[:-1]) > _MOST_NUISANCE:
+        return True
+    return order == 2 and output_count * _size(system.root) ** 2 > _MOST_HESSIAN_ENTRIES
+
+
+def expand(solution: Solution, of: Function | None, order: int, stages: tuple[int, ...]) -> WideExpansion:
+    """Compute what all points share for the output `of(params)`. The arguments are those of `expansion.expand`."""
+    inverses = tuple(_block_inverse(solution, index) for index in stages)
+    adjoints = _adjoints(System(solution, stages), inverses, of) if order == 1 else None
+    return WideExpansion(solution.found, stages, inverses, adjoints)
 
 
 def _size(tree: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
-def is_wide(system: System, outputs: int, order: int) -> bool:
-    many = _size(system.root[:-1]) > _MOST_NUISANCE
-    return many or (order == 2 and outputs * _size(system.root) ** 2 > _MOST_CURVATURES)
+def _derivative_along(function: Function, at: Any, direction: Any) -> Any:
+    return jax.jvp(function, (at,), (direction,))[1]
 
 
-def _output(system: System, of: Function | None) -> Callable[[list[Any]], Any]:
+def _output_function(system: System, of: Function | None) -> Callable[[list[Any]], Any]:
+    """Return the output T as a function of θ."""
+
     def output(theta: list[Any]) -> Any:
-        params = system.solution.params(system.placed(theta))
+        params = system.solution.params(system.all_unknowns(theta))
         return params if of is None else of(params)
 
     return output
 
 
-def _mean(system: System, theta: list[Any]) -> Array:
-    """Of the last stage that `theta` reaches."""
-    return system.solution.mean(system.placed(theta))
+def _last_mean(system: System, theta: list[Any]) -> Array:
+    """Return Ψ, as a vector, of the last stage that `theta` covers."""
+    return system.solution.mean(system.all_unknowns(theta))
 
 
-def _own_block(system: System, position: int) -> tuple[Function, Array, Function]:
-    return system.solution.problem(system.stages[position])
+def _block_inverse(solution: Solution, index: int) -> Array | None:
+    """Invert the Jacobian of one stage's Ψ in its own unknowns. Return None if the stage has a solver for that."""
+    mean, root, _ = solution.problem(index)
+    if solution.estimator.stages[index].linear_solver(len(root)) is not None:
+        return None
+    require_dense(len(root))
+    return jnp.linalg.inv(jacobian(mean, root))
 
 
-def _solved(system: System, inverses: tuple[Array | None, ...], targets: list[Any]) -> list[Any]:
-    """J⁻¹ `targets`, by forward substitution."""
+def _apply_inverse_jacobian(system: System, inverses: BlockInverses, targets: list[Any]) -> list[Any]:
+    """Return J⁻¹·targets by forward substitution. The targets and the result have one entry for each stage."""
     moves: list[Any] = []
-    for position, (inverse, target) in enumerate(zip(inverses, targets, strict=True)):
-        (mean, root, unravel), target = _own_block(system, position), ravel_pytree(target)[0]
-        if moves:
-            still = jax.tree.map(jnp.zeros_like, system.root[position])
-            target -= jax.jvp(lambda at: _mean(system, at), (system.root[: position + 1],), ([*moves, still],))[1]
-        solver = system.solution.estimator.stages[system.stages[position]].linear_solver(len(root))
-        moves.append(unravel(inverse @ target if solver is None else solver(jax.linearize(mean, root)[1], target)))
+    for position, (index, inverse, target) in enumerate(zip(system.stages, inverses, targets, strict=True)):
+        mean, root, unravel = system.solution.problem(index)
+        remainder = flattened(target)
+        if moves:  # Take away what the moves of the earlier stages do to this stage's Ψ.
+            no_move = jax.tree.map(jnp.zeros_like, system.root[position])
+            roots_so_far = system.root[: position + 1]
+            remainder -= _derivative_along(lambda theta: _last_mean(system, theta), roots_so_far, [*moves, no_move])
+        solver = system.solution.estimator.stages[index].linear_solver(len(root))
+        if solver is None:
+            assert inverse is not None
+            move = inverse @ remainder
+        else:
+            _, times_own_block = jax.linearize(mean, root)
+            move = solver(times_own_block, remainder)
+        moves.append(unravel(move))
     return moves
 
 
-def expand(solution: Solution, of: Function | None, order: int, stages: tuple[int, ...]) -> WideExpansion:
-    system, inverses = System(solution, stages), list[Array | None]()
-    for position, index in enumerate(stages):
-        mean, root, _ = _own_block(system, position)
-        dense = solution.estimator.stages[index].linear_solver(len(root)) is None
-        require_dense(dense * len(root))
-        inverses.append(jnp.linalg.inv(jacobian(mean, root)) if dense else None)
-    adjoints = _adjoints(system, tuple(inverses), of) if order == 1 else None
-    return WideExpansion(solution.found, stages, tuple(inverses), adjoints)
-
-
-def _adjoints(system: System, inverses: tuple[Array | None, ...], of: Function | None) -> Array:
+def _adjoints(system: System, inverses: BlockInverses, of: Function | None) -> Array:
+    """Return λ = J⁻ᵀ∇T for each output, shape (outputs, unknowns), by transposing the linear map t ↦ ∇T·J⁻¹t."""
     root, unravel = ravel_pytree(system.root)
 
-    def response(target: Array) -> Array:
-        return ravel_pytree(_along(_output(system, of), system.root, _solved(system, inverses, unravel(target))))[0]
+    def change_of_outputs(target: Array) -> Array:
+        move = _apply_inverse_jacobian(system, inverses, unravel(target))
+        return flattened(_derivative_along(_output_function(system, of), system.root, move))
 
-    outputs, transposed = jax.vjp(response, jnp.zeros_like(root))
-    if len(outputs) * len(root) > _MOST_ADJOINTS:
+    outputs, transposed = jax.vjp(change_of_outputs, jnp.zeros_like(root))
+    if len(outputs) * len(root) > _MOST_ADJOINT_ENTRIES:
         raise FitError(
             f"The covariance of {len(outputs)} numbers that depend on {len(root)} unknowns takes too much memory. "
             "Use fewer columns, or the bootstrap."
         )
-    return lax.map(lambda output: transposed(output)[0], identity(outputs))
+    return lax.map(lambda unit_vector: transposed(unit_vector)[0], identity(outputs))
 
 
-def _along(function: Function, at: Any, direction: Any) -> Any:
-    return jax.jvp(function, (at,), (direction,))[1]
-
-
-def _point_terms(solution: Solution, of: Function | None, expansion: WideExpansion) -> PointFunction:
-    """The function from a point to its terms."""
+def _point_function(solution: Solution, of: Function | None, expansion: WideExpansion) -> PointFunction:
+    """Return the function from a contaminating point to its `PointTerms`."""
     system = System(solution, expansion.stages)
-    root, output = system.root, _output(system, of)
+    root = system.root
+    output = _output_function(system, of)
 
-    def solved(targets: list[Any]) -> list[Any]:
-        return _solved(system, expansion.inverses, targets)
+    def apply_inverse(targets: list[Any]) -> list[Any]:
+        return _apply_inverse_jacobian(system, expansion.block_inverses, targets)
 
     def means(theta: list[Any]) -> list[Array]:
-        return [_mean(system, theta[: count + 1]) for count in range(len(theta))]
+        return [_last_mean(system, theta[: position + 1]) for position in range(len(theta))]
 
-    def at(*point: Any) -> PointTerms:
-        other = system.contamination(*point)
-        psi, derivative = jax.linearize(lambda theta: system.psi(theta, other), root)
+    def output_rate(theta: list[Any], velocity: list[Any]) -> Any:
+        return _derivative_along(output, theta, velocity)
+
+    def terms_at(*point: Any) -> PointTerms:
+        contamination = system.contamination(*point)
+        psi, psi_derivative = jax.linearize(lambda theta: system.psi(theta, contamination), root)
         if expansion.stored_adjoints is not None:
-            return PointTerms(ravel_pytree(output(root))[1](-expansion.adjoints @ ravel_pytree(psi)[0]))
-        v = jax.tree.map(jnp.negative, solved(psi))
-        fed = [ravel_pytree(part)[0] for part in derivative(v)]
-        bent = _along(lambda theta: _along(means, theta, v), root, v)
-        pulled = solved([bend + 2 * feed for bend, feed in zip(bent, fed, strict=True)])
-        acceleration = jax.tree.map(lambda rate, pull: 2 * rate - pull, v, pulled)
-        first, second = jax.jvp(lambda theta, rate: _along(output, theta, rate), (root, v), (v, acceleration))
-        return PointTerms(first, second, _along(output, root, solved(fed)))
+            _, as_output = ravel_pytree(output(root))
+            return PointTerms(as_output(-expansion.adjoints @ flattened(psi)))
 
-    return at
+        velocity = jax.tree.map(jnp.negative, apply_inverse(psi))
+        psi_changes = [flattened(change) for change in psi_derivative(velocity)]  # (∂ψ/∂θ) v
+        curvatures = _derivative_along(lambda theta: _derivative_along(means, theta, velocity), root, velocity)
+        second_order = [curvature + 2 * change for curvature, change in zip(curvatures, psi_changes, strict=True)]
+        correction = apply_inverse(second_order)
+        acceleration = jax.tree.map(lambda rate, corrected: 2 * rate - corrected, velocity, correction)
+
+        first, second = jax.jvp(output_rate, (root, velocity), (velocity, acceleration))
+        feedback = output_rate(root, apply_inverse(psi_changes))
+        return PointTerms(first, second, feedback)
+
+    return terms_at
