@@ -1,7 +1,9 @@
 """How deleting one row changes which of the other rows an estimator keeps.
 
-A step from the fit assumes that the same rows are kept. This module corrects the steps where that is not so, or marks
-the deleted row for a refit. There are two ways to find out:
+A robust estimator may have a hard rule: a stage that keeps or rejects each row. The module `steps` predicts the params
+without a row by a step from the fit, which assumes that the same other rows are kept. Each step has a `doubt`, and one
+above 1 calls for a refit. This module corrects the steps where the choice of rows changes, or raises their doubt. There
+are two ways to find out:
 
 - A cut-off on the distances from a smooth scatter estimate moves a little with each deletion. The influence function of
   that estimate predicts which rows then cross it.
@@ -59,13 +61,12 @@ def with_changes_of_choice(steps: DeletionSteps, solution: Solution, sample: Emp
 
 
 def _has_smooth_cutoff(solution: Solution, sample: Empirical) -> bool:
-    """Whether the one choice of rows is a bound on their distance from an estimate that has an influence function."""
+    """Return whether the only choice of rows is a cut-off on distances from an estimate with an influence function."""
     rule, *later = solution.estimator.stages
     if len(later) > 1 or not isinstance(rule, Leverage) or not rule.weighting.radial or rule.method.uses_ranks:
         return False
-    has_two_distances = (
-        isinstance(sample.response, Probabilities) and rule.centres == "own"
-    )  # A soft row is partly in each class.
+    # A row with a soft target is partly in each class, and so has a distance from each class's own centre.
+    has_two_distances = isinstance(sample.response, Probabilities) and rule.centres == "own"
     return not has_two_distances and 0 < len(flattened(solution.unknowns[0])) <= _MOST_UNKNOWNS
 
 
@@ -92,9 +93,11 @@ def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Empirical)
     watched_rows = jax.tree.map(lambda leaf: leaf[watched], rows)
     margins = all_margins[watched]
 
+    # A row beyond the cut-off would join the kept rows, and one within it would leave them.
     effects = _effects_of_crossing(solution, sample, watched_rows.scaled(jnp.where(margins > 0, 1, -1)))
     effect_doubts = ((effects / steps.errors) ** 2).sum(1) / _MOST_EFFECT
 
+    # The influence of a row on the margins is that on the result of a chain of the rule and `_Margins`.
     scatter = solution._replace(
         estimator=Estimator.of(rule=solution.estimator.stages[0], margins=_Margins(watched_rows)),
         found=(solution.found[0], Found((), solution.status)),
@@ -103,6 +106,7 @@ def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Empirical)
     influence = expansion.point_function(scatter, None)
 
     def after_deleting(position: Array, row: Rows) -> tuple[Array, Array]:
+        """Return the total effect (k,) of the rows that cross when this one is deleted, and the doubt about that."""
         shifts = lax.stop_gradient(-row.weights * influence(point_mass(sample, row)).first)
         others = (watched_rows.weights > 0) & (watched != position)
         crosses = others & ((margins + shifts > 0) != (margins > 0))
@@ -117,8 +121,8 @@ def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Empirical)
         return jnp.where(crosses[:, None], effects, 0).sum(0), jnp.stack(doubts).max()
 
     positions = jnp.arange(len(rows.y))
-    width = expansion.work_per_point(scatter) + effects.size
-    changes, doubt = map_rows(lambda pair: after_deleting(*pair), (positions, rows), width)
+    work_per_row = expansion.work_per_point(scatter) + effects.size
+    changes, doubt = map_rows(lambda pair: after_deleting(*pair), (positions, rows), work_per_row)
     doubt = jnp.where(rows.weights > 0, jnp.nan_to_num(lax.stop_gradient(doubt), nan=jnp.inf), 0)
     return steps._replace(values=steps.values + changes, doubt=jnp.maximum(steps.doubt, doubt))
 
@@ -131,7 +135,10 @@ def _effects_of_crossing(solution: Solution, sample: Empirical, rows: Rows) -> A
 
 
 def _choice(solution: Solution) -> tuple[Array, Array]:
-    """Return which rows each hard rule keeps, as (rules, n), and the choices that concern all rows alike."""
+    """Return which rows each hard rule keeps, as (rules, n), and two choices that concern all rows alike.
+
+    Those are whether there is a fit, and whether maximum likelihood stood in for the robust loss.
+    """
     rows = solution.distribution.representative_rows()
     chain = zip(solution.estimator.stages[:-1], solution.equations(solution.unknowns), strict=False)
     kept = jnp.stack([equations.result.weights(rows) > 0 for stage, equations in chain if is_hard_rule(stage)])
@@ -139,6 +146,8 @@ def _choice(solution: Solution) -> tuple[Array, Array]:
 
 
 class _Level(NamedTuple):
+    """The state of the test by groups, before one round of splitting."""
+
     groups: Array  # Into how many groups the rows are dealt.
     suspects: Array  # (n,), the rows whose deletion may change the choice
 

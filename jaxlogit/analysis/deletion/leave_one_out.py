@@ -1,4 +1,13 @@
-"""What deleting one row does to a fit."""
+"""The public function `leave_one_out`, which gives the fit without each row in turn.
+
+Most rows need no refit. `steps` predicts their results from the one fit, by a second-order step, and `choice` corrects
+that where a deletion changes which other rows a robust estimator keeps. Each prediction comes with a `doubt`, and a row
+whose doubt is above 1 gets a refit. With `exact`, every row does. To delete a row is to give it weight zero.
+
+Outside JAX transformations, the refits run in batches from a Python loop, which can show progress. Under a
+transformation, it is not known which rows need one, so they run inside a kernel, which is a function that
+`host.boundary.run` compiles and calls.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,89 +38,8 @@ from ..influence.system import Function, flattened
 from .choice import with_changes_of_choice
 from .steps import DeletionSteps, deletion_steps
 
-_WORK_OF_A_FUNCTION = 1024  # Numbers. A user's `of` is often a loss over about so many test rows.
-
-
-def _steps(estimator: Estimator, sample: Empirical, found: tuple[Found, ...], *, differentiable: bool) -> DeletionSteps:
-    """Return the steps to the params without each row."""
-    solution = solve(estimator, sample, found, differentiable=differentiable)
-    return with_changes_of_choice(deletion_steps(solution, sample, flattened), solution, sample)
-
-
-def _has_no_steps(estimator: Estimator) -> bool:
-    """Whether the params follow a scatter estimate that goes by ranks, and so jump a little with every deletion."""
-    return any(isinstance(s, ScatterStage) and s.method.uses_ranks and not is_hard_rule(s) for s in estimator.stages)
-
-
-def _refit_without(estimator: Estimator, sample: Empirical, row: Array) -> Array:
-    weights = sample.rows.weights * (jnp.arange(len(sample.rows.y)) != row)
-    return refit(estimator, sample, weights, differentiable=True)
-
-
-def _all_refitted(estimator: Estimator, sample: Empirical, status: Array) -> Array:
-    """The kernel of a traced call with `exact`."""
-    rows = jnp.arange(len(sample.rows.y))
-    return nan_unless(
-        status == 0, map_rows(lambda row: _refit_without(estimator, sample, row), rows, sample.rows.X.size)
-    )
-
-
-def _doubtful_refitted(estimator: Estimator, sample: Empirical, found: tuple[Found, ...]) -> Array:
-    """The kernel of any other traced call."""
-    steps = _steps(estimator, sample, found, differentiable=True)
-    return replace_where(steps.doubt > 1, lambda row: _refit_without(estimator, sample, row), steps.values)
-
-
-def _refits_on_the_host(estimator: Estimator, compiled: Empirical, rows: np.ndarray, progress: bool) -> Any:
-    weights = np.asarray(compiled.rows.weights)
-
-    def without(positions: np.ndarray) -> np.ndarray:
-        return weights * (np.arange(len(weights)) != rows.take(positions, mode="clip")[:, None])
-
-    return refits(estimator, compiled, without, len(rows), progress=progress)
-
-
-def _with_refits(steps: DeletionSteps, estimator: Estimator, compiled: Empirical, progress: bool) -> Any:
-    """The params without each row, outside transformations."""
-    params = steps.values
-    rows = np.flatnonzero(np.asarray(steps.doubt) > 1)
-    if not rows.size:
-        return params
-    mended = np.array(params)
-    mended[rows] = _refits_on_the_host(estimator, compiled, rows, progress)
-    return jax.device_put(mended, params.sharding) if isinstance(params, Array) else mended
-
-
-def _without_each_row(
-    estimator: Estimator, compiled: Empirical, fit: Fit, rows: int, *, exact: bool, progress: bool
-) -> Any:
-    """Return the params without each of the first `rows` of a compiled sample, given the `fit` to all of them."""
-    exact = exact or _has_no_steps(estimator)
-    if is_tracing() and exact:
-        return run(_all_refitted, estimator, compiled, fit.status)
-    if is_tracing():
-        return run(_doubtful_refitted, estimator, compiled, fit.found)
-    if exact:
-        return _refits_on_the_host(estimator, compiled, np.arange(rows), progress)
-    steps = run(_steps, estimator, compiled, fit.found, differentiable=False)
-    return _with_refits(steps, estimator, compiled, progress)
-
-
-def without_each_row(fit: Fit, sample: Sample, *, exact: bool = False, progress: bool = False) -> Any:
-    """Return `leave_one_out` of a fit that is at hand."""
-    compiled = fit.compiled_sample(sample)
-    params = _without_each_row(fit.estimator_as_fitted, compiled, fit, len(sample.X), exact=exact, progress=progress)
-    return params[: len(sample.X), : sample.width + 1]
-
-
-def warn_of_missing_fits(params: np.ndarray, sample: Sample) -> None:
-    """Name the rows without which there is no fit, if there are any."""
-    if (rows := np.flatnonzero(np.isnan(params[:, 0]))).size:
-        warn(f"No fit exists without one of the rows {sample.data_labels.rows.listing(rows)}; their results are NaN.")
-
-
-def _applied(of: Function, params: Array) -> Any:
-    return map_rows(lambda own: jax.tree.map(jnp.asarray, of(own)), params, _WORK_OF_A_FUNCTION)
+# A guess at how many numbers a user's `of` holds at once. It is often a loss over about so many test rows.
+_WORK_OF_A_FUNCTION = 1024
 
 
 def leave_one_out(
@@ -148,8 +76,105 @@ def leave_one_out(
     require_sample(sample)
     function = optional_function(of)
     compiled, fitted = run_fit(estimator, sample)
-    params = _without_each_row(estimator, compiled, fitted, len(sample.X), exact=exact, progress=progress)
-    params = params[: len(sample.X)]
+    n = len(sample.X)
+    params = _deleted_params(estimator, compiled, fitted, n, exact=exact, progress=progress)[:n]
     if not is_tracing():
         warn_of_missing_fits(np.asarray(params), sample)
-    return params if function is None else on_grid(lambda each: run(_applied, function, each), params)
+    if function is None:
+        return params
+    return on_grid(lambda padded_params: run(_function_kernel, function, padded_params), params)
+
+
+def without_each_row(fit: Fit, sample: Sample, *, exact: bool = False, progress: bool = False) -> Any:
+    """Return the params (n, p + 1) of `leave_one_out`, for a caller that has the fit to the whole sample at hand."""
+    n = len(sample.X)
+    compiled = fit.compiled_sample(sample)
+    params = _deleted_params(fit.estimator_as_fitted, compiled, fit, n, exact=exact, progress=progress)
+    return params[:n, : sample.width + 1]  # Any further rows or columns are padding.
+
+
+def warn_of_missing_fits(params: np.ndarray, sample: Sample) -> None:
+    """Warn of the rows without which there is no fit, given the params (n, p + 1) without each row."""
+    rows = np.flatnonzero(np.isnan(params[:, 0]))
+    if rows.size:
+        warn(f"No fit exists without one of the rows {sample.data_labels.rows.listing(rows)}; their results are NaN.")
+
+
+def _deleted_params(estimator: Estimator, compiled: Empirical, fit: Fit, n: int, *, exact: bool, progress: bool) -> Any:
+    """Return the params without each row, given the `fit` to all of them.
+
+    The first n rows of the compiled sample are data, and any others are padding. The result may have rows for those.
+    """
+    refit_all = exact or _jumps_with_every_deletion(estimator)
+    if is_tracing():
+        if refit_all:
+            return run(_refit_all_kernel, estimator, compiled, fit.status)
+        return run(_refit_doubtful_kernel, estimator, compiled, fit.found)
+    if refit_all:
+        return _refit_in_batches(estimator, compiled, np.arange(n), progress)
+    steps = run(_steps_kernel, estimator, compiled, fit.found, differentiable=False)
+    return _refit_doubtful_in_batches(steps, estimator, compiled, progress)
+
+
+def _jumps_with_every_deletion(estimator: Estimator) -> bool:
+    """Return whether the params depend smoothly on a scatter estimate that goes by ranks, such as the MCD.
+
+    That estimate jumps a little with every deletion, which no step can predict.
+    """
+    return any(
+        isinstance(stage, ScatterStage) and stage.method.uses_ranks and not is_hard_rule(stage)
+        for stage in estimator.stages
+    )
+
+
+def _steps_kernel(
+    estimator: Estimator, sample: Empirical, found: tuple[Found, ...], *, differentiable: bool
+) -> DeletionSteps:
+    """Predict the params without each row, from the roots that the fit has `found`."""
+    solution = solve(estimator, sample, found, differentiable=differentiable)
+    return with_changes_of_choice(deletion_steps(solution, sample, flattened), solution, sample)
+
+
+def _refit_in_batches(estimator: Estimator, compiled: Empirical, rows: np.ndarray, progress: bool) -> Any:
+    """Return the params (m, p + 1) of a refit without each of the m rows at the given positions."""
+    weights = np.asarray(compiled.rows.weights)
+
+    def weights_without(refit_indices: np.ndarray) -> np.ndarray:
+        deleted = rows.take(refit_indices, mode="clip")  # The last batch may run past the end.
+        return weights * (np.arange(len(weights)) != deleted[:, None])
+
+    return refits(estimator, compiled, weights_without, len(rows), progress=progress)
+
+
+def _refit_doubtful_in_batches(steps: DeletionSteps, estimator: Estimator, compiled: Empirical, progress: bool) -> Any:
+    """Return the predicted params, with refits in place of the doubtful ones, in the same kind of array."""
+    doubtful = np.flatnonzero(np.asarray(steps.doubt) > 1)
+    if not doubtful.size:
+        return steps.values
+    params = np.array(steps.values)
+    params[doubtful] = _refit_in_batches(estimator, compiled, doubtful, progress)
+    return jax.device_put(params, steps.values.sharding) if isinstance(steps.values, Array) else params
+
+
+def _refit_without(estimator: Estimator, sample: Empirical, row: Array) -> Array:
+    """Return the params of a differentiable refit without the row at this position."""
+    weights = sample.rows.weights * (jnp.arange(len(sample.rows.y)) != row)
+    return refit(estimator, sample, weights, differentiable=True)
+
+
+def _refit_all_kernel(estimator: Estimator, sample: Empirical, status: Array) -> Array:
+    """Refit without each row. All the params are NaN if the `status` of the fit to the whole sample is a failure."""
+    positions = jnp.arange(len(sample.rows.y))
+    params = map_rows(lambda row: _refit_without(estimator, sample, row), positions, sample.rows.X.size)
+    return nan_unless(status == 0, params)
+
+
+def _refit_doubtful_kernel(estimator: Estimator, sample: Empirical, found: tuple[Found, ...]) -> Array:
+    """Return the predicted params without each row, with refits in place of the doubtful ones."""
+    steps = _steps_kernel(estimator, sample, found, differentiable=True)
+    return replace_where(steps.doubt > 1, lambda row: _refit_without(estimator, sample, row), steps.values)
+
+
+def _function_kernel(of: Function, params: Array) -> Any:
+    """Apply a user's function to each row of the params (n, p + 1)."""
+    return map_rows(lambda row: jax.tree.map(jnp.asarray, of(row)), params, _WORK_OF_A_FUNCTION)

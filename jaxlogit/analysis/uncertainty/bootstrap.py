@@ -1,4 +1,8 @@
-"""The bootstrap, as batches of refits with resampled row counts."""
+"""The public function `bootstrap` and its result.
+
+A resample is never copied out. It is the same table with other weights, which count how often each row was drawn. So
+all the refits have one shape, and run in batches of one compiled program.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,41 +20,45 @@ from ..fits.refits import refits
 
 
 class Bootstrap(NamedTuple):
-    """The params of each draw, shape (draws, p + 1), with NaN where a draw has no fit."""
+    """The result of `bootstrap`: the fits to the resamples, with their standard errors and intervals.
+
+    Attributes:
+        params: The intercept and slopes of each draw, shape (draws, p + 1). They are NaN where a draw has no fit.
+
+    Example:
+        >>> sample = jaxlogit.Sample(*jaxlogit.NormalModel.canonical().sample(200))
+        >>> result = jaxlogit.bootstrap(jaxlogit.ml(), sample, 100)
+        >>> result.params.shape, result.failed
+        ((100, 3), 0)
+    """
 
     params: np.ndarray
 
     @property
     def failed(self) -> int:
-        """How many draws had no fit, usually by separation. The summaries leave them out."""
+        """The number of draws that had no fit, usually because of separation. The summaries leave them out."""
         return int(np.isnan(self.params[:, 0]).sum())
 
     @property
     def std_errors(self) -> np.ndarray:
+        """The standard deviation of each param over the draws, shape (p + 1,)."""
         return np.nanstd(self.params, axis=0, ddof=1)
 
     def interval(self, level: float = 0.95) -> np.ndarray:
-        """Percentile intervals, shape (p + 1, 2)."""
+        """Return a percentile interval for each param.
+
+        Args:
+            level: The share of the draws that each interval covers. Equal shares lie below and above it.
+
+        Returns:
+            The lower and the upper end of each interval, shape (p + 1, 2).
+
+        Example:
+            >>> sample = jaxlogit.Sample(*jaxlogit.NormalModel.canonical().sample(200))
+            >>> jaxlogit.bootstrap(jaxlogit.ml(), sample, 100).interval(0.9)[1].round(2)
+            array([1.58, 2.3 ])
+        """
         return np.nanquantile(self.params, [(1 - level) / 2, (1 + level) / 2], axis=0).T
-
-
-def _resampler(sample: Sample, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
-    """The function that gives the rows' weights in one resample for each of some indices."""
-    weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights, float)
-    if sample.units is not None and sample.units.cluster is not None:
-        unit, sizes = np.asarray(sample.units.cluster), weights
-        counts = 1.0 * (np.bincount(unit, weights) > 0)
-        if counts.sum() < 2:
-            raise FitError(Status.ONE_CLUSTER.message)
-    else:
-        unit, sizes = np.arange(len(weights)), np.where(weights > 0, unit_sizes(sample.units, sample.groups), 1)
-        counts = weights / sizes
-        if not np.allclose(counts, counts.round()):
-            raise FitError(
-                "The bootstrap resamples rows by their counts, so the weights must be whole numbers. "
-                "For a survey, use sampling_weights."
-            )
-    return lambda indices: sizes * rng.multinomial(round(counts.sum()), counts / counts.sum(), len(indices))[:, unit]
 
 
 def bootstrap(
@@ -83,6 +91,47 @@ def bootstrap(
         raise FitError("bootstrap draws on the host. Under a transformation, vmap jaxlogit.fit over its weights.")
     if not isinstance(draws, int | np.integer) or draws < 2:
         raise FitError(f"draws must be an integer of at least 2, not {draws!r}.")
-    compiled = run_fit(estimator, sample)[0]
-    resampled = _resampler(sample, np.random.default_rng(seed))
-    return Bootstrap(np.asarray(refits(estimator, compiled, resampled, draws, progress=progress)))
+    compiled, _ = run_fit(estimator, sample)  # This raises if the sample itself has no fit.
+    resampled_weights = _resampler(sample, np.random.default_rng(seed))
+    return Bootstrap(np.asarray(refits(estimator, compiled, resampled_weights, draws, progress=progress)))
+
+
+class _Urn(NamedTuple):
+    """The independent units from which a resample is drawn. A unit is a cluster, or else a row."""
+
+    counts: np.ndarray  # (units,), how many copies of each unit there are to draw from
+    unit_of_row: np.ndarray  # (n,)
+    weight_per_draw: np.ndarray  # (n,), the weight that a row gains each time that its unit is drawn
+
+
+def _urn(sample: Sample) -> _Urn:
+    """Describe the sample's units, and raise if they cannot be resampled."""
+    weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights, float)
+    if sample.units is not None and sample.units.cluster is not None:
+        cluster = np.asarray(sample.units.cluster)
+        counts = 1.0 * (np.bincount(cluster, weights) > 0)
+        if counts.sum() < 2:
+            raise FitError(Status.ONE_CLUSTER.message)
+        return _Urn(counts, cluster, weights)
+
+    # A row's weight is its count times its sampling weight and its trials. Only the count is resampled.
+    weight_per_draw = np.where(weights > 0, unit_sizes(sample.units, sample.groups), 1)
+    counts = weights / weight_per_draw
+    if not np.allclose(counts, counts.round()):
+        raise FitError(
+            "The bootstrap resamples rows by their counts, so the weights must be whole numbers. "
+            "For a survey, use sampling_weights."
+        )
+    return _Urn(counts, np.arange(len(weights)), weight_per_draw)
+
+
+def _resampler(sample: Sample, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function that takes the indices of m refits, and draws the row weights (m, n) of m new resamples."""
+    urn = _urn(sample)
+    total = urn.counts.sum()
+
+    def resampled_weights(indices: np.ndarray) -> np.ndarray:
+        times_drawn = rng.multinomial(round(total), urn.counts / total, len(indices))
+        return urn.weight_per_draw * times_drawn[:, urn.unit_of_row]
+
+    return resampled_weights

@@ -1,4 +1,16 @@
-"""The covariance of the coefficients, from the estimating equations."""
+"""The covariance of a fit's params, from its estimating equations.
+
+A fit solves Σ ψ(row) = 0. Its covariance is the sandwich A⁻¹BA⁻ᵀ/n, where A is the mean derivative of ψ and B is the
+variance of ψ. A row's influence on the params is IF = −A⁻¹ψ, so the sandwich is also E[IF·IFᵀ]/n. That is how it is
+computed here, which serves an estimator of several stages too. The adjoints are the matrix by which IF = −adjoints·ψ.
+
+There are two kinds. The kind "sandwich" uses the observed labels. The kind "model" takes the expectations of A and B
+over y given x, under the fitted probabilities. With clusters or sampling weights, called `units`, the influences are
+summed within each independent unit before they are squared.
+
+`covariance` is the public function, and `covariance_at` serves callers that have the `Sample` at hand. They run
+`sandwich` in a kernel, which is a function that `host.boundary.run` compiles and calls.
+"""
 
 from typing import Any, NamedTuple
 
@@ -32,150 +44,8 @@ from ..fits.result import Fit, predictions
 from ..influence.expansion import expand, over_rows
 from ..influence.system import Function, flattened
 
-_CACHES = 16  # A block of ψ may overflow the cache so many times, to give its product with the adjoints some height.
-
-
-def _chances(solution: Solution, rows: Rows) -> Array:
-    """The fitted probabilities (2, n) of the two labels."""
-    link = solution.equations(solution.unknowns)[-1].link
-    log_odds = predictions(
-        link, solution.estimator.last.params(solution.theta()), zero_if_invalid(rows.X), rows.offset
-    ).log_odds
-    return jnp.stack(sigmoids(log_odds)[::-1])
-
-
-class Sandwich(NamedTuple):
-    covariance: Array
-    adjoints: Array  # The derivatives of the output in the means of ψ.
-    status: Array
-
-
-def default_kind(estimator: Estimator, response: Response, groups: Groups | None, units: Units | None) -> str:
-    unmodelled = units is not None or (isinstance(response, Probabilities) and groups is None)
-    return "sandwich" if unmodelled else estimator.covariance_kind
-
-
-def _unknown_stages(solution: Solution, kind: str, units: Units | None) -> tuple[int, ...]:
-    stages = solution.estimator.stages
-    unknown = tuple(i for i in solution.moving_stages() if stages[i].errors is not Errors.KNOWN or i == len(stages) - 1)
-    if kind not in ("sandwich", "model"):
-        raise FitError(f"kind must be 'sandwich' or 'model', not {kind!r}.")
-    if kind == "model" and not all(stages[index].conditional for index in unknown):
-        raise FitError("This estimator depends on the distribution of x too, so its covariance must be a 'sandwich'.")
-    if kind == "model" and units is not None:
-        raise FitError(
-            "The model knows nothing of clusters or sampling weights, so the covariance must be a 'sandwich'."
-        )
-    return unknown
-
-
-def _from_influence(
-    solution: Solution, of: Function, unknown: tuple[int, ...], kind: str, units: Units | None
-) -> tuple[Array, Array, Array]:
-    """The sum over the rows of IF·IFᵀ, the adjoints, and a status."""
-    sample, limit = solution.distribution, solution.for_standard_errors()
-    assert isinstance(sample, Empirical)
-    if kind == "model":
-        expected_rows = sample.rows.with_both_labels(_chances(solution, sample.rows))
-        limit = limit._replace(distribution=sample.with_rows(expected_rows))
-    expansion = expand(limit, of, order=1, stages=unknown)
-    at, width = expansion.point_function(limit, of), expansion.adjoints.shape[1]
-
-    def influence(rows: Rows) -> Array:
-        first = over_rows(lambda point: at(point).first, sample, rows, width // _CACHES)
-        return jnp.where((rows.weights > 0)[:, None] | jnp.isfinite(first), first, 0)  # An absent row holds anything.
-
-    def observed(block: Rows, weights: Array) -> Array:
-        return gram(influence(block).T, weights * unit_sizes(None, block.groups))
-
-    def expected(block: Rows, weights: Array) -> Array:
-        event, other = (influence(block.replace(y=jnp.full_like(block.y, label))) for label in (1, 0))
-        return gram((event - other).T, weights * _chances(solution, block).prod(0))
-
-    if units is not None:
-        squares, count = units.sum_of_squares(
-            influence(sample.rows), sample.rows.weights, unit_sizes(units, sample.rows.groups)
-        )
-        return squares, expansion.adjoints, require(count > 1, Status.ONE_CLUSTER)
-    over = sum_in_blocks(lambda block: block, sample.rows, sample.rows.weights, width)
-    return over(observed if kind == "sandwich" else expected), expansion.adjoints, jnp.int32(Status.OK)
-
-
-def _from_groups(solution: Solution, of: Function, stage: GroupedStage) -> tuple[Array, Array, Array]:
-    """The same under the model for groups, whose ψ is not linear in their successes."""
-    sample, found = solution.distribution, solution.found[-1]
-    assert isinstance(sample, Empirical) and isinstance(found, LinearRoot)
-    rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
-    slope, variance = stage.expected_sums(found, sample.probabilities(), rule)
-    adjoints = jacobian(lambda at: of(found.design.params(at)), found.unknowns) @ jnp.linalg.inv(slope)
-    return sample.size * adjoints @ variance @ adjoints.T, adjoints, jnp.int32(Status.OK)
-
-
-def sandwich(
-    solution: Solution, kind: str | None = None, units: Units | None = None, basis: Array | None = None
-) -> Sandwich:
-    """A⁻¹BA⁻¹ at a sample, for the params or else for `basis @ params`.
-
-    The kind "model" replaces A and B by their expectations over y given x under the fit.
-    """
-
-    def output(params: Any) -> Array:
-        return flattened(params) if basis is None else basis @ params
-
-    sample, last = solution.distribution, solution.estimator.last
-    assert isinstance(sample, Empirical)
-    kind = kind or default_kind(solution.estimator, sample.response, sample.rows.groups, units)
-    unknown = _unknown_stages(solution, kind, units)
-    if kind == "model":  # It rests on the fitted probabilities.
-        solution = solution._replace(status=first_failure(solution.status, solution.score_status()))
-    if kind == "model" and isinstance(last, GroupedStage):
-        squares, adjoints, status = _from_groups(solution, output, last)
-    else:
-        squares, adjoints, status = _from_influence(solution, output, unknown, kind, units)
-    result = (squares + squares.T) / 2 / sample.size / sample.size
-
-    means = jnp.concatenate([solution.mean(solution.unknowns[: index + 1]) for index in unknown])
-    step, params = adjoints @ means[: adjoints.shape[1]], output(solution.params())
-    # One more Newton step would move no coefficient by 3% of its standard error, or by float32's rounding.
-    at_root = (step**2 <= 1e-3 * jnp.diag(result) + 1e-6 * params**2).all()
-    statuses = solution.status, sample.counts_status(), status, all_finite(result), require(at_root, Status.OTHER_DATA)
-    return Sandwich(result, adjoints, first_failure(*statuses))
-
-
-def _covariance(
-    estimator: Estimator,
-    sample: Empirical,
-    found: tuple[Found, ...],
-    units: Units | None,
-    basis: Array | None,
-    *,
-    kind: str | None,
-    differentiable: bool,
-) -> tuple[Array, Array, Any]:
-    """Also a status, and the position in the matrix of each number of the output."""
-    solution = solve(estimator, sample, found, differentiable=differentiable)
-    result, _, status = sandwich(solution, kind, units, basis)
-    positions = ravel_pytree(jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, int), solution.params()))[1]
-    return nan_unless(status == 0, result), status, positions(jnp.arange(len(result)))
-
-
-def covariance_at(
-    fit: Fit, sample: Sample, kind: str | None = None, stage: str | None = None, *, basis: np.ndarray | None = None
-) -> Array:
-    """`covariance`, given the sample that was fitted. With a square `basis`, it is that of `basis @ params`."""
-    if basis is not None and fit.padded_width:
-        basis = np.pad(basis, (0, fit.padded_width - fit.width))
-    estimator, compiled = fit.estimator_as_fitted.up_to_stage(stage), fit.compiled_sample(sample)
-    found, units = fit.found[: len(estimator.stages)], sample.compiled_units(len(compiled.rows.y))
-    result, status, positions = run(
-        _covariance, estimator, compiled, found, units, basis, kind=kind, differentiable=is_tracing()
-    )
-    raise_failure(status, sample)
-    if not fit.padded_width:
-        return result
-    leaves = jax.tree.leaves(without_padded_columns(positions, fit.padded_width, fit.width))
-    real = (jnp if isinstance(result, Array) else np).concatenate([leaf.ravel() for leaf in leaves])
-    return result[real][:, real]
+# A block of rows' ψ may overflow the cache so many times, so that its product with the adjoints has some height.
+_CACHE_OVERFLOW = 16
 
 
 def covariance(
@@ -224,13 +94,16 @@ def covariance(
     require_type(fit, Fit, "the result of jaxlogit.fit")
     if fit.kept is None:
         raise FitError("This is a functional of a model, not a fit to data. See efficiency().covariance.")
-    if np.shape(X)[:1] + read_matrix(X)[0].shape[1:] != (shape := (*fit.kept.shape, fit.width)):
-        raise FitError(f"X must have the shape of the fitted data, {shape}, not {np.shape(X)}.")
-    units = fit.units or Units()
+    fitted_shape = (*fit.kept.shape, fit.width)
+    given_shape = np.shape(X)[:1] + read_matrix(X)[0].shape[1:]  # Reading makes a vector one column.
+    if given_shape != fitted_shape:
+        raise FitError(f"X must have the shape of the fitted data, {fitted_shape}, not {np.shape(X)}.")
+
+    fitted_units = fit.units or Units()
     if weights is None and sampling_weights is None:
         weights = fit.weights  # They include the fit's sampling weights.
     elif sampling_weights is None:
-        sampling_weights = units.factors
+        sampling_weights = fitted_units.factors
     sample = Sample(
         X,
         y,
@@ -238,15 +111,225 @@ def covariance(
         offset=fit.offset if offset is None else offset,
         intercept=fit.has_intercept,
         soft=fit.soft,
-        cluster=units.cluster if cluster is None else cluster,
+        cluster=fitted_units.cluster if cluster is None else cluster,
         sampling_weights=sampling_weights,
     )
-    if sampling_weights is None and units.factors is not None:
-        sample = sample.replace(units=(sample.units or units).replace(factors=units.factors))
-    fitted, given = fit.data_labels.coding, sample.data_labels.coding
-    if fitted.categories is not None and (given.categories is not None or fitted.dtype.kind in "biuf"):
-        # The fit's own order of the labels holds, whatever container they now come in.
-        sample = sample.replace(
-            y=fitted.encode(given.decode(sample.y)), data_labels=sample.data_labels._replace(coding=fitted)
+    if sampling_weights is None and fitted_units.factors is not None:
+        # The weights include the sampling weights already, so record those without multiplying by them again.
+        units = sample.units or fitted_units
+        sample = sample.replace(units=units.replace(factors=fitted_units.factors))
+    sample = _with_fitted_coding(sample, fit).replace(groups=fit.groups)
+    return covariance_at(fit, sample, kind, stage)
+
+
+def _with_fitted_coding(sample: Sample, fit: Fit) -> Sample:
+    """Code the sample's labels as the fit did, so that the event is the same in whatever container they come."""
+    fitted = fit.data_labels.coding
+    given = sample.data_labels.coding
+    if fitted.categories is None:
+        return sample
+    if given.categories is None and fitted.dtype.kind not in "biuf":  # Plain numbers cannot be the fit's own labels.
+        return sample
+    codes = fitted.encode(given.decode(sample.y))
+    return sample.replace(y=codes, data_labels=sample.data_labels._replace(coding=fitted))
+
+
+def covariance_at(
+    fit: Fit, sample: Sample, kind: str | None = None, stage: str | None = None, *, basis: np.ndarray | None = None
+) -> Array:
+    """Return `covariance`, given the sample that was fitted. With a square `basis`, it is that of `basis @ params`.
+
+    A fit may have been made with extra columns of zeros, to share a compiled program. Those are left out of the result.
+    """
+    if basis is not None and fit.padded_width:
+        basis = np.pad(basis, (0, fit.padded_width - fit.width))
+    estimator = fit.estimator_as_fitted.up_to_stage(stage)
+    found = fit.found[: len(estimator.stages)]
+    compiled = fit.compiled_sample(sample)
+    units = sample.compiled_units(len(compiled.rows.y))
+    matrix, status, indices = run(
+        _covariance_kernel, estimator, compiled, found, units, basis, kind=kind, differentiable=is_tracing()
+    )
+    raise_failure(status, sample)
+    if not fit.padded_width:
+        return matrix
+
+    arrays = jnp if isinstance(matrix, Array) else np
+    unpadded = without_padded_columns(indices, fit.padded_width, fit.width)
+    wanted = arrays.concatenate([leaf.ravel() for leaf in jax.tree.leaves(unpadded)])
+    return matrix[wanted][:, wanted]
+
+
+def _covariance_kernel(
+    estimator: Estimator,
+    sample: Empirical,
+    found: tuple[Found, ...],
+    units: Units | None,
+    basis: Array | None,
+    *,
+    kind: str | None,
+    differentiable: bool,
+) -> tuple[Array, Array, Any]:
+    """Return the covariance, a status code, and a pytree like the params that holds each one's index in the matrix."""
+    solution = solve(estimator, sample, found, differentiable=differentiable)
+    matrix, _, status = sandwich(solution, kind, units, basis)
+    integers_like_params = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, int), solution.params())
+    _, as_params = ravel_pytree(integers_like_params)
+    return nan_unless(status == 0, matrix), status, as_params(jnp.arange(len(matrix)))
+
+
+class Sandwich(NamedTuple):
+    """The covariance of m outputs of a fit with k unknowns.
+
+    Attributes:
+        covariance: The matrix (m, m). It is not made NaN after a failure.
+        adjoints: The matrix (m, k) by which a row's influence on the outputs is −adjoints·ψ.
+        status: The status code.
+    """
+
+    covariance: Array
+    adjoints: Array
+    status: Array
+
+
+def default_kind(estimator: Estimator, response: Response, groups: Groups | None, units: Units | None) -> str:
+    """Return the estimator's own kind of covariance, or "sandwich" if the model does not describe the data's noise.
+
+    It does not with clusters or sampling weights, nor with soft targets, unless those are successes out of trials.
+    """
+    has_soft_targets = isinstance(response, Probabilities) and groups is None
+    return "sandwich" if units is not None or has_soft_targets else estimator.covariance_kind
+
+
+def sandwich(
+    solution: Solution, kind: str | None = None, units: Units | None = None, basis: Array | None = None
+) -> Sandwich:
+    """Compute the covariance of a fit to a sample, within compiled code.
+
+    Args:
+        solution: The roots of the estimator's stages at the sample.
+        kind: "sandwich" or "model". By default it is the `default_kind`.
+        units: The clusters and sampling weights, if there are any.
+        basis: If given, the covariance is that of `basis @ params`, and not of the params.
+    """
+
+    def output(params: Any) -> Array:
+        return flattened(params) if basis is None else basis @ params
+
+    sample = solution.distribution
+    assert isinstance(sample, Empirical)
+    kind = kind or default_kind(solution.estimator, sample.response, sample.rows.groups, units)
+    stages = _uncertain_stages(solution)
+    _require_valid_kind(kind, solution.estimator, stages, units)
+    if kind == "model":  # It rests on the fitted probabilities, so the params must give the score that was fitted.
+        solution = solution._replace(status=first_failure(solution.status, solution.score_status()))
+
+    last_stage = solution.estimator.last
+    if kind == "model" and isinstance(last_stage, GroupedStage):
+        squares = _squares_for_groups(solution, output, last_stage)
+    else:
+        squares = _squares_from_rows(solution, output, stages, kind, units)
+    matrix = (squares.total + squares.total.T) / 2 / sample.size / sample.size
+
+    # If the equations do not hold on this sample, the fit was made to other data.
+    means = jnp.concatenate([solution.mean(solution.unknowns[: index + 1]) for index in stages])
+    newton_step = squares.adjoints @ means[: squares.adjoints.shape[1]]
+    # At a root, one more step would move no coefficient by 3% of its standard error, or by float32's rounding.
+    is_at_root = (newton_step**2 <= 1e-3 * jnp.diag(matrix) + 1e-6 * output(solution.params()) ** 2).all()
+    status = first_failure(
+        solution.status,
+        sample.counts_status(),
+        squares.status,
+        all_finite(matrix),
+        require(is_at_root, Status.OTHER_DATA),
+    )
+    return Sandwich(matrix, squares.adjoints, status)
+
+
+def _uncertain_stages(solution: Solution) -> tuple[int, ...]:
+    """Return the indices of the stages whose noise counts. An earlier stage, such as a leverage rule, may be fixed."""
+    stages = solution.estimator.stages
+    last = len(stages) - 1
+    return tuple(
+        index for index in solution.moving_stages() if stages[index].errors is not Errors.KNOWN or index == last
+    )
+
+
+def _require_valid_kind(kind: str, estimator: Estimator, stages: tuple[int, ...], units: Units | None) -> None:
+    """Raise unless the estimator, in which these `stages` are uncertain, has a covariance of this kind."""
+    if kind not in ("sandwich", "model"):
+        raise FitError(f"kind must be 'sandwich' or 'model', not {kind!r}.")
+    if kind == "model" and not all(estimator.stages[index].conditional for index in stages):
+        raise FitError("This estimator depends on the distribution of x too, so its covariance must be a 'sandwich'.")
+    if kind == "model" and units is not None:
+        raise FitError(
+            "The model knows nothing of clusters or sampling weights, so the covariance must be a 'sandwich'."
         )
-    return covariance_at(fit, sample.replace(groups=fit.groups), kind, stage)
+
+
+class _Squares(NamedTuple):
+    """The sum of squares from which a covariance is made."""
+
+    total: Array  # (m, m), the sum over the sample of IF·IFᵀ, which is n² times the covariance
+    adjoints: Array  # (m, k)
+    status: Array
+
+
+def _label_probabilities(solution: Solution, rows: Rows) -> Array:
+    """Return each row's fitted probabilities of the labels 0 and 1, shape (2, n)."""
+    link = solution.equations(solution.unknowns)[-1].link
+    params = solution.estimator.last.params(solution.theta())
+    log_odds = predictions(link, params, zero_if_invalid(rows.X), rows.offset).log_odds
+    event, other = sigmoids(log_odds)
+    return jnp.stack([other, event])
+
+
+def _squares_from_rows(
+    solution: Solution, of: Function, stages: tuple[int, ...], kind: str, units: Units | None
+) -> _Squares:
+    """Sum IF·IFᵀ over the rows, or over the units if there are any. IF is the influence on the vector `of(params)`."""
+    sample = solution.distribution
+    assert isinstance(sample, Empirical)
+    for_errors = solution.for_standard_errors()
+    if kind == "model":  # The expectation of A is its value where each row has both labels, in their fitted shares.
+        expected_rows = sample.rows.with_both_labels(_label_probabilities(solution, sample.rows))
+        for_errors = for_errors._replace(distribution=sample.with_rows(expected_rows))
+    expansion = expand(for_errors, of, order=1, stages=stages)
+    terms_at = expansion.point_function(for_errors, of)
+    unknown_count = expansion.adjoints.shape[1]
+
+    def influence(rows: Rows) -> Array:
+        values = over_rows(lambda point: terms_at(point).first, sample, rows, unknown_count // _CACHE_OVERFLOW)
+        # A row of weight zero may hold anything, NaN included.
+        return jnp.where((rows.weights > 0)[:, None] | jnp.isfinite(values), values, 0)
+
+    def observed_squares(block: Rows, weights: Array) -> Array:
+        return gram(influence(block).T, weights * unit_sizes(None, block.groups))
+
+    def expected_squares(block: Rows, weights: Array) -> Array:
+        """Use the variance of IF given x, which is (IF(x, 1) − IF(x, 0))² times the two labels' probabilities."""
+        if_event, if_other = (influence(block.replace(y=jnp.full_like(block.y, label))) for label in (1, 0))
+        return gram((if_event - if_other).T, weights * _label_probabilities(solution, block).prod(0))
+
+    rows = sample.rows
+    if units is not None:
+        total, unit_count = units.sum_of_squares(influence(rows), rows.weights, unit_sizes(units, rows.groups))
+        return _Squares(total, expansion.adjoints, require(unit_count > 1, Status.ONE_CLUSTER))
+    sum_over_blocks = sum_in_blocks(lambda block: block, rows, rows.weights, unknown_count)
+    total = sum_over_blocks(observed_squares if kind == "sandwich" else expected_squares)
+    return _Squares(total, expansion.adjoints, jnp.int32(Status.OK))
+
+
+def _squares_for_groups(solution: Solution, of: Function, stage: GroupedStage) -> _Squares:
+    """Find the expected sum of IF·IFᵀ for a stage that takes each row's successes out of trials as one observation.
+
+    Its ψ is not linear in the successes, so the two labels do not give the expectations. The stage supplies A and B.
+    """
+    sample = solution.distribution
+    found = solution.found[-1]
+    assert isinstance(sample, Empirical) and isinstance(found, LinearRoot)
+    leverage_rule = solution.equations(solution.unknowns)[-1].breakpoints.rule
+    derivative, variance = stage.expected_sums(found, sample.probabilities(), leverage_rule)
+    output_gradients = jacobian(lambda unknowns: of(found.design.params(unknowns)), found.unknowns)
+    adjoints = output_gradients @ jnp.linalg.inv(derivative)
+    return _Squares(sample.size * adjoints @ variance @ adjoints.T, adjoints, jnp.int32(Status.OK))

@@ -4,11 +4,26 @@ Such a variance is a sum of squares over the clusters. If a few clusters hold mo
 the sum is noisy. It is also too small, since the fit follows those clusters. Both effects are worked out for a weighted
 logistic fit whose residuals have one correlation within clusters. That follows Bell and McCaffrey, Imbens and Kolesár
 for the correlation, and Pustejovsky and Tipton for several coefficients at once. It runs in NumPy.
+
+The k coefficients are whitened, so that the information matrix of the whole fit is the identity. For a cluster g:
+
+- Its total t_g is the sum of its rows' terms in the likelihood equations, at the true coefficients. The totals are
+  independent. V_g is the variance of t_g, and V is the sum of the V_g.
+- H_g is its share of the information matrix. The trace of H_g is its leverage.
+- The error of the fit is the sum t of all the totals. So after the fit, its total is r_g = t_g − H_g t.
+
+A test concerns q linear functions of the coefficients, whose weights are the rows of a matrix C (q, k) of contrasts.
+Their variance is C V Cᵀ, and its estimate is Σ (C r_g)(C r_g)ᵀ. The degrees of freedom are those of a Wishart matrix
+that is as noisy as this estimate, lowered to make up for its bias.
+
+To bound the work, the clusters form groups. Each cluster of high leverage is a group of its own. The last group, called
+the pool, holds all the others, and stands for some number of equal clusters.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
 lazy from scipy.special import expit  # Lazy, since it takes longer to import than the package.
 
 from ...distributions.empirical import Empirical
@@ -16,15 +31,20 @@ from ...distributions.response import Probabilities
 from ...distributions.units import Units
 from ...estimators.penalty import Penalty
 
-# So many clusters are taken one by one, and so is any with a leverage above `_HIGH_LEVERAGE`. The rest count as equal
-# to each other, which moves a critical value by about 1%, and keeps the work for each prediction bounded.
-_SEPARATE = 40
+# So many clusters, those of the highest leverage, are taken one by one. Pooling the rest moves a critical value by
+# about 1%, and keeps the work for each prediction bounded.
+_SEPARATE_CLUSTERS = 40
+# A cluster with a higher leverage than this is never pooled.
 _HIGH_LEVERAGE = 0.2
+# A relative difference below this is taken for rounding.
 _ROUNDING = 1e-6
-# If this share of a variance lies in directions that one cluster alone determines, no other cluster can show it.
+# If a larger share of a variance lies in directions that one cluster alone determines, there is no test. No other
+# cluster can show that share.
 _MOST_UNSEEN = 0.1
-_MOST_CORRELATION = 0.9  # At 1, a contrast within clusters would have no variance to compare with.
-_CELLS_AT_ONCE = 2**21  # In the arrays for a block of contrasts: 17 MB each.
+# The cap on the correlation. At 1, a contrast within clusters would have no variance to compare with.
+_MOST_CORRELATION = 0.9
+# The most numbers in each array for a block of tests: 17 MB.
+_CELLS_AT_ONCE = 2**21
 
 
 def triangular_root(design: np.ndarray, penalty: np.ndarray | float = 0) -> np.ndarray:
@@ -34,6 +54,48 @@ def triangular_root(design: np.ndarray, penalty: np.ndarray | float = 0) -> np.n
     return np.linalg.qr(np.vstack([design, np.diag(diagonal)]), mode="r")
 
 
+class _FittedRows(NamedTuple):
+    """The n rows of positive weight, with what the fit says of each. F is a row's fitted probability."""
+
+    design: np.ndarray  # (n, k), with a column of ones if the fit has an intercept
+    weights: np.ndarray  # (n,), the product of a row's count, its sampling weight and its leverage weight
+    factors: np.ndarray  # (n,), the same without the count
+    spreads: np.ndarray  # (n,), the standard deviation √(F(1 − F)) of the label
+    residuals: np.ndarray  # (n,), y − F
+    cluster: np.ndarray  # (n,), the clusters, numbered from 0 without gaps
+    penalty: np.ndarray  # (k,), what the penalty adds to the diagonal of the information matrix
+
+
+def _fitted_rows(
+    sample: Empirical, units: Units, params: ArrayLike, leverage_weights: ArrayLike | None, slope_penalty: Penalty
+) -> _FittedRows:
+    """Gather the rows of positive weight in float64. The arguments are those of `EffectiveClusters`."""
+    rows = sample.rows
+    present = np.asarray(rows.weights) > 0
+
+    def of_present(values: ArrayLike | None, default: float = 1) -> np.ndarray:
+        return np.full(present.sum(), default) if values is None else np.asarray(values, float)[present]
+
+    design = np.column_stack([np.ones(present.sum()), of_present(rows.X)])
+    scores = design @ np.asarray(params, float) + of_present(rows.offset, default=0)
+    targets = of_present(rows.y)
+    if not isinstance(sample.response, Probabilities):  # The event is the label with the higher code.
+        targets = of_present(rows.y == np.max(targets))
+
+    penalty = np.append(0, slope_penalty.strengths(sample.width))
+    penalty *= of_present(rows.weights).sum()  # It is stated for the mean loss, while the information is a sum.
+    first_column = 0 if sample.intercept else 1
+    return _FittedRows(
+        design=design[:, first_column:],
+        weights=of_present(rows.weights) * of_present(leverage_weights),
+        factors=of_present(units.factors) * of_present(leverage_weights),
+        spreads=1 / (2 * np.cosh(np.clip(scores, -30, 30) / 2)),  # The clip keeps them above zero.
+        residuals=targets - expit(scores),
+        cluster=np.unique(of_present(units.cluster), return_inverse=True)[1],
+        penalty=penalty[first_column:],
+    )
+
+
 class EffectiveClusters:
     """How the information on a fit's k coefficients is shared among its clusters.
 
@@ -41,124 +103,182 @@ class EffectiveClusters:
         sample: The data.
         units: Their clusters and sampling weights.
         params: The fit's intercept and slopes.
-        leverage_weights: Its weight for each row.
+        leverage_weights: Its weight for each row, or None if all are 1.
         slope_penalty: Its penalty.
+
+    Attributes:
+        count: The number of clusters that have any weight.
     """
 
     def __init__(
-        self, sample: Empirical, units: Units, params: Any, leverage_weights: Any, slope_penalty: Penalty
+        self,
+        sample: Empirical,
+        units: Units,
+        params: ArrayLike,
+        leverage_weights: ArrayLike | None,
+        slope_penalty: Penalty,
     ) -> None:
-        present = np.asarray(sample.rows.weights) > 0
+        rows = _fitted_rows(sample, units, params, leverage_weights, slope_penalty)
+        # The information matrix is the Gram matrix of this, plus the penalty.
+        weighted_design = rows.design * (np.sqrt(rows.weights) * rows.spreads)[:, None]
+        self._whitener = np.linalg.inv(triangular_root(weighted_design, rows.penalty))
+        whitened_design = weighted_design @ self._whitener
 
-        def of_present(values: Any, otherwise: float = 1) -> np.ndarray:
-            return np.full(present.sum(), otherwise) if values is None else np.asarray(values, float)[present]
-
-        design = np.column_stack([np.ones(present.sum()), of_present(sample.rows.X)])
-        scores = design @ np.asarray(params, float) + of_present(sample.rows.offset, 0)
-        weights = of_present(sample.rows.weights) * of_present(leverage_weights)
-        factors = of_present(units.factors) * of_present(leverage_weights)  # The part of a weight that counts no rows.
-        cluster = of_present(units.cluster)
-        penalty = np.append(0, slope_penalty.strengths(sample.width))
-        penalty *= of_present(sample.rows.weights).sum()
-        if not sample.intercept:
-            design, penalty = design[:, 1:], penalty[1:]
-
-        spreads = 1 / (2 * np.cosh(np.clip(scores, -30, 30) / 2))  # The root of F(1 − F), kept above zero.
-        residuals = of_present(
-            sample.rows.y
-            if isinstance(sample.response, Probabilities)
-            else sample.rows.y == np.max(of_present(sample.rows.y))
-        ) - expit(scores)
-        rows = design * (np.sqrt(weights) * spreads)[:, None]
-        self._whitener = np.linalg.inv(triangular_root(rows, penalty))
-        rows = rows @ self._whitener
-        cluster = np.unique(cluster, return_inverse=True)[1]
-        leverages = np.bincount(cluster, (rows**2).sum(1))
+        leverages = np.bincount(rows.cluster, (whitened_design**2).sum(1))
+        is_separate = _separate_clusters(leverages)
         self.count = len(leverages)
+        self._pool_size = _number_of_equal_clusters(leverages[~is_separate])
+        # H_g and V_g, each (groups, k, k). For the pool they are sums over its clusters.
+        self._information, self._variance = _information_and_variance(rows, whitened_design, is_separate)
 
-        threshold = -1 if self.count <= _SEPARATE else np.sort(leverages)[-_SEPARATE - 1] * (1 + _ROUNDING)
-        separate = leverages > min(threshold, _HIGH_LEVERAGE)
-        rest = leverages[~separate]
-        # The last group stands for the rest, as so many equal clusters. It may be empty.
-        self._alike = rest.sum() ** 2 / (rest @ rest) if rest.any() else 1.0
-        members = [cluster == own for own in np.flatnonzero(separate)] + [~separate[cluster]]
-        self._information = np.array([rows[own].T @ rows[own] for own in members])
-        independent = np.array([rows[own].T * factors[own] @ rows[own] for own in members])
-        totals = np.column_stack([np.bincount(cluster, np.sqrt(weights) * column) for column in rows.T])
-        rest_totals = totals[~separate]
-        together = np.array([*(np.outer(total, total) for total in totals[separate]), rest_totals.T @ rest_totals])
-        correlation = _correlation(residuals, spreads, weights, factors, cluster)
-        self._variance = (1 - correlation) * independent + correlation * together
-
+        # In a direction in which one cluster holds all the information, its total after the fit is always zero.
         shares, directions = np.linalg.eigh(self._information[:-1])
-        self._unseen = directions.mT[shares > 1 - _ROUNDING]
+        self._unseen_directions = directions.mT[shares > 1 - _ROUNDING]
 
     def degrees_of_freedom(self, contrasts: np.ndarray) -> np.ndarray:
-        """Return those of m tests, each of q linear functions of the coefficients; `contrasts` is (m, q, k).
+        """Return the degrees of freedom (m,) of m tests, each of q linear functions of the coefficients.
 
-        They are NaN for a test that rests on a single cluster, and never more than the number of clusters less one.
+        `contrasts` has the shape (m, q, k). The result is NaN for a test that rests on a single cluster, and is never
+        more than the number of clusters less one.
         """
-        size = len(self._information) * contrasts.shape[1]
-        block = max(_CELLS_AT_ONCE // (size * max(size, contrasts.shape[2])), 1)
-        parts = np.split(contrasts @ self._whitener, range(block, len(contrasts), block))
-        return np.concatenate([self._of_whitened(part) for part in parts])
+        test_count, q, k = contrasts.shape
+        side = len(self._information) * q  # For each test, the largest arrays are (side, side) and (side, k).
+        block_size = max(_CELLS_AT_ONCE // (side * max(side, k)), 1)
+        blocks = np.split(contrasts @ self._whitener, range(block_size, test_count, block_size))
+        return np.concatenate([self._degrees_for_whitened(block) for block in blocks])
 
-    def _of_whitened(self, contrasts: np.ndarray) -> np.ndarray:
+    def _degrees_for_whitened(self, contrasts: np.ndarray) -> np.ndarray:
+        """Return the degrees of freedom (m,) for a block of contrasts (m, q, k) of the whitened coefficients."""
         q = contrasts.shape[1]
-        lengths = np.linalg.norm(contrasts, axis=-1, keepdims=True)
-        constant = ~(lengths > 0).all((1, 2))  # It has no variance, so any degrees of freedom will do.
-        contrasts = np.where(constant[:, None, None], np.eye(*contrasts.shape[1:]), contrasts)
-        contrasts = np.linalg.qr(contrasts.mT)[0].mT if q > 1 else contrasts / np.where(lengths > 0, lengths, 1)
+        contrasts, is_constant = _orthonormal(contrasts)
+        true_variance = contrasts @ self._variance.sum(0) @ contrasts.mT
+        between_groups, within_pool = self._covariances_after_fit(contrasts)
 
-        truth = contrasts @ self._variance.sum(0) @ contrasts.mT
-        between, among_the_rest = self._covariances_of_totals(contrasts)
-        expected = np.einsum("mggst->mst", between) + (self._alike - 1) * among_the_rest + _ROUNDING**2 * truth
-        inverse = np.linalg.inv(expected)
-        noise = _noise(between @ inverse[:, None, None]).sum((1, 2))
-        noise += (self._alike - 1) * _noise(among_the_rest @ inverse)
-        share_seen = np.linalg.trace(np.linalg.solve(truth, expected)) / q * self.count / max(self.count - 1, 1)
+        # The estimate is a sum of squares, so its mean is the sum of the variances. The last term keeps it invertible.
+        mean_estimate = (
+            np.einsum("mggst->mst", between_groups) + (self._pool_size - 1) * within_pool + _ROUNDING**2 * true_variance
+        )
+        # The noise is the total variance of the entries of the estimate, once its mean is scaled to the identity. For a
+        # Wishart matrix with d degrees of freedom, that is q(q + 1)/d.
+        inverse_mean = np.linalg.inv(mean_estimate)
+        noise = _noise(between_groups @ inverse_mean[:, None, None]).sum((1, 2))
+        noise += (self._pool_size - 1) * _noise(within_pool @ inverse_mean)
 
+        # The share of the true variance that the estimate shows on average, after its factor G/(G − 1) for G clusters.
+        raw_share = np.linalg.trace(np.linalg.solve(true_variance, mean_estimate)) / q
+        share_seen = raw_share * self.count / max(self.count - 1, 1)
         # With d degrees of freedom, the logarithm of the 5% critical value of T² exceeds χ²'s by about (1.7q + 1)/d.
         # So fewer degrees of freedom make up for the share of the variance that the estimate misses.
         reciprocal = noise / (q * (q + 1)) - np.log(np.minimum(share_seen, 1)) / (1.7 * q + 1)
-        df = np.where(constant, np.inf, 1 / reciprocal).clip(max=self.count - 1)
-        unseen = ((contrasts @ self._unseen.T) ** 2).sum((1, 2))
-        return np.where((unseen > _MOST_UNSEEN) & ~constant, np.nan, df)
+        degrees = np.where(is_constant, np.inf, 1 / reciprocal).clip(max=self.count - 1)
 
-    def _covariances_of_totals(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The covariances (m, groups, groups, q, q) of the clusters' total influence on the contrasts, after the fit.
+        unseen = ((contrasts @ self._unseen_directions.T) ** 2).sum((1, 2))
+        return np.where((unseen > _MOST_UNSEEN) & ~is_constant, np.nan, degrees)
 
-        The fit takes from each cluster's total its share of the sum of them all. For the last group these are of the
-        sum of its clusters, over the root of their number. The variance (m, q, q) in any direction that contrasts those
-        clusters with each other is returned too.
+    def _covariances_after_fit(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the covariances of the terms C r_g whose squares add up to the estimated variance.
+
+        The totals t_g are independent, but r_g = t_g − H_g t ties them together through their sum t. So
+
+            Cov(r_g, r_h) = H_g V H_h − H_g V_h − V_g H_h,    plus V_g if g = h.
+
+        The pool stands for a equal clusters. A rotation of their a terms leaves the sum of squares as it is. It turns
+        them into their sum over √a, which is treated as one more group, and a − 1 differences among them. The fit takes
+        the same from each equal cluster, so it cancels in a difference. Each difference is therefore uncorrelated with
+        all else, and has the variance of one pooled cluster before the fit.
+
+        Args:
+            contrasts: The matrices C of m tests, shape (m, q, k).
+
+        Returns:
+            Cov(C r_g, C r_h) for each pair of groups, shape (m, groups, groups, q, q); and the variance of one
+            difference within the pool, shape (m, q, q).
         """
-        (m, q, k), groups = contrasts.shape, len(self._information)
-        scale = np.append(np.ones(groups - 1), self._alike**-0.5)[:, None, None]
+        m, q, k = contrasts.shape
+        groups = len(self._information)
+        scale = np.append(np.ones(groups - 1), self._pool_size**-0.5)[:, None, None]  # 1/√a for the pool
 
-        def times(matrices: np.ndarray) -> np.ndarray:
+        def contrasts_times(matrices: np.ndarray) -> np.ndarray:
+            """Multiply each test's C by each group's matrix, and stack the groups' products as rows."""
             return np.tensordot(contrasts, scale * matrices, (2, 1)).swapaxes(1, 2).reshape(m, groups * q, k)
 
-        taken, own = times(self._information), times(self._variance)
-        half = taken @ (taken @ self._variance.sum(0) / 2 - own).mT
-        between = (half + half.mT).reshape(m, groups, q, groups, q).swapaxes(2, 3)
-        before_the_fit = scale * (own.reshape(m, groups, q, k) @ contrasts[:, None].mT)
-        between[:, range(groups), range(groups)] += before_the_fit
-        return between, before_the_fit[:, -1]
+        times_information = contrasts_times(self._information)  # C H_g
+        times_variance = contrasts_times(self._variance)  # C V_g
+        # This is C (H_g V H_h/2 − H_g V_h) Cᵀ. With its transpose, it gives the three terms that come from the fit.
+        half = times_information @ (times_information @ self._variance.sum(0) / 2 - times_variance).mT
+        between_groups = (half + half.mT).reshape(m, groups, q, groups, q).swapaxes(2, 3)
+
+        before_fit = scale * (times_variance.reshape(m, groups, q, k) @ contrasts[:, None].mT)  # C V_g Cᵀ
+        between_groups[:, range(groups), range(groups)] += before_fit
+        return between_groups, before_fit[:, -1]
 
 
-def _correlation(
-    residuals: np.ndarray, spreads: np.ndarray, weights: np.ndarray, factors: np.ndarray, cluster: np.ndarray
-) -> float:
-    """Estimate the correlation of two residuals of one cluster, which have these standard deviations."""
+def _separate_clusters(leverages: np.ndarray) -> np.ndarray:
+    """Return whether each cluster is a group of its own, given the clusters' leverages."""
+    if len(leverages) <= _SEPARATE_CLUSTERS:
+        threshold = -1.0
+    else:  # The margin keeps clusters that differ only by rounding on one side.
+        threshold = np.sort(leverages)[-_SEPARATE_CLUSTERS - 1] * (1 + _ROUNDING)
+    return leverages > min(threshold, _HIGH_LEVERAGE)
 
-    def over_pairs(values: np.ndarray) -> float:
-        return (np.bincount(cluster, weights * values) ** 2).sum() - (weights * factors) @ values**2
 
-    possible = over_pairs(spreads)
-    has_pairs = possible > _ROUNDING * (weights * factors) @ spreads**2
-    return np.clip(over_pairs(residuals) / possible, 0, _MOST_CORRELATION) if has_pairs else 0.0
+def _number_of_equal_clusters(leverages: np.ndarray) -> float:
+    """Return how many equal clusters the pool stands for: (Σh)²/Σh² over its leverages h, or 1 if it is empty."""
+    return leverages.sum() ** 2 / (leverages @ leverages) if leverages.any() else 1.0
+
+
+def _information_and_variance(
+    rows: _FittedRows, whitened_design: np.ndarray, is_separate: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return H_g and V_g, each of shape (groups, k, k), for the separate clusters and then for the pool."""
+    row_masks = [rows.cluster == cluster for cluster in np.flatnonzero(is_separate)]
+    row_masks.append(~is_separate[rows.cluster])
+    information = np.array([whitened_design[mask].T @ whitened_design[mask] for mask in row_masks])
+
+    # The variance lies between what it would be if the rows of a cluster were independent, and if they moved as one.
+    if_independent = np.array(
+        [whitened_design[mask].T * rows.factors[mask] @ whitened_design[mask] for mask in row_masks]
+    )
+    sums = np.column_stack([np.bincount(rows.cluster, np.sqrt(rows.weights) * column) for column in whitened_design.T])
+    pooled_sums = sums[~is_separate]
+    if_as_one = np.array([*(np.outer(own, own) for own in sums[is_separate]), pooled_sums.T @ pooled_sums])
+    correlation = _correlation_within_clusters(rows)
+    return information, (1 - correlation) * if_independent + correlation * if_as_one
+
+
+def _correlation_within_clusters(rows: _FittedRows) -> float:
+    """Estimate the correlation of two residuals of one cluster. It is zero if no cluster has two rows."""
+    weights_with_itself = rows.weights * rows.factors
+
+    def sum_over_pairs(values: np.ndarray) -> float:
+        """Return the weighted sum of the products of two different rows' values, over the pairs within clusters."""
+        return (np.bincount(rows.cluster, rows.weights * values) ** 2).sum() - weights_with_itself @ values**2
+
+    at_full_correlation = sum_over_pairs(rows.spreads)
+    has_pairs = at_full_correlation > _ROUNDING * weights_with_itself @ rows.spreads**2
+    if not has_pairs:
+        return 0.0
+    return np.clip(sum_over_pairs(rows.residuals) / at_full_correlation, 0, _MOST_CORRELATION)
+
+
+def _orthonormal(contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return contrasts (m, q, k) with orthonormal rows that make the same tests, and whether each test is constant.
+
+    A test is constant if one of its contrasts is zero. That has no variance, so any degrees of freedom will do, and the
+    test gets harmless contrasts in place of its own.
+    """
+    _, q, k = contrasts.shape
+    lengths = np.linalg.norm(contrasts, axis=-1, keepdims=True)
+    is_constant = ~(lengths > 0).all((1, 2))
+    contrasts = np.where(is_constant[:, None, None], np.eye(q, k), contrasts)
+    if q > 1:
+        return np.linalg.qr(contrasts.mT).Q.mT, is_constant
+    return contrasts / np.where(lengths > 0, lengths, 1), is_constant
 
 
 def _noise(blocks: np.ndarray) -> np.ndarray:
-    """What each block (..., q, q) of covariances adds to the total variance of the entries of a sum of squares."""
+    """Return tr(B)² + tr(B²) for each block B (..., q, q) of covariances between two normal vectors.
+
+    Over all pairs of vectors, these add up to the total variance of the entries of the vectors' sum of squares.
+    """
     return np.linalg.trace(blocks) ** 2 + (blocks * blocks.mT).sum((-1, -2))
