@@ -1,6 +1,14 @@
-"""Turning a failure status into an error that names the cause, the columns or rows, and the remedy.
+"""Turning the status code of a failed fit into an error that names the cause, the columns or rows, and the remedy.
 
-This runs on the host, and only after a failure.
+Compiled code can report only a code, such as "no finite fit". This file looks in the sample for what lies behind it:
+
+- Bad values, such as NaN, a negative weight or a third label.
+- A fault of the design: too few rows, constant or collinear columns, or separated classes. It is sought first among all
+  the rows, and then among those that the estimator's leverage rule kept.
+- Failing those, values so extreme that the arithmetic gave out.
+
+If nothing is found, the status's own message stands. All this runs in NumPy, and only after a failure. A row is
+`present` if its weight is positive, and other rows are ignored.
 """
 
 from collections.abc import Sequence
@@ -19,6 +27,7 @@ from ..host.labels import RowLabels
 from ..numerics.status import RIDGE_ADVICE, FitError, Status, largest_value
 from ..numerics.ties import differs
 
+# The failures that bad values in X, y, the weights or the offset cause.
 _FAULTS_OF_VALUES = Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS
 # The failures that too few rows, collinear columns or separated classes can cause.
 _FAULTS_OF_DESIGN = (
@@ -31,43 +40,55 @@ _FAULTS_OF_DESIGN = (
     Status.NO_ROOT,
     Status.JUMP,
 )
-_FAR_OFFSET = 100  # From the median. No model has odds of e¹⁰⁰ to one.
+# An offset further than this from the median is a mistake. No model has odds of e¹⁰⁰ to one.
+_FAR_OFFSET = 100
+# In the search for separation, a row may lie so far on the wrong side through rounding.
+_MARGIN_TOLERANCE = 1e-9
+# That search starts with about so many rows for each coefficient, and adds up to so many in each round.
+_ROWS_PER_COEFFICIENT = 20
 
 
 class Separated(FitError):
-    """The classes are separated, to which a caller that knows the columns' meaning can add the cause."""
+    """The error for separated classes. It has its own type so that a caller who knows the columns can add a cause."""
 
 
 def raise_failure(
     status: Any, distribution: Any = None, kept: Any = None, penalty: Penalty = NO_PENALTY, found: Sequence[Found] = ()
 ) -> None:
-    """Outside transformations, raise for a failed `status`.
+    """Raise a `FitError` if the status code is a failure. Under a JAX transformation, do nothing.
 
-    The cause is sought in the `distribution` if it is a `Sample`, of which a leverage rule has `kept` some rows. What
-    the searches have `found` says how far they got.
+    Args:
+        status: The code that compiled code returned, where 0 is success.
+        distribution: What was fitted. If it is a `Sample`, the cause is sought in it.
+        kept: Whether the leverage rule kept each row, if that is known. It may go on into rows of padding.
+        penalty: The estimator's penalty. A penalised column cannot be the cause.
+        found: What the search of each stage found, which may add to the message how far it got.
     """
     if is_tracing() or status == 0:
         return
+    failure = Status(int(status))
     if isinstance(distribution, Sample):
-        kept = None if kept is None else np.asarray(kept)[: len(distribution.X)]
-        error = explain(Status(int(status)), distribution, kept, penalty)
+        kept_rows = None if kept is None else np.asarray(kept)[: len(distribution.X)]
+        error = _explained(failure, distribution, kept_rows, penalty)
     else:
-        error = FitError(Status(int(status)).message)
-    raise type(error)(" ".join(filter(None, [str(error), *(own.progress() for own in found)])))
+        error = FitError(failure.message)
+    sentences = [str(error), *(stage.progress() for stage in found)]
+    raise type(error)(" ".join(sentence for sentence in sentences if sentence))
 
 
-def explain(status: Status, sample: Sample, kept: Any, penalty: Penalty) -> FitError:
+def _explained(status: Status, sample: Sample, kept: np.ndarray | None, penalty: Penalty) -> FitError:
     """Return the error for a failed fit. `kept` marks the rows that a leverage rule left in, if there is one."""
     weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights)
     if status in _FAULTS_OF_VALUES:
-        return FitError(_bad_values(sample, weights) or status.message)
+        return FitError(_bad_numbers(sample, weights) or _bad_labels(sample, weights > 0) or status.message)
     if status not in _FAULTS_OF_DESIGN:
         return FitError(status.message)
     if sample.soft:
-        return explain(status, *_hardened(sample, weights, kept), penalty)
+        kept_twice = None if kept is None else kept.repeat(2)
+        return _explained(status, _with_hard_labels(sample, weights), kept_twice, penalty)
 
     present = weights > 0
-    error = _fault_of_design(status, _unpenalised(sample, penalty), present, kept)
+    error = _fault_of_design(status, _unpenalised_columns(sample, penalty), present, kept)
     if error is None:
         message = _extreme_values(sample, present)
         if status in (Status.SINGULAR, Status.NO_FINITE_FIT):
@@ -75,190 +96,264 @@ def explain(status: Status, sample: Sample, kept: Any, penalty: Penalty) -> FitE
         if message is None:
             return FitError(status.message)
         error = FitError(message)
-    if status in (Status.NO_ROOT, Status.JUMP):
+    if status in (Status.NO_ROOT, Status.JUMP):  # These may be the fault of the equations, whatever the data are.
         return type(error)(f"{status.message} The data may be the cause. {error}")
     return error
 
 
-def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: Any) -> FitError | None:
-    """Show why the rows that are present have no fit, or else why those that were kept have none."""
-    is_logistic = status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
-    error = _no_fit(sample, present, is_logistic)
-    if error is not None or not is_logistic or kept is None:
-        return error
-    dropped = present & ~np.asarray(kept)
-    if not dropped.any():
-        return None
-    if len(np.unique(np.asarray(sample.y)[present & ~dropped])) < 2:
-        error = FitError("One class is gone. robust() keeps a small class that lies far from the other.")
-    else:
-        error = _no_fit(sample, present & ~dropped, is_logistic)
-    if error is None:
-        return None
-    rows = sample.data_labels.rows.listing(np.flatnonzero(dropped))
-    return type(error)(
-        f"The leverage rule rejected {dropped.sum()} of {present.sum()} rows, which leaves no fit. {error} "
-        f"The rejected rows are {rows}."
-    )
+def _row_names(sample: Sample, mask: np.ndarray) -> str:
+    """List the rows that the mask marks, by the user's names for them."""
+    return sample.data_labels.rows.listing(np.flatnonzero(mask))
 
 
-def _bad_values(sample: Sample, weights: np.ndarray) -> str | None:
-    present, limit = weights > 0, largest_value(sample.X.dtype)
-    if (rows := np.flatnonzero(~np.isfinite(weights))).size:
-        return f"The weights are non-finite in rows {sample.data_labels.rows.listing(rows)}."
-    cells = ~(np.abs(np.asarray(sample.X)) <= limit) & present[:, None]
-    if cells.any():
-        columns, where = _named(sample, cells.any(0)), sample.data_labels.rows.listing(np.flatnonzero(cells.any(1)))
+def _column_names(sample: Sample, mask: np.ndarray) -> str:
+    """List the columns that the mask marks, by the user's names for them."""
+    names = sample.data_labels.columns(sample.width)
+    return listing([name for name, chosen in zip(names, mask, strict=True) if chosen], most=20)
+
+
+def _bad_numbers(sample: Sample, weights: np.ndarray) -> str | None:
+    """Describe the first kind of number in the sample that no fit can use, or return None if there is none."""
+    present = weights > 0
+    limit = largest_value(sample.X.dtype)
+
+    def is_unusable(values: Any) -> np.ndarray:
+        return ~(np.abs(np.asarray(values)) <= limit)  # This is true for NaN too.
+
+    if (rows := ~np.isfinite(weights)).any():
+        return f"The weights are non-finite in rows {_row_names(sample, rows)}."
+    if (cells := is_unusable(sample.X) & present[:, None]).any():
         return (
-            f"X is non-finite, or beyond {limit:.0e}, in columns {columns} at rows {where}. "
-            "Remove those rows, give them weight zero, or fill them in."
+            f"X is non-finite, or beyond {limit:.0e}, in columns {_column_names(sample, cells.any(0))} at rows "
+            f"{_row_names(sample, cells.any(1))}. Remove those rows, give them weight zero, or fill them in."
         )
-    for name, values in (("labels are", sample.y), ("offset is", sample.offset)):
-        if values is not None and (rows := np.flatnonzero(~(np.abs(np.asarray(values)) <= limit) & present)).size:
-            return f"The {name} missing or non-finite in rows {sample.data_labels.rows.listing(rows)}. Remove them."
-    if (rows := np.flatnonzero(weights < 0)).size:
-        return f"The weights are negative in rows {sample.data_labels.rows.listing(rows)}. Weights are row counts."
-    if sample.soft and (rows := np.flatnonzero((np.abs(np.asarray(sample.y) - 0.5) > 0.5) & present)).size:
-        return f"Soft targets must lie between 0 and 1, and do not in rows {sample.data_labels.rows.listing(rows)}."
+    for subject, values in (("labels are", sample.y), ("offset is", sample.offset)):
+        if values is not None and (rows := is_unusable(values) & present).any():
+            return f"The {subject} missing or non-finite in rows {_row_names(sample, rows)}. Remove them."
+    if (rows := weights < 0).any():
+        return f"The weights are negative in rows {_row_names(sample, rows)}. Weights are row counts."
+    if sample.soft and (rows := (np.abs(np.asarray(sample.y) - 0.5) > 0.5) & present).any():
+        return f"Soft targets must lie between 0 and 1, and do not in rows {_row_names(sample, rows)}."
+    return None
+
+
+def _bad_labels(sample: Sample, present: np.ndarray) -> str | None:
+    """Say why y does not hold exactly two labels, or return None if it does. `sample.y` holds numeric codes."""
+    coding = sample.data_labels.coding
     codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
-    labels = sample.data_labels.coding.decode(codes)
-    if sample.data_labels.coding.categories is None and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
+    labels = coding.decode(codes)
+    are_numbers = coding.categories is None  # Then the codes are the user's own values.
+    if are_numbers and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
         return (
             f"y holds proportions or soft targets, such as {codes[codes % 1 > 0][0]:g}, and not labels. For successes "
             "out of trials, use regress with trials= or cbind(successes, failures). Otherwise pass soft=True to fit."
         )
     if len(codes) > 2:
-        rows = np.flatnonzero(np.isin(sample.y, codes[np.argsort(-counts)[2:]]) & present)
+        rarer_codes = codes[np.argsort(-counts)[2:]]
         remedy = "Recode or remove them."
-        if sample.data_labels.coding.categories is None and not (codes % 1).any() and codes.min() >= 0:
+        if are_numbers and not (codes % 1).any() and codes.min() >= 0:
             remedy += " If y counts successes, use regress with trials=."
         if spellings := respellings(labels):
             remedy = f"The labels {quoted(spellings)} differ only in letter case or spaces. Spell them alike."
         return (
             f"y must hold two labels, but holds {len(codes)}: {quoted(labels)}. "
-            f"The rarer ones are in rows {sample.data_labels.rows.listing(rows)}. {remedy}"
+            f"The rarer ones are in rows {_row_names(sample, np.isin(sample.y, rarer_codes) & present)}. {remedy}"
         )
     if len(codes) == 0:
         return "Every weight is zero, so there are no rows of either class."
-    return f"All rows belong to one class, {labels[0]}. Both classes are needed." if len(codes) == 1 else None
+    if len(codes) == 1:
+        return f"All rows belong to one class, {labels[0]}. Both classes are needed."
+    return None
 
 
-def _named(sample: Sample, mask: Sequence[bool] | np.ndarray) -> str:
-    return listing(
-        [name for name, chosen in zip(sample.data_labels.columns(sample.width), mask, strict=True) if chosen], most=20
+def _with_hard_labels(sample: Sample, weights: np.ndarray) -> Sample:
+    """Split each row with a soft target into two, with labels 0 and 1. Both are named by the position of the whole."""
+    origins = np.arange(len(weights)).repeat(2)
+    labels = np.tile([0.0, 1.0], len(weights))
+    shares = np.abs(1 - labels - np.asarray(sample.y)[origins])  # 1 − y for the label 0, and y for the label 1
+    return sample.replace(
+        X=np.asarray(sample.X)[origins],
+        y=labels,
+        weights=weights[origins] * shares,
+        response=LABELS,
+        data_labels=sample.data_labels._replace(rows=RowLabels(origins)),
     )
 
 
-def _hardened(sample: Sample, weights: np.ndarray, kept: Any) -> tuple[Sample, Any]:
-    """Each soft row as one of each class, under its own name."""
-    rows, y = np.arange(len(weights)).repeat(2), np.tile([0.0, 1.0], len(weights))
-    shares = np.abs(1 - y - np.asarray(sample.y)[rows])
-    twice = sample.replace(X=np.asarray(sample.X)[rows], y=y, weights=weights[rows] * shares, response=LABELS)
-    return twice.replace(data_labels=sample.data_labels._replace(rows=RowLabels(rows))), None if kept is None else kept[
-        rows
-    ]
+def _unpenalised_columns(sample: Sample, penalty: Penalty) -> Sample:
+    """Return the sample with only its columns without a penalty. Only those can be collinear or separate classes."""
+    is_free = penalty.strengths(sample.width) == 0
+    names = tuple(np.array(sample.data_labels.columns(sample.width))[is_free].tolist())
+    return sample.replace(X=np.asarray(sample.X)[:, is_free], data_labels=sample.data_labels._replace(names=names))
 
 
-def _unpenalised(sample: Sample, penalty: Penalty) -> Sample:
-    """Only the columns without a penalty can be collinear or separate the classes."""
-    free = penalty.strengths(sample.width) == 0
-    names = tuple(np.array(sample.data_labels.columns(sample.width))[free].tolist())
-    return sample.replace(X=np.asarray(sample.X)[:, free], data_labels=sample.data_labels._replace(names=names))
+def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: np.ndarray | None) -> FitError | None:
+    """Show why the rows that are present have no fit, or else why those that were kept have none. Else return None."""
+    # These two come from a scatter estimate, to which neither separation nor the rejected rows matter.
+    is_logistic_failure = status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
+    error = _fault_in_rows(sample, present, check_separation=is_logistic_failure)
+    if error is not None or not is_logistic_failure or kept is None:
+        return error
+
+    rejected = present & ~kept
+    if not rejected.any():
+        return None
+    remaining = present & ~rejected
+    if len(np.unique(np.asarray(sample.y)[remaining])) < 2:
+        error = FitError("One class is gone. robust() keeps a small class that lies far from the other.")
+    else:
+        error = _fault_in_rows(sample, remaining, check_separation=True)
+    if error is None:
+        return None
+    return type(error)(
+        f"The leverage rule rejected {rejected.sum()} of {present.sum()} rows, which leaves no fit. {error} "
+        f"The rejected rows are {_row_names(sample, rejected)}."
+    )
+
+
+def _fault_in_rows(sample: Sample, mask: np.ndarray, *, check_separation: bool) -> FitError | None:
+    """Show why the rows that the mask marks have no unique finite fit, or return None if that cannot be shown."""
+    X = _without_rounding(np.asarray(sample.X, float)[mask])
+    n, p = X.shape
+    coefficient_count = p + sample.intercept
+    if p == 0:
+        return None
+    if n <= coefficient_count:
+        return FitError(
+            f"There are too few rows: {n} for {coefficient_count} coefficients. Drop columns. {RIDGE_ADVICE}"
+        )
+    # Without an intercept, a constant column is harmless unless it is zero.
+    is_constant = X.max(0) == X.min(0) if sample.intercept else ~X.any(0)
+    if is_constant.any():
+        columns = _column_names(sample, is_constant)
+        return FitError(f"These columns are constant: {columns}. Drop them; the intercept is added for you.")
+
+    design = _balanced_design(X, sample.intercept)
+    error = _collinearity(sample, design)
+    if error is None and check_separation:
+        return _separation(sample, design, np.asarray(sample.y)[mask])
+    return error
 
 
 def _without_rounding(X: np.ndarray) -> np.ndarray:
-    """The same cells, of which those that differ from their column's median only by rounding now equal it."""
+    """Return X with its column's median in place of each value that differs from that only by rounding."""
     medians = np.median(X, 0)
     return np.where(differs(X, medians), X, medians)
 
 
 def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
+    """Subtract each column's median if `centre` is set. Then divide it by the median size of its nonzero values."""
     X = X - np.median(X, 0) * centre
-    return X / [np.median(column[column > 0]) if column.any() else 1 for column in np.abs(X).T]
+    scales = [np.median(sizes[sizes > 0]) if sizes.any() else 1 for sizes in np.abs(X).T]
+    return X / scales
 
 
-def _no_fit(sample: Sample, rows: np.ndarray, separation: bool) -> FitError | None:
-    """Why the given rows have no unique finite fit, if that can be shown."""
-    X, y, intercept = _without_rounding(np.asarray(sample.X, float)[rows]), np.asarray(sample.y)[rows], sample.intercept
-    n, k = len(X), X.shape[1] + intercept
-    if not X.shape[1]:
-        return None
-    if n <= k:
-        return FitError(f"There are too few rows: {n} for {k} coefficients. Drop columns. {RIDGE_ADVICE}")
-    if (constant := X.max(0) == X.min(0) if intercept else ~X.any(0)).any():
-        return FitError(
-            f"These columns are constant: {_named(sample, constant)}. Drop them; the intercept is added for you."
-        )
-    # Neither rank nor separation depends on the length of a row, so an outlier need not dominate.
-    design = np.column_stack([np.ones(n)] * intercept + [_standardised(X, intercept)])
+def _balanced_design(X: np.ndarray, intercept: bool) -> np.ndarray:
+    """Return the standardised columns, after a column of ones for any intercept, with each row scaled to a size of 1.
+
+    Neither rank nor separation depends on the length of a row, so an outlier need not dominate.
+    """
+    ones = [np.ones(len(X))] if intercept else []
+    design = np.column_stack([*ones, _standardised(X, centre=intercept)])
     design /= np.maximum(np.abs(design).max(1, keepdims=True), np.finfo(float).tiny)
-    unit = design / np.linalg.norm(design, axis=0)
-    values, vectors = np.linalg.svd(np.linalg.qr(unit, mode="r"))[1:]
-    if (null := vectors[values**2 < 400 * np.finfo(sample.X.dtype).eps]).size:
-        columns = _named(sample, np.abs(null).max(0)[intercept:] > 1e-4)
-        return FitError(f"These columns are collinear to {sample.X.dtype} precision: {columns}. Drop one of them.")
-    signed = design * np.where(y == y.max(), 1, -1)[:, None]
-    direction = _separating_direction(signed, intercept) if separation else None
+    return design
+
+
+def _collinearity(sample: Sample, design: np.ndarray) -> FitError | None:
+    """Name the columns of a `_balanced_design` that are collinear at the sample's precision, if there are any."""
+    unit_columns = design / np.linalg.norm(design, axis=0)
+    _, singular_values, directions = np.linalg.svd(np.linalg.qr(unit_columns, mode="r"))
+    # The solver works with the Gram matrix, whose eigenvalues are the squares.
+    null_directions = directions[singular_values**2 < 400 * np.finfo(sample.X.dtype).eps]
+    if not null_directions.size:
+        return None
+    involvement = np.abs(null_directions).max(0)[sample.intercept :]
+    columns = _column_names(sample, involvement > 1e-4)
+    return FitError(f"These columns are collinear to {sample.X.dtype} precision: {columns}. Drop one of them.")
+
+
+def _separation(sample: Sample, design: np.ndarray, y: np.ndarray) -> Separated | None:
+    """Name the columns of a `_balanced_design` that separate the two classes in y, if there are any."""
+    signed_rows = design * np.where(y == y.max(), 1, -1)[:, None]
+    direction = _separating_direction(signed_rows, sample.intercept)
     if direction is None:
         return None
-    columns = _named(sample, np.abs(direction[intercept:]) > 1e-7 * np.abs(direction).max())
+    slopes = direction[sample.intercept :]
+    columns = _column_names(sample, np.abs(slopes) > 1e-7 * np.abs(direction).max())
     return Separated(
         f"The classes are separated, completely or quasi-completely, by the columns {columns}, so no finite fit "
         f"exists. Use firth(), or merge or drop those columns. {RIDGE_ADVICE}"
     )
 
 
-def _separating_direction(signed: np.ndarray, intercept: bool) -> np.ndarray | None:
-    """A sparse d with signed·d ≥ 0 and mean 1, by a linear program that adds rows as they are violated."""
-    n, k = signed.shape
-    active, cost = np.arange(0, n, max(n // (20 * k), 1)), np.where(np.arange(k) < intercept, 1e-3, 1.0)
-    total = signed.mean(0)[None]
+def _separating_direction(signed_rows: np.ndarray, intercept: bool) -> np.ndarray | None:
+    """Find coefficients d (k,) that put no row on the wrong side of their boundary, or return None if there are none.
+
+    A row's margin is its signed row times d, where the sign is that of its class. A linear program minimises the sum of
+    |d|, so that few columns are named, subject to margins of at least 0 with a mean of 1. Its variables are the
+    positive and the negative parts of d. It starts on a few of the n rows, and adds those that its answer violates.
+    """
+    n, k = signed_rows.shape
+    rows_per_round = _ROWS_PER_COEFFICIENT * k
+    active = np.arange(0, n, max(n // rows_per_round, 1))
+    costs = np.where(np.arange(k) < intercept, 1e-3, 1.0)  # The intercept is nearly free.
+    mean_row = signed_rows.mean(0)[None]
     while True:
-        rows = signed[active]
+        rows = signed_rows[active]
         result = linprog(
-            np.tile(cost, 2), np.hstack([-rows, rows]), np.zeros(len(rows)), np.hstack([total, -total]), [1]
+            np.tile(costs, 2),
+            A_ub=np.hstack([-rows, rows]),
+            b_ub=np.zeros(len(rows)),
+            A_eq=np.hstack([mean_row, -mean_row]),
+            b_eq=[1],
         )
         if not result.success:
             return None
         direction = result.x[:k] - result.x[k:]
-        margins = signed @ direction
-        violated = np.setdiff1d(np.flatnonzero(margins < -1e-9), active)
+        margins = signed_rows @ direction
+        violated = np.setdiff1d(np.flatnonzero(margins < -_MARGIN_TOLERANCE), active)
         if not violated.size:
-            return direction if margins.min() >= -1e-9 else None
-        active = np.append(active, violated[np.argsort(margins[violated])[: 20 * k]])
+            return direction if margins.min() >= -_MARGIN_TOLERANCE else None
+        worst_first = violated[np.argsort(margins[violated])]
+        active = np.append(active, worst_first[:rows_per_round])
 
 
-def _too_few_digits(sample: Sample) -> str | None:
-    """The cause that is left for float32 data when no other is found."""
-    if sample.X.dtype != np.float32:
+def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
+    """Describe the values of X that lie too far out for the sample's precision, or return None if there are none."""
+    X = _without_rounding(np.asarray(sample.X, float)[present])
+    sizes = np.abs(_standardised(X, centre=True))
+    is_extreme = sizes > np.finfo(sample.X.dtype).eps ** -0.4  # About 2e6 in float64, and 600 in float32.
+    if not is_extreme.any():
         return None
+    columns = _column_names(sample, is_extreme.any(0))
+    rows = sample.data_labels.rows.listing(np.flatnonzero(present)[is_extreme.any(1)])
     return (
-        "The fit is too steep, or its columns too nearly collinear, for float32: no fault was found in the data. Use "
-        "float64, by passing NumPy arrays or under jax.enable_x64(True)."
+        f"Columns {columns} hold values up to {sizes.max():.0e} typical deviations out, in rows {rows}. "
+        "That is beyond the range of this estimator. Use robust(), which rejects such rows, or correct them."
     )
 
 
 def _extreme_offsets(sample: Sample, present: np.ndarray) -> str | None:
+    """Describe the offsets that are too large to be log odds, or return None if there are none."""
     if sample.offset is None:
         return None
     offset = np.asarray(sample.offset, float)
-    distance = np.where(present, np.abs(offset - np.median(offset[present])), 0)
-    if not (rows := np.flatnonzero(distance > _FAR_OFFSET)).size:
+    distances = np.where(present, np.abs(offset - np.median(offset[present])), 0)
+    is_far = distances > _FAR_OFFSET
+    if not is_far.any():
         return None
     return (
-        f"The offset lies up to {distance.max():.0e} from its median, in rows {sample.data_labels.rows.listing(rows)}. "
+        f"The offset lies up to {distances.max():.0e} from its median, in rows {_row_names(sample, is_far)}. "
         "An offset is in log odds, so those rows' probabilities are 0 or 1. For an exposure, give its logarithm. "
         "Remove rows that hold a code for a missing value."
     )
 
 
-def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
-    size = np.abs(_standardised(_without_rounding(np.asarray(sample.X, float)[present]), True))
-    cells = size > np.finfo(sample.X.dtype).eps ** -0.4
-    if not cells.any():
+def _too_few_digits(sample: Sample) -> str | None:
+    """Blame the precision if the data are in float32. It is the cause that is left when no other is found."""
+    if sample.X.dtype != np.float32:
         return None
     return (
-        f"Columns {_named(sample, cells.any(0))} hold values up to {size.max():.0e} typical deviations out, in rows "
-        f"{sample.data_labels.rows.listing(np.flatnonzero(present)[cells.any(1)])}. "
-        "That is beyond the range of this estimator. Use robust(), which rejects such rows, or correct them."
+        "The fit is too steep, or its columns too nearly collinear, for float32: no fault was found in the data. Use "
+        "float64, by passing NumPy arrays or under jax.enable_x64(True)."
     )

@@ -1,1 +1,5 @@
-"""Fits and functionals, and their results."""
+"""Fitting an estimator to data or to a model, and the result.
+
+`fitting` holds `fit` and `functional`, and `result` holds the `Fit` that they return. `refits` runs many fits to one
+sample with different weights. `scatter` holds the public scatter estimates, which need no labels.
+"""

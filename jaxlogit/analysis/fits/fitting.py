@@ -1,4 +1,13 @@
-"""The value of a functional, and what was dropped on the way."""
+"""The public functions `fit` and `functional`, and the fit on which the other tools build.
+
+An estimator is a functional: it gives params, an intercept and slopes, at any distribution. `functional` evaluates it
+at a sample or at a model, and `fit` makes the sample from a user's arrays first. Both go through `run_fit` to the
+kernel `fit_at`. A kernel is a function that `host.boundary.run` compiles and calls. It gets a distribution in its
+compiled form, in which a sample may be padded with rows of weight zero.
+
+A robust estimator may have a leverage rule, which gives each row a weight by its distance in x. A row whose leverage
+weight is zero is rejected. The `Fit` records those rows, and `functional` warns if there are many.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from ...distributions.accuracy import integration_error
@@ -28,152 +38,28 @@ from ..arguments import require_distribution, require_estimator
 from ..failures import raise_failure
 from .result import Fit
 
-WARN_ABOVE = 0.15  # A χ² cut-off rejects up to a tenth of clean, skewed data.
-# What the default trims from a density is chosen and integrated on a lattice. One other lattice can agree by chance.
-_OPINIONS_IF_TRIMMED = 4
+# A larger share of rejected rows gives a warning. A χ² cut-off rejects up to a tenth of clean, skewed data.
+_WARN_ABOVE = 0.15
+# What `robust()` trims from a density is chosen and integrated on a lattice. One other lattice can agree by chance, so
+# the error is estimated from so many.
+_REPEATS_IF_TRIMMED = 4
 _DEFAULT = named.robust()
 
 
 class RejectionWarning(UserWarning):
-    """A leverage rule rejected more than 15% of the rows."""
+    """The warning that an estimator rejected more than 15% of the rows for lying far out in x.
 
-
-def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: bool = True) -> Fit:
-    """The kernel of `functional`."""
-    solution = solve(estimator, distribution, differentiable=differentiable)
-    theta, equations = solution.theta(), solution.equations(solution.unknowns)
-    params = ravel_pytree(estimator.params(theta))[0]
-    status = first_failure(solution.status, all_finite(params))
-    if (
-        differentiable and solution.found[-1].is_true_model
-    ):  # The constants have no effect, but a failure must reach them.
-        floats = [leaf for leaf in jax.tree.leaves(estimator) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-        constants = jnp.nan_to_num(ravel_pytree(floats)[0], posinf=0, neginf=0)  # An unused start may be NaN.
-        theta = params = params + 0 * constants.sum().astype(params.dtype)
-    if differentiable and not solution.at_sample:
-        params, theta = nan_unless(solution.follows_all_edges, (params, theta), keep_values=True)
-    result = Fit(
-        *nan_unless(status == 0, (params, theta)),
-        status,
-        solution.found,
-        equations[-1].link,
-        distribution.width,
-        solution.exact,
-        functions=functions_in(estimator),
-        trimmed=~solution.follows_all_edges if solution.may_trim else None,
-    )
-    return _with_rows(result, solution, distribution, differentiable) if isinstance(distribution, Empirical) else result
-
-
-def _with_rows(result: Fit, solution: Solution, given: Empirical, differentiable: bool) -> Fit:
-    sample = Empirical.standing_for(solution.distribution)
-    weights, reasons, detachment, column = solution.decisions or RowDecisions.of(jnp.ones_like(sample.rows.y))
-    lost = sample.rows.scaled(weights <= 0)
-    smooth = [
-        equations.row_weights for equations in solution.equations(solution.unknowns)[-2:] if equations.row_weights
-    ]
-    columns = jnp.zeros(sample.width, bool)
-    for part in result.ellipsoids:
-        columns |= part.used
-    kept, weights = (
-        weights > 0,
-        smooth[-1](sample.rows) if smooth and solution.decisions and differentiable else weights,
-    )
-    if isinstance(given.response, Probabilities):  # A row is described by the half with its likelier label.
-        index = 2 * jnp.arange(len(given.rows.y)) + (given.rows.y > 0.5)
-        per_row = weights, kept, reasons, detachment, column
-        weights, kept, reasons, detachment, column = jax.tree.map(lambda each: each[index], per_row)
-    return result.replace(
-        leverage_weights=nan_unless(result.ok, weights),
-        kept=kept,
-        reasons=reasons,
-        detachment=detachment,
-        detached_column=column,
-        rejected=jnp.stack([lost.weights @ (1 - lost.y), lost.weights @ lost.y]),
-        distance_columns=columns,
-        codes=given.labels(),
-    )
-
-
-def run_fit(
-    estimator: Estimator, distribution: UserDistribution, *, differentiable: bool = False, more_points: bool = False
-) -> tuple[Any, Fit]:
-    """The distribution's compiled form and the fit there, raising outside transformations."""
-    require_estimator(estimator)
-    require_distribution(distribution)
-    compiled = distribution.compiled(more_points=more_points)
-    result = run(fit_at, estimator, compiled, differentiable=differentiable)
-    raise_failure(result.status, distribution, result.kept, estimator.penalty, result.found)
-    return compiled, result
-
-
-def roots_at(estimator: Estimator, compiled: Distribution) -> tuple[Found, ...]:
-    """Search for the root of each stage, in the program that `functional` uses."""
-    return run(fit_at, estimator, compiled, differentiable=False).found
-
-
-def functional(estimator: Estimator, distribution: UserDistribution, *, init: Any = None) -> Fit:
-    """The value of an estimator at a distribution. At a population, that is the limit of its fits to large samples.
-
-    Args:
-        estimator: Any estimator, such as `robust()` or `ml()`.
-        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
-        init: A warm start: an earlier `Fit`, or params. Where the loss has several minima, as BY's does, it chooses the
-            one that is reached. The result's `estimator` keeps it, for `influence` and the other tools.
-
-    Returns:
-        A `Fit`. Where the integrals are not exact, its `error` estimates the error of each param.
-
-    Raises:
-        FitError: If no fit exists, naming the cause. Under `jit`, `vmap` or differentiation, the result has a `status`,
-            and NaN values and derivatives, instead.
+    The fit is still returned. Its method `set_aside` says which rows went, and why.
 
     Example:
-        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
-        >>> mixture = jaxlogit.contaminate(model, [-5.0, 0.0], 1, 0.05)
-        >>> print(jaxlogit.functional(jaxlogit.ml(), mixture).params[1].round(3))
-        0.578
+        >>> import warnings
+        >>> X, y = jaxlogit.NormalModel.canonical(p=2, delta=2.0).sample(200)
+        >>> X = X + 50 * (np.arange(200) < 40)[:, None]
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     fit = jaxlogit.fit(X, y, jaxlogit.wml())
+        >>> caught[0].category.__name__
+        'RejectionWarning'
     """
-    require_estimator(estimator)
-    estimator = estimator if init is None else estimator.starting_at(init)
-    traced = is_tracing()
-    compiled, result = run_fit(estimator, distribution, differentiable=traced)
-    trimmed = result.trimmed is not None and (traced or result.trimmed)
-    if trimmed or not result.exact:
-
-        def params_at(other: Distribution) -> Any:
-            return run(fit_at, estimator, other, differentiable=traced).params
-
-        opinions = _OPINIONS_IF_TRIMMED if trimmed and not traced else 1
-        result = result.replace(error=integration_error(result.params, compiled, params_at, opinions))
-    result = result.replace(estimator=estimator, status=result.status if traced else Status.OK)
-    if not isinstance(distribution, Sample):
-        return result
-    result = result.of_sample(distribution)
-    if not traced:
-        _warn_if_many_rejected(result)
-    return result
-
-
-def fit_in_shared_shape(estimator: Estimator, sample: Sample) -> Fit:
-    """`functional` with padded columns where that is cheap, for callers who try many sets of columns."""
-    width = shared_width(*sample.X.shape) if estimator.accepts_padding else 0
-    return functional(estimator, sample.replace(padded_width=width))
-
-
-def _warn_if_many_rejected(result: Fit) -> None:
-    rejected = np.asarray(result.rejected)
-    if not rejected.any():
-        return
-    share = rejected.sum() / (len(np.asarray(result.kept)) if result.weights is None else result.weights.sum())
-    if share > WARN_ABOVE:
-        shares = zip(rejected / rejected.sum() * share, result.labels, strict=True)
-        counts = " and ".join(f"{own:.0%} with label {label}" for own, label in shares)
-        advice = "A fixed cut-off also rejects the clean tail of a skewed column; robust() keeps it."
-        if result.detachment is not None:
-            advice = "fit.set_aside() says why. If they are a group of their own, fit them apart."
-        message = f"The leverage rule rejected {share:.0%} of the rows: {counts}. {advice}"
-        warn(message, RejectionWarning)
 
 
 def fit(
@@ -238,12 +124,190 @@ def fit(
     return result
 
 
+def functional(estimator: Estimator, distribution: UserDistribution, *, init: Any = None) -> Fit:
+    """The value of an estimator at a distribution. At a population, that is the limit of its fits to large samples.
+
+    Args:
+        estimator: Any estimator, such as `robust()` or `ml()`.
+        distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
+        init: A warm start: an earlier `Fit`, or params. Where the loss has several minima, as BY's does, it chooses the
+            one that is reached. The result's `estimator` keeps it, for `influence` and the other tools.
+
+    Returns:
+        A `Fit`. Where the integrals are not exact, its `error` estimates the error of each param.
+
+    Raises:
+        FitError: If no fit exists, naming the cause. Under `jit`, `vmap` or differentiation, the result has a `status`,
+            and NaN values and derivatives, instead.
+
+    Example:
+        >>> model = jaxlogit.NormalModel.canonical(p=2, delta=2.0)
+        >>> mixture = jaxlogit.contaminate(model, [-5.0, 0.0], 1, 0.05)
+        >>> print(jaxlogit.functional(jaxlogit.ml(), mixture).params[1].round(3))
+        0.578
+    """
+    require_estimator(estimator)
+    if init is not None:
+        estimator = estimator.starting_at(init)
+    traced = is_tracing()
+    compiled, result = run_fit(estimator, distribution, differentiable=traced)
+
+    # Under a transformation, the value of `trimmed` is not known, so any fit that could be trimmed counts as such.
+    may_be_trimmed = result.trimmed is not None and (traced or result.trimmed)
+    if may_be_trimmed or not result.exact:
+
+        def params_on_other_nodes(other: Distribution) -> Array:
+            return run(fit_at, estimator, other, differentiable=traced).params
+
+        repeats = _REPEATS_IF_TRIMMED if may_be_trimmed and not traced else 1
+        result = result.replace(error=integration_error(result.params, compiled, params_on_other_nodes, repeats))
+
+    # Outside transformations, a failure has raised by this point.
+    result = result.replace(estimator=estimator, status=result.status if traced else Status.OK)
+    if not isinstance(distribution, Sample):
+        return result
+    result = result.of_sample(distribution)
+    if not traced:
+        _warn_if_many_rejected(result)
+    return result
+
+
+def fit_in_shared_shape(estimator: Estimator, sample: Sample) -> Fit:
+    """Call `functional`, with columns of zeros added up to a standard width where that is cheap.
+
+    Callers that try many sets of columns then share one compiled program. The result does not show the padding.
+    """
+    padded_width = shared_width(*sample.X.shape) if estimator.accepts_padding else 0
+    return functional(estimator, sample.replace(padded_width=padded_width))
+
+
+def run_fit(
+    estimator: Estimator, distribution: UserDistribution, *, differentiable: bool = False, more_points: bool = False
+) -> tuple[Any, Fit]:
+    """Check the arguments and run `fit_at`. Outside JAX transformations, raise an error that explains any failure.
+
+    Args:
+        estimator: Any estimator.
+        distribution: A sample or a model, as a user gives it.
+        differentiable: Whether to attach derivatives to the params.
+        more_points: Whether the influence of further points will be asked for, on which the compiled form depends.
+
+    Returns:
+        The distribution's compiled form, and the fit there. The fit still has the padding of that form.
+    """
+    require_estimator(estimator)
+    require_distribution(distribution)
+    compiled = distribution.compiled(more_points=more_points)
+    result = run(fit_at, estimator, compiled, differentiable=differentiable)
+    raise_failure(result.status, distribution, result.kept, estimator.penalty, result.found)
+    return compiled, result
+
+
+def roots_at(estimator: Estimator, compiled: Distribution) -> tuple[Found, ...]:
+    """Search for the root of each stage, in the program that `functional` uses. A failure does not raise."""
+    return run(fit_at, estimator, compiled, differentiable=False).found
+
+
+def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: bool = True) -> Fit:
+    """Solve the estimator's equations at a compiled distribution. After a failure, the params are NaN."""
+    solution = solve(estimator, distribution, differentiable=differentiable)
+    theta = solution.theta()
+    params, _ = ravel_pytree(estimator.params(theta))
+    status = first_failure(solution.status, all_finite(params))
+    if differentiable and solution.found[-1].is_true_model:
+        params = _tied_to_constants(params, estimator)
+        theta = params
+    if differentiable and not solution.at_sample:
+        # If a cut-off trims a density where the quadrature nodes cannot follow it, the derivatives would miss its
+        # motion. They become NaN, while the values stay.
+        params, theta = nan_unless(solution.follows_all_edges, (params, theta), keep_values=True)
+    params, theta = nan_unless(status == 0, (params, theta))
+
+    result = Fit(
+        params=params,
+        theta=theta,
+        status=status,
+        found=solution.found,
+        link=solution.equations(solution.unknowns)[-1].link,
+        width=distribution.width,
+        exact=solution.exact,
+        functions=functions_in(estimator),
+        trimmed=~solution.follows_all_edges if solution.may_trim else None,
+    )
+    if isinstance(distribution, Empirical):
+        return _with_row_decisions(result, solution, distribution, differentiable)
+    return result
+
+
+def _tied_to_constants(params: Array, estimator: Estimator) -> Array:
+    """Add zero times the estimator's tuning constants to params that do not depend on them.
+
+    A model's true params are such. The tie lets a failure make the derivatives in those constants NaN, and not zero.
+    """
+    floats = [leaf for leaf in jax.tree.leaves(estimator) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    constants = jnp.nan_to_num(ravel_pytree(floats)[0], posinf=0, neginf=0)  # An unused start may be NaN.
+    return params + 0 * constants.sum().astype(params.dtype)
+
+
+def _with_row_decisions(result: Fit, solution: Solution, sample: Empirical, differentiable: bool) -> Fit:
+    """Add to a fit what its leverage rule made of each row of the sample. Without a rule, every row is kept."""
+    # These are the rows that the search saw. In them, a row with a soft target is two, one for each label.
+    searched = Empirical.standing_for(solution.distribution)
+    decisions = solution.decisions or RowDecisions.of(jnp.ones_like(searched.rows.y))
+    kept = decisions.weights > 0
+    rejected_rows = searched.rows.scaled(decisions.weights <= 0)
+    rejected_by_class = jnp.stack(
+        [rejected_rows.weights @ (1 - rejected_rows.y), rejected_rows.weights @ rejected_rows.y]
+    )
+
+    last_two_stages = solution.equations(solution.unknowns)[-2:]
+    smooth_weights = [equations.row_weights for equations in last_two_stages if equations.row_weights]
+    if smooth_weights and solution.decisions and differentiable:
+        decisions = decisions._replace(weights=smooth_weights[-1](searched.rows))  # The same, with their derivatives.
+
+    if isinstance(sample.response, Probabilities):  # Of a soft row's two halves, that of the likelier label counts.
+        likelier_half = 2 * jnp.arange(len(sample.rows.y)) + (sample.rows.y > 0.5)
+        decisions, kept = jax.tree.map(lambda per_half: per_half[likelier_half], (decisions, kept))
+
+    distance_columns = jnp.zeros(searched.width, bool)
+    for ellipsoids in result.ellipsoids:
+        distance_columns |= ellipsoids.used
+    return result.replace(
+        leverage_weights=nan_unless(result.ok, decisions.weights),
+        kept=kept,
+        reasons=decisions.reasons,
+        detachment=decisions.detachment,
+        detached_column=decisions.detached_column,
+        rejected=rejected_by_class,
+        distance_columns=distance_columns,
+        codes=sample.labels(),
+    )
+
+
+def _warn_if_many_rejected(result: Fit) -> None:
+    """Give a `RejectionWarning` if too large a share of the rows, counted by their weights, was rejected."""
+    rejected = np.asarray(result.rejected)
+    if not rejected.any():
+        return
+    total = len(np.asarray(result.kept)) if result.weights is None else result.weights.sum()
+    share = rejected.sum() / total
+    if share > _WARN_ABOVE:
+        shares_by_label = zip(rejected / rejected.sum() * share, result.labels, strict=True)
+        by_label = " and ".join(f"{own:.0%} with label {label}" for own, label in shares_by_label)
+        if result.detachment is None:  # Only `robust()` records detachment.
+            advice = "A fixed cut-off also rejects the clean tail of a skewed column; robust() keeps it."
+        else:
+            advice = "fit.set_aside() says why. If they are a group of their own, fit them apart."
+        warn(f"The leverage rule rejected {share:.0%} of the rows: {by_label}. {advice}", RejectionWarning)
+
+
 def _warn_if_other_columns(result: Fit, sample: Sample) -> None:
-    """Say so if the distances do not use the columns that the caller named."""
+    """Warn if the robust distances do not use exactly the columns that the caller named."""
     if vars(result.estimator.last).get("start") is not None:  # The columns served only to find a start.
         return
     names = np.array(sample.data_labels.columns(sample.width))
-    if (differing := names[np.asarray(result.distance_columns) != sample.distance_columns]).size:
+    differing = names[np.asarray(result.distance_columns) != sample.distance_columns]
+    if differing.size:
         warn(
             f"The distances do not follow distance_columns in {listing(differing)}. They leave out a column that is "
             "two-valued, mostly one value or collinear; a fixed scatter has its own columns; and some estimators "

@@ -1,8 +1,13 @@
-"""A fit and its predictions."""
+"""The class `Fit`, which `fit` and `functional` return, and its predictions.
+
+A fit is a linear rule. The score of a point x is intercept + x·slopes, plus its offset if there is one. The link turns
+a score into the log odds of the event, which is the label that the rule models. For the built-in estimators the link is
+the identity, and is held as None. A user's own loss may imply another.
+"""
 
 from typing import Any, NamedTuple, Self
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -27,22 +32,29 @@ from ..failures import raise_failure
 
 
 class Predictions(NamedTuple):
+    """What a rule says of a grid of points. All but the status have the grid's shape."""
+
     scores: Array
     log_odds: Array
-    probabilities: Array
+    probabilities: Array  # Of the event.
     status: Array
 
 
 def require_linear_rule(params: Array, p: int) -> None:
+    """Raise unless the params can be an intercept and p slopes. Those of a user's own estimator need not be."""
     if params.shape[-1] != p + 1:
         raise FitError(f"{len(params)} params are no intercept and {p} slopes. Give the estimator a params= map.")
 
 
 def predictions(link: Link | None, params: Array, X: Array, offset: Array | None) -> Predictions:
+    """Apply the rule to points X (..., p), within compiled code.
+
+    The results are NaN if the link shows that the params do not give the score that a user's function fitted.
+    """
     require_linear_rule(params, X.shape[-1])
     scores = params[0] + X @ params[1:] + (0 if offset is None else offset)
     if link is None:
-        return Predictions(scores, scores, sigmoid(scores), jax.numpy.int32(Status.OK))
+        return Predictions(scores, scores, sigmoid(scores), jnp.int32(Status.OK))
     status = link.score_status()
     scores, log_odds = nan_unless(status == 0, (scores, link.log_odds(scores)))
     return Predictions(scores, log_odds, sigmoid(log_odds), status)
@@ -52,19 +64,30 @@ def _log_odds(link: Link, scores: Array) -> Array:
     return link.log_odds(scores)
 
 
+# The attributes that `help` and tab completion show.
 _PUBLIC = (
     *("params", "intercept", "coef", "theta", "error", "estimator", "status", "ok", "ml_stood_in"),
     *("leverage_weights", "kept", "rejected", "reasons", "distance_columns", "set_aside"),
     *("labels", "event", "decision_function", "log_odds", "predict_proba", "predict"),
 )
+# The fields with an entry for each row, and so for each row of padding.
+_PER_ROW = "leverage_weights", "kept", "reasons", "detachment", "detached_column"
+# The fields with an entry for each column, and so for each column of padding.
+_PER_COLUMN = "params", "theta", "distance_columns"
+# The fields that are copies of the sample's.
+_FROM_SAMPLE = "width", "padded_width", "weights", "offset", "groups", "units", "soft", "data_labels"
 
 
 class Fit(Record, public=_PUBLIC):
-    """A fitted rule. It is a pytree, so it passes through `jit`, `vmap` and `grad`.
+    """A fitted linear rule, which `fit` and `functional` return.
+
+    It is a pytree, so it passes through `jit`, `vmap` and `grad`. A robust estimator may have a leverage rule, which
+    weights each row by how far out it lies in x. The last five attributes describe that. They are None at a model.
 
     Attributes:
         params: The intercept (0 if none was fitted) and the slopes, shape (p + 1,). NaN on failure.
         theta: The last stage's result: your own pytree of unknowns, or else the params.
+        estimator: The estimator that was fitted, with any warm start.
         status: A `Status`, or its integer code under a transformation.
         error: At a population whose integrals are not exact, an estimate of the error of each param. Else None.
         leverage_weights: Each row's weight under the leverage rule, shape (n,). NaN on failure.
@@ -72,71 +95,63 @@ class Fit(Record, public=_PUBLIC):
         rejected: The count of rejected rows in each class, the event second.
         distance_columns: Which columns the robust distances used, shape (p,).
         reasons: A `Reason` for each row, shape (n,). `set_aside` gives them in words.
+
+    Example:
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> fit = jaxlogit.fit(X, y, jaxlogit.ml())
+        >>> print(fit.intercept.round(3), fit.coef.round(3))
+        -2.875 [5.179 4.562]
     """
 
+    # What the solver found. The public fields are described above.
     params: Array
     theta: Any
     status: Array
-    found: tuple[Found, ...]
+    found: tuple[Found, ...]  # The root of each stage, from which other tools go on without a new search.
     link: Link | None  # None for the logistic one.
-    width: int = static()
-    exact: bool = static()
+    width: int = static()  # The number of columns, p.
+    exact: bool = static()  # Whether the integrals at a model are accurate enough to need no estimate of their error.
     error: Array | None = None
-    trimmed: Array | None = None  # Whether the default cut a density, which is then integrated only roughly.
+    trimmed: Array | None = None  # Whether `robust()` cut a density, which is then integrated only roughly.
+
+    # What the leverage rule made of a sample's rows.
     leverage_weights: Array | None = None
     kept: Array | None = None
     reasons: Array | None = None
-    detachment: Array | None = None  # See `Verdict`.
-    detached_column: Array | None = None
+    detachment: Array | None = None  # (n,), the `Reason` for which `robust()` found a row detached, even if it kept it.
+    detached_column: Array | None = None  # (n,), the column in which a row has a detached value.
     rejected: Array | None = None
     distance_columns: Array | None = None
-    codes: Array | None = None
+
+    # What the fit was made from, for predictions and covariances.
+    codes: Array | None = None  # The numbers that stand for the two labels, the event's second.
     estimator: Estimator = None  # type: ignore[assignment]
     functions: tuple[Any, ...] = ()  # The user's functions in the estimator, with the values that they had in the fit.
     weights: Array | None = None
     offset: Array | None = None
-    groups: Groups | None = None
-    units: Units | None = None
+    groups: Groups | None = None  # The trials of each row, for successes out of trials.
+    units: Units | None = None  # The clusters and sampling weights.
     has_intercept: bool = static(default=True)
-    soft: bool = static(default=False)
-    padded_width: int = static(default=0)  # That of the sample, and so of what was `found`.
-    data_labels: DataLabels = static(default=DataLabels())
-
-    def of_sample(self, sample: Sample) -> Self:
-        """The fit without its padding, and with what the sample says of its rows and columns."""
-        n, per_row = len(sample.X), ("leverage_weights", "kept", "reasons", "detachment", "detached_column")
-        cut = {name: values[:n] for name in per_row if (values := getattr(self, name)) is not None and len(values) > n}
-        if sample.padded_width:
-            per_column = {name: getattr(self, name) for name in ("params", "theta", "distance_columns")}
-            cut |= without_padded_columns(per_column, sample.padded_width, sample.width)
-        given = {
-            name: getattr(sample, name)
-            for name in ("width", "padded_width", "weights", "offset", "groups", "units", "soft", "data_labels")
-        }
-        return self.replace(**cut, **given, has_intercept=sample.intercept)
-
-    @property
-    def estimator_as_fitted(self) -> Estimator:
-        """The estimator, whose functions keep the values that their variables had in this fit."""
-        return with_other_functions(self.estimator, self.functions) if self.functions else self.estimator
-
-    def compiled_sample(self, sample: Sample) -> Empirical:
-        """The fitted sample in the shape of what was `found`."""
-        return sample.replace(padded_width=self.padded_width).compiled()
+    soft: bool = static(default=False)  # Whether y held probabilities.
+    padded_width: int = static(default=0)  # If not 0, the sample was padded to so many columns, and `found` has them.
+    data_labels: DataLabels = static(default=DataLabels())  # The user's names for the rows, columns and classes.
 
     def __repr__(self) -> str:
         return f"Fit(params={self.params}, status={self.status!r}, rejected={self.rejected})"
 
     @property
     def ok(self) -> Array:
+        """Whether the fit succeeded. Outside JAX transformations a failure raises, so this is then always true."""
         return self.status == 0
 
     @property
     def intercept(self) -> Array:
+        """The intercept, which is 0 if none was fitted."""
         return self.params[..., 0][()]
 
     @property
     def coef(self) -> Array:
+        """The slopes, shape (p,)."""
         return self.params[..., 1:]
 
     @property
@@ -151,29 +166,166 @@ class Fit(Record, public=_PUBLIC):
 
     @property
     def ml_stood_in(self) -> Array | bool:
-        """Whether `robust()` gave ML on its rows, because BY's loss has no regular minimum there."""
+        """Whether `robust()` used maximum likelihood on its rows, as Bianco and Yohai's loss had no regular minimum."""
         return self.ok & self.found[-1].ml_stood_in
 
-    @property
-    def ellipsoids(self) -> tuple[Ellipsoids, ...]:
-        return tuple(part for found in self.found for part in found.ellipsoids)
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+        """Return the linear score of new points. It is the log odds of the event, unless your loss has another link.
+
+        Args:
+            X: The points (..., p), or a frame with the fit's columns.
+            offset: Added to the scores: a scalar, or shape (...). A fit with an offset needs one.
+
+        Returns:
+            The scores (...).
+
+        Raises:
+            FitError: If the columns are not the fit's, an offset is missing, or this is a batch of fits.
+
+        Example:
+            >>> fit = jaxlogit.fit(*jaxlogit.datasets.vaso(), jaxlogit.ml())
+            >>> fit.decision_function([[0.0, 0.0], [0.5, 0.5]]).round(3)
+            array([-2.875,  1.995])
+        """
+        return self._predict(X, offset).scores
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Return the probability of the event at new points.
+
+        Args:
+            X: The points (..., p), or a frame with the fit's columns.
+            offset: Added to the scores: a scalar, or shape (...). A fit with an offset needs one.
+
+        Returns:
+            One probability for each point, shape (...). It is that of the label `event`.
+
+        Raises:
+            FitError: If `decision_function` fails, or your own loss implies no single probability for a score.
+
+        Example:
+            >>> fit = jaxlogit.fit(*jaxlogit.datasets.vaso(), jaxlogit.ml())
+            >>> fit.predict_proba([[0.0, 0.0], [0.5, 0.5]]).round(3)
+            array([0.053, 0.88 ])
+        """
+        predicted = self._predict(X, offset)
+        self._require_log_odds(predicted.log_odds, predicted.scores)
+        return predicted.probabilities
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the more probable label at new points.
+
+        Args:
+            X: The points (..., p), or a frame with the fit's columns.
+            offset: Added to the scores: a scalar, or shape (...). A fit with an offset needs one.
+
+        Returns:
+            One of the two `labels` for each point, shape (...).
+
+        Raises:
+            FitError: If `predict_proba` fails, or a score is NaN. Under `jit`, `vmap` or differentiation, a NaN score
+                gives the first label instead.
+
+        Example:
+            >>> fit = jaxlogit.fit(*jaxlogit.datasets.vaso(), jaxlogit.ml())
+            >>> fit.predict([[0.0, 0.0], [0.5, 0.5]])
+            array([0, 1])
+        """
+        predicted = self._predict(X, offset)
+        log_odds = predicted.log_odds
+        self._require_log_odds(log_odds, predicted.scores)
+        if not is_tracing():
+            rows = np.flatnonzero(np.isnan(np.asarray(log_odds)))
+            if rows.size:
+                raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
+        # Labels such as strings cannot be held in a JAX array.
+        arrays = jnp if isinstance(log_odds, Array) and self.data_labels.coding.categories is None else np
+        return arrays.where(log_odds > 0, *self.labels[::-1])[()]
+
+    def log_odds(self, scores: Any) -> Array:
+        """Return the log odds of the event at given scores. For the built-in estimators, they equal the scores.
+
+        Args:
+            scores: Values of `decision_function`, of any shape.
+
+        Returns:
+            The log odds, of the same shape.
+
+        Raises:
+            FitError: If your own loss implies no single probability for a score.
+
+        Example:
+            >>> fit = jaxlogit.fit(*jaxlogit.datasets.vaso(), jaxlogit.ml())
+            >>> fit.log_odds([-1.0, 2.0])
+            array([-1.,  2.])
+        """
+        values = as_numbers(scores, "scores")
+        if self.link is None:
+            return values
+        # As points with one column, the scores are padded to a length that is compiled already.
+        log_odds = on_grid(lambda column: run(_log_odds, self.link, column[..., 0]), values[..., None])
+        self._require_log_odds(log_odds, values)
+        return log_odds
 
     def set_aside(self) -> dict[int, str]:
-        """Why each rejected row went, by its position."""
+        """Say why each rejected row was left out of the fit.
+
+        Returns:
+            The reason in words for each rejected row, by its position from 0. It is empty if every row was kept.
+
+        Raises:
+            FitError: If this is a fit at a model or a batch of fits, or a JAX transformation is under way.
+
+        Example:
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> jaxlogit.fit(X, y, jaxlogit.wml()).set_aside()
+            {31: 'beyond the cut-off'}
+        """
         if self.reasons is None:
             raise FitError("This is a functional of a model, which has no rows to set aside.")
         if self.reasons.ndim != 1 or is_tracing():
             raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
         return self.in_words(np.asarray(self.reasons))
 
+    # The rest is for the library's own use.
+
     def in_words(self, reasons: np.ndarray) -> dict[int, str]:
-        """Describe the `Reason` of each row that is present, by its position, unless that is `KEPT`."""
+        """Describe a `Reason` code (n,) for each row, by its position. Kept rows and those of weight 0 are left out."""
         names = self.data_labels.variable_names or self.data_labels.columns(self.width)
         columns = np.zeros(len(reasons), int) if self.detached_column is None else np.asarray(self.detached_column)
-        rows = np.flatnonzero(reasons if self.weights is None else reasons * (np.asarray(self.weights) > 0))
-        return {int(row): Reason(reasons[row]).describe(names[columns[row]]) for row in rows}
+        described = reasons != Reason.KEPT
+        if self.weights is not None:
+            described &= np.asarray(self.weights) > 0
+        return {int(row): Reason(reasons[row]).describe(names[columns[row]]) for row in np.flatnonzero(described)}
+
+    def of_sample(self, sample: Sample) -> Self:
+        """Return the fit without its rows and columns of padding, and with what it must remember of the sample."""
+        n = len(sample.X)
+        changes = {name: getattr(sample, name) for name in _FROM_SAMPLE}
+        for name in _PER_ROW:
+            values = getattr(self, name)
+            if values is not None and len(values) > n:
+                changes[name] = values[:n]
+        if sample.padded_width:
+            per_column = {name: getattr(self, name) for name in _PER_COLUMN}
+            changes |= without_padded_columns(per_column, sample.padded_width, sample.width)
+        return self.replace(**changes, has_intercept=sample.intercept)
+
+    @property
+    def estimator_as_fitted(self) -> Estimator:
+        """The estimator, in which a user's functions keep the values that their variables had in this fit."""
+        return with_other_functions(self.estimator, self.functions) if self.functions else self.estimator
+
+    def compiled_sample(self, sample: Sample) -> Empirical:
+        """Return the compiled form of the fitted sample, with as many columns of padding as `found` has."""
+        return sample.replace(padded_width=self.padded_width).compiled()
+
+    @property
+    def ellipsoids(self) -> tuple[Ellipsoids, ...]:
+        """The location and scatter estimates, of all the stages, from which robust distances were measured."""
+        return tuple(part for found in self.found for part in found.ellipsoids)
 
     def _predict(self, X: Any, offset: Any) -> Predictions:
+        """Read and check a user's points and offsets, and apply the rule to them."""
         if self.params.ndim != 1:
             raise FitError("This is a batch of fits. Predict under jax.vmap.")
         if offset is None and self.offset is not None:
@@ -181,51 +333,23 @@ class Fit(Record, public=_PUBLIC):
         require_same_index(X=X, offset=offset)
         points = read_points(X, self.width, self.data_labels.names)
         require_same_times(X, self.data_labels.names, self.data_labels.times)
-        offset = None if offset is None else copy_like(points, as_numbers(offset, "offset"))
-        if offset is not None and offset.shape not in ((), points.shape[:-1]):
-            raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
+        if offset is not None:
+            offset = copy_like(points, as_numbers(offset, "offset"))
+            if offset.shape not in ((), points.shape[:-1]):
+                raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
+
         predicted = on_grid(lambda x, offset: run(predictions, self.link, self.params, x, offset), points, offset)
         if self.link is not None:
             raise_failure(predicted.status)
         return predicted
 
-    def _linked(self, log_odds: Array, scores: Array) -> Array:
-        if (
-            self.link is not None
-            and not is_tracing()
-            and (np.isnan(np.asarray(log_odds)) & np.isfinite(np.asarray(scores))).any()
-        ):
+    def _require_log_odds(self, log_odds: Array, scores: Array) -> None:
+        """Outside JAX transformations, raise if a user's link gave NaN for a finite score."""
+        if self.link is None or is_tracing():
+            return
+        if (np.isnan(np.asarray(log_odds)) & np.isfinite(np.asarray(scores))).any():
             raise FitError(
                 "Your function implies no single probability for each score. Pass link=, from the score to the log "
                 "odds, to from_objective or from_equations. If theta is not the intercept and then the slopes, pass "
                 "params= in its place."
             )
-        return log_odds
-
-    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
-        """The score at points of shape (..., p): the log odds of the event, unless your loss implies another link."""
-        return self._predict(X, offset).scores
-
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
-        """The probability of the event at points of shape (..., p)."""
-        scores, log_odds, probabilities, _ = self._predict(X, offset)
-        self._linked(log_odds, scores)
-        return probabilities
-
-    def log_odds(self, scores: Any) -> Array:
-        """The link: the log odds of the event at the given scores. For the built-in estimators they are equal."""
-        values = as_numbers(scores, "scores")
-        if self.link is None:
-            return values
-        return self._linked(
-            on_grid(lambda column: run(_log_odds, self.link, column[..., 0]), values[..., None]), values
-        )
-
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """The more probable label. Under a transformation, a NaN score gives the first label."""
-        predicted = self._predict(X, offset)
-        scores = self._linked(predicted.log_odds, predicted.scores)
-        if not is_tracing() and (rows := np.flatnonzero(np.isnan(np.asarray(scores)))).size:
-            raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
-        arrays = jax.numpy if isinstance(scores, Array) and self.data_labels.coding.categories is None else np
-        return arrays.where(scores > 0, *self.labels[::-1])[()]

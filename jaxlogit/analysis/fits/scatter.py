@@ -1,4 +1,8 @@
-"""Scatter estimates of unlabelled rows."""
+"""The public functions `scatter_estimate` and `s_estimate`: a robust location and scatter of rows without labels.
+
+Inside an estimator, a scatter estimate is the stage that gives robust distances. Here that stage runs on its own, as
+an estimator of one stage.
+"""
 
 from typing import Any, NamedTuple
 
@@ -21,15 +25,17 @@ from ..failures import raise_failure
 
 
 class ScatterEstimate(NamedTuple):
+    """A robust counterpart of the mean and the covariance matrix.
+
+    Attributes:
+        location: The centre (p,).
+        scatter: The scatter matrix (p, p).
+        status: The code of a `Status`, which is 0 unless the estimate failed under a JAX transformation.
+    """
+
     location: Array
     scatter: Array
     status: Array
-
-
-def _estimate(estimator: Estimator, sample: Empirical, *, differentiable: bool) -> ScatterEstimate:
-    solution = solve(estimator, sample, differentiable=differentiable)
-    location, scatter = nan_unless(solution.ok, solution.theta())
-    return ScatterEstimate(location, scatter, solution.status)
 
 
 def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> ScatterEstimate:
@@ -54,12 +60,23 @@ def scatter_estimate(X: Any, scatter: Scatter, *, weights: Any = None) -> Scatte
                [-0.099,  0.2  ]])
     """
     require_type(scatter, Scatter, "a scatter estimator such as jaxlogit.mcd()")
-    # A pooled estimate ignores the labels, except that its starts take half their rows from each.
-    sample = Sample(X, np.arange(len(read_matrix(X)[0])) % 2 == 0, weights=weights)
+    # A sample needs labels, so the rows get alternating ones. An estimate that pools the classes ignores them, except
+    # that its starts take half their rows from each.
+    n = len(read_matrix(X)[0])
+    sample = Sample(X, np.arange(n) % 2 == 0, weights=weights)
+    # Declaring that the rows stand for a continuous law skips the checks of those labels.
+    compiled = sample.compiled().replace(continuous=True)
     estimator = Estimator.of(scatter=ScatterStage(scatter, "pooled"))
-    result = run(_estimate, estimator, sample.compiled().replace(continuous=True), differentiable=is_tracing())
+    result = run(_estimate, estimator, compiled, differentiable=is_tracing())
     raise_failure(result.status, sample)
     return result
+
+
+def _estimate(estimator: Estimator, sample: Empirical, *, differentiable: bool) -> ScatterEstimate:
+    """Solve for the location and the scatter, within compiled code. They are NaN after a failure."""
+    solution = solve(estimator, sample, differentiable=differentiable)
+    location, scatter = nan_unless(solution.ok, solution.theta())
+    return ScatterEstimate(location, scatter, solution.status)
 
 
 def s_estimate(X: Any, breakdown: ArrayLike = 0.5, *, weights: Any = None) -> ScatterEstimate:
