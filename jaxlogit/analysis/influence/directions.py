@@ -27,11 +27,14 @@ _POINTS_PER_PAIR = 6
 class Directions(Record):
     """One or many contaminating distributions, as a pytree that can go into compiled code."""
 
-    def derivatives(self, solution: Solution, terms_at: PointFunction, work_per_point: int) -> tuple[Any, Any, Array]:
+    def derivatives(
+        self, given: Distribution, solution: Solution, terms_at: PointFunction, work_per_point: int
+    ) -> tuple[Any, Any, Array]:
         """Return IF and IF2 in each direction, and a status code. They are NaN at a bad point, and after a failure.
 
         Args:
-            solution: The fit at the distribution that is contaminated.
+            given: The distribution that is contaminated, with its own codes for the labels.
+            solution: The fit at that distribution. In its copy of it, the labels are 0 and 1.
             terms_at: Gives the `PointTerms`, which begin with IF and IF2, of one point or distribution.
             work_per_point: About how many numbers `terms_at` holds at once, which sizes the blocks of points.
         """
@@ -51,9 +54,11 @@ class SinglePoints(Directions):
     y: Array
     offset: Array | None
 
-    def derivatives(self, solution: Solution, terms_at: PointFunction, work_per_point: int) -> tuple[Any, Any, Array]:
+    def derivatives(
+        self, given: Distribution, solution: Solution, terms_at: PointFunction, work_per_point: int
+    ) -> tuple[Any, Any, Array]:
         def at_point(x: Array, y: Array, offset: Array | None) -> tuple[Any, Any]:
-            event, valid = solution.distribution.events(y)  # The label as 0 or 1, and whether it is a known one.
+            event, valid = given.events(y)  # The label as 0 or 1, and whether it is a known one.
             valid &= finite_rows(x)
             if offset is not None:
                 valid &= finite_rows(offset[None])
@@ -83,16 +88,16 @@ class PointPairs(Directions):
     y1: Array
     y2: Array
 
-    def derivatives(self, solution: Solution, terms_at: PointFunction, work_per_point: int) -> tuple[Any, Any, Array]:
-        distribution = solution.distribution
-
+    def derivatives(
+        self, given: Distribution, solution: Solution, terms_at: PointFunction, work_per_point: int
+    ) -> tuple[Any, Any, Array]:
         def at_pair(x: Array, y1: Array, y2: Array) -> tuple[Any, Any]:
             X = x.reshape(2, -1)
-            events, known_labels = distribution.events(jnp.stack([y1, y2]))
+            events, known_labels = given.events(jnp.stack([y1, y2]))
 
             def at_mixture(shares: Array) -> tuple[Any, Any]:
                 rows = Rows(zero_if_invalid(X), events, shares)
-                terms = terms_at(PointMasses(distribution.with_hard_labels(rows)))
+                terms = terms_at(PointMasses(given.with_hard_labels(rows)))
                 return terms.first, terms.second
 
             mixtures = jnp.array([[0.5, 0.5], [1, 0], [0, 1]], X.dtype)  # m, a and b
@@ -112,10 +117,12 @@ class WholeDistribution(Directions):
 
     other: Distribution
 
-    def derivatives(self, solution: Solution, terms_at: PointFunction, work_per_point: int) -> tuple[Any, Any, Array]:
+    def derivatives(
+        self, given: Distribution, solution: Solution, terms_at: PointFunction, work_per_point: int
+    ) -> tuple[Any, Any, Array]:
         other = self.other
         if isinstance(other, PointMasses) and solution.at_sample:  # Its labels are in the sample's codes, not 0 and 1.
-            events, _ = solution.distribution.events(other.rows.y)
+            events, _ = given.events(other.rows.y)
             other = PointMasses(other.rows.replace(y=events))
         other, input_status = other.checked()
         first, second, _ = terms_at(other)

@@ -243,4 +243,4 @@ def _influence_kernel(
     # The roots in the expansion carry their derivatives already.
     solution = solve(estimator, distribution, expansion.found, differentiable=False)
     terms_at = expansion.point_function(solution, of)
-    return Influence(*directions.derivatives(solution, terms_at, expansion.work_per_point(solution)))
+    return Influence(*directions.derivatives(distribution, solution, terms_at, expansion.work_per_point(solution)))
