@@ -33,7 +33,7 @@ class Units(Record):
         """Return the units of the same sample with absent rows added, to make `length` in all."""
         return jax.tree.map(lambda column: padded(column, length), self)
 
-    def clusters(self, weights: Array) -> Array:
+    def cluster_count(self, weights: Array) -> Array:
         """Count the clusters that have any weight, given the rows' weights (n,)."""
         assert self.cluster is not None
         cluster_weights = jax.ops.segment_sum(weights, self.cluster, len(weights))
@@ -56,7 +56,7 @@ class Units(Record):
         else:
             totals = jax.ops.segment_sum(values * weights[:, None], self.cluster, len(weights))
             squares = totals.T @ totals
-            count = self.clusters(weights)
+            count = self.cluster_count(weights)
         return squares * count / jnp.where(count > 1, count - 1, 1), count
 
 

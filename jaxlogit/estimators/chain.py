@@ -22,7 +22,7 @@ from ..numerics.status import FitError
 from .interfaces import Penalised, Reducible, WeightsRows, accepts_padding
 from .penalty import NO_PENALTY, Penalty
 from .scatter.stage import ScatterStage
-from .stage import AnyStage, Errors
+from .stage import AnyStage, ErrorKind
 
 
 class Estimator(SettingRecord, public=("names", "starting_at")):
@@ -113,10 +113,10 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
         def keeps_likelihood(stage: AnyStage) -> bool:
             if isinstance(stage, WeightsRows):  # Choosing rows by x alone leaves a likelihood of y given x.
                 return stage.hard and stage.ignores_labels
-            return stage.errors is Errors.INFORMATION
+            return stage.errors is ErrorKind.INFORMATION
 
         is_likelihood = self.last.conditional and all(map(keeps_likelihood, self.stages))
-        return "model" if is_likelihood or self.last.errors is Errors.EXPECTED_SANDWICH else "sandwich"
+        return "model" if is_likelihood or self.last.errors is ErrorKind.EXPECTED_SANDWICH else "sandwich"
 
     def starting_at(self, init: Any) -> Self:
         """Return a copy of the estimator whose last stage starts its search from `init`.

@@ -29,7 +29,7 @@ from ..numerics import newton
 from ..numerics.blocks import BlockSum, sum_in_blocks
 from ..numerics.derivatives import jacobian, preimage
 from ..numerics.jumps import JUMP_ROWS, has_jump, root_mean_square
-from ..numerics.linalg import absolute, epsilon, identity
+from ..numerics.linalg import definite_substitute, epsilon, identity
 from ..numerics.pytree import same_shapes, static
 from ..numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from .descent import NEGLIGIBLE
@@ -337,7 +337,7 @@ class ObjectiveStage(CustomStage):
         def curvature(point: Array, cautious: Array) -> Array:
             """Return the Hessian, or if `cautious` a positive definite version of it."""
             hessian = jacobian(gradient, point)
-            return lax.cond(cautious, absolute, lambda matrix: matrix, hessian)
+            return lax.cond(cautious, definite_substitute, lambda matrix: matrix, hessian)
 
         return newton.Objective(evaluate, curvature)
 

@@ -31,7 +31,7 @@ from .descent import LossMinimiser, require_few_columns
 from .loss_stage import LinearRoot, LossStage
 from .losses import Deviance, residual
 from .scores import Block, sums_over
-from .stage import AnyStage, Equations, Errors, Results, Stage, Task
+from .stage import AnyStage, Equations, ErrorKind, Results, Stage, Task
 
 _FAR = 1e15  # Whitened coordinates are clipped here, so that their squares fit in float32.
 
@@ -180,8 +180,8 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
     converges = True
 
     @property
-    def errors(self) -> Errors:
-        return Errors.INFORMATION
+    def errors(self) -> ErrorKind:
+        return ErrorKind.INFORMATION
 
     def input_status(self, distribution: Distribution) -> Array:
         return distribution.counts_status()  # The penalty depends on the number of rows, so weights must be counts.
@@ -237,6 +237,6 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
     def limit(self, name: str) -> dict[str, AnyStage]:
         return {name: LossStage(Deviance())}  # On infinitely many rows the penalty vanishes.
 
-    def for_standard_errors(self, found: FirthRoot) -> tuple[AnyStage, LinearRoot]:
+    def plain(self, found: FirthRoot) -> tuple[AnyStage, LinearRoot]:
         """Return maximum likelihood, whose equations give the standard errors at Firth's coefficients."""
         return LossStage(Deviance()), LinearRoot(found.unknowns.coefficients, found.status, found.design)

@@ -25,7 +25,7 @@ from ..numerics.status import Status
 from .descent import LossMinimiser
 from .loss_stage import LinearRoot, LossStage
 from .losses import Deviance, Loss, QuasiDeviance
-from .stage import AnyStage, Errors, Results, Task
+from .stage import AnyStage, ErrorKind, Results, Task
 
 # The number of quadrature nodes for the integral of E h, which is small and is taken over a short range of scores.
 # They give a test's statistic to about 1e-4.
@@ -145,8 +145,8 @@ class GroupedStage(LossStage):
     loss: GroupQuasiDeviance
 
     @property
-    def errors(self) -> Errors:
-        return Errors.EXPECTED_SANDWICH  # Groups are too few for the observed sandwich.
+    def errors(self) -> ErrorKind:
+        return ErrorKind.EXPECTED_SANDWICH  # Groups are too few for the observed sandwich.
 
     def search(self, task: Task) -> LinearRoot:
         minimiser = LossMinimiser(task.design, self.penalty)

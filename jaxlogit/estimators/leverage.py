@@ -22,7 +22,7 @@ from .interfaces import WeightsRows
 from .losses import Deviance
 from .scatter.estimate import Update
 from .scatter.stage import ScatterResult, ScatterRoot, ScatterStage
-from .stage import Equations, Errors, Results, RowDecisions, Task
+from .stage import Equations, ErrorKind, Results, RowDecisions, Task
 from .weightings import Weigher, Weighting
 
 
@@ -91,8 +91,8 @@ class Leverage(ScatterStage, WeightsRows):
         return self.centres != "own"
 
     @property
-    def errors(self) -> Errors:
-        return Errors.KNOWN
+    def errors(self) -> ErrorKind:
+        return ErrorKind.KNOWN
 
     @property
     def can_be_reduced(self) -> bool:

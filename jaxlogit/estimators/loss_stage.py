@@ -23,14 +23,14 @@ from ..numerics import newton
 from ..numerics.lbfgs import conjugate_gradients
 from ..numerics.newton import Objective
 from ..numerics.pytree import static
-from ..numerics.special import chance_level, sigmoids
+from ..numerics.special import chi2_95_percent, sigmoids
 from ..numerics.status import FitError, Status, first_failure
 from .descent import LossMinimiser, Solver, loss_gradient
 from .interfaces import Paddable, Penalised, Reducible, WeightsRows, accepts_padding
 from .losses import Deviance, Loss
 from .penalty import NO_PENALTY, Penalty
 from .scores import Block, sums_over
-from .stage import Equations, Errors, Found, Results, Stage, Task, newton_root
+from .stage import Equations, ErrorKind, Found, Results, Stage, Task, newton_root
 
 # A minimum can count as flat only if the information has fallen by this factor on the way to it. The information along
 # the slopes falls with the cube of their length, so this is a fit about three times too steep.
@@ -77,8 +77,8 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         return self.init is None and self.penalty.is_uniform and (self.start is None or accepts_padding(self.start))
 
     @property
-    def errors(self) -> Errors:
-        return Errors.INFORMATION if isinstance(self.loss, Deviance) else Errors.SANDWICH
+    def errors(self) -> ErrorKind:
+        return ErrorKind.INFORMATION if isinstance(self.loss, Deviance) else ErrorKind.SANDWICH
 
     # Finding the minimum.
 
@@ -212,5 +212,5 @@ def has_flat_minimum(minimiser: LossMinimiser, rows: Rows, size: Array, start: A
     from_penalty = minimiser.penalty.curvatures(design) @ move**2
     at_start, at_end = sums_over(design, rows)(squared_lengths) + from_penalty
     lost_information = at_start > _INFORMATION_DROP * at_end
-    within_chance = size * at_end < chance_level(design.count)  # A Wald test at about the 5% level.
+    within_chance = size * at_end < chi2_95_percent(design.count)  # A Wald test at about the 5% level.
     return lost_information & within_chance

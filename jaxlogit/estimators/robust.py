@@ -13,7 +13,7 @@ from ..numerics.newton import Objective
 from .descent import LossMinimiser
 from .loss_stage import LinearRoot, LossStage, has_flat_minimum
 from .losses import Deviance, EitherLoss
-from .stage import Equations, Errors, Results, Task
+from .stage import Equations, ErrorKind, Results, Task
 
 
 class RobustRoot(LinearRoot):
@@ -30,9 +30,9 @@ class RobustStage(LossStage):
     """BY on the rows that the screening keeps, or ML on them if BY's loss has no clear minimum."""
 
     @property
-    def errors(self) -> Errors:
+    def errors(self) -> ErrorKind:
         # BY's observed sandwich is too small where few rows inform a coefficient, as with rare events.
-        return Errors.EXPECTED_SANDWICH
+        return ErrorKind.EXPECTED_SANDWICH
 
     def search(self, task: Task) -> LinearRoot:
         if task.rule is None:  # Nothing needed screening.

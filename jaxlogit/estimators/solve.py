@@ -160,7 +160,7 @@ class Solution(NamedTuple):
         link = self.equations(self.unknowns)[-1].link
         return jnp.int32(Status.OK) if link is None else link.score_status()
 
-    def rule_status(self) -> Array:
+    def classifier_status(self) -> Array:
         """Return a failure unless the last stage predicts the event where the score is high, as error rates assume."""
         link = self.equations(self.unknowns)[-1].link
         if link is None:
@@ -225,7 +225,7 @@ class Solution(NamedTuple):
     def for_standard_errors(self) -> Solution:
         """Return the solution with the last stage replaced by the one whose equations give its standard errors."""
         *earlier, last = self.estimator.stages
-        stage, found = last.for_standard_errors(self.found[-1])
+        stage, found = last.plain(self.found[-1])
         estimator = self.estimator.replace(stages=(*earlier, stage))
         return self._replace(estimator=estimator).with_found(len(earlier), found)
 

@@ -232,7 +232,7 @@ def renamed_failure(status: Array, failure: Status) -> Array:
     return jnp.where(solver_failed, jnp.int32(failure), status)
 
 
-class Errors(enum.Enum):
+class ErrorKind(enum.Enum):
     """How standard errors treat a stage."""
 
     SANDWICH = enum.auto()  # By the observed derivative and variance of its equations.
@@ -309,7 +309,7 @@ class Stage[F: Found = Found, U = Any](
             rows: The weighted rows to sum over.
 
         Returns:
-            An `Objective` of the vector of unknowns, or by default None. If `for_standard_errors` gives another stage,
+            An `Objective` of the vector of unknowns, or by default None. If `plain` gives another stage,
             the unknowns are those of that stage.
         """
         return None
@@ -339,9 +339,9 @@ class Stage[F: Found = Found, U = Any](
     # The methods below are overridden by built-in stages.
 
     @property
-    def errors(self) -> Errors:
+    def errors(self) -> ErrorKind:
         """How standard errors treat the stage."""
-        return Errors.SANDWICH
+        return ErrorKind.SANDWICH
 
     def input_status(self, distribution: Distribution) -> Array:
         """Return a failure if the stage cannot use this distribution, as when it needs weights that count rows."""
@@ -384,7 +384,7 @@ class Stage[F: Found = Found, U = Any](
         """Return the stages, by name, that this one becomes at a population, which has infinitely many rows."""
         return {name: self}
 
-    def for_standard_errors(self, found: F) -> tuple[AnyStage, Found]:
+    def plain(self, found: F) -> tuple[AnyStage, Found]:
         """Return the stage whose equations give the standard errors, and `found` in the form that it expects.
 
         That stage's unknowns must be the first of this stage's own, and keep their values.

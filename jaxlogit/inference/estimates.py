@@ -18,7 +18,7 @@ from ..analysis.uncertainty.covariance import covariance_at, default_kind
 from ..analysis.uncertainty.effective_clusters import EffectiveClusters, triangular_root
 from ..distributions.sample import Sample
 from ..estimators.firth import Firth
-from ..estimators.stage import Errors
+from ..estimators.stage import ErrorKind
 from ..numerics.status import FitError
 from .objective import Profile
 from .reference import Columns, Reference
@@ -65,7 +65,7 @@ class Estimates:
             len(estimator.stages) == 1
             and estimator.penalty.is_absent
             and not isinstance(estimator.last, Firth)
-            and estimator.last.errors is Errors.INFORMATION
+            and estimator.last.errors is ErrorKind.INFORMATION
         )
 
     # Standard errors.

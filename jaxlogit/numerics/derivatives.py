@@ -27,7 +27,7 @@ def jacobian(function: Callable[[Array], Array], point: Array, *, low_memory: bo
     return jnp.moveaxis(columns, 0, -1)
 
 
-def taylor(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:
+def jacobian_and_hessians(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:
     """Return the Jacobian (m, k) and the Hessians (m, k, k) of `function` at `point`.
 
     One loop visits the k(k + 1)/2 pairs of axes, so the program holds only one second derivative of the function.

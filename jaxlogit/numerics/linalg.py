@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 _JITTER = 16  # In epsilons of the diagonal. It is enough to keep the pivots of collinear columns positive.
-_LEAST_EIGENVALUE = 1e-2  # In `absolute`, this bounds a Newton step along a flat direction.
+_LEAST_EIGENVALUE = 1e-2  # In `definite_substitute`, this bounds a Newton step along a flat direction.
 
 
 def epsilon(array: Array) -> float:
@@ -110,7 +110,7 @@ def factor_unsymmetric(matrix: Array) -> tuple[Array, Array, Array]:
     return jnp.where(invertible, inverse, identity(matrix)), invertible, regular
 
 
-def absolute(matrix: Array) -> Array:
+def definite_substitute(matrix: Array) -> Array:
     """Return a positive definite substitute for a symmetric matrix, such as a Hessian away from a minimum.
 
     The matrix is scaled to a diagonal of ±1, its eigenvalues are replaced by their absolute values and kept away from

@@ -132,7 +132,7 @@ class ChiSquare(Record):
         return jnp.exp(bisect(excess_probability, log_upper_bound - _LOG_RANGE, log_upper_bound))
 
 
-def chance_level(df: Array | int) -> Array | float:
+def chi2_95_percent(df: Array | int) -> Array | float:
     """Return about the 95% quantile of χ²: the most that a test statistic on `df` degrees of freedom owes to chance.
 
     By the formula of Wilson and Hilferty, (χ²/df)^(1/3) is nearly normal, with variance v = 2/(9·df) and mean 1 − v.

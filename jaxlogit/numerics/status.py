@@ -229,7 +229,7 @@ def first_failure(*statuses: ArrayLike) -> Array:
     return functools.reduce(lambda earlier, later: jnp.where(earlier != 0, earlier, later), codes)
 
 
-def all_finite(tree: Any) -> Array:
+def require_finite(tree: Any) -> Array:
     """Return `Status.OK` if every number in a pytree is finite, and `Status.OVERFLOW` if not."""
     # A sum carries any NaN or infinity along, and is much faster than a test of each number.
     total = sum(leaf.sum() for leaf in jax.tree.leaves(tree))

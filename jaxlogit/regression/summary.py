@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..estimators.stage import Errors
+from ..estimators.stage import ErrorKind
 from ..host.cells import listing
 from ..inference.estimates import Estimates, Interval
 from ..inference.outcomes import Outcomes
@@ -211,7 +211,7 @@ def _kind_of_errors(estimates: Estimates) -> str:
     if units is None:
         if estimates.kind != "model":
             return "sandwich"
-        is_likelihood = estimates.fit.estimator.last.errors is Errors.INFORMATION
+        is_likelihood = estimates.fit.estimator.last.errors is ErrorKind.INFORMATION
         return "inverse information" if is_likelihood else "model-based sandwich"
     parts = ["sandwich"]
     if units.factors is not None:

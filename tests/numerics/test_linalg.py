@@ -52,8 +52,8 @@ def test_matrices_that_are_not_symmetric():
 
 
 def test_the_positive_stand_in_for_a_hessian():
-    close(linalg.absolute(jnp.diag(jnp.array([4.0, -9]))), np.diag([4, 9]), 1e-14)
-    close(linalg.absolute(jnp.array([[1.0, 2], [2, 1]])), [[2, 1], [1, 2]], 1e-14)
+    close(linalg.definite_substitute(jnp.diag(jnp.array([4.0, -9]))), np.diag([4, 9]), 1e-14)
+    close(linalg.definite_substitute(jnp.array([[1.0, 2], [2, 1]])), [[2, 1], [1, 2]], 1e-14)
 
 
 def test_a_triangle_is_packed_row_by_row():

@@ -5,7 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxlogit.numerics.status import Status, all_finite, first_failure, nan_unless, require, valid_or, zero_if_invalid
+from jaxlogit.numerics.status import (
+    Status,
+    first_failure,
+    nan_unless,
+    require,
+    require_finite,
+    valid_or,
+    zero_if_invalid,
+)
 
 OK = np.array([True, False])
 
@@ -26,7 +34,7 @@ def test_the_first_failure_counts():
 
 @pytest.mark.parametrize(("value", "status"), [(1, Status.OK), (np.inf, Status.OVERFLOW), (np.nan, Status.OVERFLOW)])
 def test_all_finite(value, status):
-    assert all_finite({"a": jnp.ones(3), "b": jnp.array([0.0, value])}) == status
+    assert require_finite({"a": jnp.ones(3), "b": jnp.array([0.0, value])}) == status
 
 
 def test_a_failed_member_is_nan_to_second_order():

@@ -21,7 +21,7 @@ from ...distributions.model import Model
 from ...distributions.rows import Rows
 from ...numerics import loops, newton
 from ...numerics.implicit import search_without_derivatives
-from ...numerics.linalg import absolute, epsilon
+from ...numerics.linalg import definite_substitute, epsilon
 from ...numerics.special import sigmoid
 
 # The number of rough descents.
@@ -140,7 +140,7 @@ def _exact_descent(model: Model, start: Array) -> Array:
         def curvature(rule: Array, cautious: Array) -> Array:
             """Return the Hessian, or a positive definite stand-in for it if the solver is being cautious."""
             hessian = jax.hessian(objective)(rule)
-            return jnp.where(cautious, absolute(hessian), hessian)
+            return jnp.where(cautious, definite_substitute(hessian), hessian)
 
         return newton.minimise(newton.Objective(evaluate, curvature), start).reached
 

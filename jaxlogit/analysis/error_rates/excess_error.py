@@ -37,7 +37,7 @@ from ...estimators.solve import Solution, solve
 from ...estimators.stage import Found
 from ...numerics.linalg import epsilon, gram
 from ...numerics.pytree import Record, static
-from ...numerics.status import Status, all_finite, first_failure, nan_unless, require
+from ...numerics.status import Status, first_failure, nan_unless, require, require_finite
 from ..fits.result import require_linear_rule
 from ..influence.dense import DenseExpansion, params_gradient
 from ..influence.expansion import expand, expand_for, over_grid
@@ -140,7 +140,7 @@ def excess_error(
     rounding = 100 * epsilon(best_rate) ** 0.8
     is_best_rule = model.misclassified(limit.params) <= best_rate * (1 + rounding)
     status = first_failure(
-        model_status, limit.status, require(is_best_rule, Status.INCONSISTENT), all_finite(limit.covariance)
+        model_status, limit.status, require(is_best_rule, Status.INCONSISTENT), require_finite(limit.covariance)
     )
     safe_params = jnp.where(status == 0, limit.params, model.true_params)
     mean_if2 = _mean_if2_at_best_rule(model, safe_params, limit.covariance)
@@ -289,7 +289,7 @@ def _by_integration(estimator: Estimator, model: Model, found: tuple[Found, ...]
         relative=rate**0,
         mean_if2=mean_if2,
         covariance=covariance,
-        status=first_failure(of_error_rate.status, variance_status, all_finite((covariance, mean_if2))),
+        status=first_failure(of_error_rate.status, variance_status, require_finite((covariance, mean_if2))),
         params=params,
         bias=jnp.where(is_biased, bias, 0),
         variance=jnp.where(is_biased, rate_gradient @ covariance @ rate_gradient, 0),

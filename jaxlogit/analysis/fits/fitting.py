@@ -33,7 +33,7 @@ from ...host.cells import listing
 from ...host.padding import shared_width
 from ...host.user_functions import functions_in
 from ...host.warning import warn
-from ...numerics.status import Status, all_finite, first_failure, nan_unless
+from ...numerics.status import Status, first_failure, nan_unless, require_finite
 from ..arguments import require_distribution, require_estimator
 from ..failures import raise_failure
 from .result import Fit
@@ -213,7 +213,7 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
     solution = solve(estimator, distribution, differentiable=differentiable)
     theta = solution.theta()
     params, _ = ravel_pytree(estimator.params(theta))
-    status = first_failure(solution.status, all_finite(params))
+    status = first_failure(solution.status, require_finite(params))
     if differentiable and solution.found[-1].is_true_model:
         params = _tied_to_constants(params, estimator)
         theta = params

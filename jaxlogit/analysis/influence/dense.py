@@ -24,7 +24,7 @@ from jax.flatten_util import ravel_pytree
 
 from ...distributions.reduction import Reduction
 from ...estimators.solve import Solution
-from ...numerics.derivatives import jacobian, taylor
+from ...numerics.derivatives import jacobian, jacobian_and_hessians
 from ...numerics.implicit import require_dense
 from ...numerics.pytree import static
 from ...numerics.short_vectors import VectorFormat
@@ -134,7 +134,7 @@ def _stage_derivatives(solution: Solution, stages: tuple[int, ...], order: int) 
     theta, as_unknowns = System(solution, stages).as_vector()
     mean = jax.jit(lambda vector: solution.mean(as_unknowns(vector)))
     if order == 2 and len(theta) <= _FEW_UNKNOWNS and not solution.at_sample:
-        jacobian_rows, hessian_of_each_equation = taylor(mean, theta)
+        jacobian_rows, hessian_of_each_equation = jacobian_and_hessians(mean, theta)
         return _StageDerivatives(jacobian_rows, lambda adjoints: jnp.tensordot(adjoints, hessian_of_each_equation, 1))
 
     def weighted_hessian(adjoint: Array) -> Array:
@@ -182,7 +182,7 @@ class _ChainRule(NamedTuple):
             return flattened(function(as_params(vector)))
 
         if len(params_vector) <= _FEW_UNKNOWNS:
-            gradients, hessians = taylor(on_vectors, params_vector)
+            gradients, hessians = jacobian_and_hessians(on_vectors, params_vector)
         else:
             gradients = jax.jacrev(on_vectors)(params_vector)
             hessians = jax.hessian(on_vectors)(params_vector)

@@ -16,7 +16,7 @@ from ...distributions.empirical import PointMasses
 from ...distributions.rows import Rows, finite_rows
 from ...estimators.solve import Solution
 from ...numerics.pytree import Record
-from ...numerics.status import all_finite, first_failure, nan_unless, zero_if_invalid
+from ...numerics.status import first_failure, nan_unless, require_finite, zero_if_invalid
 from .expansion import over_grid
 from .system import PointFunction
 
@@ -68,7 +68,7 @@ class SinglePoints(Directions):
 
         first, second = over_grid(at_point, self.x, self.y, self.offset, work_per_point)
         # IF is a term of IF2, so one check covers both.
-        return first, second, first_failure(solution.status, all_finite(second))
+        return first, second, first_failure(solution.status, require_finite(second))
 
 
 class PointPairs(Directions):
@@ -109,7 +109,7 @@ class PointPairs(Directions):
 
         # The second label takes the place that `over_grid` has for an offset.
         first, second = over_grid(at_pair, self.x, self.y1, self.y2, _POINTS_PER_PAIR * work_per_point)
-        return first, second, first_failure(solution.status, all_finite(second))
+        return first, second, first_failure(solution.status, require_finite(second))
 
 
 class WholeDistribution(Directions):
@@ -127,6 +127,6 @@ class WholeDistribution(Directions):
         other, input_status = other.checked()
         first, second, _ = terms_at(other)
         tail_statuses = solution.tail_statuses(other)  # Under heavy tails, the estimating equations may have no mean.
-        status = first_failure(solution.status, input_status, *tail_statuses, all_finite(second))
+        status = first_failure(solution.status, input_status, *tail_statuses, require_finite(second))
         first, second = nan_unless(status == 0, (first, second))
         return first, second, status

@@ -64,7 +64,7 @@ def expand_for(solution: Solution, of: Function | None, own_error_rate: bool) ->
     if own_error_rate and solution.found[-1].is_true_model:
         return expand(solution, None, order=1, stages=solution.moving_stages()[-1:])
     if own_error_rate:  # An error rate assumes that a high score predicts the event, which a user's loss may not.
-        solution = solution.with_status(first_failure(solution.status, solution.rule_status()))
+        solution = solution.with_status(first_failure(solution.status, solution.classifier_status()))
     return expand(solution, of)
 
 

@@ -29,7 +29,7 @@ from ...estimators.chain import Estimator
 from ...estimators.grouped import GroupedStage
 from ...estimators.loss_stage import LinearRoot
 from ...estimators.solve import Solution, solve
-from ...estimators.stage import Errors, Found
+from ...estimators.stage import ErrorKind, Found
 from ...host.boundary import is_tracing, run
 from ...host.inputs import read_matrix
 from ...host.padding import without_padded_columns
@@ -37,7 +37,7 @@ from ...numerics.blocks import sum_in_blocks
 from ...numerics.derivatives import jacobian
 from ...numerics.linalg import gram
 from ...numerics.special import sigmoids
-from ...numerics.status import FitError, Status, all_finite, first_failure, nan_unless, require, zero_if_invalid
+from ...numerics.status import FitError, Status, first_failure, nan_unless, require, require_finite, zero_if_invalid
 from ..arguments import require_type
 from ..failures import raise_failure
 from ..fits.result import Fit, predictions
@@ -240,7 +240,7 @@ def sandwich(
         solution.status,
         sample.counts_status(),
         squares.status,
-        all_finite(matrix),
+        require_finite(matrix),
         require(is_at_root, Status.OTHER_DATA),
     )
     return Sandwich(matrix, squares.adjoints, status)
@@ -251,7 +251,7 @@ def _uncertain_stages(solution: Solution) -> tuple[int, ...]:
     stages = solution.estimator.stages
     last = len(stages) - 1
     return tuple(
-        index for index in solution.moving_stages() if stages[index].errors is not Errors.KNOWN or index == last
+        index for index in solution.moving_stages() if stages[index].errors is not ErrorKind.KNOWN or index == last
     )
 
 

@@ -26,7 +26,7 @@ from ...numerics.linalg import epsilon
 from ...numerics.pytree import Record, static
 from ...numerics.status import FitError, Status, require
 from ..interfaces import Paddable, Reducible
-from ..stage import AnyStage, Equations, Errors, Found, Results, Stage, Task, newton_root
+from ..stage import AnyStage, Equations, ErrorKind, Found, Results, Stage, Task, newton_root
 from .estimate import Estimate, Update
 from .fixed import FixedScatter
 from .methods import Scatter
@@ -265,8 +265,8 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable, 
         return {RAW: ScatterStage(self.method.initial, self.centres, infinite=True)} | own
 
     @property
-    def errors(self) -> Errors:
-        return Errors.KNOWN if self.known else Errors.SANDWICH
+    def errors(self) -> ErrorKind:
+        return ErrorKind.KNOWN if self.known else ErrorKind.SANDWICH
 
     def input_status(self, distribution: Distribution) -> Array:
         return distribution.counts_status() if self.method.counts_rows else super().input_status(distribution)

@@ -24,7 +24,7 @@ from jax import Array
 from ...distributions.rows import Rows
 from ...numerics import loops
 from ...numerics.linalg import epsilon, factor, squared_norms
-from ...numerics.special import chance_level
+from ...numerics.special import chi2_95_percent
 from ..descent import LossMinimiser
 from ..losses import Deviance
 from .selection import no_bound
@@ -118,7 +118,7 @@ def _misfit(minimiser: LossMinimiser, core: Rows, size: Array, coefficients: Arr
     # A coefficient is a degree of freedom as far as the rows determine it, and not the penalty or the damping.
     lost_df = squared_norms(whitener) @ (minimiser.penalty.curvatures(minimiser.design) + damping)
     df = jnp.maximum(len(coefficients) - lost_df, 1)
-    significant_harm = chance_level(df) / size  # From the 95% quantile of χ².
+    significant_harm = chi2_95_percent(df) / size  # From the 95% quantile of χ².
     return _Misfit(deviance, harm, allowed=jnp.maximum(significant_harm, SMALL_HARM_SHARE * deviance))
 
 
