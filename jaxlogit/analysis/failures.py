@@ -167,16 +167,18 @@ def _bad_labels(sample: Sample, present: np.ndarray) -> str | None:
 
 
 def _with_hard_labels(sample: Sample, weights: np.ndarray) -> Sample:
-    """Split each row with a soft target into two, with labels 0 and 1. Both are named by the position of the whole."""
+    """Split each row with a soft target into two, with labels 0 and 1. Both keep the name of the whole."""
     origins = np.arange(len(weights)).repeat(2)
+    names = sample.data_labels.rows.labels
     labels = np.tile([0.0, 1.0], len(weights))
     shares = np.abs(1 - labels - np.asarray(sample.y)[origins])  # 1 − y for the label 0, and y for the label 1
     return sample.replace(
         X=np.asarray(sample.X)[origins],
         y=labels,
         weights=weights[origins] * shares,
+        offset=None if sample.offset is None else np.asarray(sample.offset)[origins],
         response=LABELS,
-        data_labels=sample.data_labels._replace(rows=RowLabels(origins)),
+        data_labels=sample.data_labels._replace(rows=RowLabels(origins if names is None else names[origins])),
     )
 
 

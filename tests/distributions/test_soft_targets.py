@@ -53,3 +53,10 @@ def test_errors_influence_and_deletion_take_a_row_as_one():
 def test_bad_targets_are_named(y, words):
     with pytest.raises(jl.FitError, match=words):
         jl.fit(X, y, jl.ml(), soft=True)
+
+
+def test_a_wild_offset_is_named_with_soft_targets_too():
+    X, _ = logistic_data()
+    targets = np.random.default_rng(0).random(len(X))
+    with pytest.raises(jl.FitError, match="An offset is in log odds"):
+        jl.fit(X, targets, jl.ml(), soft=True, offset=np.resize([1e6, -1e6], len(X)))
