@@ -39,7 +39,7 @@ _METHODS = ("robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif",
 
 
 def _require_few_enough_columns(estimator: Estimator, shape: tuple[int, int]) -> None:
-    """Raise if the estimator refuses so many columns, before they take any memory. Tracing a fit finds that out."""
+    """Raise if the estimator refuses this many columns, before they take any memory. Tracing a fit finds that out."""
     if shape[1] <= MAX_COLUMNS:  # The lowest limit that any estimator has.
         return
 

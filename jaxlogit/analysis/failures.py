@@ -44,7 +44,7 @@ _FAULTS_OF_DESIGN = (
 _FAR_OFFSET = 100
 # In the search for separation, a row may lie so far on the wrong side through rounding.
 _MARGIN_TOLERANCE = 1e-9
-# That search starts with about so many rows for each coefficient, and adds up to so many in each round.
+# That search starts with about this many rows for each coefficient, and adds up to this many in each round.
 _ROWS_PER_COEFFICIENT = 20
 
 

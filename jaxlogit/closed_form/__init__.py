@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from ..analysis.arguments import require_estimator, require_normal_model
 from ..analysis.failures import raise_failure
-from ..analysis.influence.contamination import query
+from ..analysis.influence.contamination import read_added_points
 from ..distributions.normal import NormalModel
 from ..estimators.chain import Estimator
 from ..host.boundary import run
@@ -34,7 +34,7 @@ def _evaluate(estimator: Estimator, model: NormalModel, x: Any, y: Any, *, of_er
     def evaluate_at(points: Array, labels: Array) -> tuple[Array, Array]:
         return run(formulas.evaluate, estimator, model, points, labels, of_error_rate=of_error_rate)
 
-    points, labels = query(model, x, y, None)[:2]
+    points, labels = read_added_points(model, x, y, None)[:2]
     values, status = on_grid(evaluate_at, points, labels)
     raise_failure(status)
     return values

@@ -17,13 +17,13 @@ from jax.typing import DTypeLike
 from ..numerics import loops, special
 from ..numerics.implicit import bisect, implicit
 
-# Along the line through the means, a class has no density to speak of beyond so many standard deviations.
+# Along the line through the means, a class has no density to speak of beyond this many standard deviations.
 _NORMAL_REACH = 8
 # Across that line, its radius is within this distance of √p.
 _RADIUS_REACH = 7
 _NODES_PER_PANEL = 40
 _MAX_STEPS = 2000
-# The iteration has converged when a step is within so many roundings of the variance.
+# The iteration has converged when a step is within this many roundings of the variance.
 _CONVERGED_ROUNDINGS = 100
 # Two solutions whose log determinants are this close count as the same.
 _SAME_LOG_DETERMINANT = 1e-6

@@ -329,7 +329,9 @@ def _discriminant_if(scatter: ScatterStage | None, model: NormalModel, x: Array,
 
     if scatter is None:
         ones = jnp.ones_like(r[..., 0])
-        u, v, w = ones, ones, ones
+        u = ones
+        v = ones
+        w = ones
     elif isinstance(scatter.method, BiweightS):
         u, v, w = _s_estimator_factors(scatter.method, (precision_times_r * r).sum(-1), x.shape[-1])
     else:

@@ -19,8 +19,8 @@ from ..numerics.ties import differs
 from .rows import Rows
 
 # Both numbers are prime, so that no period in the rows meets them.
-_FEW_ROWS = 11  # So few rows scale the columns well enough.
-_MANY_ROWS = 1021  # Tall data are thinned to so many first, because two steps beat one there.
+_FEW_ROWS = 11  # These few rows scale the columns well enough.
+_MANY_ROWS = 1021  # Tall data are thinned to this many first, since two steps are faster there.
 
 
 class Design(Record):
@@ -56,12 +56,13 @@ class Design(Record):
         values = jnp.where(weights[:, None] > 0, zero_if_invalid(X), jnp.nan)
         centre = _median_without_nans(values, otherwise=0)
         deviations = jnp.abs(values - centre)
+        # A column that is constant in these few rows, as a rare dummy may be, gets the scale 1.
         beyond_rounding = differs(values, centre)
         scale = _median_without_nans(jnp.where(beyond_rounding, deviations, jnp.nan), otherwise=1)
         if not intercept:  # Centring would change the model.
             return cls(0 * centre, scale + jnp.abs(centre), intercept=False)
         # Centred exactly, a column that is constant but for rounding would be pure noise, and get a slope of 1e14.
-        # Off centre it is collinear with the intercept, as it should be.
+        # Off centre it is collinear with the intercept, as it should be. For any other column the shift does no harm.
         noisy = ((deviations > 0) & ~beyond_rounding).any(0)
         return cls(centre + noisy * jnp.minimum(jnp.abs(centre), scale), scale, intercept=True)
 
@@ -70,10 +71,10 @@ class Design(Record):
 
         Args:
             rows: The rows of the fit, with weights that are probabilities.
-            penalty_curvatures: The diagonal (p,) of the penalty's Hessian in this design's slopes.
+            penalty_curvatures: The diagonal (p,) of the penalty's Hessian in the coefficients of this design's z.
         """
         z = jnp.clip(self.standardised(rows.X), -100, 100)  # One wild cell must not set its column's scale.
-        mean = rows.weights @ z * self.intercept
+        mean = rows.weights @ z * self.intercept  # Without an intercept this is zero, so nothing is centred.
         variance = rows.weights @ (z - mean) ** 2 * self.scale**2
         # In the Hessian the variance is multiplied by a row's curvature F(1 − F), which is typically a sixth.
         variance += 6 * penalty_curvatures * self.scale**2
@@ -91,7 +92,11 @@ class Design(Record):
         return self.size - (0 if self.padding_columns is None else self.padding_columns.sum(dtype=self.scale.dtype))
 
     def standardised(self, X: Array) -> Array:
-        """Return (x − centre)/scale (n, p) for each row. Invalid cells count as zero. Further columns are dropped."""
+        """Return (x − centre)/scale (n, p) for each row.
+
+        A cell that is not finite, or is huge, is read as x = 0. A last column that is a radius, as in the reduced
+        coordinates of a normal model, carries no slope and is dropped.
+        """
         return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
 
     def columns(self, X: Array) -> Array:

@@ -33,7 +33,7 @@ class Ellipsoids(Record):
         dims: The number of dimensions (p,) that each coordinate stands for. It is 1 for an ordinary column, 0 for one
             that is left out, and `radial_dimensions` for a radius.
         variables: A matrix (p, p). If it is given, x is a row of X times this matrix.
-        radial_dimensions: If it is not 0, the last coordinate is the length of a vector in so many dimensions. Such a
+        radial_dimensions: If it is not 0, the last coordinate is the length of a vector in this many dimensions. Such a
             radius has no centre and no correlations.
     """
 

@@ -34,7 +34,7 @@ class Empirical(Record, Distribution):
         padding_columns: Whether each column (p,) is one of zeros that only pads the table. None if none is.
         intercept: Whether the linear score has an intercept.
         continuous: Whether the rows are a lattice that stands for a model, and not data.
-        radial_dimensions: If it is not 0, the last column is the length of a vector in so many dimensions.
+        radial_dimensions: If it is not 0, the last column is the length of a vector in this many dimensions.
     """
 
     rows: Rows

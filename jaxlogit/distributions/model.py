@@ -1,4 +1,4 @@
-"""What all distributions with a density offer to users, and the contamination of one by another distribution.
+"""What all theoretical distributions offer to users, and the contamination of one by another distribution.
 
 `Model` is the base of `NormalModel`, `Population` and `Contaminated`. It supplies their public methods `error_rate` and
 `sample`. Each of those checks its arguments on the host, runs a small compiled function, and raises if that reports a
@@ -26,11 +26,17 @@ from .reduction import Reduction
 from .rows import Rows
 from .sample import Sample
 
-_RULES_AT_ONCE = 16  # Each classification rule can need many nodes, so only so many error rates are computed together.
+_RULES_AT_ONCE = (
+    16  # Each classification rule can need many nodes, so only this many error rates are computed together.
+)
 
 
 class Model(Distribution):
-    """A distribution with a density. Unlike a `Sample`, it goes into compiled code as it is."""
+    """A distribution that has a density, perhaps mixed with some point masses.
+
+    Its `compiled` form is the same object, with a number that selects its quadrature nodes. `with_other_nodes` changes
+    that number, so that a result can be computed twice by one program, to estimate its error.
+    """
 
     # A `Sample` has these attributes too, so code that takes either can read them.
     data_labels = DataLabels()
@@ -176,6 +182,7 @@ class Contaminated(Record, Model, public=("model", "other", "share", "error_rate
         return own.scaled(1 - self.share) if other is None else self._joined(own, other)
 
     def design(self) -> Design:
+        """Return the clean model's centre and scale, which outliers should not move."""
         return self.model.design()
 
     def labels(self) -> Array:
@@ -190,7 +197,7 @@ class Contaminated(Record, Model, public=("model", "other", "share", "error_rate
 
     def representative_rows(self) -> Rows:
         own = self.model.representative_rows()
-        other = self.other.representative_rows().probabilities().scaled(own.size)  # Both have one total weight.
+        other = self.other.representative_rows().probabilities().scaled(own.size)  # The two get the same total weight.
         return self._joined(own, other)
 
     def misclassified(self, params: Array) -> Array:
@@ -220,7 +227,7 @@ class Contaminated(Record, Model, public=("model", "other", "share", "error_rate
         """Reduce a normal model with one contaminating point. The reduced coordinates have no room for a second."""
         if self.more_points or isinstance(self.model, Contaminated) or not isinstance(self.other, PointMasses):
             return self, None
-        model, reduction = self.model.reduced()
+        model, reduction = self.model.reduced()  # Only a normal model of over two columns gives a reduction.
         if reduction is None or len(self.other.rows.y) > 1:
             return self, None
         point, reduction = reduction.towards(self.other.rows.X[0])

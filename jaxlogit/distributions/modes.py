@@ -17,12 +17,12 @@ from jax import Array, lax
 from ..numerics import loops
 from .laws import Unimodal
 
-_DISTANCES = 3.0 ** np.arange(1, 7)  # The starts lie so many of the law's own spreads from the centre.
-_OBLIQUE = 16  # They lie on the axes, and in so many random directions.
+_DISTANCES = 3.0 ** np.arange(1, 7)  # The starts lie this many of the law's own spreads from the centre.
+_OBLIQUE = 16  # They lie on the axes, and in this many random directions.
 _STEPS = 200  # This is enough to come in from the farthest start and to settle.
 _SETTLED = 1e-3  # A climb whose steps have shrunk to this length is at a peak, and not on a long ridge.
 _VALLEY = 3  # A valley lies so far below the lower peak, which is a twentieth of its density.
-_PROBES = 17  # A valley is sought at so many points of the straight line between two peaks.
+_PROBES = 17  # A valley is sought at this many points of the straight line between two peaks.
 _NEGLIGIBLE = 25  # A peak that is so far below the highest holds no probability that matters.
 
 

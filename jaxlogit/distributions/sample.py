@@ -74,7 +74,7 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
     distance_columns: Array | None = None  # (p,), whether robust distances may use each column.
     variables: Array | None = None  # (p, p). If it is given, leverage rules measure X @ variables in place of X.
     response: Response = LABELS
-    padded_width: int = static(default=0)  # If it is not 0, the compiled form is padded to so many columns.
+    padded_width: int = static(default=0)  # If it is not 0, the compiled form is padded to this many columns.
     intercept: bool = static(default=True)
     data_labels: DataLabels = static(default=DataLabels())  # The names of the columns and of the classes.
 

@@ -6,8 +6,8 @@ and F is its fitted probability. A row's *hat value* is F(1 − F)·zᵀI⁻¹z/
 with W·I·Wᵀ equal to the identity.
 
 Near separation the objective can have several minima, one for each set of rows that pins the boundary between the
-classes. Those rows have large hat values. So the search *hops*: it moves the score of such a row by a few standard
-errors, descends again, and keeps the lowest minimum.
+classes. Those rows have large hat values. So the search *hops*: it moves the linear predictor, or *score*, of
+such a row up or down by a few standard errors, descends again, and keeps the lowest minimum.
 """
 
 from collections.abc import Callable
@@ -45,7 +45,8 @@ class FirthUnknowns(NamedTuple):
     """The unknowns of Firth's equations. Counting the information among them makes the equations a sum over rows."""
 
     coefficients: Array  # (k,)
-    # A packed lower triangular matrix T, which is zero at the fit. The whitener is W + T·W, for the W of the fit.
+    # A packed lower triangular matrix T, which is zero at the fit. The whitener is W + T·W, for the W of the fit. The
+    # equations have this type too, and there this field holds the whitened information less the identity.
     information: Array
 
 
@@ -111,6 +112,8 @@ def _next_hop(task: Task, whitener_at: Callable[[Array], Array], point: Array, b
         return variance, variance * squared_norms(_whitened(whitener, columns)) / size
 
     variances, hats = map_blocks(variances_and_hats, rows, len(point))
+    # The weights sum to one, so this is Σ F(1 − F) over the rows. Below k, there is hardly one doubtful row for each
+    # coefficient.
     nearly_separated = size * rows.weights @ variances < len(point)
     hats = jnp.where((rows.weights > 0) & (hats < below) & nearly_separated, hats, 0)
 
@@ -128,9 +131,9 @@ class _Search(NamedTuple):
     status: Array  # The status of the descent to it.
     start: Array  # Where the next descent starts.
     hat: Array  # The hat value of the row whose score that start has moved.
-    turn: (
-        Array  # It is 0 for the first descent. Then it is odd for a hop to a row's first side, and even for the other.
-    )
+    # It is 0 for the first descent. Then it is odd for a hop that raises a row's score,
+    # and even for one that lowers it.
+    turn: Array
 
 
 def _lowest_minimum(
@@ -177,7 +180,7 @@ def _lowest_minimum(
 class Firth(Stage[FirthRoot, FirthUnknowns]):
     """Firth's estimator as a stage. Given `init`, it descends from there and does not hop."""
 
-    converges = True
+    converges = True  # The search ends on the root, so no Newton steps need follow.
 
     @property
     def errors(self) -> ErrorKind:
@@ -203,7 +206,7 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
         else:
             minimum = newton.minimise(objective, task.design.coefficients(self.init), task.status)
             coefficients = minimum.point
-            status = require(minimum.status == 0, Status.NO_ROOT)
+            status = require(minimum.status == 0, Status.NO_ROOT)  # `solve` puts any earlier failure before this.
         whitener = whitener_at(coefficients)
         unknowns = FirthUnknowns(coefficients, pack_lower(0 * whitener))
         return FirthRoot(unknowns, status, task.design, whitener, size)
@@ -232,7 +235,7 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
         return Equations(found.design.params(coefficients), total, constant=constant)
 
     def with_derivatives(self, found: FirthRoot, distribution: Distribution) -> FirthRoot:
-        return found.replace(size=distribution.size)
+        return found.replace(size=distribution.size)  # The same n, with its derivatives in the weights.
 
     def limit(self, name: str) -> dict[str, AnyStage]:
         return {name: LossStage(Deviance())}  # On infinitely many rows the penalty vanishes.

@@ -21,12 +21,12 @@ class Block(NamedTuple):
     table: Array  # (n, p), the centred and scaled x.
     intercept: bool
     y: Array  # (n,)
-    targets: Any  # The second argument of the loss, which for most losses is y.
+    targets: Any  # The second argument of the loss, which is y, or for grouped data a group's counts.
     offset: Array | None  # (n,)
 
     def linear(self, coefficients: Array) -> Array:
         """Return zᵢ·coefficients for each row (n,), without the offset."""
-        slopes = coefficients[self.intercept :]
+        slopes = coefficients[int(self.intercept) :]
         linear = self.table @ slopes
         return linear + coefficients[0] if self.intercept else linear
 
@@ -59,7 +59,8 @@ def sums_over(design: Design, rows: Rows) -> BlockSum:
     def prepare(part: Rows) -> Block:
         return Block(design.standardised(part.X), design.intercept, part.y, part.loss_targets, part.offset)
 
-    # The width sets the height of a block. A stored design counts as one column, so that it is rarely split.
+    # A block has a fixed number of cells, so a smaller width gives it more rows. A `stored` design is for a solver that
+    # passes over the rows very often. It counts as one column, so that it is one block and is standardised only once.
     width = 1 if design.stored else design.size
     return sum_in_blocks(prepare, rows, rows.weights, width)
 
@@ -67,12 +68,14 @@ def sums_over(design: Design, rows: Rows) -> BlockSum:
 def score_change(scores: Array, moved: Array) -> Array:
     """Return the size of each score's move, relative to one plus the size of the score before it.
 
-    Callers sum the eighth powers of this. Unlike the largest change, that adds up over blocks, and it bounds it.
+    A solver has converged when the largest of these is small. It sums their eighth powers, which can be done a block at
+    a time. The eighth root of that sum is at least the largest change, and near it.
 
     Args:
         scores: The scores (n,) after a step.
         moved: What the step added to each.
     """
     former = scores - moved
-    cap = epsilon(moved) ** -0.5  # It keeps those powers finite, and far beyond it rounding hides the former score.
+    # The cap keeps those powers finite. After a much larger move, the subtraction above leaves no digits anyway.
+    cap = epsilon(moved) ** -0.5
     return jnp.minimum(jnp.abs(moved) / (1 + jnp.abs(former)), cap)

@@ -19,7 +19,7 @@ from .cells import declared_levels, floats, holds_times, listing
 
 type Names = tuple[str, ...] | None  # The names of the columns of X, or None if it has none.
 
-_ITEMS_TO_INSPECT = 64  # Only so many items of a list are searched for JAX arrays, since a list may be long.
+_ITEMS_TO_INSPECT = 64  # Only this many items of a list are searched for JAX arrays, since a list may be long.
 
 
 def require_count(value: Any, name: str, hint: str = "") -> None:

@@ -16,18 +16,18 @@ import numpy as np
 from .boundary import is_tracing
 
 _FEWEST_ROWS = 256  # Below this, the fixed cost of a call hides that of the rows.
-_SHORT = 2048  # Up to so many rows, doubling them costs little.
-_TALL = 2**16  # Beyond so many rows, the buckets are closest together.
+_SHORT = 2048  # Up to this many rows, doubling them costs little.
+_TALL = 2**16  # Beyond this many rows, the buckets are closest together.
 _LARGEST_DEVICE_COPY = 2**20  # A JAX array with more numbers costs too much to copy.
 
 _FEWEST_COLUMNS = 16  # So all formulas of up to 16 columns share one program.
-# Beyond so many columns, or so many cells, padding the columns costs more than it saves.
+# Beyond this many columns, or this many cells, padding the columns costs more than it saves.
 _MOST_COLUMNS = 128
 _MOST_CELLS = 2**20
 
 # In bytes. JAX copies a buffer that is not aligned, which makes the benchmark "ML, 1000000 x 50" 1.7 times slower.
 _ALIGNMENT = 64
-_SMALL_BUFFER = 2**14  # Up to so many numbers, reading the buffer's address costs more than that copy.
+_SMALL_BUFFER = 2**14  # Up to this many numbers, reading the buffer's address costs more than that copy.
 
 
 def _next_power_of_two(n: int) -> int:

@@ -183,7 +183,7 @@ def _describe_custom_derivative(equation: JaxprEqn) -> Hashable:
 
     Its rule may read variables that the operation itself does not, so the operation's description would miss a change.
     """
-    constant_count = equation.params["num_consts"]  # The rule gives no derivative in so many first inputs.
+    constant_count = equation.params["num_consts"]  # The rule gives no derivative in this many first inputs.
     inputs = [Var(atom.aval) for atom in equation.invars]
     only_this_equation = equation.params["call_jaxpr"].replace(
         invars=inputs, eqns=[equation.replace(invars=[*inputs])], outvars=equation.outvars

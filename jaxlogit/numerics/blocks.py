@@ -17,11 +17,12 @@ from jax import Array, lax
 
 from . import loops
 
-_CPU_BLOCK = 2**18  # So many numbers fit into a CPU's cache.
-_ACCELERATOR_BLOCK = 2**26  # So many numbers keep an accelerator busy for far longer than a launch takes.
-# A tall block holds a multiple of so many rows. That makes the benchmark "ML, 1000000 x 4" 1.6 times faster.
+_CPU_BLOCK = 2**18  # This many numbers fit into a CPU's cache.
+_ACCELERATOR_BLOCK = 2**26  # This many numbers keep an accelerator busy for far longer than a launch takes.
+# A tall block holds a multiple of this many rows. That makes the benchmark "ML, 1000000 x 4" 1.6 times faster.
 _ROUND_ROWS = 1024
-# Sums count a row as at most so many numbers, since matrix products on wide rows need some height to run at full speed.
+# Sums count a row as at most this many numbers, since matrix products on wide rows need some height to run at full
+# speed.
 _WIDEST_FOR_SUMS = 128
 
 # A function that sums over a fixed set of weighted rows, as `sum_in_blocks` returns. It is usually named `over`.

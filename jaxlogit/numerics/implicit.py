@@ -31,7 +31,7 @@ _GMRES_CYCLES = 5  # One is usually enough.
 
 
 def require_dense(size: int) -> None:
-    """Raise `FitError` if a dense Jacobian in so many unknowns would be too large."""
+    """Raise `FitError` if a dense Jacobian in this many unknowns would be too large."""
     if size > MOST_DENSE:
         raise FitError(
             f"These derivatives need a dense Jacobian in {size} unknowns, and the limit is {MOST_DENSE}. Use fewer "

@@ -14,7 +14,7 @@ from jax import Array
 
 from . import loops
 
-JUMP_ROWS = 256  # The callers look at so many rows. If one row in fifty lies near a jump, several of these do.
+JUMP_ROWS = 256  # The callers look at this many rows. If one row in fifty lies near a jump, several of these do.
 # Five rounds of eight cells leave a cell 3e-5 of the interval long. Over that, a kink or a steep curve changes far less
 # than a jump that matters, and float32 still tells its ends apart.
 _ROUNDS = 5

@@ -31,13 +31,13 @@ MAX_EVALUATIONS = 128
 # A step must gain this share of the decrease that its slope promises. The usual 1e-4 would let a bounded loss leap
 # into another basin.
 DECREASE = 0.2
-# A rejected step is cut at least in half, and at once to this `change`: logistic scores that move by more are
-# saturated.
+# A rejected step is shortened by at least half, and by enough to bring its `change` down to this. Logistic scores that
+# move by more are saturated.
 LONGEST_CHANGE = 4
 # Secant updates go on while each step is below this share of the one before. Slower than that, a Hessian pays.
 FAST_RATE = 0.3
-# Secant steps converge only superlinearly. They stop when the predicted error holds this share of the digits, which
-# is 4e-10 in float64: a margin for the prediction below the 1e-8 to which fits are tested.
+# Secant steps converge only superlinearly. They stop when the predicted error is below half of epsilon to this power,
+# or 4e-10 in float64: a margin for the prediction below the 1e-8 to which fits are tested.
 SECANT_DIGITS = 0.58
 
 _RUNNING = -1  # The status inside the loop, until it becomes `Status.OK` (0) or a failure.
@@ -78,7 +78,7 @@ class Objective(NamedTuple):
         symmetric: False for a system of equations. The gradient is then their residual and the curvature is their
             Jacobian, and the value only has to be finite.
         at_once: Optionally, a function that does what the method `both` does, but shares work between the two parts.
-        convex: Whether the function is convex, so that it has only one minimum.
+        convex: Whether the function is convex, so that it has only one minimum. Only profile intervals use this.
 
     Example:
         >>> def evaluate(point, step):
@@ -183,7 +183,7 @@ def minimise(
 
     Returns:
         A `Minimum`. If the descent fails, its status is `SINGULAR` if the Hessian was not regular even at the start,
-        and `NO_FINITE_FIT` otherwise.
+        and `NO_FINITE_FIT` otherwise. A usable `reuse` counts as a regular Hessian at the start.
     """
 
     def take_turn(old: _State) -> _State:
@@ -313,6 +313,7 @@ def _has_converged(old: _State, new: Local, inverse: _InverseHessian) -> Array:
     """
     is_small = (old.step_length == 1) & (new.change <= tolerance(old.point)) & inverse.definite
     is_update = inverse.reusable & ~inverse.exact
+    # The rate of shrinking applies twice: to the last step, which is still to come, and to the error left after it.
     predicted_error = new.change * (new.change / old.local.change) ** 2
     update_is_accurate = is_update & (predicted_error <= epsilon(old.point) ** SECANT_DIGITS / 2)
     return is_small & (old.inverse.exact | update_is_accurate)
@@ -344,6 +345,7 @@ def restricted(objective: Objective, origin: Array, free: Array) -> Objective:
 
     def evaluate(point: Array, step: Array) -> Local:
         local = objective.evaluate(origin + free @ point, free @ step)
+        # A proof that the whole problem has no minimum says nothing of the restricted one, so `hopeless` is dropped.
         return Local(local.value, free @ local.gradient, local.change)
 
     def curvature(point: Array, cautious: Array) -> Array:
@@ -383,7 +385,8 @@ def equations(
 def differenced(residual: Callable[[Array], Array]) -> Objective:
     """Return an objective like that of `equations`, but with a Jacobian from forward differences.
 
-    The unknowns must be of order one. The program then holds `residual` only once, and none of its derivatives.
+    The unknowns must be of order one. Unless `minimise` is given `reuse`, the program then holds `residual` only once,
+    and none of its derivatives.
     """
 
     def at_once(point: Array, step: Array, _: Array) -> tuple[Local, Array]:

@@ -67,7 +67,7 @@ def chord(centre: Array, half: Array, breaks: Array, order: int, *, follow: bool
     Args:
         centre: The middle of the chord, (...).
         half: Half of its length, (...).
-        breaks: The sorted breakpoints in x, (..., b). Those outside the chord give panels of no length.
+        breaks: The sorted breakpoints in x, (..., b). One outside the chord is moved to its nearer end.
         order: The number of nodes in each panel.
         follow: Whether the panels' ends stay on the breakpoints under differentiation. If not, they keep their angles.
             That makes derivatives much cheaper, and is right if the breakpoints mark no kink.
@@ -84,7 +84,7 @@ def chord(centre: Array, half: Array, breaks: Array, order: int, *, follow: bool
     inner_angles = jnp.arcsin(jnp.where(inside, sines, 0))  # The `where` keeps NaN out of the derivatives.
     end_angles = lax.stop_gradient(jnp.sign(sines)) * (math.pi / 2)
     angles, angle_weights = panels(jnp.where(inside, inner_angles, end_angles), order)
-    cosines = jnp.maximum(jnp.cos(angles), epsilon(breaks) ** 0.5)
+    cosines = jnp.maximum(jnp.cos(angles), epsilon(breaks) ** 0.5)  # Callers take roots of what it multiplies.
     return centre + half * jnp.sin(angles), angle_weights * half * cosines, cosines
 
 
@@ -92,7 +92,8 @@ def whole_chord(centre: Array, half: Array, reach: float, power: int) -> tuple[A
     """Return a rule like that of `chord`, for an integrand of known form that has no breakpoints.
 
     The integrand is a normal density, times a smooth function, times cos(a)^power, where x = centre + half·sin(a).
-    Knowing the power saves a third of the nodes. With an even one the integrand is smooth in x, which suits Gauss's
+    The weights include none of those factors. Knowing the power saves a third of the nodes of `chord`.
+    With an even one the integrand is smooth in x, which suits Gauss's
     rule. With an odd one it is periodic in a, which suits the midpoint rule. The nodes keep their angles under
     differentiation.
 
@@ -122,7 +123,9 @@ def whole_chord(centre: Array, half: Array, reach: float, power: int) -> tuple[A
 
 
 def roughest(function: Callable[[Array], Array], dtype: jnp.dtype, count: int) -> Array:
-    """Return the `count` points of about [−20, 20] where an elementwise function is least smooth, to within 2e-5.
+    """Return the `count` points of about [−20, 20] where an elementwise function is least smooth, to within 3e-5.
+
+    If it has fewer rough points than that, the others are arbitrary.
 
     Roughness is the size of the third difference. Its highest peaks are found on a coarse grid, and each is then
     located on a fine one. The points are not sorted, and have no derivatives.
@@ -148,7 +151,8 @@ def find_kinks(slope: Callable[[Array], Array], dtype: jnp.dtype, count: int = 6
     """Return the `count` points where the derivative of `slope`, a continuous elementwise function, is least smooth.
 
     `slope` is the derivative of a loss, so its own derivative is called the curvature here. A point where the curvature
-    jumps is a true kink, and has derivatives in whatever `slope` closes over. The other points have none.
+    jumps is a true kink. Under differentiation, its position moves with whatever `slope` closes over. The positions of
+    the other points are constants.
     """
 
     def slope_and_curvature(grid: Array) -> tuple[Array, Array]:

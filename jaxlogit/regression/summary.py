@@ -141,7 +141,7 @@ def _rejected(training: TrainingData, estimates: Estimates) -> str:
     fit = estimates.fit
     rejected_rows = list(training.reasons(fit))
     outcomes = training.outcomes_for(fit)
-    # The rows stand for so many trials. Sampling weights are no counts, and so have no part in this.
+    # The rows stand for this many trials. Sampling weights are no counts, and so have no part in this.
     trials = (outcomes.trials * training.given.get("weights", 1))[rejected_rows]
     events = trials @ outcomes.share[rejected_rows]
     non_events = trials.sum() - events

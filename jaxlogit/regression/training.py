@@ -211,7 +211,7 @@ class TrainingData:
         if fit.detachment is None:
             return self._by_label({})
         detachment_of_kept = np.asarray(fit.detachment) * np.asarray(fit.kept)
-        return self._by_label(self._by_fitted_row(fit.in_words(detachment_of_kept)))
+        return self._by_label(self._by_fitted_row(fit.describe_reasons(detachment_of_kept)))
 
     # New data.
 

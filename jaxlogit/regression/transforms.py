@@ -31,6 +31,7 @@ def _ignoring_missing(transform: Callable[..., Any]) -> Callable[..., Any]:
     @formulaic.transforms.stateful_transform
     def adapted(data: Any, *args: Any, _state: Any = None, **options: Any) -> Any:
         values = floats(data, str(getattr(data, "name", "A transformed column")))
+        # formulaic passes a dict as `_state`. It is empty in training, and afterwards holds what was learned.
         if not _state and np.isnan(values).any():
             transform(values[~np.isnan(values)], *args, _state=_state, **options)  # This call only fills `_state`.
         return transform(values, *args, _state=_state, **options)
@@ -39,14 +40,14 @@ def _ignoring_missing(transform: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _identity(values: Any) -> Any:
-    """Serve as `I()`, which returns its argument, except that dates and durations become seconds."""
+    """Serve as `I()`. It returns its argument, but durations become seconds, and dates seconds since 1970."""
     if isinstance(values, pd.Series) and values.dtype.kind in "Mm":
         return pd.Series(floats(values, "I()"), values.index)
     return values
 
 
 _FUNCTIONS = {
-    "offset": lambda values: floats(values, "An offset"),
+    "offset": lambda values: floats(values, "An offset"),  # `encoding.py` takes these columns out of the design.
     "cbind": lambda *columns: np.column_stack(columns),
     "sqrt": np.sqrt,
     "log1p": np.log1p,
@@ -64,7 +65,7 @@ def formula_functions(integer_columns: Container[Any]) -> dict[str, Any]:
 
     def categorical(data: Any, *args: Any, **options: Any) -> Any:
         was_integer = getattr(data, "name", None) in integer_columns and data.dtype == float
-        if was_integer and not (data % 1).any():
+        if was_integer and not (data % 1).any():  # New data may hold fractions. Missing values do not count.
             data = data.astype("Int64").astype(object).where(data.notna(), None)  # Levels print as 2, not 2.0.
         values = BUILT_IN["C"](data, *args, **options)
         values.__formulaic_metadata__.encoder.levels = options.get("levels")  # For `Materializer` to check them.
@@ -107,7 +108,9 @@ class Materializer(formulaic.materializers.PandasMaterializer):
             values = np.delete(np.asarray(factor.values.__wrapped__, object), drop_rows)
             if unseen := [level for level in pd.unique(values) if level not in set(known)]:
                 remedy = (
-                    "List them in levels= too." if learned is None else f"In it, {factor.expr} has {listing(known)}."
+                    "List them in levels= too."
+                    if learned is None
+                    else f"In its data, {factor.expr} has {listing(known)}."
                 )
                 raise FitError(f"The fit never saw the levels {quoted(unseen)}. {remedy}")
         return super()._encode_evaled_factor(factor, spec, drop_rows, reduced_rank)

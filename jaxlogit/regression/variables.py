@@ -60,7 +60,7 @@ def underlying_variables(encoder: Encoder, rows: EncodedRows) -> Variables | Non
     matrix = np.zeros((width, width))
     chosen: dict[str, set[str]] = {}  # The sources of each variable, by its code.
     for code, sources in _candidates(encoder, frame):
-        # So many of the frame's columns give at most so many variables. After x and z, x * z adds none.
+        # Some of the frame's columns give at most as many variables. After x and z, x * z adds none.
         from_same_sources = sum(other <= sources for other in chosen.values())
         if from_same_sources >= len(sources) or len(chosen) == width:
             continue

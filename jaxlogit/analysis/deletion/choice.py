@@ -31,7 +31,7 @@ from ..influence.expansion import expand, point_mass
 from ..influence.system import flattened
 from .steps import DeletionSteps
 
-# So many rows nearest to the cut-off are watched. In a sample of any size, only a few lie within a deletion's reach.
+# This many rows nearest to the cut-off are watched. In a sample of any size, only a few lie within a deletion's reach.
 _WATCHED = 64
 # Unknowns of a scatter estimate. With more, their Jacobian costs more than the refits that it would save.
 _MOST_UNKNOWNS = 1024
@@ -39,7 +39,7 @@ _MOST_UNKNOWNS = 1024
 _PREDICTION_ERROR = 2
 # In squared standard errors. This bounds the crossing row's leverage, and so the relative error of its effect.
 _MOST_EFFECT = 0.05
-# Each level of the test by groups splits a suspect group into so many.
+# Each level of the test by groups splits a suspect group into this many.
 _SPLIT = 8
 # Smaller groups save too few refits to be worth a test.
 _SMALLEST_GROUP = 4

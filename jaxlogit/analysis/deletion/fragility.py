@@ -39,7 +39,7 @@ from .steps import deletion_steps
 
 # Removing the most rows allowed takes at least about so many rounds, so that the ranking is renewed on the way.
 _LEAST_ROUNDS = 8
-# In each round, up to so many rows whose gain no derivative can predict are tried by a refit.
+# In each round, up to this many rows whose gain no derivative can predict are tried by a refit.
 _MOST_TRIALS = 8
 
 

@@ -38,7 +38,7 @@ from ..influence.system import Function, flattened
 from .choice import with_changes_of_choice
 from .steps import DeletionSteps, deletion_steps
 
-# A guess at how many numbers a user's `of` holds at once. It is often a loss over about so many test rows.
+# A guess at how many numbers a user's `of` holds at once. It is often a loss over about this many test rows.
 _WORK_OF_A_FUNCTION = 1024
 
 

@@ -32,11 +32,11 @@ _STEPS = 40
 _LONGEST_STEP = 0.5
 # They shrink towards this length.
 _SHORTEST_STEP = 0.02
-# So many rough minima are finished, since the rough sample may misjudge which is the least.
+# This many rough minima are finished, since the rough sample may misjudge which is the least.
 _FINISHED = 4
 # Rules whose predictions differ on a smaller share of the probability are at one minimum.
 _LEAST_DISAGREEMENT = 0.05
-# A point mass's step is blurred over 0.1, then over a tenth of that, and so on, so many times.
+# A point mass's step is blurred over 0.1, then over a tenth of that, and so on, this many times.
 _BLURS = 7
 
 

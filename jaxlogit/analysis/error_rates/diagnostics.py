@@ -45,11 +45,11 @@ from .axial import radial_density, require_unpenalised
 _ML = named.ml()
 _DEFAULT_SCATTER = biweight_s(0.5)
 
-# The grid for a class reaches so many standard deviations each way along the line between the means.
+# The grid for a class reaches this many standard deviations each way along the line between the means.
 _GRID_REACH = 5.5
-# It has so many positions along that line,
+# It has this many positions along that line,
 _GRID_POSITIONS = 300
-# and so many distances from the line at each.
+# and this many distances from the line at each.
 _GRID_RADII = 150
 # With one column there is only the line, which can then have more positions.
 _GRID_POSITIONS_IN_ONE_COLUMN = 8000

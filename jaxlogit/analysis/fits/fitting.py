@@ -6,7 +6,13 @@ kernel `fit_at`. A kernel is a function that `host.boundary.run` compiles and ca
 compiled form, in which a sample may be padded with rows of weight zero.
 
 A robust estimator may have a leverage rule, which gives each row a weight by its distance in x. A row whose leverage
-weight is zero is rejected. The `Fit` records those rows, and `functional` warns if there are many.
+weight is zero is rejected. The `Fit` records those rows, and `functional` warns if there are many. `robust()` also
+records which rows are *detached*, which means that a gap parts them from the rest.
+
+An estimator is a chain of *stages*, such as a scatter estimate and then a loss. `found` holds the root of each, and
+`theta` is the last one's result, from which the params follow. At a model, the quadrature nodes usually follow the
+*edge* of a rule, where its weight jumps. They cannot follow that of `robust()`, so a fit for which that rule cuts off
+part of a density is marked as `trimmed`.
 """
 
 from collections.abc import Sequence
@@ -26,6 +32,7 @@ from ...distributions.response import Probabilities
 from ...distributions.sample import Sample
 from ...estimators import named
 from ...estimators.chain import Estimator
+from ...estimators.loss_stage import LossStage
 from ...estimators.solve import Solution, solve
 from ...estimators.stage import Found, RowDecisions
 from ...host.boundary import is_tracing, run
@@ -41,7 +48,7 @@ from .result import Fit
 # A larger share of rejected rows gives a warning. A χ² cut-off rejects up to a tenth of clean, skewed data.
 _WARN_ABOVE = 0.15
 # What `robust()` trims from a density is chosen and integrated on a lattice. One other lattice can agree by chance, so
-# the error is estimated from so many.
+# the error is estimated from this many other lattices.
 _REPEATS_IF_TRIMMED = 4
 _DEFAULT = named.robust()
 
@@ -215,6 +222,7 @@ def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: 
     params, _ = ravel_pytree(estimator.params(theta))
     status = first_failure(solution.status, require_finite(params))
     if differentiable and solution.found[-1].is_true_model:
+        # The estimator is known to give the model's own params, so nothing was solved, and they are also `theta`.
         params = _tied_to_constants(params, estimator)
         theta = params
     if differentiable and not solution.at_sample:
@@ -260,10 +268,11 @@ def _with_row_decisions(result: Fit, solution: Solution, sample: Empirical, diff
         [rejected_rows.weights @ (1 - rejected_rows.y), rejected_rows.weights @ rejected_rows.y]
     )
 
+    # Weights that have derivatives come from the last stage itself, as in `robust_lda`, or from the rule before it.
     last_two_stages = solution.equations(solution.unknowns)[-2:]
     smooth_weights = [equations.row_weights for equations in last_two_stages if equations.row_weights]
     if smooth_weights and solution.decisions and differentiable:
-        decisions = decisions._replace(weights=smooth_weights[-1](searched.rows))  # The same, with their derivatives.
+        decisions = decisions._replace(weights=smooth_weights[-1](searched.rows))  # Equal values, with derivatives.
 
     if isinstance(sample.response, Probabilities):  # Of a soft row's two halves, that of the likelier label counts.
         likelier_half = 2 * jnp.arange(len(sample.rows.y)) + (sample.rows.y > 0.5)
@@ -280,7 +289,7 @@ def _with_row_decisions(result: Fit, solution: Solution, sample: Empirical, diff
         detached_column=decisions.detached_column,
         rejected=rejected_by_class,
         distance_columns=distance_columns,
-        codes=sample.labels(),
+        codes=sample.labels(),  # The two numbers in y. `Fit.labels` turns them back into the user's labels.
     )
 
 
@@ -292,7 +301,7 @@ def _warn_if_many_rejected(result: Fit) -> None:
     total = len(np.asarray(result.kept)) if result.weights is None else result.weights.sum()
     share = rejected.sum() / total
     if share > _WARN_ABOVE:
-        shares_by_label = zip(rejected / rejected.sum() * share, result.labels, strict=True)
+        shares_by_label = zip(rejected / total, result.labels, strict=True)
         by_label = " and ".join(f"{own:.0%} with label {label}" for own, label in shares_by_label)
         if result.detachment is None:  # Only `robust()` records detachment.
             advice = "A fixed cut-off also rejects the clean tail of a skewed column; robust() keeps it."
@@ -303,7 +312,8 @@ def _warn_if_many_rejected(result: Fit) -> None:
 
 def _warn_if_other_columns(result: Fit, sample: Sample) -> None:
     """Warn if the robust distances do not use exactly the columns that the caller named."""
-    if vars(result.estimator.last).get("start") is not None:  # The columns served only to find a start.
+    last = result.estimator.last
+    if isinstance(last, LossStage) and last.start is not None:  # As in `by()`, the columns served only to find a start.
         return
     names = np.array(sample.data_labels.columns(sample.width))
     differing = names[np.asarray(result.distance_columns) != sample.distance_columns]

@@ -20,8 +20,8 @@ from ...host.padding import bucket, padded
 from ...numerics.blocks import block_size
 from .fitting import fit_at
 
-# In sizing a batch, X counts as at least so many cells. On a CPU that makes batches of 50, so that filling up the last
-# one wastes little.
+# In sizing a batch, X counts as at least this many cells. On a CPU that makes batches of 50, so that filling up the
+# last one wastes little.
 _LEAST_CELLS = 2600
 
 

@@ -133,7 +133,7 @@ class Fit(Record, public=_PUBLIC):
     units: Units | None = None  # The clusters and sampling weights.
     has_intercept: bool = static(default=True)
     soft: bool = static(default=False)  # Whether y held probabilities.
-    padded_width: int = static(default=0)  # If not 0, the sample was padded to so many columns, and `found` has them.
+    padded_width: int = static(default=0)  # If not 0, the sample was padded to this many columns, and `found` has them.
     data_labels: DataLabels = static(default=DataLabels())  # The user's names for the rows, columns and classes.
 
     def __repr__(self) -> str:
@@ -284,11 +284,11 @@ class Fit(Record, public=_PUBLIC):
             raise FitError("This is a functional of a model, which has no rows to set aside.")
         if self.reasons.ndim != 1 or is_tracing():
             raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
-        return self.in_words(np.asarray(self.reasons))
+        return self.describe_reasons(np.asarray(self.reasons))
 
     # The rest is for the library's own use.
 
-    def in_words(self, reasons: np.ndarray) -> dict[int, str]:
+    def describe_reasons(self, reasons: np.ndarray) -> dict[int, str]:
         """Describe a `Reason` code (n,) for each row, by its position. Kept rows and those of weight 0 are left out."""
         names = self.data_labels.variable_names or self.data_labels.columns(self.width)
         columns = np.zeros(len(reasons), int) if self.detached_column is None else np.asarray(self.detached_column)

@@ -1,8 +1,8 @@
 """The public functions `mix` and `contaminate`, and the checks of a contamination that a user gives.
 
 To contaminate a distribution H with another, G, is to form the mixture (1 − ε)H + εG. G is often a point mass, which
-puts all its probability on one labelled point. `query` checks such points, and `as_contamination` checks a whole G. The
-influence functions use both too.
+puts all its probability on one labelled point. `read_added_points` checks such points, and `as_contamination` checks a
+whole G. The influence functions use both too.
 
 A user's labels may be any two values. Compiled code gets them as numbers, called codes. A model's codes are 0 and 1,
 while a sample may have any two. A kernel is a function that `host.boundary.run` compiles and calls.
@@ -74,7 +74,7 @@ def contaminate(
         >>> print(jaxlogit.contaminate(model, [-5.0, 0.0], 1, 0.05).error_rate(model.params).round(4))
         0.2007
     """
-    x, code, offset = query(distribution, x, y, offset)
+    x, code, offset = read_added_points(distribution, x, y, offset)
     if x.ndim != 1:
         raise FitError(f"contaminate takes one point and one label, not shape {x.shape[:-1]}. Use jax.vmap for more.")
     return _mixture(distribution, run(_point_mass_kernel, x, code, offset), eps)
@@ -144,7 +144,7 @@ def _point_masses_kernel(sample: Empirical, *, keep_codes: bool) -> PointMasses:
     return PointMasses(sample.probabilities().replace(y=labels))
 
 
-def query(distribution: UserDistribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
+def read_added_points(distribution: UserDistribution, x: Any, y: Any, offset: Any) -> tuple[Any, Any, Any]:
     """Read and check the points with which a user wants to contaminate a distribution.
 
     The points, their labels and their offsets are broadcast against each other to a grid of shape (...).

@@ -31,14 +31,15 @@ from ...numerics.short_vectors import VectorFormat
 from ...numerics.status import Status, first_failure, require
 from .system import Expansion, Function, PointFunction, PointTerms, System, flattened
 
-# Up to so many unknowns, taking all second derivatives in forward mode compiles to the smallest program.
+# Up to this many unknowns, taking all second derivatives in forward mode compiles to the smallest program.
 _FEW_UNKNOWNS = 12
-# Up to so many products for each point, `VectorFormat` writes them out one by one. That runs faster, and the time to
+# Up to this many products for each point, `VectorFormat` writes them out one by one. That runs faster, and the time to
 # trace them stays small.
 _FEW_PRODUCTS = 256
 # About how many numbers of a point's ψ and its derivative XLA does not fuse away.
 _TEMPORARIES = 8
-# Up to so many numbers in all the adjoints, the Hessians are computed at once. Beyond, they take turns to save memory.
+# Up to this many numbers in all the adjoints, the Hessians are computed at once. Beyond, they take turns to save
+# memory.
 _FEW_ADJOINT_ENTRIES = 40
 
 

@@ -33,7 +33,7 @@ from ...numerics.status import FitError
 from ..arguments import is_own_error_rate, optional_function, require_estimator
 from ..failures import raise_failure
 from ..fits.fitting import roots_at, run_fit
-from .contamination import as_contamination, query
+from .contamination import as_contamination, read_added_points
 from .directions import Directions, PointPairs, SinglePoints, WholeDistribution
 from .expansion import expand_for
 from .system import Expansion, Function
@@ -113,7 +113,7 @@ def influence(
         return _influence_along(estimator, distribution, of, WholeDistribution(other.compiled()))
     if y is None:
         raise FitError("Give the points their labels y.")
-    points = SinglePoints(*query(distribution, x, y, offset))
+    points = SinglePoints(*read_added_points(distribution, x, y, offset))
     return _influence_along(estimator, distribution, of, points)
 
 
@@ -155,8 +155,8 @@ def interaction(
         -4.6434
     """
     require_estimator(estimator)
-    x1, y1, _ = query(distribution, x1, y1, None)
-    x2, y2, _ = query(distribution, x2, y2, None)
+    x1, y1, _ = read_added_points(distribution, x1, y1, None)
+    x2, y2, _ = read_added_points(distribution, x2, y2, None)
     arrays: Any = jnp if is_tracing() or isinstance(x1, Array) or isinstance(x2, Array) else np
     side_by_side = arrays.concatenate(arrays.broadcast_arrays(x1, x2), -1)
     grid_shape = side_by_side.shape[:-1]

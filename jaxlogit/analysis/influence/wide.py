@@ -34,7 +34,7 @@ from .system import Expansion, Function, PointFunction, PointTerms, System, flat
 _MOST_NUISANCE = 1024
 # The most numbers in the Hessians of all the outputs that `dense` is given. That is 130 MB, and it makes a few copies.
 _MOST_HESSIAN_ENTRIES = 2**24
-# An iterative solver keeps about so many vectors of the size of θ.
+# An iterative solver keeps about this many vectors of the size of θ.
 _SOLVER_VECTORS = 60
 # The most numbers in the adjoints of all the outputs: 0.5 GB.
 _MOST_ADJOINT_ENTRIES = 2**26

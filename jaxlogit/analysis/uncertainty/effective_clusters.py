@@ -31,7 +31,7 @@ from ...distributions.response import Probabilities
 from ...distributions.units import Units
 from ...estimators.penalty import Penalty
 
-# So many clusters, those of the highest leverage, are taken one by one. Pooling the rest moves a critical value by
+# This many clusters, those of the highest leverage, are taken one by one. Pooling the rest moves a critical value by
 # about 1%, and keeps the work for each prediction bounded.
 _SEPARATE_CLUSTERS = 40
 # A cluster with a higher leverage than this is never pooled.

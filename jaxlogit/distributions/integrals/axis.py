@@ -36,8 +36,8 @@ _COARSE_BELOW_ORDER = 10
 # These lie beyond a density's quantiles. The panels there show only whether the integral exists.
 _FAR_BREAKS = np.array([-np.inf, -16, 16, np.inf])
 
-PANEL_ORDER = 14  # With the full tables, so many nodes in a panel give second derivatives to 1e-8.
-REACH = 7.6  # The normal density is negligible beyond so many standard deviations.
+PANEL_ORDER = 14  # With the full tables, this many nodes in a panel give second derivatives to 1e-8.
+REACH = 7.6  # The normal density is negligible beyond this many standard deviations.
 _WINDOW_PANELS = 3  # Within ±REACH, each is then at most about five standard deviations long.
 
 

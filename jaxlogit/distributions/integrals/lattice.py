@@ -27,7 +27,7 @@ def lattice_rule(law: Unimodal, radial_dimensions: int = 0, jitter: Array | None
 
     Args:
         law: The law of x.
-        radial_dimensions: If it is not 0, the last coordinate is the length of so many standard normal ones.
+        radial_dimensions: If it is not 0, the last coordinate is the length of this many standard normal ones.
         jitter: A value other than 0 reflects and stretches the lattice, which gives other nodes of the same quality.
     """
     p = law.width - (radial_dimensions > 0)

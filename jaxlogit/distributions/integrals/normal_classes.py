@@ -1,4 +1,9 @@
-"""The two classes of the normal model, in the form that the rules in `ellipse.py` and a `Reduction` take."""
+"""The two classes of the normal model, in the form that the quadrature rules in `ellipse.py` take.
+
+Symmetry can stand for many columns by three coordinates (see `distributions/reduction.py`). The last is then a radius:
+the length of all the other columns, which are standard normal in both classes. It has the mean 0 in `means`, and the
+row of the identity in `root`.
+"""
 
 from typing import NamedTuple
 
@@ -17,7 +22,7 @@ class NormalClasses(NamedTuple):
         means: μ₀ and μ₁, shape (2, p).
         root: The Cholesky factor (p, p) of Σ.
         priors: π₀ and π₁, shape (2,).
-        radial_dimensions: If it is not 0, the last coordinate is the length of so many standard normal ones.
+        radial_dimensions: If it is not 0, the last coordinate is the length of this many standard normal ones.
     """
 
     means: Array

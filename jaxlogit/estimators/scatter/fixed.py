@@ -19,7 +19,11 @@ from .methods import Scatter
 
 
 class FixedEstimate(Estimate):
-    """An estimate that does not depend on the rows. Its unknowns and its equations are both None, the empty pytree."""
+    """An estimate that does not depend on the rows. Its unknowns and its equations are both None, the empty pytree.
+
+    So an update of the unknowns leaves it as it is (`moved`), the rows add nothing to its equations (`total`), and no
+    unknown has to be held at zero (`pinned`).
+    """
 
     def recompute_constants(self, method: Scatter, rows: Rows) -> Estimate:
         """Build the estimate again from `method`, so that it has derivatives in the given location and scatter."""
@@ -51,7 +55,7 @@ class FixedScatter(Scatter[None, None]):
 
     @property
     def accepts_padding(self) -> bool:
-        return False
+        return False  # Columns of zeros, which pad X so that formulas share a program, would not match its shape.
 
     def require_centres(self, centres: str) -> None:
         if centres != "pooled":
@@ -60,11 +64,13 @@ class FixedScatter(Scatter[None, None]):
     def estimate(self, p: int) -> Estimate:
         """Return the location and scatter as an estimate on p columns, whose distances ignore the unlisted ones.
 
-        If the location is not finite or the scatter is not positive definite, the estimate is not `settled`, and holds
-        harmless stand-ins.
+        If the location is not finite or the scatter is not positive definite to working precision, the estimate is not
+        `settled`, and holds harmless stand-ins.
         """
         columns = list(range(p) if self.columns is None else self.columns)
-        if len(columns) != len(self.location) or max(columns) >= p:
+        if max(columns) >= p:
+            raise FitError(f"The fixed scatter is for the column {max(columns)}, but X has only {p}, counted from 0.")
+        if len(columns) != len(self.location):
             raise FitError(f"The fixed scatter has {len(self.location)} columns, which do not match the {p} of X.")
 
         eye = jnp.eye(p, dtype=self.scatter.dtype)
@@ -84,7 +90,7 @@ class FixedScatter(Scatter[None, None]):
             method=self,
             constants=None,
             ellipsoids=ellipsoids,
-            reference=ellipsoids,
+            reference=ellipsoids,  # This and `cut` matter only to estimators that choose a subset of the rows.
             cut=None,
             settled=valid,
             uses_all_columns=len(columns) == p,

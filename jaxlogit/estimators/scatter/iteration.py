@@ -24,7 +24,7 @@ from .moments import Moments, moments, refit
 
 # The iteration converges linearly, and near a tie between two solutions its rate is close to 1.
 MAX_STEPS = 2000
-# A change within so many roundings of the whitened residuals is noise, which no further step would remove.
+# A change within this many roundings of the whitened residuals is noise, which no further step would remove.
 _NOISE_ROUNDINGS = 40
 
 
@@ -128,7 +128,7 @@ class Iteration:
         return last.ellipsoids, last.finished | may_cycle
 
     def best_of(self, starts: Ellipsoids, steps: int) -> Ellipsoids:
-        """Take so many `steps` from each start, and return the outcome of least volume.
+        """Take this many `steps` from each start, and return the outcome of least volume.
 
         The `starts` are stacked along the first axis of each leaf.
         """

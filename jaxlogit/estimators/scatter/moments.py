@@ -19,7 +19,7 @@ from ...numerics.linalg import epsilon, gram, identity, whiten
 
 # A step multiplies the mean variance by at most this, so it may at most double the radius.
 _MOST_GROWTH = 4
-# Each variance is raised by so many roundings. A column that has collapsed then shrinks by a finite factor in each
+# Each variance is raised by this many roundings. A column that has collapsed then shrinks by a finite factor in each
 # step, so that it can be noticed.
 _VARIANCE_FLOOR = 32
 

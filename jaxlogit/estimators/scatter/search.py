@@ -36,7 +36,7 @@ from .methods import Scatter
 from .moments import moments, refit
 from .subsample import subsample_by_value
 
-# With so many starts, and so many steps from each, the search matches the least determinant of hundreds of random
+# With this many starts, and this many steps from each, the search matches the least determinant of hundreds of random
 # starts on all but tiny samples.
 STARTS = 24
 _STEPS_PER_START = 6
@@ -46,7 +46,7 @@ _FEWEST_STARTS = 3  # One of each kind that `_starts` makes.
 # The subsample has the larger of these two sizes. That is enough to rank the starts, and the best one sees all rows.
 _SUBSAMPLE_ROWS = 512
 _SUBSAMPLE_ROWS_PER_COLUMN = 24
-# For the starts, a cell counts as at most so many spreads out, so that one wild cell leaves the others some digits.
+# For the starts, a cell counts as at most this many spreads out, so that one wild cell leaves the others some digits.
 _FARTHEST_CELL = 1e3
 # This is added to a hash between 0 and 1 whose inverse square is a weight. No row then gets much over a million times
 # the weight of another.
@@ -76,7 +76,7 @@ def search_rows(method: Scatter, sample: Empirical, groups: int, tolerance: floa
     # `column_bucket` is the width after padding, so the size is the same whether or not the columns are padded.
     subsample_size = max(_SUBSAMPLE_ROWS, _SUBSAMPLE_ROWS_PER_COLUMN * column_bucket(sample.width))
     if sample.continuous:
-        # The points that stand for a law have an order of their own, in which every so many are evenly spread.
+        # The points that stand for a law have an order of their own, in which those at a fixed step are evenly spread.
         subsample = rows.thinned(subsample_size)
     else:
         candidates &= continuous_columns(rows.X, rows.weights, ranges)

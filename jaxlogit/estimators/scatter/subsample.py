@@ -21,7 +21,7 @@ from ...numerics.status import zero_if_invalid
 from ...numerics.ties import Ranges
 from ...numerics.weighted import median
 
-# So many bits of a standardised cell enter its hash. The rounding from a change of units lies far below them.
+# This many bits of a standardised cell enter its hash. The rounding from a change of units lies far below them.
 _CELL_BITS = 19
 # Fewer bits of a column's mean deviation do, since a long sum has more rounding.
 _MEAN_BITS = 7
@@ -29,7 +29,7 @@ _MEAN_BITS = 7
 # not decide its sign.
 _SYMMETRY_TOLERANCE = 1e-4
 _KEY_BITS = 32
-# One pass over the rows settles a digit of so many bits of the keys. More would need a larger table for each pick.
+# One pass over the rows settles a digit of this many bits of the keys. More would need a larger table for each pick.
 _DIGIT_BITS = 4
 _DIGITS = 2**_DIGIT_BITS
 # The first pick lies this far into its step. It is irrational, so that no pick falls between two rows' weights.
@@ -65,7 +65,7 @@ def _scrambled(words: Array) -> Array:
 
 
 def _leading_bits(values: Array, bits: int) -> Array:
-    """Round each float to so many `bits` of mantissa, and return the first 32 bits of its representation."""
+    """Round each float to this many `bits` of mantissa, and return the first 32 bits of its representation."""
     rounded = lax.reduce_precision(values, jnp.finfo(values.dtype).nexp, bits)
     float_bits = 8 * values.dtype.itemsize
     words = lax.bitcast_convert_type(rounded, f"uint{float_bits}")

@@ -31,7 +31,7 @@ _REWEIGHTING_LEVEL = 0.975
 _WHOLE_NUMBER_MARGIN = 1e-4
 # Rocke's weight counts as a step if it stays at 1 for this share of the way to its end.
 _NEARLY_A_STEP = 0.999
-# Rocke's iteration may cycle, so it stops after so many steps: the first if its weight is a step, or else the second.
+# Rocke's iteration may cycle, so it stops after this many steps: the first if its weight is a step, or else the second.
 _PATIENCE_WITH_A_STEP = 60
 _PATIENCE_OTHERWISE = 400
 
