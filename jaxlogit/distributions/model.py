@@ -26,9 +26,8 @@ from .reduction import Reduction
 from .rows import Rows
 from .sample import Sample
 
-_RULES_AT_ONCE = (
-    16  # Each classification rule can need many nodes, so only this many error rates are computed together.
-)
+# Each classification rule can need many nodes, so only this many error rates are computed together.
+_RULES_AT_ONCE = 16
 
 
 class Model(Distribution):
