@@ -23,10 +23,11 @@ from ...distributions.rows import Rows
 from ...estimators.chain import Estimator
 from ...estimators.interfaces import is_hard_rule
 from ...estimators.leverage import Leverage, LeverageWeights
-from ...estimators.solve import Solution, solve
+from ...estimators.solve import Solution, Unknowns, solve
 from ...estimators.stage import Equations, Found, Results, Stage
 from ...numerics import loops
 from ...numerics.blocks import map_rows
+from ...numerics.derivatives import jacobian
 from ..influence.expansion import expand, point_mass
 from ..influence.system import flattened
 from .steps import DeletionSteps
@@ -39,6 +40,9 @@ _MOST_UNKNOWNS = 1024
 _PREDICTION_ERROR = 2
 # In squared standard errors. This bounds the crossing row's leverage, and so the relative error of its effect.
 _MOST_EFFECT = 0.05
+# A deletion and a crossing interact, and adding their effects leaves that out. So where a row crosses, the limits on
+# the deleted row's own step are this many times stricter.
+_STRICTER = 6
 # Each level of the test by groups splits a suspect group into this many.
 _SPLIT = 8
 # Smaller groups save too few refits to be worth a test.
@@ -105,7 +109,7 @@ def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Empirical)
     expansion = expand(scatter, None, order=1, stages=(0,))
     influence = expansion.point_function(scatter, None)
 
-    def after_deleting(position: Array, row: Rows) -> tuple[Array, Array]:
+    def after_deleting(position: Array, row: Rows, own_doubt: Array) -> tuple[Array, Array]:
         """Return the total effect (k,) of the rows that cross when this one is deleted, and the doubt about that."""
         shifts = lax.stop_gradient(-row.weights * influence(point_mass(sample, row)).first)
         others = (watched_rows.weights > 0) & (watched != position)
@@ -116,22 +120,38 @@ def _with_crossings(steps: DeletionSteps, solution: Solution, sample: Empirical)
         doubts = [
             jnp.where(others, error / jnp.abs(margins + shifts), 0).max(),  # A crossing is too close to call.
             2 * reach / -closeness[-1],  # A row that is not watched may cross.
-            jnp.where(crosses, effect_doubts, 0).max(),
+            jnp.where(crosses, jnp.maximum(effect_doubts, _STRICTER * own_doubt), 0).max(),
         ]
         return jnp.where(crosses[:, None], effects, 0).sum(0), jnp.stack(doubts).max()
 
     positions = jnp.arange(len(rows.y))
     work_per_row = expansion.work_per_point(scatter) + effects.size
-    changes, doubt = map_rows(lambda pair: after_deleting(*pair), (positions, rows), work_per_row)
+    changes, doubt = map_rows(lambda per_row: after_deleting(*per_row), (positions, rows, steps.doubt), work_per_row)
     doubt = jnp.where(rows.weights > 0, jnp.nan_to_num(lax.stop_gradient(doubt), nan=jnp.inf), 0)
     return steps._replace(values=steps.values + changes, doubt=jnp.maximum(steps.doubt, doubt))
 
 
 def _effects_of_crossing(solution: Solution, sample: Empirical, rows: Rows) -> Array:
-    """Return the change (m, k) of the params if each row's weight, which may be negative, joins the kept rows."""
-    adjoints = expand(solution, flattened, order=1).adjoints
-    total = solution.equations(solution.unknowns)[-1].total
-    return jax.vmap(lambda row: -row.weights * adjoints @ flattened(total(point_mass(sample, row).rows)))(rows)
+    """Return the change (m, k) of the params if each row's weight, which may be negative, joins the kept rows.
+
+    It takes two of Newton's steps with the fit's own Jacobian. The first alone can be off by several percent.
+    """
+    mean, root, unravel = solution.problem(len(solution.found) - 1)
+    inverse = jnp.linalg.inv(jacobian(mean, root))
+
+    def all_unknowns(vector: Array) -> Unknowns:
+        return *solution.unknowns[:-1], unravel(vector)
+
+    def effect(row: Rows) -> Array:
+        def added_term(vector: Array) -> Array:
+            total = solution.equations(all_unknowns(vector))[-1].total
+            return row.weights * flattened(total(point_mass(sample, row).rows))
+
+        first = root - inverse @ added_term(root)
+        second = first - inverse @ (mean(first) + added_term(first))
+        return flattened(solution.params(all_unknowns(second))) - flattened(solution.params())
+
+    return map_rows(effect, rows, len(sample.rows.y))
 
 
 def _choice(solution: Solution) -> tuple[Array, Array]:
