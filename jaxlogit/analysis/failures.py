@@ -4,7 +4,7 @@ Compiled code can report only a code, such as "no finite fit". This file looks i
 
 - Bad values, such as NaN, a negative weight or a third label.
 - A fault of the design: too few rows, constant or collinear columns, or separated classes. It is sought first among all
-  the rows, and then among those that the estimator's leverage rule kept.
+  the rows, and then among those that the estimator's leverage rule kept. The tests are in `design_faults.py`.
 - Failing those, values so extreme that the arithmetic gave out.
 
 If nothing is found, the status's own message stands. All this runs in NumPy, and only after a failure. A row is
@@ -15,17 +15,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-lazy from scipy.optimize import linprog  # Lazy, since it takes longer to import than the package.
 
 from ..distributions.response import LABELS
 from ..distributions.sample import Sample
 from ..estimators.penalty import NO_PENALTY, Penalty
 from ..estimators.stage import Found
 from ..host.boundary import is_tracing
-from ..host.cells import listing, quoted, respellings
+from ..host.cells import quoted, respellings
 from ..host.labels import RowLabels
-from ..numerics.status import RIDGE_ADVICE, FitError, Status, largest_value
-from ..numerics.ties import differs
+from ..numerics.status import FitError, Status, largest_value
+from .design_faults import column_names, fault_in_rows, standardised, without_rounding
 
 # The failures that bad values in X, y, the weights or the offset cause.
 _FAULTS_OF_VALUES = Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS
@@ -42,14 +41,6 @@ _FAULTS_OF_DESIGN = (
 )
 # An offset further than this from the median is a mistake. No model has odds of e¹⁰⁰ to one.
 _FAR_OFFSET = 100
-# In the search for separation, a row may lie so far on the wrong side through rounding.
-_MARGIN_TOLERANCE = 1e-9
-# That search starts with about this many rows for each coefficient, and adds up to this many in each round.
-_ROWS_PER_COEFFICIENT = 20
-
-
-class Separated(FitError):
-    """The error for separated classes. It has its own type so that a caller who knows the columns can add a cause."""
 
 
 def raise_failure(
@@ -106,12 +97,6 @@ def _row_names(sample: Sample, mask: np.ndarray) -> str:
     return sample.data_labels.rows.listing(np.flatnonzero(mask))
 
 
-def _column_names(sample: Sample, mask: np.ndarray) -> str:
-    """List the columns that the mask marks, by the user's names for them."""
-    names = sample.data_labels.columns(sample.width)
-    return listing([name for name, chosen in zip(names, mask, strict=True) if chosen], most=20)
-
-
 def _bad_numbers(sample: Sample, weights: np.ndarray) -> str | None:
     """Describe the first kind of number in the sample that no fit can use, or return None if there is none."""
     present = weights > 0
@@ -124,7 +109,7 @@ def _bad_numbers(sample: Sample, weights: np.ndarray) -> str | None:
         return f"The weights are non-finite in rows {_row_names(sample, rows)}."
     if (cells := is_unusable(sample.X) & present[:, None]).any():
         return (
-            f"X is non-finite, or beyond {limit:.0e}, in columns {_column_names(sample, cells.any(0))} at rows "
+            f"X is non-finite, or beyond {limit:.0e}, in columns {column_names(sample, cells.any(0))} at rows "
             f"{_row_names(sample, cells.any(1))}. Remove those rows, give them weight zero, or fill them in."
         )
     for subject, values in (("labels are", sample.y), ("offset is", sample.offset)):
@@ -193,7 +178,7 @@ def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: 
     """Show why the rows that are present have no fit, or else why those that were kept have none. Else return None."""
     # These two come from a scatter estimate, to which neither separation nor the rejected rows matter.
     is_logistic_failure = status not in (Status.NO_SCATTER, Status.SMALL_CLASS)
-    error = _fault_in_rows(sample, present, check_separation=is_logistic_failure)
+    error = fault_in_rows(sample, present, check_separation=is_logistic_failure)
     if error is not None or not is_logistic_failure or kept is None:
         return error
 
@@ -204,7 +189,7 @@ def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: 
     if len(np.unique(np.asarray(sample.y)[remaining])) < 2:
         error = FitError("One class is gone. robust() keeps a small class that lies far from the other.")
     else:
-        error = _fault_in_rows(sample, remaining, check_separation=True)
+        error = fault_in_rows(sample, remaining, check_separation=True)
     if error is None:
         return None
     return type(error)(
@@ -213,121 +198,14 @@ def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: 
     )
 
 
-def _fault_in_rows(sample: Sample, mask: np.ndarray, *, check_separation: bool) -> FitError | None:
-    """Show why the rows that the mask marks have no unique finite fit, or return None if that cannot be shown."""
-    X = _without_rounding(np.asarray(sample.X, float)[mask])
-    n, p = X.shape
-    coefficient_count = p + sample.intercept
-    if p == 0:
-        return None
-    if n <= coefficient_count:
-        return FitError(
-            f"There are too few rows: {n} for {coefficient_count} coefficients. Drop columns. {RIDGE_ADVICE}"
-        )
-    # Without an intercept, a constant column is harmless unless it is zero.
-    is_constant = X.max(0) == X.min(0) if sample.intercept else ~X.any(0)
-    if is_constant.any():
-        columns = _column_names(sample, is_constant)
-        return FitError(f"These columns are constant: {columns}. Drop them; the intercept is added for you.")
-
-    design = _balanced_design(X, sample.intercept)
-    error = _collinearity(sample, design)
-    if error is None and check_separation:
-        return _separation(sample, design, np.asarray(sample.y)[mask])
-    return error
-
-
-def _without_rounding(X: np.ndarray) -> np.ndarray:
-    """Return X with its column's median in place of each value that differs from that only by rounding."""
-    medians = np.median(X, 0)
-    return np.where(differs(X, medians), X, medians)
-
-
-def _standardised(X: np.ndarray, centre: bool) -> np.ndarray:
-    """Subtract each column's median if `centre` is set. Then divide it by the median size of its nonzero values."""
-    X = X - np.median(X, 0) * centre
-    scales = [np.median(sizes[sizes > 0]) if sizes.any() else 1 for sizes in np.abs(X).T]
-    return X / scales
-
-
-def _balanced_design(X: np.ndarray, intercept: bool) -> np.ndarray:
-    """Return the standardised columns, after a column of ones for any intercept, with each row scaled to a size of 1.
-
-    Neither rank nor separation depends on the length of a row, so an outlier need not dominate.
-    """
-    ones = [np.ones(len(X))] if intercept else []
-    design = np.column_stack([*ones, _standardised(X, centre=intercept)])
-    design /= np.maximum(np.abs(design).max(1, keepdims=True), np.finfo(float).tiny)
-    return design
-
-
-def _collinearity(sample: Sample, design: np.ndarray) -> FitError | None:
-    """Name the columns of a `_balanced_design` that are collinear at the sample's precision, if there are any."""
-    unit_columns = design / np.linalg.norm(design, axis=0)
-    _, singular_values, directions = np.linalg.svd(np.linalg.qr(unit_columns, mode="r"))
-    # The solver works with the Gram matrix, whose eigenvalues are the squares.
-    null_directions = directions[singular_values**2 < 400 * np.finfo(sample.X.dtype).eps]
-    if not null_directions.size:
-        return None
-    involvement = np.abs(null_directions).max(0)[sample.intercept :]
-    columns = _column_names(sample, involvement > 1e-4)
-    return FitError(f"These columns are collinear to {sample.X.dtype} precision: {columns}. Drop one of them.")
-
-
-def _separation(sample: Sample, design: np.ndarray, y: np.ndarray) -> Separated | None:
-    """Name the columns of a `_balanced_design` that separate the two classes in y, if there are any."""
-    signed_rows = design * np.where(y == y.max(), 1, -1)[:, None]
-    direction = _separating_direction(signed_rows, sample.intercept)
-    if direction is None:
-        return None
-    slopes = direction[sample.intercept :]
-    columns = _column_names(sample, np.abs(slopes) > 1e-7 * np.abs(direction).max())
-    return Separated(
-        f"The classes are separated, completely or quasi-completely, by the columns {columns}, so no finite fit "
-        f"exists. Use firth(), or merge or drop those columns. {RIDGE_ADVICE}"
-    )
-
-
-def _separating_direction(signed_rows: np.ndarray, intercept: bool) -> np.ndarray | None:
-    """Find coefficients d (k,) that put no row on the wrong side of their boundary, or return None if there are none.
-
-    A row's margin is its signed row times d, where the sign is that of its class. A linear program minimises the sum of
-    |d|, so that few columns are named, subject to margins of at least 0 with a mean of 1. Its variables are the
-    positive and the negative parts of d. It starts on a few of the n rows, and adds those that its answer violates.
-    """
-    n, k = signed_rows.shape
-    rows_per_round = _ROWS_PER_COEFFICIENT * k
-    active = np.arange(0, n, max(n // rows_per_round, 1))
-    costs = np.where(np.arange(k) < intercept, 1e-3, 1.0)  # The intercept is nearly free.
-    mean_row = signed_rows.mean(0)[None]
-    while True:
-        rows = signed_rows[active]
-        result = linprog(
-            np.tile(costs, 2),
-            A_ub=np.hstack([-rows, rows]),
-            b_ub=np.zeros(len(rows)),
-            A_eq=np.hstack([mean_row, -mean_row]),
-            b_eq=[1],
-        )
-        if not result.success:
-            return None
-        direction = result.x[:k] - result.x[k:]
-        margins = signed_rows @ direction
-        violated = np.setdiff1d(np.flatnonzero(margins < -_MARGIN_TOLERANCE), active)
-        if not violated.size:
-            return direction if margins.min() >= -_MARGIN_TOLERANCE else None
-        worst_first = violated[np.argsort(margins[violated])]
-        active = np.append(active, worst_first[:rows_per_round])
-
-
 def _extreme_values(sample: Sample, present: np.ndarray) -> str | None:
     """Describe the values of X that lie too far out for the sample's precision, or return None if there are none."""
-    X = _without_rounding(np.asarray(sample.X, float)[present])
-    sizes = np.abs(_standardised(X, centre=True))
+    X = without_rounding(np.asarray(sample.X, float)[present])
+    sizes = np.abs(standardised(X, centre=True))
     is_extreme = sizes > np.finfo(sample.X.dtype).eps ** -0.4  # About 2e6 in float64, and 600 in float32.
     if not is_extreme.any():
         return None
-    columns = _column_names(sample, is_extreme.any(0))
+    columns = column_names(sample, is_extreme.any(0))
     rows = sample.data_labels.rows.listing(np.flatnonzero(present)[is_extreme.any(1)])
     return (
         f"Columns {columns} hold values up to {sizes.max():.0e} typical deviations out, in rows {rows}. "

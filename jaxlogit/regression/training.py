@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.arguments import require_estimator
-from ..analysis.failures import Separated
+from ..analysis.design_faults import Separated
 from ..analysis.fits.fitting import fit_in_shared_shape
 from ..analysis.fits.result import Fit, require_linear_rule
 from ..distributions.rows import Groups
