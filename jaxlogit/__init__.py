@@ -20,6 +20,7 @@ from .distributions.population import Population
 from .distributions.sample import Sample
 from .estimators.chain import Estimator
 from .estimators.compose import chain, from_equations, from_objective
+from .estimators.decisions import Reason
 from .estimators.named import (
     bednarski,
     bednarski_score,
@@ -37,7 +38,6 @@ from .estimators.named import (
     wml,
 )
 from .estimators.named_parts import biweight_s, box, fixed_scatter, leverage, mcd, rocke, taper
-from .estimators.stage import Reason
 from .numerics.status import FitError, Status
 from .regression import regress
 

@@ -23,10 +23,11 @@ from ..distributions.rows import Rows
 from ..numerics.linalg import factor, gram
 from ..numerics.pytree import static
 from ..numerics.status import FitError, Status, first_failure, require, valid_or
+from .decisions import RowDecisions
 from .descent import require_few_columns
 from .interfaces import Reducible
 from .scatter.stage import ScatterResult
-from .stage import Equations, Found, Results, RowDecisions, Stage, Task
+from .stage import Equations, Found, Results, Stage, Task
 
 # `ClassMoments.masses` holds three kinds of mass, in which a row of the class counts as 1, as u and as t/q.
 # These are the indices of the first two.

@@ -17,12 +17,13 @@ from ..distributions.ellipsoids import Ellipsoids, own_class
 from ..distributions.rows import Rows
 from ..numerics import loops
 from ..numerics.blocks import map_blocks
+from .decisions import RowDecisions
 from .descent import LossMinimiser
 from .interfaces import WeightsRows
 from .losses import Deviance
 from .scatter.estimate import Update
 from .scatter.stage import ScatterResult, ScatterRoot, ScatterStage
-from .stage import Equations, ErrorKind, Results, RowDecisions, Task
+from .stage import Equations, ErrorKind, Results, Task
 from .weightings import Weigher, Weighting
 
 

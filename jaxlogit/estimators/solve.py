@@ -30,9 +30,10 @@ from ..numerics.implicit import guarded, implicit, search_without_derivatives
 from ..numerics.pytree import checked_constants
 from ..numerics.status import Status, first_failure, require
 from .chain import Estimator
+from .decisions import RowDecisions
 from .interfaces import is_hard_rule
 from .scatter.search import STARTS
-from .stage import Equations, Found, RowDecisions, Task, renamed_failure
+from .stage import Equations, Found, Task, renamed_failure
 
 # A search holds about this many copies of the data at once, except that a scatter's holds one for each start.
 # The count decides how many members of a batch are searched together.

@@ -32,9 +32,10 @@ from ...distributions.response import Probabilities
 from ...distributions.sample import Sample
 from ...estimators import named
 from ...estimators.chain import Estimator
+from ...estimators.decisions import RowDecisions
 from ...estimators.loss_stage import LossStage
 from ...estimators.solve import Solution, solve
-from ...estimators.stage import Found, RowDecisions
+from ...estimators.stage import Found
 from ...host.boundary import is_tracing, run
 from ...host.cells import listing
 from ...host.padding import shared_width

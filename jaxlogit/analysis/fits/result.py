@@ -17,8 +17,9 @@ from ...distributions.rows import Groups
 from ...distributions.sample import Sample
 from ...distributions.units import Units
 from ...estimators.chain import Estimator
+from ...estimators.decisions import Reason
 from ...estimators.losses import Link
-from ...estimators.stage import Found, Reason
+from ...estimators.stage import Found
 from ...host.boundary import is_tracing, run
 from ...host.cells import listing
 from ...host.inputs import as_numbers, copy_like, read_points, require_same_index, require_same_times

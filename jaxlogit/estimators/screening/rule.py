@@ -32,11 +32,12 @@ from ...numerics.special import ChiSquare
 from ...numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from ...numerics.ties import Ranges, continuous_columns
 from ...numerics.weighted import as_one_block, quantile, total_weight
+from ..decisions import Reason, RowDecisions
 from ..descent import LossMinimiser
 from ..interfaces import Paddable, Penalised, Reducible, WeightsRows
 from ..penalty import NO_PENALTY, Penalty
 from ..scatter.stage import ScatterStage, require_few_scatter_columns
-from ..stage import Equations, Found, Reason, Results, RowDecisions, Stage, Task
+from ..stage import Equations, Found, Results, Stage, Task
 from . import trimming
 from .columns import Bounds, ColumnSummary, describe_columns
 from .core import concentrate, with_margin
