@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from populations import standard
-from scipy import stats
+from scipy import integrate, stats
 from scipy.special import ndtr
 from support import close, newton_in_numpy
 
@@ -44,6 +44,33 @@ def test_a_steep_density_in_two_columns():
     close(fit.params, want, 1e-6)
     assert fit.error.max() < 1e-6
     assert jl.functional(jl.wml(), population).error.max() < 1e-6
+
+
+@pytest.mark.xdist_group("any population")
+def test_a_steep_density_in_a_box_that_is_turned_against_it():
+    """The mean of a lognormal x in the box, against SciPy's adaptive integrals over the slices of that box."""
+    law = Density(lambda x: -(jnp.log(x) ** 2 / 2 + jnp.log(x)).sum(), [1, 1], np.eye(2))
+    root = np.array([[1.0, 0.3], [0.3, 1.0]])  # The box is |root⁻¹(x − 1)| ≤ 2.
+    rule = jl.leverage(jl.box(2.0), scatter=jl.fixed_scatter([1, 1], root @ root))
+    mean = jl.from_equations(lambda mean, x, y: mean - x[0], 0.0, leverage=rule)
+    fit = jl.functional(mean, jl.Population(law, law))
+
+    def mass_of_slice(x0):
+        first, second = np.linalg.inv(root).T
+        ends = np.sort(1 + (np.array([[-2], [2]]) - first * (x0 - 1)) / second, axis=0)
+        return stats.lognorm.pdf(x0, 1) * max(np.diff(stats.lognorm.cdf([ends[0].max(), ends[1].min()], 1))[0], 0)
+
+    sums, _ = integrate.quad_vec(lambda x0: mass_of_slice(x0) * np.array([1, x0]), 0, 4, epsrel=1e-10)
+    close(fit.theta, sums[1] / sums[0], 1e-8)
+
+
+@pytest.mark.xdist_group("any population")
+def test_two_sets_of_nodes_agree_at_a_steep_density_with_two_centres():
+    means = np.array([[-1.0, 0], [1, 0.3]])
+    logpdf = [lambda x, m=m: -((jnp.log(x) - m) ** 2 / 2 + jnp.log(x)).sum() for m in means]
+    laws = [Density(f, np.exp(m), np.diag(np.exp(2 * m))) for f, m in zip(logpdf, means, strict=True)]
+    fit = jl.functional(jl.ml(leverage=jl.leverage(centres="either")), jl.Population(*laws))
+    assert 0 < fit.error.max() < 1e-8
 
 
 def test_any_degrees_of_freedom():

@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array, lax
 lazy from scipy.stats import qmc  # Lazy, since it takes half a second to import.
 
-from ...numerics.linalg import epsilon
+from ...numerics.linalg import epsilon, identity
 from ..base import Edge
 from ..laws import Unimodal
 from .axis import Axis
@@ -80,9 +80,12 @@ def box_rule(
         volumes = jnp.ones_like(centre[:1])
     for j in range(u.shape[1], p):
         inner_planes = planes[1:-1] if edge.bounded else planes
-        fixed_cuts = jnp.tile(jnp.append(inner_planes, frame.landmarks), (len(u), 1))
+        cuts = [jnp.tile(inner_planes, (len(u), 1)), frame.landmark_cuts(u), score_cuts(u, j)]
+        if frame.follows_landmarks and j < p - 1 and window is not None:
+            # The inner integral changes abruptly where a face passes a steep part of the density.
+            cuts += [frame.landmarks_on_line(identity(centre)[1], face)[None] for face in window]
         mean, spread = frame.conditional(u)
-        values, lengths = axis.nodes(mean, spread, jnp.concatenate([fixed_cuts, score_cuts(u, j)], 1), window)
+        values, lengths = axis.nodes(mean, spread, jnp.concatenate(cuts, 1), window)
         u, volumes = with_next_coordinate(u, volumes, values, lengths)
     return frame.rule(u, volumes, jnp.linalg.slogdet(axes)[1], bounded=edge.bounded)
 

@@ -100,12 +100,14 @@ def cylinder_rule(
     # Collect the values of t at which the integral over a slice is not smooth, or changes quickly.
     cuts = [kinks[:0] if params is None else (axis.score_breaks(kinks) - slicing.intercept) / slicing.slope]
     cuts += [sign * (radii[:-1] if edge.bounded else radii) for sign in (-1, 1)]
-    cuts.append(frame.landmarks)
+    cuts.append(frame.landmark_cuts(centre[None, :0])[0])
     own_side = None
     if rival is not None:
         rival_in_u = slicing.rotation.T @ whitener @ (rival - centre)
         own_side = _HalfSpace(rival_in_u / jnp.linalg.norm(rival_in_u), jnp.linalg.norm(rival_in_u) / 2)
         cuts.append(own_side.crossings(radii[-1]))
+    if frame.follows_landmarks and p == 2 and edge.bounded:
+        cuts.append(_steep_cuts(frame, radii[-1], own_side))
     if not edge.complete and edge.parts:
         cuts.append(_grazing_cuts(frame, radii[-1]))
     if edge.curve is not None:
@@ -167,6 +169,18 @@ def _grazing_cuts(frame: Frame, radius: Array) -> Array:
     return lax.stop_gradient(frame.mean[0] + to_nearest + jnp.concatenate([-half_extents, half_extents]))
 
 
+def _steep_cuts(frame: Frame, radius: Array, own_side: _HalfSpace | None) -> Array:
+    """Return t where the ends of the slices pass the quantiles of a user's density of two columns.
+
+    The density may be steep there, and the integral over a slice then changes abruptly.
+    """
+    planes = [_HalfSpace(normal, levels) for normal, levels in zip(*frame.landmark_planes(), strict=True)]
+    cuts = [plane.crossings(radius).ravel() for plane in planes]
+    if own_side is not None:
+        cuts.append(frame.landmarks_on_line(*own_side))
+    return lax.stop_gradient(jnp.concatenate(cuts))
+
+
 def _curve_cuts(slicing: _Slicing, curve: Callable[[Array], Array], radii: Array) -> Array:
     """Return t (2,) where the curved surface ‖u‖² = curve(score) meets the axis, to either side of the origin."""
     _, _, intercept, slope = slicing
@@ -215,7 +229,7 @@ def _chord_nodes(
     """Return the second of two coordinates (slices, m, 1), and the length (slices, m) that each node stands for."""
     window = jnp.concatenate([-slice_radii[:, -1:], slice_radii[:, -1:]], 1) if bounded else None
     inner = slice_radii[:, :-1] if bounded else slice_radii
-    cuts = [-inner, inner]
+    cuts = [-inner, inner, frame.landmark_cuts(t[:, None])]
     if own_side is not None:
         cuts.append((own_side.level - own_side.normal[0] * t[:, None]) / own_side.normal[1])
     if truth is not None:

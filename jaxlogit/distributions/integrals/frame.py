@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ...numerics.linalg import epsilon, invert_lower
 from ..laws import Unimodal
 
 OUTSIDE = 1e4  # In whitened units. A node so far out is beyond any bounded edge.
@@ -18,6 +19,12 @@ OUTSIDE = 1e4  # In whitened units. A node so far out is beyond any bounded edge
 def root_or_zero(room: Array) -> Array:
     """Return the square root of positive values, and zero for the others. Its derivative is finite everywhere."""
     return jnp.where(room > 0, jnp.sqrt(jnp.where(room > 0, room, 1)), 0)
+
+
+def _away_from_zero(slopes: Array) -> Array:
+    """Replace slopes of nearly zero by a small one, so that a parallel line crosses a plane far away."""
+    smallest = epsilon(slopes) ** 0.5
+    return jnp.where(jnp.abs(slopes) > smallest, slopes, smallest)
 
 
 def with_next_coordinate(u: Array, volumes: Array, values: Array, lengths: Array) -> tuple[Array, Array]:
@@ -62,16 +69,43 @@ class Frame(NamedTuple):
         return cls(law, centre, axes, mean, lower * jnp.sign(jnp.diagonal(lower)))
 
     @property
-    def landmarks(self) -> Array:
-        """The quantiles (m,) in u of a user's density of one column. For any other law the array is empty.
+    def follows_landmarks(self) -> bool:
+        """Whether the axes are cut at the quantiles of a user's density. Beyond two columns that costs too much."""
+        return self.law.landmarks is not None and len(self.centre) <= 2
 
-        They serve as cuts that stay put in x, however the frame moves.
+    def landmark_planes(self) -> tuple[Array, Array]:
+        """Return the planes normal·u = level on which a whitened coordinate of a user's density is at a quantile.
+
+        The density may be steep across them, and they stay put in x however the frame moves.
+
+        Returns:
+            The unit normals (p, p), one in each row, and the levels (p, m) that go with each.
         """
-        if self.law.landmarks is None or len(self.centre) > 1:
-            return self.centre[:0]
-        origin, root = lax.stop_gradient((self.law.centre, self.law.root))
-        quantiles = origin + root[0] * self.law.landmarks[0]
-        return (quantiles - self.centre) / self.axes[0]
+        assert self.law.landmarks is not None
+        origin, whitener = lax.stop_gradient((self.law.centre, invert_lower(self.law.root)))
+        normals = whitener @ self.axes
+        levels = self.law.landmarks - (whitener @ (self.centre - origin))[:, None]
+        lengths = jnp.linalg.norm(normals, axis=1, keepdims=True)
+        return normals / lengths, levels / lengths
+
+    def landmark_cuts(self, earlier: Array) -> Array:
+        """Return the cuts (n, c) that the `landmark_planes` need on the axis after the `earlier` coordinates (n, j).
+
+        The last axis is cut where it crosses them. The first of two is cut where planes of equal rank meet.
+        """
+        if not self.follows_landmarks:
+            return earlier[:, :0]
+        normals, levels = self.landmark_planes()
+        if earlier.shape[1] < len(normals) - 1:
+            return jnp.linalg.solve(normals, levels)[:1]
+        remaining = levels - (earlier @ normals[:, :-1].T)[:, :, None]
+        return (remaining / _away_from_zero(normals[:, -1:])).reshape(len(earlier), -1)
+
+    def landmarks_on_line(self, normal: Array, level: Array) -> Array:
+        """Return the first of two coordinates (c,) where the line normal·u = level meets the `landmark_planes`."""
+        normals, levels = self.landmark_planes()
+        determinants = normals[:, :1] * normal[1] - normals[:, 1:] * normal[0]
+        return ((levels * normal[1] - normals[:, 1:] * level) / _away_from_zero(determinants)).ravel()
 
     def conditional(self, earlier: Array) -> tuple[Array, Array]:
         """Return the mean (...) and the spread (...) of the next coordinate, given the `earlier` ones (..., j)."""
