@@ -85,7 +85,7 @@ def _chi2_series(x: Array, df: ArrayLike, orders: np.ndarray) -> Array:
 
     With fⱼ the density on j degrees of freedom, P(χ² > x) is 2·Σ fⱼ(x) over j = df, df − 2, ... down to 2 or 3, plus
     erfc(√(x/2)) if df is odd. `orders` must hold all those j, and any others in it are masked out.
-    This makes the benchmark "WBY at a contaminated model" 1.5 times faster than `gammainc` does.
+    This makes the benchmark "WBY at a contaminated model" 1.7 times faster than `gammainc` does.
     """
     df = jnp.asarray(df, x.dtype)
     gaps = df[..., None] - orders.astype(x.dtype)
