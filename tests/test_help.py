@@ -48,8 +48,6 @@ def public_things():
 
 
 THINGS = public_things()
-# A subclass defines these methods and the library calls them, so their example is that of their class.
-HOOKS = {name for name in THINGS if name.startswith("jaxlogit.extend.") and name.count(".") == 3}
 
 
 def section(text, title):
@@ -73,7 +71,7 @@ def test_the_arguments_and_the_result_are_described(name):
     assert section(text, "Args") == [own for own in inspect.signature(thing).parameters if own != "self"]
 
 
-@pytest.mark.parametrize("name", [name for name in THINGS if name not in HOOKS])
+@pytest.mark.parametrize("name", THINGS)
 def test_the_example_prints_what_it_shows(name):
     names = {"jaxlogit": jaxlogit, "jax": jax, "jnp": jnp, "np": np, "pd": pd, "__name__": "example"}
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(THINGS[name]), names, name, None, None)

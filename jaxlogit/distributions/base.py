@@ -129,6 +129,10 @@ class Breakpoints(NamedTuple):
 
         Returns:
             A vector of scores.
+
+        Example:
+            >>> print(jaxlogit.extend.Breakpoints().located_kinks(np.float32))
+            []
         """
         return jnp.zeros(0, dtype) if self.kinks is None else self.kinks()
 

@@ -76,6 +76,12 @@ class Rows(Record, public=("X", "y", "weights", "offset", "classes", "size", "pr
 
         Returns:
             The same points with the new weights.
+
+        Example:
+            >>> X, y = np.array([[1.0], [2.0]]), np.array([0.0, 1.0])
+            >>> rows = jaxlogit.extend.Rows(X, y, weights=np.array([3.0, 1.0]))
+            >>> print(rows.probabilities().weights)
+            [0.75 0.25]
         """
         return self.replace(weights=self.weights / self.size)
 
@@ -87,6 +93,12 @@ class Rows(Record, public=("X", "y", "weights", "offset", "classes", "size", "pr
 
         Returns:
             The same points with the new weights.
+
+        Example:
+            >>> X, y = np.array([[1.0], [2.0]]), np.array([0.0, 1.0])
+            >>> rows = jaxlogit.extend.Rows(X, y, weights=np.array([3.0, 1.0]))
+            >>> print(rows.scaled(rows.y == 1).weights)
+            [0. 1.]
         """
         return self.replace(weights=self.weights * factors)
 

@@ -102,6 +102,13 @@ class Loss[Y = Any](
 
         Returns:
             The losses, of the same shape.
+
+        Example:
+            >>> class Exponential(jaxlogit.extend.Loss):
+            ...     def value(self, s, y):
+            ...         return jnp.exp(-(2 * y - 1) * s)
+            >>> print(Exponential().value(jnp.log(jnp.array([1.0, 2.0])), jnp.ones(2)))
+            [1.  0.5]
         """
         raise NotImplementedError
 
@@ -114,6 +121,13 @@ class Loss[Y = Any](
 
         Returns:
             The slopes, of the same shape.
+
+        Example:
+            >>> class Exponential(jaxlogit.extend.Loss):
+            ...     def value(self, s, y):
+            ...         return jnp.exp(-(2 * y - 1) * s)
+            >>> print(Exponential().slope(jnp.zeros(2), jnp.array([0.0, 1.0])))
+            [ 1. -1.]
         """
         _, derivative = jax.jvp(lambda s: self.value(s, y), (s,), (jnp.ones_like(s),))
         return derivative
@@ -127,6 +141,13 @@ class Loss[Y = Any](
 
         Returns:
             The curvatures, of the same shape.
+
+        Example:
+            >>> class Exponential(jaxlogit.extend.Loss):
+            ...     def value(self, s, y):
+            ...         return jnp.exp(-(2 * y - 1) * s)
+            >>> print(Exponential().curvature(jnp.zeros(2), jnp.array([0.0, 1.0])))
+            [1. 1.]
         """
         _, derivative = jax.jvp(lambda s: self.slope(s, y), (s,), (jnp.ones_like(s),))
         return derivative
@@ -141,6 +162,16 @@ class Loss[Y = Any](
 
         Returns:
             A vector of scores, which may be empty. It may include scores where nothing jumps.
+
+        Example:
+            >>> class SquaredHinge(jaxlogit.extend.Loss):
+            ...     def value(self, s, y):
+            ...         return jnp.maximum(1 - (2 * y - 1) * s, 0) ** 2
+            ...     def kinks(self, dtype):
+            ...         return jnp.array([-1.0, 1.0], dtype)
+            >>> model = jaxlogit.NormalModel.canonical(p=1, delta=2.0)
+            >>> jaxlogit.functional(jaxlogit.m_estimator(SquaredHinge()), model).coef.round(3)
+            array([0.675])
         """
 
         def mixed_slope(s: Array) -> Array:
@@ -159,6 +190,13 @@ class Loss[Y = Any](
 
         Returns:
             log(P/(1 − P)) at each score.
+
+        Example:
+            >>> class Exponential(jaxlogit.extend.Loss):
+            ...     def value(self, s, y):
+            ...         return jnp.exp(-(2 * y - 1) * s)
+            >>> print(Exponential().log_odds(jnp.array([-1.0, 0.5])).round(3))  # Its score is half the log odds.
+            [-2.  1.]
         """
         zeros = jnp.zeros_like(s)
         ones = zeros + 1

@@ -219,6 +219,17 @@ class Stage[F: Found = Found, U = Any](
 
         Returns:
             A `Found` with the unknowns and a status. Pass `task.status` on, so that a failure stays one.
+
+        Example:
+            >>> class EventShare(jaxlogit.extend.Stage):
+            ...     def search(self, task):
+            ...         guess = jnp.array(0.5)  # Newton's method goes on from here.
+            ...         return jaxlogit.extend.Found(guess, task.status)
+            ...     def equations(self, found, unknowns, earlier):
+            ...         return jaxlogit.extend.Equations(unknowns, lambda rows: rows.weights @ (rows.y - unknowns))
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> print(jaxlogit.fit(X, y, jaxlogit.chain(share=EventShare())).theta.round(3))
+            0.513
         """
         raise NotImplementedError
 
@@ -232,6 +243,16 @@ class Stage[F: Found = Found, U = Any](
 
         Returns:
             The `Equations` at `unknowns`.
+
+        Example:
+            >>> class EventShare(jaxlogit.extend.Stage):
+            ...     def search(self, task):
+            ...         return jaxlogit.extend.Found(task.rows.weights @ task.rows.y, task.status)
+            ...     def equations(self, found, unknowns, earlier):
+            ...         return jaxlogit.extend.Equations(unknowns, lambda rows: rows.weights @ (rows.y - unknowns))
+            >>> sample = jaxlogit.Sample(*jaxlogit.datasets.vaso())
+            >>> print(jaxlogit.influence(jaxlogit.chain(share=EventShare()), sample, [0.0, 0.0], 1).first.round(3))
+            [0.487]
         """
         raise NotImplementedError
 
@@ -246,6 +267,21 @@ class Stage[F: Found = Found, U = Any](
         Returns:
             An `Objective` of the vector of unknowns, or by default None. If `plain` gives another stage,
             the unknowns are those of that stage.
+
+        Example:
+            >>> class Nearest(jaxlogit.extend.Stage):
+            ...     def objective(self, found, earlier, rows):
+            ...         def evaluate(point, step):
+            ...             gaps = point - rows.X
+            ...             value = rows.weights @ (gaps**2).sum(1) / 2
+            ...             return jaxlogit.extend.Local(value, rows.weights @ gaps, abs(step).max())
+            ...         def curvature(point, cautious):
+            ...             return rows.weights.sum() * jnp.eye(len(point))
+            ...         return jaxlogit.extend.Objective(evaluate, curvature)
+            >>> X, y = np.array([[1.0], [2.0]]), np.array([0.0, 1.0])
+            >>> rows = jaxlogit.extend.Rows(X, y, weights=np.array([3.0, 1.0]))
+            >>> print(Nearest().objective(None, {}, rows).evaluate(np.zeros(1), np.zeros(1)).value)
+            3.5
         """
         return None
 
@@ -257,6 +293,18 @@ class Stage[F: Found = Found, U = Any](
 
         Returns:
             A pytree of arrays, by default the result itself.
+
+        Example:
+            >>> class EventShare(jaxlogit.extend.Stage):
+            ...     def search(self, task):
+            ...         return jaxlogit.extend.Found(task.rows.weights @ task.rows.y, task.status)
+            ...     def equations(self, found, unknowns, earlier):
+            ...         return jaxlogit.extend.Equations(unknowns, lambda rows: rows.weights @ (rows.y - unknowns))
+            ...     def theta(self, result):
+            ...         return {"odds": result / (1 - result)}
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> print(jaxlogit.fit(X, y, jaxlogit.chain(share=EventShare())).theta["odds"].round(3))
+            1.053
         """
         return result
 
@@ -268,6 +316,18 @@ class Stage[F: Found = Found, U = Any](
 
         Returns:
             A vector, by default all of `theta` flattened. Predictions need it to have shape (p + 1,).
+
+        Example:
+            >>> class EventShare(jaxlogit.extend.Stage):
+            ...     def search(self, task):
+            ...         return jaxlogit.extend.Found(task.rows.weights @ task.rows.y, task.status)
+            ...     def equations(self, found, unknowns, earlier):
+            ...         return jaxlogit.extend.Equations(unknowns, lambda rows: rows.weights @ (rows.y - unknowns))
+            ...     def params(self, theta):
+            ...         return jnp.array([jnp.log(theta / (1 - theta)), 0.0, 0.0])  # The model with only an intercept.
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> jaxlogit.fit(X, y, jaxlogit.chain(share=EventShare())).params.round(3)
+            array([0.051, 0.   , 0.   ])
         """
         return ravel_pytree(theta)[0]
 

@@ -67,6 +67,14 @@ class Weighting(Record, public=("weight", "radius2", "bounded", "hard")):
 
         Returns:
             The weights, in the shape of `ratio`.
+
+        Example:
+            >>> class Reciprocal(jaxlogit.extend.Weighting):
+            ...     def weight(self, ratio):
+            ...         return 1 / (1 + ratio)
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> jaxlogit.fit(X, y, jaxlogit.ml(leverage=jaxlogit.leverage(Reciprocal()))).leverage_weights[:4].round(2)
+            array([0.32, 0.35, 0.7 , 0.73])
         """
         raise NotImplementedError
 
@@ -79,6 +87,17 @@ class Weighting(Record, public=("weight", "radius2", "bounded", "hard")):
 
         Returns:
             A scalar, by default `chi.df`.
+
+        Example:
+            >>> class WithinThree(jaxlogit.extend.Weighting):
+            ...     bounded = hard = True
+            ...     def radius2(self, chi):
+            ...         return jnp.full_like(chi.df, 3**2)
+            ...     def weight(self, ratio):
+            ...         return ratio <= 1
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> print(jaxlogit.fit(X, y, jaxlogit.ml(leverage=jaxlogit.leverage(WithinThree()))).kept.sum())
+            38
         """
         return chi.df
 

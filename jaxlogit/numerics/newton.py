@@ -105,6 +105,14 @@ class Objective(NamedTuple):
 
         Returns:
             The `Local` from `evaluate`, and the matrix (k, k) from `curvature`.
+
+        Example:
+            >>> def evaluate(point, step):
+            ...     return jaxlogit.extend.Local(point @ point, 2 * point, abs(step).max())
+            >>> objective = jaxlogit.extend.Objective(evaluate, lambda point, cautious: 2 * np.eye(len(point)))
+            >>> local, hessian = objective.both(np.array([3.0]), np.zeros(1), False)
+            >>> print(local.value, local.gradient, hessian)
+            9.0 [6.] [[2.]]
         """
         if self.at_once is not None:
             return self.at_once(point, step, cautious)

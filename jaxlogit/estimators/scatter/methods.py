@@ -83,6 +83,16 @@ class Scatter[C = Any, K = Any](SettingRecord, public=("bounded", "constants", "
 
         Returns:
             Any pytree, which the other methods get as `constants`. By default it is p.
+
+        Example:
+            >>> class Cauchy(jaxlogit.extend.Scatter):
+            ...     def constants(self, chi, size):
+            ...         return {"numerator": 1 + chi.df, "target": chi.df}
+            ...     def weights(self, d2, constants):
+            ...         return constants["numerator"] / (1 + d2), jnp.full_like(d2, constants["target"])
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> jaxlogit.scatter_estimate(X, Cauchy()).location.round(3)
+            array([0.135, 0.551])
         """
         return cast(C, chi.df)
 
@@ -95,6 +105,14 @@ class Scatter[C = Any, K = Any](SettingRecord, public=("bounded", "constants", "
 
         Returns:
             The arrays u and t, each of shape (n,).
+
+        Example:
+            >>> class Classical(jaxlogit.extend.Scatter):
+            ...     def weights(self, d2, p):
+            ...         return jnp.ones_like(d2), p * jnp.ones_like(d2)
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> print(np.allclose(jaxlogit.scatter_estimate(X, Classical()).location, X.mean(0)))
+            True
         """
         raise NotImplementedError
 
@@ -107,6 +125,16 @@ class Scatter[C = Any, K = Any](SettingRecord, public=("bounded", "constants", "
 
         Returns:
             A vector in rising order. By default it is empty, which says that u and t are smooth.
+
+        Example:
+            >>> class Huber(jaxlogit.extend.Scatter):
+            ...     def weights(self, d2, p):
+            ...         return 6 / jnp.maximum(d2, 6), p * jnp.ones_like(d2)
+            ...     def radii2(self, constants, cut):
+            ...         return jnp.array([6.0])  # The weight bends there.
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> jaxlogit.scatter_estimate(X, Huber()).location.round(3)
+            array([0.144, 0.405])
         """
         return jnp.zeros(0)
 
