@@ -1,7 +1,7 @@
 """Settings for the whole suite, whose folders mirror those of the package.
 
 Compilation takes most of the suite's time. So XLA's optimisations are turned off here, and workers and subprocesses
-share one compilation cache. test_optimised.py checks the main paths with the optimisations on, as users run them.
+share temporary caches. test_optimised.py checks the main paths with the optimisations on, as users run them.
 Tests that need the same compiled programs carry the same `xdist_group` mark, which keeps them on one worker.
 """
 
@@ -19,9 +19,11 @@ _FLAGS = [
     "--xla_backend_extra_options=xla_cpu_use_multi_output_fusion,xla_cpu_disable_tiled_emitter",
 ]
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS])
-if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+if "PYTEST_XDIST_WORKER" not in os.environ:  # The workers inherit these folders.
     _cache = tempfile.TemporaryDirectory()
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_cache.name}/jax")
+    if os.environ.get("JAXLOGIT_CACHE") != "off":
+        os.environ["JAXLOGIT_CACHE"] = f"{_cache.name}/jaxlogit"
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 jax.config.update("jax_numpy_rank_promotion", "raise")

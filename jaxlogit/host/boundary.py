@@ -7,7 +7,8 @@ A kernel is a pure JAX function of pytrees, such as the one that fits an estimat
   give NumPy results. JAX data keep their precision, and give JAX results.
 - It lets the arguments hold a user's functions and instances of a user's classes, and notices when the variables that
   those read have changed. See `user_functions.py` and `user_classes.py`.
-- It keeps the compiled programs in a cache of bounded size. See `programs.py`.
+- It keeps the compiled programs in a cache of bounded size, and those of untraced calls on disk too. See `programs.py`
+  and `stored_jit.py`.
 """
 
 import contextlib
@@ -24,8 +25,10 @@ from ..numerics.blocks import platform
 from ..numerics.loops import varying_like
 from ..numerics.pytree import SettingRecord
 from .function_traces import FunctionTraces
+from .notice import with_notice_at_first
 from .programs import Programs
 from .sharding import automatically_sharded
+from .stored_jit import StoredJit
 from .user_classes import is_users_class, versions_of
 from .user_functions import UserFunction, is_function, with_functions, with_placeholders
 
@@ -176,13 +179,16 @@ class _Call(NamedTuple):
         return with_functions(program(traced_functions, *arrays), snapshots)
 
     def make_program(self) -> Callable[..., Any]:
-        """Return `evaluate` under a `jit` of its own, so that dropping it releases its compiled code."""
+        """Return `evaluate` under a `jit` of its own, so that dropping it releases its compiled code.
+
+        Under a transformation, JAX needs the trace, and a stored program has none.
+        """
 
         def program(*args: Any) -> Any:
             return self.evaluate(*args)
 
         program.__name__ = self.kernel.__name__  # JAX's logs and profiles show this name.
-        return jax.jit(program)
+        return with_notice_at_first(jax.jit(program)) if self.traced else StoredJit(program, key=self)
 
     def evaluate(self, functions: list[Any], *arrays: jax.Array) -> Any:
         """Rebuild the arguments from their functions and arrays, with all floats in one dtype, and call the kernel.

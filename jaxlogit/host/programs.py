@@ -1,12 +1,13 @@
 """A cache of compiled programs that keeps their number bounded in a long process.
 
-A program here is a function from `jax.jit`, whose compiled code is released when nothing refers to it any more. XLA
+A program here is a jitted function, whose compiled code is released when nothing refers to it any more. XLA
 makes a separate memory mapping for every CPU kernel in a program, and aborts the process when Linux allows no more
 mappings. Without a bound, about eighty robust fits of different shapes would be enough for that.
 """
 
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -34,6 +35,7 @@ class Programs:
     def __init__(self) -> None:
         self._by_key: dict[Hashable, Callable[..., Any]] = {}  # In the order of their last use.
         self._last_check = -math.inf
+        self._lock = threading.Lock()  # With it, threads that ask for the same program get the same one.
 
     def get(
         self, key: Hashable, make: Callable[[], Callable[..., Any]], *, may_grow: bool = False
@@ -47,11 +49,12 @@ class Programs:
                 JAX compiles it again for each size of a batch. The cache is then checked from time to time, and not
                 only when a program is added.
         """
-        check_is_due = may_grow and time.monotonic() - self._last_check > _CHECK_INTERVAL
-        if check_is_due or key not in self._by_key:
-            self._make_room()
-        program = self._by_key.pop(key, None) or make()
-        self._by_key[key] = program  # Inserting it again moves it to the end.
+        with self._lock:
+            program = self._by_key.pop(key, None)
+            if program is None or (may_grow and time.monotonic() - self._last_check > _CHECK_INTERVAL):
+                self._make_room()
+            program = program or make()
+            self._by_key[key] = program  # Inserting it again moves it to the end.
         return program
 
     def _make_room(self) -> None:

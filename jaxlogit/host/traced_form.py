@@ -23,6 +23,9 @@ from jax.extend.core import Jaxpr, JaxprEqn, JaxprTypeError, Literal, Var, check
 
 # The parameters of a custom derivative that are Python closures. Each trace makes new ones, so they cannot be compared.
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+# A custom derivative rule may call a function with a rule of its own. The gradient of IF2 takes four derivatives of a
+# loss, so it can reach rules that are nested this deep.
+_HIGHEST_DERIVATIVE = 4
 
 _already_copied: weakref.WeakSet[Jaxpr] = weakref.WeakSet()  # The jaxprs that `_copy_inner_constants` has handled.
 
@@ -56,6 +59,10 @@ class TracedForm:
         ]
         leaves = jax.core.eval_jaxpr(self.jaxpr, [], *constants, *arguments)
         return self.result_structure.unflatten(leaves)
+
+    def written_out(self) -> Hashable:
+        """Describe the operations without relying on the identity of any object, as another process needs."""
+        return _describe(self.jaxpr, derivatives=_HIGHEST_DERIVATIVE, enter_jits=True)
 
 
 def trace(function: Callable[..., Any], types: Sequence[Any]) -> tuple[TracedForm, list[Any]]:
@@ -137,11 +144,16 @@ def _in_expected_precision(jaxpr: Jaxpr, constants: list[Any]) -> list[Any]:
     return constants
 
 
-def _describe(jaxpr: Jaxpr, *, with_derivatives: bool = True) -> Hashable:
+def _describe(jaxpr: Jaxpr, *, derivatives: int = 1, enter_jits: bool = False) -> Hashable:
     """Describe a jaxpr by a value that is equal for all jaxprs with the same operations on the same numbers.
 
-    Variables are numbered in the order of their appearance. If `with_derivatives`, custom derivative rules must agree
-    too.
+    Variables are numbered in the order of their appearance.
+
+    Args:
+        jaxpr: The trace.
+        derivatives: The order up to which custom derivative rules must agree too.
+        enter_jits: Whether to describe the jitted functions that it calls, which is slow. If not, they are known by
+            their identity.
     """
     variable_numbers = {variable: number for number, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
@@ -150,20 +162,20 @@ def _describe(jaxpr: Jaxpr, *, with_derivatives: bool = True) -> Hashable:
 
     def describe_parameter(value: Any) -> Hashable:
         if isinstance(value, Jaxpr):
-            return _describe(value, with_derivatives=with_derivatives)
+            return _describe(value, derivatives=derivatives, enter_jits=enter_jits)
         if isinstance(value, tuple | list):
             return tuple(map(describe_parameter, value))
         return value if isinstance(value, Hashable) else contents(value)
 
     def describe_parameters(equation: JaxprEqn) -> Hashable:
-        if equation.primitive is primitives.jit_p:
+        if equation.primitive is primitives.jit_p and not enter_jits:
             return tuple(equation.params.items())  # JAX gives a jitted function the same jaxpr every time.
         rules = _DERIVATIVE_RULES & equation.params.keys()
         others = tuple(
             (name, describe_parameter(value)) for name, value in equation.params.items() if name not in rules
         )
-        if rules and with_derivatives:
-            return others, _describe_custom_derivative(equation)
+        if rules and derivatives:
+            return others, _describe(_pullback(equation), derivatives=derivatives - 1, enter_jits=enter_jits)
         return others
 
     input_types = tuple(variable.aval for variable in variable_numbers)
@@ -178,8 +190,8 @@ def _describe(jaxpr: Jaxpr, *, with_derivatives: bool = True) -> Hashable:
     return tuple(description)
 
 
-def _describe_custom_derivative(equation: JaxprEqn) -> Hashable:
-    """Describe the derivative of a `custom_jvp` or `custom_vjp` equation, by tracing its pullback.
+def _pullback(equation: JaxprEqn) -> Jaxpr:
+    """Trace the derivative of a `custom_jvp` or `custom_vjp` equation in reverse mode.
 
     Its rule may read variables that the operation itself does not, so the operation's description would miss a change.
     """
@@ -195,8 +207,7 @@ def _describe_custom_derivative(equation: JaxprEqn) -> Hashable:
         results, pull_back = jax.vjp(operation, *values[constant_count:])
         return pull_back(results)  # The results serve as cotangents of the right types.
 
-    pullback = jax.make_jaxpr(pullback_of_results)(*only_this_equation.in_avals)
-    return _describe(pullback, with_derivatives=False)
+    return jax.make_jaxpr(pullback_of_results)(*only_this_equation.in_avals)
 
 
 def contents(value: Any) -> Hashable:

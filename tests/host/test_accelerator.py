@@ -13,6 +13,7 @@ from jaxlogit.numerics import blocks
 @pytest.fixture
 def accelerator_blocks(monkeypatch):
     """Only this file uses its shapes, so no other test meets the programs that are traced with these blocks."""
+    monkeypatch.setenv("JAXLOGIT_CACHE", "off")  # The store cannot see that a constant is patched.
     monkeypatch.setattr(blocks, "_CPU_BLOCK", blocks._ACCELERATOR_BLOCK)
     with jax.enable_x64(True):
         yield

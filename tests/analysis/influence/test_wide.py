@@ -12,6 +12,7 @@ pytestmark = pytest.mark.xdist_group("wide")
 
 
 def test_influence_and_covariance_in_many_columns_match_refits(monkeypatch):
+    monkeypatch.setenv("JAXLOGIT_CACHE", "off")  # The store cannot see that a constant is patched.
     monkeypatch.setattr(wide, "_MOST_NUISANCE", 100)  # Ten columns then take the matrix-free way.
     X, y = logistic_data(n=250, p=10)
     estimator = jl.robust_lda()
