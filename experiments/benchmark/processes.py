@@ -4,8 +4,10 @@ Each one runs a few lines of code in a new Python, which prints numbers. So the 
 is read from Linux's counters in /proc, and is not measured on other systems.
 """
 
+import os
 import subprocess
 import sys
+import tempfile
 
 from ..common import TableRow
 
@@ -48,6 +50,17 @@ def formulas(X, y):
 def slope(estimator, X, y):
     return lambda weights: jl.fit(X, y, estimator, weights=weights).params[1]
 
+def formula(X, y):
+    import pandas
+    return str(jl.regress("y ~ a + b + c", pandas.DataFrame(X, columns=list("abc")).assign(y=y)))
+
+def own_loss(theta, x, y):
+    score = theta[0] + x @ theta[1:]
+    return jax.nn.softplus(score) - y * score
+
+own = jl.from_objective(own_loss, np.zeros(3))
+population = jl.Population(jl.laws.StudentT(5, model.mu0, np.eye(2)), jl.laws.Normal(model.mu1, np.eye(2)))
+
 def if2(cutoff):
     return jl.influence(jl.wby(cutoff=cutoff), model, np.array([1, 0.5]), 1, of=model.error_rate).second
 
@@ -69,9 +82,14 @@ def peak():
 _SURFACE = "jl.influence(jl.{}(), model, X, 1, of=model.error_rate)"  # Its gap takes the name of an estimator.
 
 
-def _printed_numbers(code: str) -> list[float]:
-    """Run the prelude and then the code in a fresh Python, and return the numbers that it prints."""
-    done = subprocess.run([sys.executable, "-c", _PRELUDE + code], capture_output=True, text=True, check=True)
+def _printed_numbers(code: str, store: str = "off") -> list[float]:
+    """Run the prelude and then the code in a fresh Python, and return the numbers that it prints.
+
+    The process keeps its compiled programs in the folder `store`, by default nowhere.
+    """
+    command = [sys.executable, "-c", _PRELUDE + code]
+    environment = os.environ | {"JAXLOGIT_CACHE": store}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     return [float(word) for word in done.stdout.split()]
 
 
@@ -81,12 +99,16 @@ _FIRST_CALLS = {
     "WBY fit": ("200, 3", "jl.fit(X, y, jl.wby())", 3),
     "default fit": ("200, 3", "jl.fit(X, y)", 2),
     "jitted gradient of it": ("200, 3", "jit(jax.grad(slope(jl.robust(), X, y)))(1 + 0 * y)", 3),
+    "formula with its summary": ("200, 3", "formula(X, y)", ""),
     "ten formulas with summaries": ("500, 11", "formulas(X, y)", 8),
     "ML surface": ("10**6, 2", _SURFACE.format("ml"), ""),
     "WBY surface": ("10**6, 2", _SURFACE.format("wby"), 3.5),
     "gradient of WBY's IF2 in its cut-off": ("1, 1", "jit(jax.grad(if2))(0.975)", 9),
     "worst case of WBY at eps = 0.05": ("1, 1", "jl.worst_case(jl.wby(), model, -6, 6, eps=0.05)", 7),
-    "python -m jaxlogit": ("1, 1", "demonstration()", 10),
+    "fit of a user's objective": ("200, 2", "jl.fit(X, y, own)", ""),
+    "its limit at a population": ("1, 1", "jl.functional(own, population)", ""),
+    "its efficiency there": ("1, 1", "jl.efficiency(own, population)", ""),
+    "python -m jaxlogit": ("1, 1", "demonstration()", 12),
 }
 _MALLOWS = "jax.grad(slope(jl.mallows(), X, y))(1 + 0 * y)"
 # Each entry holds the shape of X and the call.
@@ -111,18 +133,27 @@ print(clock(lambda: {call}), peak() - before)
 """
 
 
-def _first_call(shape: str, call: str, measurement: str) -> list[float]:
+def _first_call(shape: str, call: str, measurement: str, store: str = "off") -> list[float]:
     """Return the seconds that a call takes in a fresh process, and the value of the code `measurement` after it."""
-    return _printed_numbers(f"X, y = data({shape})\nprint(clock(lambda: {call}), {measurement})")
+    return _printed_numbers(f"X, y = data({shape})\nprint(clock(lambda: {call}), {measurement})", store)
 
 
 def first_calls() -> list[TableRow]:
-    """Measure the import and each first call, compilation included, and count the fused kernels that XLA makes."""
-    (import_seconds,) = _printed_numbers("print(imported)")
-    rows: list[TableRow] = [{"first call": "import, after jax", "seconds": import_seconds, "goal": 0.1, "kernels": 0}]
+    """Measure the import and each first call, and count the fused kernels that XLA makes.
+
+    Each call is made in two processes. The first compiles its programs, and the second finds them on disk.
+    """
+
+    def row(name: str, seconds: float, goal: float | str, again: float, kernels: float) -> TableRow:
+        return {"first call": name, "seconds": seconds, "goal": goal, "second process": again, "kernels": int(kernels)}
+
+    (first,), (second,) = (_printed_numbers("print(imported)") for _ in range(2))
+    rows = [row("import, after jax", first, 0.1, second, 0)]
     for name, (shape, call, goal) in _FIRST_CALLS.items():
-        seconds, kernels = _first_call(shape, call, "kernels()")
-        rows.append({"first call": name, "seconds": seconds, "goal": goal, "kernels": int(kernels)})
+        with tempfile.TemporaryDirectory() as store:
+            first, kernels = _first_call(shape, call, "kernels()", store)
+            second, _ = _first_call(shape, call, "0", store)
+        rows.append(row(name, first, goal, second, kernels))
     return rows
 
 
