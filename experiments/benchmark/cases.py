@@ -26,9 +26,8 @@ import jaxlogit as jl
 
 from .. import table1
 from ..common import Run
-from .timing import Case, Timed, Timer, data, in_glum, in_r, in_x64, largest_gap, warm
+from .timing import Case, Timed, Timer, Timers, data, in_glum, in_r, in_x64, largest_gap, warm
 
-type Timers = tuple[Timer, dict[str, Timer]]  # Ours, and the peers' by name.
 MODEL = jl.NormalModel.canonical(p=2, delta=2.0)
 T_CLASSES = jl.Population(jl.laws.StudentT(4, MODEL.mu0, np.eye(2)), jl.laws.StudentT(4, MODEL.mu1, np.eye(2)))
 _LARGEST_FOR_SLOW_PEERS = 10**5  # statsmodels and R's glm.fit are not timed on more rows.

@@ -32,6 +32,7 @@ class Timed(NamedTuple):
 
 
 type Timer = Callable[[], Timed]
+type Timers = tuple[Timer, dict[str, Timer]]  # Ours, and the peers' by name.
 
 
 def largest_gap(ours: Any, theirs: Any, tolerance: float = 1e-5) -> str:
