@@ -50,10 +50,10 @@ class Programs:
                 only when a program is added.
         """
         with self._lock:
-            program = self._by_key.pop(key, None)
-            if program is None or (may_grow and time.monotonic() - self._last_check > _CHECK_INTERVAL):
+            check_is_due = may_grow and time.monotonic() - self._last_check > _CHECK_INTERVAL
+            if check_is_due or key not in self._by_key:
                 self._make_room()
-            program = program or make()
+            program = self._by_key.pop(key, None) or make()
             self._by_key[key] = program  # Inserting it again moves it to the end.
         return program
 
