@@ -14,13 +14,15 @@ and `has_flat_minimum` detects that.
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from ..distributions.base import Breakpoints, Distribution
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics import newton
+from ..numerics.implicit import LinearSolver, by_inverse
 from ..numerics.lbfgs import conjugate_gradients
+from ..numerics.linalg import factor
 from ..numerics.newton import Objective
 from ..numerics.pytree import static
 from ..numerics.special import chi2_95_percent, sigmoids
@@ -185,6 +187,13 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
 
     def linear_solver(self, size: int) -> Callable[..., Array] | None:
         return conjugate_gradients if self.solver == "lbfgs" else None
+
+    def solver_at_sample(self, found: LinearRoot, earlier: Results, rows: Rows) -> LinearSolver | None:
+        # The Jacobian is the objective's Hessian. That is one Gram product, where autodiff would take three.
+        hessian = self.objective(found, earlier, rows).curvature(found.unknowns, jnp.array(False))
+        factored = factor(lax.stop_gradient(hessian))
+        is_sound = factored.definite | (found.status != 0)  # After a failure, any finite matrix will do.
+        return by_inverse(jnp.where(is_sound, factored.inverse, jnp.nan))
 
 
 def has_flat_minimum(minimiser: LossMinimiser, rows: Rows, size: Array, start: Array, end: Array) -> Array:

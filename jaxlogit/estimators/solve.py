@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from ..distributions.base import Breakpoints, Distribution, RowRule
@@ -26,7 +26,7 @@ from ..distributions.empirical import Empirical
 from ..distributions.integrals.tails import tails_status
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
-from ..numerics.implicit import guarded, implicit, search_without_derivatives
+from ..numerics.implicit import LinearSolver, guarded, implicit, search_without_derivatives
 from ..numerics.pytree import checked_constants
 from ..numerics.status import Status, first_failure, require
 from .chain import Estimator
@@ -334,6 +334,19 @@ def _with_derivatives(solution: Solution) -> Solution:
         solution = solution.with_found(index, found)
         if index in solution.moving_stages() and not found.is_true_model:
             mean, root, unravel = solution.problem(index)
-            differentiable_root = implicit(mean, root, stage.linear_solver(len(root)))
+            solver = stage.linear_solver(len(root)) or _solver_at_sample(solution, index)
+            differentiable_root = implicit(mean, root, solver)
             solution = solution.with_found(index, found.replace(unknowns=unravel(differentiable_root)))
     return solution
+
+
+def _solver_at_sample(solution: Solution, index: int) -> LinearSolver | None:
+    """Return a stage's own solver for systems in its Jacobian, or None if that matrix has to come from autodiff."""
+    if not solution.at_sample:
+        return None
+    estimator, sample, found = lax.stop_gradient((solution.estimator, solution.distribution, solution.found))
+    fixed = Solution(estimator, sample, found, solution.status)
+    *earlier_equations, own_equations = fixed.equations(fixed.unknowns[: index + 1])
+    earlier = dict(zip(estimator.names, (equations.result for equations in earlier_equations), strict=False))
+    own_found = found[index].replace(status=solution.status)
+    return estimator.stages[index].solver_at_sample(own_found, earlier, sample.nodes(own_equations.breakpoints))

@@ -375,6 +375,13 @@ class Stage[F: Found = Found, U = Any](
         """Return a matrix-free solver for systems in the Jacobian of `size` equations, or None to form that matrix."""
         return None
 
+    def solver_at_sample(self, found: F, earlier: Results, rows: Rows) -> Callable[..., Array] | None:
+        """Return a solver for systems in the Jacobian of the equations at `found`, if there is a shortcut to one.
+
+        The `rows` are those of a sample, with the weights that the equations give them.
+        """
+        return None
+
     def limit(self, name: str) -> dict[str, AnyStage]:
         """Return the stages, by name, that this one becomes at a population, which has infinitely many rows."""
         return {name: self}

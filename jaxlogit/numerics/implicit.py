@@ -47,6 +47,15 @@ def dense(matvec: Callable[[Array], Array], target: Array) -> Array:
     return jnp.linalg.solve(jacobian(matvec, jnp.zeros_like(target)), target)
 
 
+def by_inverse(inverse: Array) -> LinearSolver:
+    """Return the solver for a symmetric system whose inverse matrix is known. That matrix needs no derivatives."""
+
+    def solve(matvec: Callable[[Array], Array], target: Array) -> Array:
+        return lax.custom_linear_solve(matvec, target, lambda _, right_side: inverse @ right_side, symmetric=True)
+
+    return solve
+
+
 def matrix_free(matvec: Callable[[Array], Array], target: Array) -> Array:
     """Solve a well-conditioned system `matvec(x) = target` by GMRES. The solution is NaN if that does not converge."""
 
