@@ -99,9 +99,13 @@ class Design(Record):
         """
         return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
 
+    def table(self, X: Array) -> Array:
+        """Return z for each of the n rows of X, as the rows of an array (n, size)."""
+        return jnp.pad(self.standardised(X), ((0, 0), (int(self.intercept), 0)), constant_values=1)
+
     def columns(self, X: Array) -> Array:
-        """Return z for each of the n rows of X, as the columns of an array (size, n)."""
-        return jnp.pad(self.standardised(X).T, ((int(self.intercept), 0), (0, 0)), constant_values=1)
+        """Return the same z as the columns of an array (size, n)."""
+        return self.table(X).T
 
     def params(self, coefficients: Array) -> Array:
         """Convert the coefficients (size,) of z to the intercept and slopes (p + 1,) of x."""

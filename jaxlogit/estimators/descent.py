@@ -34,11 +34,6 @@ _SAFE_SCORE = 30
 # Where a loss is concave or straight, a positive curvature replaces its own. It lets a score move this far in a step.
 _LONGEST_MOVE = 20
 
-# A problem is small if its Hessian costs little more than a gradient. It then has at most this many coefficients,
-_FEW_COEFFICIENTS = 17
-# and at most this many cells, which fit the cache.
-_FEW_CELLS = 2**15
-
 # On tall data, a first fit uses one row in this many.
 _THINNING = 16
 # That fit is a useful start if it has this many rows for each coefficient.
@@ -94,8 +89,8 @@ class _RowTerms:
         self.slope, self.curvature = jax.jvp(lambda s: loss.slope(s, block.targets), (self.scores,), (ones,))
 
     def values(self) -> Array:
-        """Return wᵢ φ(sᵢ, yᵢ)."""
-        return jnp.where(self.weights > 0, self.weights * self.loss.value(self.scores, self.block.targets), 0)
+        """Return φ(sᵢ, yᵢ), or 0 for a row of no weight."""
+        return jnp.where(self.weights > 0, self.loss.value(self.scores, self.block.targets), 0)
 
     def slopes(self) -> Array:
         """Return wᵢ φ′(sᵢ, yᵢ)."""
@@ -109,8 +104,8 @@ class _RowTerms:
         return self.weights * jnp.where(cautious, jnp.maximum(self.curvature, least), self.curvature)
 
     def changes(self, step: Array) -> Array:
-        """Return the eighth power of the relative change that the last `step` made to each score."""
-        return jnp.where(self.weights > 0, score_change(self.scores, self.block.linear(step)) ** 8, 0)
+        """Return the fourth power of the relative change that the last `step` made to each score."""
+        return jnp.where(self.weights > 0, score_change(self.scores, self.block.linear(step)) ** 4, 0)
 
     def may_be_misclassified(self) -> Array:
         """Return 1 for each row that keeps the coefficients from proving that the classes are separated, or else 0.
@@ -119,7 +114,7 @@ class _RowTerms:
         """
         on_wrong_side = (2 * self.block.y - 1) * self.linear <= 0 if self.loss.monotone else True
         doubtful = (self.weights <= NEGLIGIBLE) | on_wrong_side
-        return (doubtful & (self.weights > 0)).astype(self.linear.dtype)
+        return doubtful.astype(self.linear.dtype)
 
 
 def _with_float32_hessian(objective: Objective) -> Objective:
@@ -159,11 +154,13 @@ class LossMinimiser(NamedTuple):
         def evaluate(point: Array, step: Array) -> Local:
             def sums(block: Block, weights: Array) -> tuple[Array, ...]:
                 terms = _RowTerms(loss, block, weights, point)
+                changes = terms.changes(step)
+                # Each sum is a product of two vectors, which is one kernel on a CPU, where `sum` takes two or three.
                 return (
-                    terms.values().sum(),
+                    weights @ terms.values(),
                     block.total(terms.slopes()),
-                    terms.changes(step).sum(),
-                    terms.may_be_misclassified().sum(),
+                    changes @ changes,
+                    weights @ terms.may_be_misclassified(),
                 )
 
             value, gradient, eighth_powers, misclassified = sum_blocks(sums)
@@ -180,10 +177,6 @@ class LossMinimiser(NamedTuple):
             return sum_blocks(sums) + jnp.diag(ridge)
 
         return Objective(evaluate, curvature, convex=loss.convex)
-
-    def _is_small(self, rows: Rows) -> bool:
-        """Return whether a Hessian is so cheap that every step should compute a new one."""
-        return self.design.size <= _FEW_COEFFICIENTS and len(rows.y) * self.design.size <= _FEW_CELLS
 
     def null_fit(self, rows: Rows) -> Array:
         """Return a start whose slopes are zero, and whose intercept gives about the observed share of events."""
@@ -208,7 +201,7 @@ class LossMinimiser(NamedTuple):
         k = self.design.size
 
         subsample_size = max(n // _THINNING, _ROWS_FOR_A_START * k)
-        is_tall = n >= _LEAST_THINNING * subsample_size and not self._is_small(rows)
+        is_tall = n >= _LEAST_THINNING * subsample_size and not newton.is_small(n, k)
         subsample = rows.thinned(subsample_size) if is_tall and start is None else None
         if start is None:
             # A subsample keeps the weight of each class, and has about the same offsets.
@@ -217,7 +210,7 @@ class LossMinimiser(NamedTuple):
         if self.solver == "lbfgs":
             return lbfgs.minimise(objective, start, status)
         require_few_columns(self.design)
-        if self._is_small(rows):
+        if newton.is_small(n, k):
             minimum = newton.minimise(objective, start, status)
             return minimum.point, minimum.status
 

@@ -73,7 +73,7 @@ def _penalised_objective(design: Design, rows: Rows, size: Array, rough_whitener
     def penalty(point: Array) -> Array:
         def information(block: Block, weights: Array) -> Array:
             event_chance, other_chance = sigmoids(block.scores(point))
-            return gram(_whitened(rough_whitener, block.columns()), weights * event_chance * other_chance)
+            return gram(_whitened(rough_whitener, block.table.T), weights * event_chance * other_chance)
 
         factored = factor(sum_blocks(information))
         minus_half_log_det = jnp.log(jnp.diagonal(factored.whitener)).sum()
@@ -221,7 +221,7 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
 
         def sums(block: Block, weights: Array) -> FirthUnknowns:
             scores = block.scores(coefficients)
-            whitened = _whitened(whitener, block.columns())
+            whitened = _whitened(whitener, block.table.T)
             event_chance, other_chance = sigmoids(scores)
             adjustment = event_chance * other_chance * squared_norms(whitened) * (event_chance - 0.5) / found.size
             gradient = block.total(weights * (residual(scores, block.y) + adjustment))

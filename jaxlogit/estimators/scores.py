@@ -15,57 +15,45 @@ from ..distributions.rows import Rows
 from ..numerics.blocks import BlockSum, sum_in_blocks
 from ..numerics.linalg import epsilon, gram
 
-# For a single point with up to this many slopes, the score is written out term by term. Over a grid of points, XLA then
-# fuses it with its neighbours. That makes the benchmark "IF2 at a 1000-row sample" 1.7 times faster.
-_FEW_SLOPES = 4
+# For a single point with up to this many coefficients, the score is written out term by term. Over a grid of points,
+# XLA then fuses it with its neighbours. That makes the benchmark "IF2 at a 1000-row sample" 1.7 times faster.
+_FEW_COEFFICIENTS = 5
 
 
 class Block(NamedTuple):
-    """A block of n rows of the design. The intercept's column of ones is never stored."""
+    """A block of n rows of the design."""
 
-    table: Array  # (n, p), the centred and scaled x.
-    intercept: bool
+    table: Array  # (n, k), with zᵢ in row i.
     y: Array  # (n,)
     targets: Any  # The second argument of the loss, which is y, or for grouped data a group's counts.
     offset: Array | None  # (n,)
 
     def linear(self, coefficients: Array) -> Array:
         """Return zᵢ·coefficients for each row (n,), without the offset."""
-        slopes = coefficients[int(self.intercept) :]
-        if len(self.table) == 1 and 0 < len(slopes) <= _FEW_SLOPES:
-            linear = functools.reduce(jnp.add, (self.table[:, j] * slopes[j] for j in range(len(slopes))))
-        else:
-            linear = self.table @ slopes
-        return linear + coefficients[0] if self.intercept else linear
+        n, k = self.table.shape
+        if n == 1 and 0 < k <= _FEW_COEFFICIENTS:
+            return functools.reduce(jnp.add, (self.table[:, j] * coefficients[j] for j in range(k)))
+        return self.table @ coefficients
 
     def scores(self, coefficients: Array) -> Array:
         """Return the score of each row (n,), with its offset."""
         linear = self.linear(coefficients)
         return linear if self.offset is None else linear + self.offset
 
-    def columns(self) -> Array:
-        """Return the matrix (k, n) whose columns are the zᵢ, with the intercept's ones."""
-        return jnp.pad(self.table.T, ((int(self.intercept), 0), (0, 0)), constant_values=1)
-
     def total(self, values: Array) -> Array:
         """Return Σ valueᵢ zᵢ, of shape (k,)."""
-        for_slopes = values @ self.table
-        return jnp.concatenate([values.sum(keepdims=True), for_slopes]) if self.intercept else for_slopes
+        return values @ self.table
 
     def gram(self, weights: Array, dtype: Any = None) -> Array:
         """Return Σ weightᵢ zᵢ zᵢᵀ, of shape (k, k). If `dtype` is given, the products of columns are taken in it."""
-        for_slopes = gram(self.table.T, weights, dtype)
-        if not self.intercept:
-            return for_slopes
-        first_row = self.total(weights)
-        return jnp.block([[first_row[None]], [first_row[1:, None], for_slopes]])
+        return gram(self.table.T, weights, dtype)
 
 
 def sums_over(design: Design, rows: Rows) -> BlockSum:
     """Return a function that takes `sums(block, weights)`, calls it on each `Block` of rows, and adds the results."""
 
     def prepare(part: Rows) -> Block:
-        return Block(design.standardised(part.X), design.intercept, part.y, part.loss_targets, part.offset)
+        return Block(design.table(part.X), part.y, part.loss_targets, part.offset)
 
     # A block has a fixed number of cells, so a smaller width gives it more rows. A `stored` design is for a solver that
     # passes over the rows very often. It counts as one column, so that it is one block and is standardised only once.

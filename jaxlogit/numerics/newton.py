@@ -40,6 +40,11 @@ FAST_RATE = 0.3
 # or 4e-10 in float64: a margin for the prediction below the 1e-8 to which fits are tested.
 SECANT_DIGITS = 0.58
 
+# A problem is small if its Hessian costs little more than a gradient. It then has at most this many unknowns,
+_FEW_UNKNOWNS = 17
+# and at most this many cells, which fit the cache.
+_FEW_CELLS = 2**15
+
 _RUNNING = -1  # The status inside the loop, until it becomes `Status.OK` (0) or a failure.
 
 
@@ -165,6 +170,12 @@ def tolerance(array: Array) -> float:
     Convergence is quadratic, so after a step this small and one more, the error is at the level of rounding.
     """
     return min(2 * epsilon(array) ** 0.25, 1e-3)
+
+
+def is_small(n: int, k: int) -> bool:
+    """Return whether the Hessian of a sum over n rows in k unknowns is so cheap that each step should take a new
+    one."""
+    return k <= _FEW_UNKNOWNS and n * k <= _FEW_CELLS
 
 
 def relative_change(step: Array, point: Array) -> Array:
