@@ -28,13 +28,15 @@ class _Interval(NamedTuple):
     left: Array  # (m,)
     length: Array  # It is the same for all curves.
     found_jump: Array  # Whether any cell of the last round seemed to hold a jump, (m,).
+    is_rough: Array  # Whether any cell of any curve left enough unexplained to hide a jump.
 
 
 def has_jump(function: Callable[[Array], Array], weights: Array) -> Array:
     """Return whether any of m curves jumps between −1 and 1.
 
     Each round splits a curve's interval into cells, and zooms in on the cell whose change is predicted worst by the
-    slopes at its ends. Only a jump is still unexplained in the tiny cells of the last round.
+    slopes at its ends. Only a jump is still unexplained in the tiny cells of the last round. The search ends
+    sooner if no cell leaves that much unexplained.
 
     Args:
         function: Takes one point for each curve, (m,), and gives their values (m, k) in units of their typical size.
@@ -46,7 +48,7 @@ def has_jump(function: Callable[[Array], Array], weights: Array) -> Array:
     def values_and_slopes(points: Array) -> tuple[Array, Array]:
         return jax.jvp(function, (points,), (jnp.ones_like(points),))
 
-    def zoom(_: Array, interval: _Interval) -> _Interval:
+    def zoom(interval: _Interval) -> _Interval:
         cell_length = interval.length / _CELLS
         values, slopes = jax.vmap(values_and_slopes)(interval.left + cell_length * cell_ends)
         changes = jnp.diff(values, axis=0)  # (cells, m, k)
@@ -54,13 +56,20 @@ def has_jump(function: Callable[[Array], Array], weights: Array) -> Array:
         unexplained = jnp.abs(changes - predicted)
         unexplained = jnp.where(jnp.isfinite(unexplained), unexplained, 0)
         is_jump = (unexplained > _LEAST_JUMP) & (unexplained > jnp.abs(changes) / 2)
-        worst_cell = unexplained.max(-1).argmax(0)
-        return _Interval(interval.left + cell_length * worst_cell, cell_length, is_jump.any((0, -1)))
+        by_cell = unexplained.max(-1)
+        is_rough = ((by_cell > _LEAST_JUMP) & (weights > 0)).any()
+        return _Interval(interval.left + cell_length * by_cell.argmax(0), cell_length, is_jump.any((0, -1)), is_rough)
 
     whole = _Interval(
-        left=-jnp.ones_like(weights), length=jnp.array(2, weights.dtype), found_jump=jnp.zeros_like(weights, bool)
+        left=-jnp.ones_like(weights),
+        length=jnp.array(2, weights.dtype),
+        found_jump=jnp.zeros_like(weights, bool),
+        is_rough=jnp.array(True),
     )
-    last = loops.repeat(_ROUNDS, zoom, whole, like=weights)
+    shortest = 2 / _CELLS**_ROUNDS
+    last = loops.while_loop(
+        lambda interval: interval.is_rough & (interval.length > shortest), zoom, whole, like=weights
+    )
     return (last.found_jump & (weights > 0)).any()
 
 
