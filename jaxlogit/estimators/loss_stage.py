@@ -20,8 +20,7 @@ from ..distributions.base import Breakpoints, Distribution
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics import newton
-from ..numerics.implicit import LinearSolver, by_inverse
-from ..numerics.lbfgs import conjugate_gradients
+from ..numerics.implicit import LinearSolver, by_inverse, conjugate_gradients
 from ..numerics.linalg import factor
 from ..numerics.newton import Objective
 from ..numerics.pytree import static

@@ -4,12 +4,12 @@ If r(θ, a) = 0 defines θ as a function of a, then dθ/da = −(∂r/∂θ)⁻�
 differentiates through a solver. `search_without_derivatives` runs the solver, and `implicit` then attaches the
 derivatives to the root. The residual r is a function of θ alone, and a is whatever it closes over.
 
-Each derivative needs a linear solve with ∂r/∂θ, which `dense` or `matrix_free` does. `bisect` and
-`inverse_square_root` are two small solvers that use the rule themselves.
+Each derivative needs a linear solve with ∂r/∂θ, which `dense`, `by_inverse`, `conjugate_gradients` or `matrix_free`
+does. `bisect` and `inverse_square_root` are two small solvers that use the rule themselves.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,7 @@ type LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
 MOST_DENSE = 10_001  # The most unknowns for which a Jacobian is formed. It then takes 0.8 GB.
 _GMRES_STEPS_PER_CYCLE = 60  # Each step keeps a vector until the cycle ends.
 _GMRES_CYCLES = 5  # One is usually enough.
+_DIGITS_FOR_DERIVATIVES = 0.8  # A derivative needs nearly all of the dtype's digits from an iterative solve.
 
 
 def require_dense(size: int) -> None:
@@ -54,6 +55,50 @@ def by_inverse(inverse: Array) -> LinearSolver:
         return lax.custom_linear_solve(matvec, target, lambda _, right_side: inverse @ right_side, symmetric=True)
 
     return solve
+
+
+class _ConjugateState(NamedTuple):
+    solution: Array
+    residual: Array
+    direction: Array
+    error: Array  # The squared length of the residual, as the guide measures it.
+    steps: Array
+
+
+def conjugate_gradients(
+    matvec: Callable[[Array], Array], target: Array, digits: float = _DIGITS_FOR_DERIVATIVES, guide: Array | None = None
+) -> Array:
+    """Solve the positive definite system `matvec(x) = target` by conjugate gradients, differentiably.
+
+    Args:
+        matvec: The linear function.
+        target: The right side, (k,).
+        digits: The iteration aims at a relative residual of the dtype's epsilon to this power.
+        guide: A positive definite matrix (k, k) near the system's inverse, as a preconditioner.
+    """
+
+    def guided(vector: Array) -> Array:
+        return vector if guide is None else guide @ vector
+
+    def solve(apply: Callable[[Array], Array], right_side: Array) -> Array:
+        def step(old: _ConjugateState) -> _ConjugateState:
+            product = apply(old.direction)
+            length = old.error / (old.direction @ product)
+            residual = old.residual - length * product
+            correction = guided(residual)
+            error = residual @ correction
+            direction = correction + error / old.error * old.direction
+            return _ConjugateState(old.solution + length * old.direction, residual, direction, error, old.steps + 1)
+
+        size = jnp.abs(right_side).max()  # If it is NaN, no step is taken, and the solution is NaN too.
+        unit = right_side / jnp.where(size > 0, size, 1)  # Its square neither overflows nor vanishes.
+        first = _ConjugateState(0 * unit, unit, guided(unit), unit @ guided(unit), jnp.int32(0))
+        small_error = epsilon(unit) ** (2 * digits) * first.error
+        most_steps = 5 * len(unit) + 50  # Without rounding, k steps would do.
+        last = loops.while_loop(lambda state: (state.error > small_error) & (state.steps < most_steps), step, first)
+        return last.solution * size
+
+    return lax.custom_linear_solve(matvec, target, solve, symmetric=True)
 
 
 def matrix_free(matvec: Callable[[Array], Array], target: Array) -> Array:

@@ -9,37 +9,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 lazy import optax  # Lazy, since it would double the import time of the package.
 
 from . import loops
+from .implicit import conjugate_gradients
 from .linalg import epsilon
 from .newton import Objective, relative_change, tolerance
 from .status import Status, first_failure, require
 
 _MAX_LBFGS_STEPS = 2000  # Problems that need more are too badly conditioned for their minimum to be confirmed.
 _MAX_NEWTON_STEPS = 6  # One or two are needed. More than a few mean that there is no minimum.
-# The accuracy of a linear solve is given as a share of the dtype's digits: the relative residual is epsilon ** share.
-_DIGITS_FOR_DERIVATIVES = 0.8  # A derivative needs nearly all.
-_DIGITS_FOR_A_STEP = 0.4  # A Newton step that another follows needs half as many.
-
-
-def conjugate_gradients(
-    matvec: Callable[[Array], Array], target: Array, digits: float = _DIGITS_FOR_DERIVATIVES
-) -> Array:
-    """Solve the positive definite system `matvec(x) = target`, differentiably.
-
-    The iteration aims at a relative residual of the dtype's epsilon to the power `digits`.
-    """
-
-    def solve(apply: Callable[[Array], Array], right_side: Array) -> Array:
-        most_steps = 5 * len(right_side) + 50
-        solution, _ = jax.scipy.sparse.linalg.cg(
-            apply, right_side, tol=epsilon(right_side) ** digits, maxiter=most_steps
-        )
-        return solution + 0 * right_side  # The iteration skips a NaN right side, and this spreads it to the solution.
-
-    return lax.custom_linear_solve(matvec, target, solve, symmetric=True)
+# A Newton step that another follows needs only this share of the dtype's digits from its linear solve.
+_DIGITS_FOR_A_STEP = 0.4
 
 
 class _NewtonState(NamedTuple):
