@@ -7,11 +7,11 @@ The solver does not work on θ itself. Its *unknowns* are a vector that is zero 
 `origin + basis @ unknowns`. If the params are those of a linear score, the basis has the effect of centring and scaling
 the columns of X. The equations are multiplied by the same basis, so a gradient in θ becomes one in the unknowns.
 
-Nothing is known about the user's function, so it is guarded in two ways. A row of no weight, such as padding, is
-*absent*, and is swapped for a real row in case the function overflows there. And a ψ that jumps is refused, since its
-derivative would give wrong standard errors.
+Nothing is known about the user's function, so `custom_guards.py` tests it. A row of no weight, such as padding, is
+*absent*, and is swapped for a real row in case the function overflows there.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -25,21 +25,19 @@ from ..distributions.base import Breakpoints
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..host.cells import listing
-from ..numerics import newton
-from ..numerics.blocks import BlockSum, sum_in_blocks
+from ..numerics import loops, newton
+from ..numerics.blocks import BlockSum
 from ..numerics.derivatives import jacobian, preimage
-from ..numerics.jumps import JUMP_ROWS, has_jump, root_mean_square
-from ..numerics.linalg import definite_substitute, epsilon, identity
+from ..numerics.implicit import LinearSolver, conjugate_gradients
+from ..numerics.linalg import definite_substitute, identity
 from ..numerics.pytree import same_shapes, static
 from ..numerics.status import FitError, Status, first_failure, require, zero_if_invalid
+from .custom_guards import Psi, change_in_psi, psi_jumps, sums_with_stand_in
 from .descent import NEGLIGIBLE
 from .link import GivenLink, ImpliedLink
 from .losses import Link
 from .scores import score_change
 from .stage import Equations, Found, Results, Stage, Task
-
-# A component of ψ that has shrunk to less than this share of its size at the start may hold only rounding errors.
-_VANISHED = 1e-4
 
 
 class CustomRoot(Found):
@@ -52,6 +50,7 @@ class CustomRoot(Found):
         typical: The row of greatest weight, which stands in for absent rows.
         reached: The flattened θ where the search stopped, even if that is no root.
         remaining: If it found no root, the norm of the mean of ψ there over that at the start. Otherwise 0.
+        inverse: The search's last inverse Jacobian (k, k) in the unknowns, which may be approximate.
     """
 
     origin: Array
@@ -60,6 +59,7 @@ class CustomRoot(Found):
     typical: Rows
     reached: Array
     remaining: Array
+    inverse: Array
 
     def progress(self) -> str:
         if not self.remaining:
@@ -114,13 +114,14 @@ class CustomStage(Stage[CustomRoot, Array]):
             raise FitError(f"psi must return a pytree like init, {expected}, and not {returned}.")
         return ravel_pytree(value)[0].astype(x.dtype)
 
-    def _psi_by_row(self, theta: Any, rows: Rows, given: Results) -> Array:
-        """Return ψ at each row, with shape (n, k)."""
-        return jax.vmap(lambda x, y: self.flat_psi(theta, x, y, given))(rows.X, rows.y)
+    def _psi(self, given: Results) -> Psi:
+        """Return ψ at one row as a function of the flattened θ, x and y."""
+        _, unravel = ravel_pytree(self.guess)
+        return lambda flat_theta, x, y: self.flat_psi(unravel(flat_theta), x, y, given)
 
     def _summed_psi(self, theta: Any, rows: Rows, weights: Array, given: Results) -> Array:
         """Return Σ weightᵢ·ψ(row i), with shape (k,)."""
-        return weights @ self._psi_by_row(theta, rows, given)
+        return weights @ jax.vmap(lambda x, y: self.flat_psi(theta, x, y, given))(rows.X, rows.y)
 
     def _given(self, earlier: Results) -> Results:
         """Select the earlier results that the user's function names as arguments."""
@@ -150,7 +151,7 @@ class CustomStage(Stage[CustomRoot, Array]):
             return self.params(unravel(flat_theta))
 
         if self.init is not None and self.init.shape == params_shape:
-            origin = preimage(params_at, self.init, origin)
+            origin = self.init if self.to_params is None else preimage(params_at, self.init, origin)
         elif self.init is not None:
             if not same_shapes(self.init, self.guess):
                 raise FitError(f"init must be like theta, or be params of shape {params_shape}, not {self.init.shape}.")
@@ -162,10 +163,13 @@ class CustomStage(Stage[CustomRoot, Array]):
         if self.to_params is None and leaves[0].ndim and not leaves[-1].ndim:
             raise FitError("Flattened, init ends in its scalar, but the intercept must come first. Pass params=.")
 
+        by_coefficients = jacobian(design.params, params_at(origin))
+        if self.to_params is None:
+            return origin, by_coefficients
+
         # Let P be the derivative of the params in θ, and D that in the design's coefficients. The basis B below has
         # P·B = D·P, and leaves alone the directions of θ that do not move the params.
         by_theta = jacobian(params_at, origin)
-        by_coefficients = jacobian(design.params, params_at(origin))
         rescaling = jnp.linalg.pinv(by_theta) @ (by_coefficients - identity(by_coefficients)) @ by_theta
         return origin, identity(origin) + rescaling
 
@@ -181,17 +185,27 @@ class CustomStage(Stage[CustomRoot, Array]):
         typical = jax.tree.map(lambda leaf: leaf[rows.weights.argmax()], finite_rows)
         start = jnp.zeros_like(origin)
         found = CustomRoot(
-            start, task.status, origin, basis, task.design, typical, reached=origin, remaining=jnp.zeros_like(origin[0])
+            unknowns=start,
+            status=task.status,
+            origin=origin,
+            basis=basis,
+            design=task.design,
+            typical=typical,
+            reached=origin,
+            remaining=jnp.zeros_like(origin[0]),
+            inverse=identity(origin),
         )
 
-        problem = self._problem(found, _sums_with_stand_in(rows, typical, _is_absent), given)
+        problem = self._problem(found, rows, given)
         at_start = problem.evaluate(start, start)
         is_finite = jnp.isfinite(at_start.value + at_start.gradient.sum())
         start_status = first_failure(task.status, require(is_finite, Status.BAD_LOSS))
-        minimum = newton.minimise(problem, start, start_status)
+        reuses_hessians = problem.symmetric and not newton.is_small(len(rows.y), len(start))
+        reuse = (found.inverse, jnp.array(False)) if reuses_hessians else None
+        minimum = newton.minimise(problem, start, start_status, reuse=reuse)
 
         solved = minimum.status == 0
-        jumps = self._psi_jumps(found, minimum, rows.thinned(JUMP_ROWS), given)
+        jumps = psi_jumps(self._psi(given), rows, origin, basis, minimum)
         remaining = jnp.linalg.norm(minimum.gradient) / jnp.linalg.norm(at_start.gradient)
         remaining = jnp.maximum(remaining, jnp.finfo(start.dtype).tiny)  # Zero means that there is nothing to report.
         return found.replace(
@@ -199,79 +213,45 @@ class CustomStage(Stage[CustomRoot, Array]):
             status=first_failure(start_status, require(~jumps, Status.JUMP), require(solved, Status.NO_ROOT)),
             reached=origin + basis @ minimum.reached,
             remaining=jnp.where(solved | (start_status != 0), 0, remaining),
+            inverse=minimum.inverse,
         )
 
-    def _problem(self, found: CustomRoot, sum_blocks: BlockSum, given: Results) -> newton.Objective:
+    def _problem(self, found: CustomRoot, rows: Rows, given: Results) -> newton.Objective:
         """Return the problem in the unknowns, in the form that the Newton solver takes."""
+        sum_blocks = sums_with_stand_in(rows, found.typical)
 
         def total(point: Array) -> Array:
             return self._total(found, point, sum_blocks, given)
 
-        def step_size(step: Array, point: Array) -> Array:
-            return self._step_size(found, sum_blocks, given, step, point)
+        return newton.equations(total, functools.partial(self._step_size, found, rows, sum_blocks, given))
 
-        return newton.equations(total, step_size)
-
-    def _step_size(self, found: CustomRoot, sum_blocks: BlockSum, given: Results, step: Array, point: Array) -> Array:
+    def _step_size(
+        self, found: CustomRoot, rows: Rows, sum_blocks: BlockSum, given: Results, step: Array, point: Array
+    ) -> Array:
         """Measure the `step` that led to `point`. The solver stops when this is small.
 
         It is the largest of three relative changes: in the unknowns, in the rows' scores, and in ψ. The last two have
-        no units. A component of ψ has settled if it hardly changed, or if it changed as its derivative predicts. One
-        that vanishes in every row at a regular root passes only the second test. One that vanishes because the
-        unknowns run off to infinity passes neither.
+        no units. The last is costly, so it is taken only if the other two would let the solver stop.
         """
-        theta, theta_step = jax.jvp(lambda at: self._theta(found, at), (point,), (step,))
-        params, params_step = jax.jvp(self.params, (theta,), (theta_step,))
+        params, params_step = jax.jvp(lambda at: self.params(self._theta(found, at)), (point,), (step,))
 
-        def sums(block: Rows, weights: Array) -> tuple[Array, Array]:
-            psi, predicted_change = jax.jvp(lambda at: self._psi_by_row(at, block, given), (theta,), (theta_step,))
-            former_psi = self._psi_by_row(jax.tree.map(jnp.subtract, theta, theta_step), block, given)
-            prediction_error = psi - predicted_change - former_psi
-            moments = weights @ jnp.stack([jnp.ones_like(psi), psi, psi**2, predicted_change**2, prediction_error**2])
-            if len(params) != found.design.size:  # There are no scores.
-                return moments, jnp.zeros_like(point[0])
+        def eighth_powers(block: Rows, weights: Array) -> Array:
+            """Sum those of the changes of the scores. The eighth root of that sum is near the largest change."""
             scores = params[0] + block.X @ params[1:]
             moves = params_step[0] + block.X @ params_step[1:]
-            return moments, (score_change(scores, moves) ** 8).sum()  # The 8-norm is a sum, and near the largest.
+            fourth_powers = score_change(scores, moves) ** 4
+            return fourth_powers @ fourth_powers
 
-        moments, eighth_powers = sum_blocks(sums)
-        mass, psi_sum, squared_psi, squared_change, squared_error = moments  # Each has one entry for each component.
-        # A component that is the same in every row is all rounding at the root, so it cannot judge a step.
-        varies = mass * squared_psi - psi_sum**2 > epsilon(mass) ** 0.5 * mass * squared_psi
-        unsettled = jnp.fmin(squared_change / squared_psi, squared_error / squared_change)
-        in_psi = jnp.minimum(jnp.sqrt(jnp.where(varies, unsettled, 0).max()), 1)
-        in_scores = eighth_powers**0.125
-        in_unknowns = newton.relative_change(step, point)
-        return jnp.stack([in_unknowns, in_scores, in_psi]).max()
+        size = newton.relative_change(step, point)
+        if len(params) == found.design.size:  # Otherwise there are no scores.
+            size = jnp.maximum(size, sum_blocks(eighth_powers) ** 0.125)
 
-    def _psi_jumps(self, found: CustomRoot, minimum: newton.Minimum, rows: Rows, given: Results) -> Array:
-        """Return whether some row's ψ jumps near where the search stopped, along a line that sampling could move θ."""
-        X = zero_if_invalid(rows.X)
-        weights = jnp.where(_is_absent(rows), 0, rows.weights)
+        def with_change_in_psi(step: Array) -> Array:
+            theta = found.origin + found.basis @ point
+            return jnp.maximum(size, change_in_psi(self._psi(given), rows, found.typical, theta, found.basis @ step))
 
-        @jax.jit  # Traced once for all its uses.
-        def psi(points: Array) -> Array:
-            """Return each row's ψ (n, k), where each row has its own value of the unknowns in `points` (n, k)."""
-            by_row = jax.vmap(lambda point, x, y: self.flat_psi(self._theta(found, point), x, y, given))
-            return by_row(points, X, rows.y) @ found.basis
-
-        # The typical size of each component of ψ.
-        end = jnp.broadcast_to(minimum.reached, (len(X), len(minimum.reached)))
-        size_at_end = root_mean_square(psi(end), weights)
-        size_at_start = root_mean_square(psi(0 * end), weights)
-        size = jnp.maximum(size_at_end, _VANISHED * size_at_start)
-        size = jnp.where(size > 0, size, 1)
-
-        # The direction is the Newton step for a mean of ψ of that size, with signs that follow no pattern.
-        irregular = np.sin(np.arange(1, len(size) + 1)).astype(size.dtype)
-        direction = minimum.inverse @ (size * irregular)
-
-        # Scale it so that ψ changes by about its own size, unless the unknowns would then change by a lot.
-        _, derivatives = jax.jvp(psi, (end,), (jnp.broadcast_to(direction, end.shape),))
-        relative_change = (root_mean_square(derivatives, weights) / size).max()
-        longest = 1 + jnp.linalg.norm(minimum.reached) / 10
-        direction /= jnp.fmax(relative_change, jnp.linalg.norm(direction) / longest)
-        return has_jump(lambda shares: psi(end + shares[:, None] * direction) / size, weights)
+        may_stop = (size <= newton.tolerance(step)) & step.any()
+        return loops.if_needed(may_stop, with_change_in_psi, step, size)
 
     # The equations at the root, which give its derivatives.
 
@@ -286,7 +266,7 @@ class CustomStage(Stage[CustomRoot, Array]):
             return (jnp.abs(block.weights) <= NEGLIGIBLE) & ~jnp.isfinite(sums)
 
         def total(rows: Rows) -> Array:
-            sum_blocks = _sums_with_stand_in(rows, found.typical, is_absent_and_overflows)
+            sum_blocks = sums_with_stand_in(rows, found.typical, is_absent_and_overflows)
             return self._total(found, unknowns, sum_blocks, given)
 
         params = self.params(theta)
@@ -322,43 +302,30 @@ class ObjectiveStage(CustomStage):
     def _summed_psi(self, theta: Any, rows: Rows, weights: Array, given: Results) -> Array:
         return ravel_pytree(jax.grad(self._summed_loss)(theta, rows, weights, given))[0]
 
-    def _problem(self, found: CustomRoot, sum_blocks: BlockSum, given: Results) -> newton.Objective:
+    def _problem(self, found: CustomRoot, rows: Rows, given: Results) -> newton.Objective:
+        sum_blocks = sums_with_stand_in(rows, found.typical)
+
         def gradient(point: Array) -> Array:
             return self._total(found, point, sum_blocks, given)
 
         def evaluate(point: Array, step: Array) -> newton.Local:
-            def loss(block: Rows, weights: Array) -> Array:
-                return self._summed_loss(self._theta(found, point), block, weights, given)
+            def loss(at: Array, block: Rows, weights: Array) -> Array:
+                return self._summed_loss(self._theta(found, at), block, weights, given)
 
-            return newton.Local(
-                sum_blocks(loss), gradient(point), self._step_size(found, sum_blocks, given, step, point)
-            )
+            value, slopes = sum_blocks(functools.partial(jax.value_and_grad(loss), point))
+            return newton.Local(value, slopes, self._step_size(found, rows, sum_blocks, given, step, point))
 
         def curvature(point: Array, cautious: Array) -> Array:
             """Return the Hessian, or if `cautious` a positive definite version of it."""
             hessian = jacobian(gradient, point)
-            return lax.cond(cautious, definite_substitute, lambda matrix: matrix, hessian)
+            return loops.if_needed(cautious, definite_substitute, hessian, hessian)
 
         return newton.Objective(evaluate, curvature)
 
     def objective(self, found: CustomRoot, earlier: Results, rows: Rows) -> newton.Objective:
-        return self._problem(found, _sums_with_stand_in(rows, found.typical, _is_absent), self._given(earlier))
+        return self._problem(found, rows, self._given(earlier))
 
-
-def _is_absent(rows: Rows) -> Array:
-    return rows.weights <= NEGLIGIBLE
-
-
-def _sums_with_stand_in(rows: Rows, stand_in: Rows, should_swap: Callable[[Rows], Array]) -> BlockSum:
-    """Return a function that takes `sums(block, weights)`, calls it on each block of rows, and adds the results.
-
-    The rows that `should_swap` marks get the x and y of the one row `stand_in`, and keep their own weights.
-    """
-
-    def prepare(block: Rows) -> Rows:
-        swapped = should_swap(block)
-        X = jnp.where(swapped[:, None], stand_in.X, zero_if_invalid(block.X))
-        y = jnp.where(swapped, stand_in.y, block.y)
-        return block.replace(X=X, y=y)
-
-    return sum_in_blocks(prepare, rows, rows.weights, rows.X.shape[1])
+    def solver_at_sample(self, found: CustomRoot, earlier: Results, rows: Rows) -> LinearSolver | None:
+        # With the search's inverse Hessian as a guide, a few products with a vector replace a whole new Hessian.
+        guide = jnp.where(found.status == 0, found.inverse, identity(found.inverse))
+        return functools.partial(conjugate_gradients, guide=guide)
