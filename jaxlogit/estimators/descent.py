@@ -155,7 +155,6 @@ class LossMinimiser(NamedTuple):
             def sums(block: Block, weights: Array) -> tuple[Array, ...]:
                 terms = _RowTerms(loss, block, weights, point)
                 changes = terms.changes(step)
-                # Each sum is a product of two vectors, which is one kernel on a CPU, where `sum` takes two or three.
                 return (
                     weights @ terms.values(),
                     block.total(terms.slopes()),
