@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..numerics.linalg import contract
 from ..numerics.pytree import Record
 from ..numerics.status import Status, largest_value, require, valid_or, zero_if_invalid
 from ..numerics.thinning import thin
@@ -164,7 +165,7 @@ def finite_rows(X: Array) -> Array:
     One matrix product does it. The cells are multiplied by a factor that makes those beyond the range overflow.
     """
     factor = float(jnp.finfo(X.dtype).max) / largest_value(X.dtype)
-    return jnp.isfinite(X @ jnp.full(X.shape[-1], factor, X.dtype))
+    return jnp.isfinite(contract(X, jnp.full(X.shape[-1], factor, X.dtype), axis=-1))
 
 
 def measure(X: Array, variables: Array | None) -> Array:

@@ -13,7 +13,7 @@ from jax import Array
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics.blocks import BlockSum, sum_in_blocks
-from ..numerics.linalg import epsilon, gram
+from ..numerics.linalg import contract, epsilon, gram
 
 # For a single point with up to this many coefficients, the score is written out term by term. Over a grid of points,
 # XLA then fuses it with its neighbours. That makes the benchmark "IF2 at a 1000-row sample" 1.7 times faster.
@@ -33,7 +33,7 @@ class Block(NamedTuple):
         n, k = self.table.shape
         if n == 1 and 0 < k <= _FEW_COEFFICIENTS:
             return functools.reduce(jnp.add, (self.table[:, j] * coefficients[j] for j in range(k)))
-        return self.table @ coefficients
+        return contract(self.table, coefficients, axis=-1)
 
     def scores(self, coefficients: Array) -> Array:
         """Return the score of each row (n,), with its offset."""
@@ -42,7 +42,7 @@ class Block(NamedTuple):
 
     def total(self, values: Array) -> Array:
         """Return Σ valueᵢ zᵢ, of shape (k,)."""
-        return values @ self.table
+        return contract(self.table, values, axis=0)
 
     def gram(self, weights: Array, dtype: Any = None) -> Array:
         """Return Σ weightᵢ zᵢ zᵢᵀ, of shape (k, k). If `dtype` is given, the products of columns are taken in it."""

@@ -12,6 +12,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from .blocks import platform
+
+_FEW_COLUMNS = 8  # A Gram product of so few is limited by memory, and not by arithmetic.
 _JITTER = 16  # In epsilons of the diagonal. It is enough to keep the pivots of collinear columns positive.
 _LEAST_EIGENVALUE = 1e-2  # In `definite_substitute`, this bounds a Newton step along a flat direction.
 
@@ -31,10 +34,24 @@ def squared_norms(columns: Array) -> Array:
     return (columns * columns).sum(0)
 
 
+def contract(a: Array, b: Array, axis: int) -> Array:
+    """Multiply a matrix `a` by a vector `b` along one of its axes: −1 gives `a @ b`, and 0 gives `b @ a`.
+
+    On a CPU the library's product is several times faster. On an accelerator, a plain sum of products fuses with the
+    work that makes `a`, which then never has to be written to memory.
+    """
+    if platform() == "cpu":
+        return a @ b if axis else b @ a
+    return (a * (b if axis else b[:, None])).sum(axis)
+
+
 def gram(columns: Array, weights: Array, dtype: DTypeLike | None = None) -> Array:
     """Return Σ wᵢ zᵢ zᵢᵀ over the columns zᵢ of a (k, n) array, with the products in `dtype` if it is given."""
     weighted = jnp.asarray(columns * weights, dtype)
-    return (weighted @ jnp.asarray(columns, dtype).T).astype(columns.dtype)
+    plain = jnp.asarray(columns, dtype)
+    if platform() != "cpu" and len(columns) <= _FEW_COLUMNS:  # For the reason that `contract` gives.
+        return (weighted[:, None] * plain).sum(-1).astype(columns.dtype)
+    return (weighted @ plain.T).astype(columns.dtype)
 
 
 class Factor(NamedTuple):
