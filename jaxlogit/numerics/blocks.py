@@ -7,8 +7,10 @@ The rows may be sharded over several devices, each of which then holds one conse
 equal slice from every share, so no row moves between devices, and all of them have work.
 """
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +29,13 @@ _WIDEST_FOR_SUMS = 128
 # Rows that fill at most this many blocks are summed as one. They are then prepared once, and not on every pass, which
 # makes the benchmark "gradient through ml, 40000 x 15" 1.5 times faster.
 _FEW_BLOCKS = 4
+# An accelerator gains nothing from blocks but bounded memory, and each is copied in and out. So it maps over all rows
+# at once if the work is at most this many times the size of its input and output,
+_MOST_GROWTH = 6
+# and at most this many numbers, which is 16 GB.
+_MOST_AT_ONCE = 2**31
+
+_directions = contextvars.ContextVar("directions", default=1)
 
 # A function that sums over a fixed set of weighted rows, as `sum_in_blocks` returns. It is usually named `over`.
 type BlockSum = Callable[..., Any]
@@ -42,7 +51,17 @@ def platform() -> str:
 
 def block_size() -> int:
     """Return about how many numbers a block should hold on each device of the current platform."""
-    return _CPU_BLOCK if platform() == "cpu" else _ACCELERATOR_BLOCK
+    return _CPU_BLOCK if platform() == "cpu" else _ACCELERATOR_BLOCK // _directions.get()
+
+
+@contextlib.contextmanager
+def differentiated_along(directions: int) -> Iterator[None]:
+    """Shrink an accelerator's blocks for code whose derivatives will be taken in so many directions at once.
+
+    Each direction holds its own copy of a block's intermediate arrays. A CPU's blocks are small enough for that.
+    """
+    with _directions.set(_directions.get() * max(directions, 1)):
+        yield
 
 
 def device_shares(n: int) -> int:
@@ -100,6 +119,13 @@ def _choose_layout(rows: Any, width: int) -> _Layout:
     return _Layout(shares, share_length, slice_length)
 
 
+def _needs_no_blocks(rows: Any, results: Any, width: int) -> bool:
+    """Return whether an accelerator has room to map over all rows at once, given the shapes of some `results`."""
+    numbers_in_a_row = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves((rows, results)))
+    work = len(jax.tree.leaves(rows)[0]) * width * _directions.get()
+    return platform() != "cpu" and width <= _MOST_GROWTH * numbers_in_a_row and work <= _MOST_AT_ONCE
+
+
 def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     """Compute `function(rows)` a block at a time. Each row of the result must depend only on the same row of `rows`."""
     layout = _choose_layout(rows, width)
@@ -107,6 +133,8 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
         return function(rows)
     function = jax.jit(function)  # It is then traced once, for both its shapes and the loop.
     block_shapes = jax.eval_shape(function, layout.take(rows, jnp.array(0)))
+    if _needs_no_blocks(rows, block_shapes, width):
+        return function(rows)
 
     def never_taken(_: Any) -> Any:
         return jax.tree.map(jnp.zeros_like, block_shapes)

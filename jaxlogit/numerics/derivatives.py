@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .blocks import differentiated_along
+
 _DIRECTIONS_AT_ONCE = 32  # Each direction holds its own copy of the function's intermediate arrays.
 
 
@@ -20,9 +22,11 @@ def jacobian(function: Callable[[Array], Array], point: Array, *, low_memory: bo
     one.
     """
     if len(point) <= 2 * _DIRECTIONS_AT_ONCE and not low_memory:
-        return jax.jacfwd(function)(point)
+        with differentiated_along(len(point)):
+            return jax.jacfwd(function)(point)
     axes = jnp.eye(len(point), dtype=point.dtype)
-    _, derivative_along = jax.linearize(function, point)
+    with differentiated_along(1 if low_memory else _DIRECTIONS_AT_ONCE):
+        _, derivative_along = jax.linearize(function, point)
     columns = lax.map(derivative_along, axes, batch_size=None if low_memory else _DIRECTIONS_AT_ONCE)
     return jnp.moveaxis(columns, 0, -1)
 
