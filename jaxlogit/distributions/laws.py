@@ -26,6 +26,7 @@ from ..host.user_functions import wrap_function
 from ..numerics import loops
 from ..numerics.linalg import factor, identity, invert_lower, squared_norms
 from ..numerics.pytree import Fact, Record
+from ..numerics.special import log_gamma_ratio
 from ..numerics.status import FitError, valid_or
 from .rows import finite_rows
 
@@ -198,10 +199,7 @@ class StudentT(Unimodal, public=("df", "centre", "scatter")):
 
     def log_profile(self, distance2: Array, dimensions: int) -> Array:
         power = (self.df + dimensions) / 2
-        half_dimensions = jnp.full_like(self.df, dimensions / 2)
-        # This is log Γ(power) − log Γ(df/2), whose two terms would cancel when df is large.
-        log_gamma_ratio = math.lgamma(dimensions / 2) - jax.scipy.special.betaln(self.df / 2, half_dimensions)
-        constant = log_gamma_ratio - dimensions / 2 * jnp.log(self.df * math.pi)
+        constant = log_gamma_ratio(self.df / 2, dimensions / 2) - dimensions / 2 * jnp.log(self.df * math.pi)
         return constant - power * jnp.log1p(distance2 / self.df)
 
     def checked(self) -> tuple[Self, Array]:

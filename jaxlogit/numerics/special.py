@@ -19,6 +19,8 @@ from .pytree import Record, static
 
 _MOST_EXTRA_DF = 6  # The most that `ChiSquare.cdf` may add to the degrees of freedom.
 _LOG_RANGE = 40  # Quantiles are sought by bisection on their logarithm. This range holds every level that is used.
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)  # The coefficients of 1/z, 1/z³, … in log Γ(z).
+_STIRLING_FROM = 16  # From here on, the terms that those leave out are below 1e-16.
 _NORMAL_95 = 1.645  # The 95% quantile of the standard normal distribution.
 
 
@@ -70,6 +72,24 @@ def normal_pdf(x: Array) -> Array:
 def normal_cdf(x: Array) -> Array:
     """Return the standard normal distribution function."""
     return lax.erfc(-x / math.sqrt(2)) / 2
+
+
+def log_gamma_ratio(a: Array, h: float) -> Array:
+    """Return log Γ(a + h) − log Γ(a) for a scalar a > 0, without the cancellation of those two terms at a large a.
+
+    The recurrence Γ(z + 1) = z·Γ(z) moves a up to where Stirling's series is exact. That compiles to a few kernels,
+    where `betaln` takes fifty each time that a density is used.
+    """
+
+    def stirling_tail(z: Array) -> Array:
+        return (
+            functools.reduce(lambda total, coefficient: total * (1 / z) ** 2 + coefficient, _STIRLING[::-1], 0 * z) / z
+        )
+
+    steps = jnp.log1p(h / (a + jnp.arange(_STIRLING_FROM, dtype=a.dtype))).sum()
+    b = a + _STIRLING_FROM
+    leading_terms = (b - 0.5) * jnp.log1p(h / b) + h * (jnp.log(b + h) - 1)
+    return leading_terms + stirling_tail(b + h) - stirling_tail(b) - steps
 
 
 def chi2_pdf(x: Array, df: ArrayLike) -> Array:
