@@ -16,19 +16,27 @@ _DIRECTIONS_AT_ONCE = 32  # Each direction holds its own copy of the function's 
 
 
 def jacobian(function: Callable[[Array], Array], point: Array, *, low_memory: bool = False) -> Array:
-    """Return the Jacobian (m, k) of `function` at `point`, in forward mode.
+    """Return the Jacobian (m, k) of `function` at `point`, as `value_and_jacobian` does."""
+    return value_and_jacobian(function, point, low_memory=low_memory)[1]
+
+
+def value_and_jacobian(
+    function: Callable[[Array], Array], point: Array, *, low_memory: bool = False
+) -> tuple[Array, Array]:
+    """Return the value (m,) of `function` at `point`, and its Jacobian (m, k) in forward mode.
 
     If there are many columns, they are computed a few at a time. With `low_memory`, they are always computed one by
     one.
     """
     if len(point) <= 2 * _DIRECTIONS_AT_ONCE and not low_memory:
         with differentiated_along(len(point)):
-            return jax.jacfwd(function)(point)
+            matrix, value = jax.jacfwd(lambda at: (function(at),) * 2, has_aux=True)(point)
+        return value, matrix
     axes = jnp.eye(len(point), dtype=point.dtype)
     with differentiated_along(1 if low_memory else _DIRECTIONS_AT_ONCE):
-        _, derivative_along = jax.linearize(function, point)
+        value, derivative_along = jax.linearize(function, point)
     columns = lax.map(derivative_along, axes, batch_size=None if low_memory else _DIRECTIONS_AT_ONCE)
-    return jnp.moveaxis(columns, 0, -1)
+    return value, jnp.moveaxis(columns, 0, -1)
 
 
 def jacobian_and_hessians(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:

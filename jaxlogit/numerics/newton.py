@@ -22,7 +22,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from . import loops
-from .derivatives import jacobian
+from .derivatives import jacobian, value_and_jacobian
 from .linalg import epsilon, factor, factor_unsymmetric, identity
 from .status import Status
 
@@ -389,16 +389,21 @@ def equations(
         change: Takes a step and the point that it led to, and returns the size of the step.
         low_memory: Whether to compute the Jacobian one column at a time.
     """
-    residual = jax.jit(residual)  # It is then traced once, for both its values and its Jacobian.
+
+    def local(values: Array, point: Array, step: Array) -> Local:
+        return Local(values.sum(), values, change(step, point))  # The sum only shows whether all values are finite.
 
     def evaluate(point: Array, step: Array) -> Local:
-        values = residual(point)
-        return Local(values.sum(), values, change(step, point))  # The sum only shows whether all values are finite.
+        return local(residual(point), point, step)
 
     def curvature(point: Array, _: Array) -> Array:
         return jacobian(residual, point, low_memory=low_memory)
 
-    return Objective(evaluate, curvature, symmetric=False)
+    def at_once(point: Array, step: Array, _: Array) -> tuple[Local, Array]:
+        values, matrix = value_and_jacobian(residual, point, low_memory=low_memory)
+        return local(values, point, step), matrix
+
+    return Objective(evaluate, curvature, symmetric=False, at_once=at_once)
 
 
 def differenced(residual: Callable[[Array], Array]) -> Objective:
