@@ -14,6 +14,7 @@ at which the link is tested.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -23,8 +24,9 @@ from jax.typing import DTypeLike
 from ..distributions.design import Design
 from ..numerics.linalg import epsilon
 from ..numerics.pytree import Record, static
+from ..numerics.quadrature import find_kinks
 from ..numerics.status import Status, require
-from .losses import Link, Loss, log_odds_of
+from .losses import LABEL_RATIO, Link, log_odds_of
 
 # Over these scores, logistic probabilities go from 2% to 98%.
 _PROBES = np.linspace(-4, 4, 16)
@@ -65,10 +67,8 @@ class _Probed(NamedTuple):
     balanced: Array  # Whether those log odds balance every component of ψ.
 
 
-class ImpliedLink(Loss):
+class ImpliedLink(Record, Link):
     """The link at which a user's ψ, of k components, is balanced. Its log odds are NaN if there is no such link.
-
-    It is a `Loss` only to inherit `kinks`, which finds the scores at which `slope` bends.
 
     Attributes:
         stage: The `CustomStage` that holds ψ.
@@ -106,20 +106,30 @@ class ImpliedLink(Loss):
 
         return jnp.vectorize(at_score, signature="(),()->(k)")(s, y + 0 * s)
 
+    def _psi_of_both_labels(self, s: Array) -> Array:
+        """Return `_psi` for the labels 0 and 1, along a new first axis. The program then holds ψ only once."""
+        return jax.vmap(lambda label: self._psi(s, label))(jnp.arange(2, dtype=s.dtype))
+
     def _component_weights(self, dtype: DTypeLike) -> Array:
         """Return factors (k,) that put the components of ψ on one scale.
 
         Each is one over the most that the label changes that component at a probe, or 0 if it never does.
         """
         probes = jnp.asarray(_PROBES, dtype)
-        differences = jnp.nan_to_num(self._psi(probes, 0.0) - self._psi(probes, 1.0))
+        differences = jnp.nan_to_num(jnp.subtract(*self._psi_of_both_labels(probes)))
         sizes = lax.stop_gradient(jnp.abs(differences).max(0))
         return jnp.where(sizes > 0, 1 / jnp.where(sizes > 0, sizes, 1), 0)
 
-    def slope(self, s: Array, y: Array) -> Array:
-        """Return a mixture of the components of ψ, which bends wherever one of them does."""
-        weights = self._component_weights(s.dtype)
-        return self._psi(s, y) @ (weights / jnp.arange(1, len(weights) + 1))
+    def kinks(self, dtype: DTypeLike) -> Array:
+        """Return the scores at which ψ bends. They are those of one mixture of its components and of the two labels."""
+        weights = self._component_weights(dtype)
+        weights /= jnp.arange(1, len(weights) + 1)
+
+        def mixture(s: Array) -> Array:
+            if_other, if_event = self._psi_of_both_labels(s) @ weights
+            return if_other + LABEL_RATIO * if_event
+
+        return find_kinks(mixture, dtype)
 
     def _balance(self, s: Array, penalty: Array) -> tuple[Array, Array]:
         """Find the P that makes (1 − P)·ψ(x, 0) + P·ψ(x, 1) − penalty shortest, at each score.
@@ -128,8 +138,7 @@ class ImpliedLink(Loss):
             The log odds of P, and the length that is left, relative to that of ψ(x, 0) − ψ(x, 1).
         """
         weights = self._component_weights(s.dtype)
-        psi0 = (self._psi(s, 0.0) - penalty) * weights
-        psi1 = (self._psi(s, 1.0) - penalty) * weights
+        psi0, psi1 = (self._psi_of_both_labels(s) - penalty) * weights
         # By least squares, P = event/(event + other). The denominator is the squared length of psi0 − psi1.
         event = (psi0 * (psi0 - psi1)).sum(-1)
         other = (psi1 * (psi1 - psi0)).sum(-1)

@@ -28,6 +28,8 @@ from ..numerics.status import Status, first_failure, require, zero_if_invalid
 _JUMP_RANGE = 2
 # A loss must be finite at scores up to this size, which covers those that fits meet.
 _LARGEST_SCORE = 40
+# Kinks are sought in a mixture of the two labels' slopes. Its ratio is irrational, so that their jumps cannot cancel.
+LABEL_RATIO = math.sqrt(0.5)
 
 
 class Link:
@@ -175,8 +177,7 @@ class Loss[Y = Any](
         """
 
         def mixed_slope(s: Array) -> Array:
-            # The ratio of the labels' weights is irrational, so that their jumps cannot cancel.
-            return self.slope(s, jnp.zeros_like(s)) + math.sqrt(0.5) * self.slope(s, jnp.ones_like(s))
+            return self.slope(s, jnp.zeros_like(s)) + LABEL_RATIO * self.slope(s, jnp.ones_like(s))
 
         return find_kinks(mixed_slope, dtype)
 

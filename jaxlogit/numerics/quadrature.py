@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from .linalg import epsilon
 
@@ -122,7 +123,7 @@ def whole_chord(centre: Array, half: Array, reach: float, power: int) -> tuple[A
     return centre + half * sines, half * sine_weights, cosines
 
 
-def roughest(function: Callable[[Array], Array], dtype: jnp.dtype, count: int) -> Array:
+def roughest(function: Callable[[Array], Array], dtype: DTypeLike, count: int) -> Array:
     """Return the `count` points of about [−20, 20] where an elementwise function is least smooth, to within 3e-5.
 
     If it has fewer rough points than that, the others are arbitrary.
@@ -147,7 +148,7 @@ def roughest(function: Callable[[Array], Array], dtype: jnp.dtype, count: int) -
     return jnp.take_along_axis(middles, roughness.argmax(1)[:, None], 1)[:, 0]
 
 
-def find_kinks(slope: Callable[[Array], Array], dtype: jnp.dtype, count: int = 6) -> Array:
+def find_kinks(slope: Callable[[Array], Array], dtype: DTypeLike, count: int = 6) -> Array:
     """Return the `count` points where the derivative of `slope`, a continuous elementwise function, is least smooth.
 
     `slope` is the derivative of a loss, so its own derivative is called the curvature here. A point where the curvature
