@@ -241,11 +241,25 @@ def _add_constant(total: Any, constant: Any) -> Any:
     return total if constant is None else jax.tree.map(jnp.add, total, constant)
 
 
+class Head(NamedTuple):
+    """The result of a search for the first stages of an estimator, from which the search for the others can go on."""
+
+    found: tuple[Found, ...]
+    decisions: RowDecisions | None
+
+
+def search_head(first_stages: Estimator, distribution: Distribution) -> Head:
+    """Search for the roots of an estimator that is the beginning of another."""
+    solution = solve(first_stages, distribution, differentiable=False)
+    return Head(solution.found, solution.decisions)
+
+
 def solve(
     estimator: Estimator,
     distribution: Distribution,
     found: tuple[Found, ...] | None = None,
     *,
+    head: Head | None = None,
     differentiable: bool = True,
 ) -> Solution:
     """Solve every stage of an estimator at a distribution.
@@ -254,6 +268,7 @@ def solve(
         estimator: The estimator. Tuning constants that are out of range give a failed status.
         distribution: A sample in its compiled form, or a population. Bad values in it give a failed status too.
         found: The `found` of an earlier solution of the same problem, which saves the search.
+        head: The result of `search_head` for the estimator's first stages, which saves their search.
         differentiable: Whether to attach derivatives to the roots.
     """
     if not isinstance(distribution, Empirical):
@@ -274,24 +289,27 @@ def solve(
     decisions = None
     if found is None:
         copies = STARTS if estimator.estimates_scatter else _DATA_COPIES
-        found, decisions = search_without_derivatives(_search, estimator, distribution, status, copies=copies)
+        found, decisions = search_without_derivatives(
+            _search, estimator, distribution, status, head or Head((), None), copies=copies
+        )
     status = first_failure(status, found[-1].status)
     solution = Solution(estimator, distribution, found, status, reduction, decisions)
     return _with_derivatives(solution) if differentiable else solution
 
 
 def _search(
-    estimator: Estimator, distribution: Distribution, status: Array
+    estimator: Estimator, distribution: Distribution, status: Array, head: Head
 ) -> tuple[tuple[Found, ...], RowDecisions | None]:
-    """Find the root of each stage in turn.
+    """Find the root of each stage in turn, after those that the `head` has found.
 
     Returns:
         What each stage found, and at a sample the row weights that the last stage chose or was given, if any.
     """
-    solution = Solution(estimator, distribution, (), status)
+    status = first_failure(status, *(found.status for found in head.found))
+    solution = Solution(estimator, distribution, head.found, status)
     design = distribution.design()
-    decisions = None  # Those of the latest stage.
-    for index, stage in enumerate(estimator.stages):
+    decisions = head.decisions  # Those of the latest stage.
+    for index, stage in list(enumerate(estimator.stages))[len(head.found) :]:
         results = [equations.result for equations in solution.equations(solution.unknowns)]
         earlier = dict(zip(estimator.names, results, strict=False))
         task = Task(distribution, design, earlier, solution.status)

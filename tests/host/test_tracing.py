@@ -22,3 +22,14 @@ def test_the_count_of_traces_sees_a_new_function():
     with traces() as events:
         jax.jit(lambda x: x + 1)(1.0)
     assert events
+
+
+@pytest.mark.xdist_group("wby")
+def test_estimators_with_one_leverage_rule_share_the_program_of_its_scatter():
+    X, y = logistic_data()
+    jl.fit(X, y, jl.wby())
+    with traces() as events:
+        jl.fit(X, y, jl.wml(ridge=[0.1, 0.2]))
+    names = [event["fun_name"] for event in events]
+    assert any("fit_at" in name for name in names)
+    assert not any("search_head" in name for name in names)

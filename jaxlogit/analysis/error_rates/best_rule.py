@@ -40,12 +40,14 @@ _LEAST_DISAGREEMENT = 0.05
 _BLURS = 7
 
 
-def best_error_rate(model: Model, params: Array) -> Array:
-    """Return the least error rate of a linear rule, a constant one included. `params` is one of the starts."""
-    if model.true_params is not None:
-        return model.misclassified(model.true_params)
+def best_rule(model: Model, params: Array) -> Array:
+    """Return the params of the linear rule with the least error rate, which may be constant. `params` is one start.
+
+    The result has no derivatives. Its error rate needs none of it, being a minimum.
+    """
+    model, _ = model.checked()
     given_rule = model.design().coefficients(params)
-    return model.misclassified(search_without_derivatives(_best_params, model, given_rule))
+    return search_without_derivatives(_best_params, model, given_rule)
 
 
 def _best_params(model: Model, given_rule: Array) -> Array:

@@ -30,7 +30,9 @@ from ...numerics.implicit import guarded, implicit, search_without_derivatives
 from ...numerics.status import Status, first_failure, nan_unless, require, valid_or
 from ..arguments import require_estimator, require_type
 from ..failures import raise_failure
-from ..fits.fitting import roots_at
+from ..fits.fitting import search_at
+from ..fits.result import require_linear_rule
+from .best_rule import best_rule
 from .excess_error import Efficiency, ExcessError, excess_error, uses_normal_theory
 
 __all__ = ["Efficiency", "efficiency", "tune"]
@@ -93,9 +95,13 @@ def _checked_excess_error(estimator: Estimator, model: Model, draws: int | None 
 
 
 def _run_excess_error(estimator: Estimator, compiled: Model, draws: int | None) -> ExcessError:
-    """Run `excess_error` as a kernel. If it needs the roots at the model, they come from `functional`'s program."""
-    found = None if uses_normal_theory(estimator, compiled, draws) else roots_at(estimator, compiled)
-    return run(excess_error, estimator, compiled, found, draws=draws)
+    """Run `excess_error` as a kernel, after two that it shares: the fit, and the search for the best rule."""
+    if uses_normal_theory(estimator, compiled, draws):
+        return run(excess_error, estimator, compiled, draws=draws)
+    limit = search_at(estimator, compiled)
+    require_linear_rule(limit.params, compiled.width)
+    best = run(best_rule, compiled, limit.params) if compiled.true_params is None else None
+    return run(excess_error, estimator, compiled, limit.found, best)
 
 
 def _comparison_kernel(own: Efficiency, reference: Efficiency) -> Efficiency:

@@ -44,7 +44,7 @@ from ..influence.expansion import expand, expand_for, over_grid
 from ..influence.system import Expansion, Function
 from ..uncertainty.covariance import sandwich
 from .axial import class_nodes, require_unpenalised
-from .best_rule import best_error_rate
+from .best_rule import best_rule
 
 # A sample's excess error is over this multiple of its expectation less than once in a million.
 _MOST_EXCESS_BY_CHANCE = 25
@@ -119,7 +119,12 @@ def uses_normal_theory(estimator: Estimator, model: Model, draws: int | None) ->
 
 
 def excess_error(
-    estimator: Estimator, model: Model, found: tuple[Found, ...] | None = None, *, draws: int | None = None
+    estimator: Estimator,
+    model: Model,
+    found: tuple[Found, ...] | None = None,
+    best: Array | None = None,
+    *,
+    draws: int | None = None,
 ) -> ExcessError:
     """Compute an estimator's excess error at a model, in whichever of the three ways applies.
 
@@ -127,10 +132,11 @@ def excess_error(
         estimator: Any estimator.
         model: The model, in its compiled form.
         found: The estimator's roots at the model, if they are known already. Only general integration uses them.
+        best: The model's `best_rule`, likewise.
         draws: The size of the sample to simulate, or None for integrals.
     """
     if not uses_normal_theory(estimator, model, draws):
-        return _by_integration(estimator, model, found)
+        return _by_integration(estimator, model, found, best)
     assert isinstance(model, NormalModel)
     require_unpenalised(estimator)
     model, model_status = model.checked()
@@ -258,7 +264,9 @@ def _by_simulation(estimator: Estimator, model: NormalModel, draws: int) -> _Lim
     return _Limit(limit, covariance, first_failure(solution.status, require(is_near, Status.INCONSISTENT)))
 
 
-def _by_integration(estimator: Estimator, model: Model, found: tuple[Found, ...] | None) -> ExcessError:
+def _by_integration(
+    estimator: Estimator, model: Model, found: tuple[Found, ...] | None, best: Array | None
+) -> ExcessError:
     """Integrate the influence functions over the model. This serves any model, and an estimator with a bias too."""
     solution = solve(estimator, model, found)
     model = solution.distribution  # type: ignore[assignment]  # The same, with harmless values in place of bad ones.
@@ -278,7 +286,11 @@ def _by_integration(estimator: Estimator, model: Model, found: tuple[Found, ...]
 
     is_true_model = solution.found[-1].is_true_model
     rate, rate_gradient = jax.value_and_grad(model.misclassified)(params)
-    bias = jnp.zeros_like(rate) if is_true_model else rate - best_error_rate(model, params)
+    if model.true_params is not None:
+        best = model.true_params
+    elif best is None:
+        best = best_rule(model, params)
+    bias = jnp.zeros_like(rate) if is_true_model else rate - model.misclassified(best)
     # A bias below this share of the error rate is numerical noise. It is the square of the error of the params.
     noise = 100 * epsilon(rate) ** 0.6 if solution.exact else 1e-5
     is_biased = bias > noise * rate

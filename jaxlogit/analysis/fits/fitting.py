@@ -34,8 +34,8 @@ from ...estimators import named
 from ...estimators.chain import Estimator
 from ...estimators.decisions import RowDecisions
 from ...estimators.loss_stage import LossStage
-from ...estimators.solve import Solution, solve
-from ...estimators.stage import Found
+from ...estimators.scatter.stage import ScatterStage
+from ...estimators.solve import Head, Solution, search_head, solve
 from ...host.boundary import is_tracing, run
 from ...host.cells import listing
 from ...host.padding import shared_width
@@ -51,6 +51,8 @@ _WARN_ABOVE = 0.15
 # What `robust()` trims from a density is chosen and integrated on a lattice. One other lattice can agree by chance, so
 # the error is estimated from this many other lattices.
 _REPEATS_IF_TRIMMED = 4
+# With more cells than this, reading the data twice would cost more over a few fits than a shared program saves.
+_MOST_CELLS_TO_SHARE = 2**22
 _DEFAULT = named.robust()
 
 
@@ -165,7 +167,7 @@ def functional(estimator: Estimator, distribution: UserDistribution, *, init: An
     if may_be_trimmed or not result.exact:
 
         def params_on_other_nodes(other: Distribution) -> Array:
-            return run(fit_at, estimator, other, differentiable=traced).params
+            return search_at(estimator, other, differentiable=traced).params
 
         repeats = _REPEATS_IF_TRIMMED if may_be_trimmed and not traced else 1
         result = result.replace(error=integration_error(result.params, compiled, params_on_other_nodes, repeats))
@@ -206,19 +208,39 @@ def run_fit(
     require_estimator(estimator)
     require_distribution(distribution)
     compiled = distribution.compiled(more_points=more_points)
-    result = run(fit_at, estimator, compiled, differentiable=differentiable)
+    result = search_at(estimator, compiled, differentiable=differentiable)
     raise_failure(result.status, distribution, result.kept, estimator.penalty, result.found)
     return compiled, result
 
 
-def roots_at(estimator: Estimator, compiled: Distribution) -> tuple[Found, ...]:
-    """Search for the root of each stage, in the program that `functional` uses. A failure does not raise."""
-    return run(fit_at, estimator, compiled, differentiable=False).found
+def search_at(estimator: Estimator, compiled: Distribution, *, differentiable: bool = False) -> Fit:
+    """Run the kernel `fit_at`. A failure does not raise.
+
+    Most of a weighted estimator's program is its scatter estimate. So that is a program of its own where it can be,
+    which all estimators with the same leverage rule share.
+    """
+    head = None
+    if _shares_first_stage(estimator, compiled):
+        first_stage = Estimator.of(first=estimator.stages[0])
+        head = run(search_head, first_stage, compiled)
+    return run(fit_at, estimator, compiled, head, differentiable=differentiable)
 
 
-def fit_at(estimator: Estimator, distribution: Distribution, *, differentiable: bool = True) -> Fit:
+def _shares_first_stage(estimator: Estimator, compiled: Distribution) -> bool:
+    """Return whether the estimator begins with a scatter estimate that is worth a program of its own."""
+    first, *later = estimator.stages
+    if is_tracing() or not later or not isinstance(first, ScatterStage):
+        return False
+    if isinstance(compiled, Empirical):
+        return compiled.rows.X.size <= _MOST_CELLS_TO_SHARE
+    return first.can_be_reduced == estimator.can_be_reduced  # Both programs then work in the same coordinates.
+
+
+def fit_at(
+    estimator: Estimator, distribution: Distribution, head: Head | None = None, *, differentiable: bool = True
+) -> Fit:
     """Solve the estimator's equations at a compiled distribution. After a failure, the params are NaN."""
-    solution = solve(estimator, distribution, differentiable=differentiable)
+    solution = solve(estimator, distribution, head=head, differentiable=differentiable)
     theta = solution.theta()
     params, _ = ravel_pytree(estimator.params(theta))
     status = first_failure(solution.status, require_finite(params))

@@ -6,7 +6,7 @@ from scipy.special import ndtr
 from support import MODEL, close
 
 import jaxlogit as jl
-from jaxlogit.analysis.error_rates.best_rule import best_error_rate
+from jaxlogit.analysis.error_rates.best_rule import best_rule
 from jaxlogit.host.boundary import run
 from jaxlogit.laws import Mixture, Normal
 
@@ -27,4 +27,5 @@ def test_the_best_rule_may_pass_just_beside_a_point():
         return 0.9 * (ndtr(slopes @ point - slopes[0]) + ndtr(-slopes @ point - slopes[0])) / 2
 
     least = optimize.minimize_scalar(through_the_point, bounds=(-1, 1)).fun
-    close(run(best_error_rate, jl.contaminate(MODEL, point, 1, 0.1), np.array([0.0, -1, 1])), least, 1e-6)
+    mixture = jl.contaminate(MODEL, point, 1, 0.1)
+    close(mixture.error_rate(run(best_rule, mixture, np.array([0.0, -1, 1]))), least, 1e-6)
