@@ -15,8 +15,8 @@ from ..distributions.rows import Rows
 from ..numerics.blocks import BlockSum, sum_in_blocks
 from ..numerics.linalg import contract, epsilon, gram
 
-# For a single point with up to this many coefficients, the score is written out term by term. Over a grid of points,
-# XLA then fuses it with its neighbours. That makes the benchmark "IF2 at a 1000-row sample" 1.7 times faster.
+# For a single point with up to this many coefficients, products are written out term by term. Over a grid of points,
+# XLA then fuses them with their neighbours. That makes the benchmark "IF2 at a 1000-row sample" 1.7 times faster.
 _FEW_COEFFICIENTS = 5
 
 
@@ -28,11 +28,15 @@ class Block(NamedTuple):
     targets: Any  # The second argument of the loss, which is y, or for grouped data a group's counts.
     offset: Array | None  # (n,)
 
+    @property
+    def _is_one_short_row(self) -> bool:
+        n, k = self.table.shape
+        return n == 1 and 0 < k <= _FEW_COEFFICIENTS
+
     def linear(self, coefficients: Array) -> Array:
         """Return zᵢ·coefficients for each row (n,), without the offset."""
-        n, k = self.table.shape
-        if n == 1 and 0 < k <= _FEW_COEFFICIENTS:
-            return functools.reduce(jnp.add, (self.table[:, j] * coefficients[j] for j in range(k)))
+        if self._is_one_short_row:
+            return functools.reduce(jnp.add, (self.table[:, j] * coefficients[j] for j in range(len(coefficients))))
         return contract(self.table, coefficients, axis=-1)
 
     def scores(self, coefficients: Array) -> Array:
@@ -42,6 +46,8 @@ class Block(NamedTuple):
 
     def total(self, values: Array) -> Array:
         """Return Σ valueᵢ zᵢ, of shape (k,)."""
+        if self._is_one_short_row:
+            return jnp.concatenate([values * self.table[:, j] for j in range(self.table.shape[1])])
         return contract(self.table, values, axis=0)
 
     def gram(self, weights: Array, dtype: Any = None) -> Array:
