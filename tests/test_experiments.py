@@ -4,11 +4,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import DATA, close
+from support import DATA, close, newton_in_numpy
 
 import jaxlogit as jl
 from experiments import table1
 from experiments.__main__ import main
+from experiments.benchmark import gradients
 from experiments.benchmark.timing import Missing, data, in_glum
 from experiments.common import Run
 
@@ -61,3 +62,18 @@ def test_glum_is_named_as_missing_without_its_environment(monkeypatch):
     monkeypatch.delenv("GLUM_PYTHON", raising=False)
     with pytest.raises(Missing, match="GLUM_PYTHON"):
         in_glum(*data(20, 2), alpha=0)()
+
+
+def test_the_benchmarks_gradients_match_differences_of_refits():
+    X, y = data(160, 2)
+    arrays = X[:120], y[:120], X[120:], y[120:]
+
+    def validation_loss(ridge):
+        scores = np.column_stack([np.ones(40), X[120:]]) @ newton_in_numpy(X[:120], y[:120], ridge=ridge)
+        return (np.logaddexp(0, scores) - y[120:] * scores).mean()
+
+    ridges = 0.01 * np.exp(0.02 * np.arange(20))
+    want = [(validation_loss(ridge + 1e-6) - validation_loss(ridge - 1e-6)) / 2e-6 for ridge in ridges]
+    for name in ("ml", "from_objective"):
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
+            close(gradients.training_loop(gradients.FITTERS[name], np.float64(0.01), arrays), want, 1e-6)

@@ -57,7 +57,7 @@ def _own(ridge: Array, X: Array, y: Array, start: Array | None) -> Array:
     return jl.fit(X, y, jl.from_objective(loss, jnp.zeros(X.shape[1] + 1)), init=start).params
 
 
-_FITTERS: dict[str, Fitter] = {"from_objective": _own} | {
+FITTERS: dict[str, Fitter] = {"from_objective": _own} | {
     name: partial(_named, name) for name in ("ml", "robust", "wby")
 }
 
@@ -86,7 +86,7 @@ def training_loop(fitter: Fitter, ridge: Array, arrays: tuple[Array, ...]) -> Ar
         (in_ridge, _), params = _gradient(fitter, ridge, arrays, start)
         return params, in_ridge
 
-    ridges = ridge * jnp.exp(_LOG_RIDGE_STEP * jnp.arange(_LOOP_STEPS))
+    ridges = ridge * np.exp(_LOG_RIDGE_STEP * np.arange(_LOOP_STEPS))
     return lax.scan(step, jnp.zeros(arrays[0].shape[1] + 1), ridges)[1]
 
 
@@ -101,7 +101,7 @@ def _timers(work: Callable[..., Array], name: str, n: int, p: int) -> Timers:
 
         return in_x64(timer)
 
-    return timer_of(_FITTERS[name]), {"optimistix's ML": timer_of(_optimistix)}
+    return timer_of(FITTERS[name]), {"optimistix's ML": timer_of(_optimistix)}
 
 
 def _case(title: str, work: Callable[..., Array], name: str, n: int, p: int, goal: str) -> Case:

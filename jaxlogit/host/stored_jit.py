@@ -122,8 +122,8 @@ def _loaded(contents: bytes | None, device: jax.Device) -> jax.stages.Compiled |
         return None
     _link_linear_algebra(device)
     try:
-        parts = pickle.loads(contents)
-        return serialize_executable.deserialize_and_load(*parts, backend=device.client, execution_devices=[device])
+        code, arguments, results = pickle.loads(contents)  # The last two are tree structures.
+        return serialize_executable.deserialize_and_load(code, arguments, results, device.client, [device])
     except Exception:  # Whatever the cause, compiling afresh is the remedy.
         return None
 

@@ -3,18 +3,19 @@
 import jax
 import numpy as np
 import pytest
+from support import close, logistic_data, newton_in_numpy
 
 import jaxlogit as jl
 from experiments.benchmark import accelerator, timing
 from jaxlogit.host import boundary
 from jaxlogit.numerics import blocks
+from jaxlogit.numerics.derivatives import jacobian
 
 
 @pytest.fixture
 def accelerator_blocks(monkeypatch):
-    """Only this file uses its shapes, so no other test meets the programs that are traced with these blocks."""
-    monkeypatch.setenv("JAXLOGIT_CACHE", "off")  # The store cannot see that a constant is patched.
-    monkeypatch.setattr(blocks, "_CPU_BLOCK", blocks._ACCELERATOR_BLOCK)
+    """Trace as for a GPU. Only this file uses its shapes, so no other test meets these programs."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     with jax.enable_x64(True):
         yield
 
@@ -31,8 +32,7 @@ def test_the_benchmarks_programs_lower_for_cuda(index, accelerator_blocks):
         jax.jit(work.function).trace(*shapes_of(work, work.size, dtype)).lower(lowering_platforms=("cuda",)).as_text()
     )
     assert "stablehlo.while" in text
-    if "of 200 x 3" not in work.name:  # Those matrices are so small that a loop factors them.
-        assert "cusolver" in text or "cholesky" in text
+    assert "cusolver" in text or "cholesky" in text
     assert "lapack" not in text and "callback" not in text
 
 
@@ -50,6 +50,23 @@ def test_a_large_batch_plans_a_small_multiple_of_its_input(accelerator_blocks):
     work = next(work for work in accelerator.WORK if work.name.startswith("wby fits"))
     plan = jax.jit(work.function).lower(*shapes_of(work, 50_000, np.float64)).compile().memory_analysis()
     assert plan.temp_size_in_bytes < 8 * plan.argument_size_in_bytes
+
+
+@pytest.mark.parametrize("p", [3, 12])
+def test_an_accelerators_form_of_the_sums_gives_the_same_fit(accelerator_blocks, p):
+    X, y = logistic_data(n=333, p=p)
+    close(jax.jit(lambda X: jl.fit(X, y, jl.ml()).params)(X), newton_in_numpy(X, y), 1e-10)
+
+
+def test_the_directions_of_a_jacobian_share_one_block(accelerator_blocks):
+    matrix = jacobian(lambda point: point * blocks.block_size(), jax.numpy.ones(8))
+    close(matrix, np.eye(8) * blocks.block_size() / 8, 0)
+
+
+@pytest.mark.parametrize(("width", "has_blocks"), [(20, False), (100, True)])
+def test_only_a_map_that_needs_much_memory_takes_blocks(accelerator_blocks, width, has_blocks):
+    points = jax.ShapeDtypeStruct((10**7, 2), np.float64)
+    assert ("scan" in str(jax.make_jaxpr(lambda x: blocks.map_blocks(abs, x, width))(points))) == has_blocks
 
 
 def test_blocks_are_sized_for_the_platform_of_the_data(monkeypatch):

@@ -1,5 +1,7 @@
 """Tests that implicit differentiation gives a root the derivatives of its closed form."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,6 +39,19 @@ def test_a_linear_system_that_is_not_symmetric(solver):
         return implicit.implicit(lambda x: matrix @ x - target, jnp.linalg.solve(matrix, target), solver)
 
     close(jax.jacrev(solution)(np.ones(5)), np.linalg.inv(matrix), 1e-9)
+
+
+@pytest.mark.parametrize("size", [0, 1e-200, 1, 1e200])
+def test_a_symmetric_system_with_a_known_or_a_rough_inverse(size):
+    root = np.random.default_rng(0).normal(size=(6, 9)) * np.logspace(-3, 3, 6)[:, None]
+    matrix = root @ root.T
+    solution = np.arange(1, 7) / np.logspace(-3, 3, 6)
+    rough = np.diag(1 / np.diag(matrix))
+    guided = functools.partial(implicit.conjugate_gradients, guide=rough)
+    for solver in (guided, implicit.by_inverse(np.linalg.inv(matrix))):
+        found = solver(lambda x: matrix @ x, jnp.asarray(size * matrix @ solution))
+        close(found / solution / (size or 1), np.full(6, size > 0), 1e-9)
+        assert jnp.isnan(solver(lambda x: matrix @ x, jnp.ones(6).at[2].set(jnp.nan))).all()
 
 
 def test_a_system_that_iteration_cannot_solve_gives_nan():
