@@ -83,7 +83,7 @@ class Objective(NamedTuple):
         symmetric: False for a system of equations. The gradient is then their residual and the curvature is their
             Jacobian, and the value only has to be finite.
         at_once: Optionally, a function that does what the method `both` does, but shares work between the two parts.
-        convex: Whether the function is convex, so that it has only one minimum. Only profile intervals use this.
+        convex: Whether the function is convex, so that it has only one minimum and no saddle.
 
     Example:
         >>> def evaluate(point, step):
@@ -307,6 +307,8 @@ def _invert_or_update(objective: Objective, old: _State, new: Local, step: Array
 
     shrinks_quickly = (old.step_length == 1) & (new.change / old.local.change < FAST_RATE) & (new.change < 1)
     update_suffices = old.inverse.reusable & (shrinks_quickly | (old.turns == 0))
+    if not objective.convex:  # Only a true Hessian tells a minimum from a saddle, so the last step takes one.
+        update_suffices &= (new.change > tolerance(step)) | (old.turns == 0)
     # The inverse at a rejected point is thrown away, so the cheap branch serves there too.
     return lax.cond(update_suffices | ~accepted, update, invert_anew)
 

@@ -76,3 +76,13 @@ def test_a_gradient_that_jumps_is_refused():
 
     with pytest.raises(jl.FitError, match="jumps"):
         jl.fit(X, Y, jl.from_objective(truncated, newton_in_numpy(X, Y)))
+
+
+def test_a_saddle_is_refused():
+    """From a start of zero, the gradient in theta[1] stays zero while its curvature turns negative."""
+
+    def loss(theta, x, y):
+        return (theta[0] - y) ** 2 / 2 + theta[1] ** 2 * (0.25 - theta[0]) + theta[1] ** 4 + theta[2] ** 2
+
+    with pytest.raises(jl.FitError):
+        jl.fit(logistic_data(n=12000)[0], np.arange(12000) % 2, jl.from_objective(loss, np.zeros(3)))
