@@ -70,6 +70,8 @@ def conjugate_gradients(
 ) -> Array:
     """Solve the positive definite system `matvec(x) = target` by conjugate gradients, differentiably.
 
+    The solution is NaN if the iteration does not converge.
+
     Args:
         matvec: The linear function.
         target: The right side, (k,).
@@ -96,7 +98,9 @@ def conjugate_gradients(
         small_error = epsilon(unit) ** (2 * digits) * first.error
         most_steps = 5 * len(unit) + 50  # Without rounding, k steps would do.
         last = loops.while_loop(lambda state: (state.error > small_error) & (state.steps < most_steps), step, first)
-        return last.solution * size
+        # Rounding may keep the iteration from its aim. A solution with under half of those digits is no solution.
+        is_solved = last.error <= epsilon(unit) ** digits * first.error
+        return jnp.where(is_solved, last.solution * size, jnp.nan)
 
     return lax.custom_linear_solve(matvec, target, solve, symmetric=True)
 

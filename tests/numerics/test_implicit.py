@@ -55,7 +55,8 @@ def test_a_symmetric_system_with_a_known_or_a_rough_inverse(size):
 
 
 def test_a_system_that_iteration_cannot_solve_gives_nan():
-    assert jnp.isnan(implicit.matrix_free(lambda x: x.at[0].set(0), jnp.ones(3))).all()
+    for solver in (implicit.matrix_free, implicit.conjugate_gradients):
+        assert jnp.isnan(solver(lambda x: x.at[0].set(0), jnp.ones(3))).all()
 
 
 def test_too_many_unknowns_for_a_dense_jacobian():
