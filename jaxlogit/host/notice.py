@@ -10,11 +10,19 @@ _PATIENCE = 2  # In seconds. A shorter wait needs no explanation.
 _NOTICE = "jaxlogit is compiling..."
 
 
+def _is_terminal(stream: Any) -> bool:
+    """Return whether a stream is a terminal. It may be None or closed, or a user's object that can only write."""
+    try:
+        return stream.isatty()
+    except AttributeError, ValueError:
+        return False
+
+
 @contextlib.contextmanager
 def notice_if_slow() -> Iterator[None]:
     """If the block takes long and errors go to a terminal, say there that it is compiling, until it ends."""
     terminal = sys.stderr
-    if terminal is None or not terminal.isatty():
+    if not _is_terminal(terminal):
         yield
         return
     shown = threading.Event()

@@ -9,6 +9,7 @@ the program.
 import enum
 import functools
 import hashlib
+import math
 import os
 import pickle
 import platform
@@ -24,9 +25,8 @@ import numpy as np
 from jax.extend.core import Primitive, primitives
 from jax.tree_util import PyTreeDef
 
-from .traced_form import TracedForm
+from .traced_form import Contents, TracedForm
 
-_BYTES_OF_A_NUMBER = 16  # Those of the widest scalar. A longer constant is an array, and may be the user's data.
 _PROCESSOR_FIELDS = ("model name", "flags", "CPU part", "Features")  # In /proc/cpuinfo, for x86 and for ARM.
 
 
@@ -34,28 +34,37 @@ class _NoText(Exception):
     """A value cannot be described to another process."""
 
 
-def _hash_of_source() -> str:
-    """Return a hash of all the package's source files."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+def _hash_of_source() -> str | None:
+    """Return a hash of all the package's source files as they are now, or None if they cannot be read."""
+    try:
+        paths = [path for path in Path(__file__).parents[1].rglob("*.py") if path.is_file()]
+        return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(paths)))).hexdigest() if paths else None
+    except OSError:
+        return None
 
 
-# It is taken at import, so that it describes the code that runs even if the files are edited later.
-_SOURCE = _hash_of_source()
+_SOURCE_AT_IMPORT = _hash_of_source()
 
 
 def program_name(key: Any, device: jax.Device) -> str | None:
     """Return the name of the program with this key on this device, or None if it must not be stored."""
+    source = _hash_of_source()
+    if source is None or source != _SOURCE_AT_IMPORT:
+        return None  # After an edit, some modules may have been reloaded and others not.
     client = device.client
     hardware = (client.platform_version, client.device_count(), device.device_kind, device.id, _processor())
-    flags = os.environ.get("XLA_FLAGS")
+    flags = (_first_flags(), os.environ.get("XLA_FLAGS"))
     try:
-        text = _text((_SOURCE, _versions(), hardware, flags, key))
+        text = _text((source, _versions(), hardware, flags, key))
     except _NoText:
         return None
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+@functools.cache
+def _first_flags() -> str | None:
+    """Return XLA's flags as they were for the first program. XLA reads them once, and may ignore a later change."""
+    return os.environ.get("XLA_FLAGS")
 
 
 @functools.cache
@@ -86,8 +95,9 @@ def _text(value: Any) -> str:
     match value:
         case None | bool() | int() | float() | str() | enum.Enum() | np.dtype() | np.generic():
             return repr(value)
-        case bytes() if len(value) <= _BYTES_OF_A_NUMBER:
-            return value.hex()
+        case Contents(dtype, shape, data):
+            if math.prod(shape) <= 1:  # More than one number may be the user's data.
+                return _text((dtype, shape, data.hex()))
         case tuple() | list():
             return f"({','.join(map(_text, value))})"
         case frozenset():
@@ -95,7 +105,7 @@ def _text(value: Any) -> str:
         case PyTreeDef():
             return _text((value.node_data(), value.children()))
         case TracedForm():
-            return _text((value.written_out(), value.result_type, value.is_tracer))
+            return _text((_written_out(value), value.result_type, value.is_tracer))
         case Primitive():
             if value in _primitives_of_jax():
                 return value.name
@@ -104,6 +114,14 @@ def _text(value: Any) -> str:
         case _ if _library_of(type(value)) in ("jax", "jaxlib") and " at 0x" not in repr(value):
             return repr(value)  # Such as a type of array, a sharding, or an option of an operation.
     raise _NoText
+
+
+def _written_out(form: TracedForm) -> Any:
+    """Describe a user's function. That takes higher derivatives than a fit needs, which the user's rules may refuse."""
+    try:
+        return form.written_out()
+    except Exception:
+        raise _NoText from None
 
 
 def _library_of(code: type | types.FunctionType) -> str:

@@ -13,7 +13,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -210,8 +210,16 @@ def _pullback(equation: JaxprEqn) -> Jaxpr:
     return jax.make_jaxpr(pullback_of_results)(*only_this_equation.in_avals)
 
 
+class Contents(NamedTuple):
+    """An array or a number, in a form that can be hashed and compared."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    data: bytes
+
+
 def contents(value: Any) -> Hashable:
-    """Describe an array or a number by its dtype, shape and bytes, which can be hashed and compared.
+    """Describe an array or a number by its `Contents`.
 
     A tracer or any other object gets a description that equals no other, so it always counts as changed.
     """
@@ -220,4 +228,4 @@ def contents(value: Any) -> Hashable:
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     array = np.asarray(value)
-    return array.dtype, array.shape, array.tobytes()
+    return Contents(array.dtype, array.shape, array.tobytes())

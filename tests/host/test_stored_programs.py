@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import jax
@@ -231,6 +232,7 @@ def test_a_users_function_is_known_by_its_operations_and_its_data_are_not_stored
     # A jitted function holds its arrays in its own trace, so the program would hold them too.
     stored = set(folder.iterdir())
     close(with_kernel(apply, jax.jit(lambda x: rows[0] @ x))[0], rows[0] @ POINT, 1e-14)
+    close(with_kernel(apply, jax.jit(lambda x: x - rows[0, 0]))[0], POINT - rows[0, 0], 1e-14)
     assert set(folder.iterdir()) == stored
     assert not any(rows[0, 0].tobytes() in path.read_bytes() for path in stored)
 
@@ -248,6 +250,28 @@ def test_an_edit_within_a_jitted_function_or_a_nested_rule_is_seen(with_kernel):
     for factor in (2.0, 3.0):
         close(with_kernel(slope, jax.jit(lambda x, factor=factor: factor * x.sum()))[0], [factor] * 2, 0)
         close(with_kernel(curvature, edited(factor))[0], np.diag(factor * POINT), 1e-15)
+
+
+def test_a_rule_that_has_no_higher_derivative_still_runs(with_kernel):
+    def refuse(*_):
+        raise NotImplementedError
+
+    cosine = jax.custom_jvp(jnp.cos)
+    cosine.defjvp(refuse)
+    sine = jax.custom_jvp(jnp.sin)
+    sine.defjvps(lambda tangent, _, x: tangent * cosine(x))
+    close(with_kernel(slope, lambda x: sine(x).sum())[0], np.cos(POINT), 1e-15)
+
+
+def test_nothing_is_stored_once_the_source_differs_from_what_was_imported(afresh, folder, monkeypatch):
+    monkeypatch.setattr(program_keys, "_SOURCE_AT_IMPORT", "before an edit")
+    afresh(error_rate)
+    assert not list(folder.iterdir())
+
+
+def test_errors_may_go_to_an_object_that_can_only_write(afresh, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", types.SimpleNamespace(write=len))
+    close(afresh(error_rate)[0], 0.15865525, 1e-8)
 
 
 def test_a_users_class_or_callback_is_not_stored(afresh, with_kernel, folder):
