@@ -69,7 +69,8 @@ class Unimodal(Law):
     Attributes:
         centre: Its centre (p,).
         scatter: A positive definite matrix (p, p) that gives its spread, and so the scale of the quadrature.
-        landmarks: Quantiles (p, m) along each whitened axis, at which `integrals/grid.py` splits the axes. Only a
+        landmarks: Quantiles (p, m) along each whitened axis, at which the rules in `integrals/` cut their panels. Only
+        a
             `Density` of few columns has them, once its population has been checked.
         heavy_tailed: Whether its tails may fall as slowly as a power.
         elliptical: Whether the density depends only on the distance from the centre, as `log_profile` gives it.

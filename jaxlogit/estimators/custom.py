@@ -236,7 +236,7 @@ class CustomStage(Stage[CustomRoot, Array]):
         params, params_step = jax.jvp(lambda at: self.params(self._theta(found, at)), (point,), (step,))
 
         def eighth_powers(block: Rows, weights: Array) -> Array:
-            """Sum those of the changes of the scores. The eighth root of that sum is near the largest change."""
+            """Sum the eighth powers of the scores' changes. The eighth root of that is near the largest change."""
             scores = params[0] + block.X @ params[1:]
             moves = params_step[0] + block.X @ params_step[1:]
             fourth_powers = score_change(scores, moves) ** 4

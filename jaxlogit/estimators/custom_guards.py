@@ -29,7 +29,7 @@ type Psi = Callable[[Array, Array, Array], Array]  # From θ (k,) and one row's 
 _VANISHED = 1e-4
 # With more rows than this, a test on a few of them first saves more time than it costs.
 _MANY_ROWS = 4 * JUMP_ROWS
-_ARRAYS_OF_PSI = 8  # That test holds about this many arrays of every row's ψ at once.
+_ARRAYS_OF_PSI = 8  # `change_in_psi` holds about this many arrays of the rows' ψ at once.
 
 
 def is_absent(rows: Rows) -> Array:

@@ -108,7 +108,7 @@ class _RowTerms:
         return jnp.where(self.weights > 0, score_change(self.scores, self.block.linear(step)) ** 4, 0)
 
     def may_be_misclassified(self) -> Array:
-        """Return 1 for each row that keeps the coefficients from proving that the classes are separated, or else 0.
+        """Return 1 for each row that, if it has weight, keeps the coefficients from proving separation. Others get 0.
 
         Separation rules out a minimum only for a monotone loss, so for any other loss every row counts.
         """

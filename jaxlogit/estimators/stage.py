@@ -378,7 +378,8 @@ class Stage[F: Found = Found, U = Any](
     def solver_at_sample(self, found: F, earlier: Results, rows: Rows) -> Callable[..., Array] | None:
         """Return a solver for systems in the Jacobian of the equations at `found`, if there is a shortcut to one.
 
-        The `rows` are those of a sample, with the weights that the equations give them.
+        The `rows` are those of a sample, with the weights that the equations give them. This serves only the
+        derivatives of the root itself, and is not asked if the stage has a `linear_solver`.
         """
         return None
 

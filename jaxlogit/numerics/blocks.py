@@ -37,7 +37,7 @@ _MOST_AT_ONCE = 2**31
 
 _directions = contextvars.ContextVar("directions", default=1)
 
-# A function that sums over a fixed set of weighted rows, as `sum_in_blocks` returns. It is usually named `over`.
+# A function that sums over a fixed set of weighted rows, as `sum_in_blocks` returns.
 type BlockSum = Callable[..., Any]
 
 

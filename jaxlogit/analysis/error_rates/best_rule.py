@@ -43,7 +43,8 @@ _BLURS = 7
 def best_rule(model: Model, params: Array) -> Array:
     """Return the params of the linear rule with the least error rate, which may be constant. `params` is one start.
 
-    The result has no derivatives. Its error rate needs none of it, being a minimum.
+    The result has no derivatives. The least error rate has the right ones anyway, since at a minimum a small move of
+    the rule does not change the rate.
     """
     model, _ = model.checked()
     given_rule = model.design().coefficients(params)

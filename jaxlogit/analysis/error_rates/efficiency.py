@@ -30,7 +30,7 @@ from ...numerics.implicit import guarded, implicit, search_without_derivatives
 from ...numerics.status import Status, first_failure, nan_unless, require, valid_or
 from ..arguments import require_estimator, require_type
 from ..failures import raise_failure
-from ..fits.fitting import fit_compiled
+from ..fits.fitting import run_fit_kernel
 from ..fits.result import require_linear_rule
 from .best_rule import best_rule
 from .excess_error import Efficiency, ExcessError, excess_error, uses_normal_theory
@@ -98,7 +98,7 @@ def _run_excess_error(estimator: Estimator, compiled: Model, draws: int | None) 
     """Run `excess_error` as a kernel, after two that it shares: the fit, and the search for the best rule."""
     if uses_normal_theory(estimator, compiled, draws):
         return run(excess_error, estimator, compiled, draws=draws)
-    limit = fit_compiled(estimator, compiled)
+    limit = run_fit_kernel(estimator, compiled)
     require_linear_rule(limit.params, compiled.width)
     best = run(best_rule, compiled, limit.params) if compiled.true_params is None else None
     return run(excess_error, estimator, compiled, limit.found, best)

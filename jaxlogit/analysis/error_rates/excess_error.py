@@ -132,7 +132,7 @@ def excess_error(
         estimator: Any estimator.
         model: The model, in its compiled form.
         found: The estimator's roots at the model, if they are known already. Only general integration uses them.
-        best: The model's `best_rule`, likewise.
+        best: The params of the model's `best_rule`, if they are known already.
         draws: The size of the sample to simulate, or None for integrals.
     """
     if not uses_normal_theory(estimator, model, draws):

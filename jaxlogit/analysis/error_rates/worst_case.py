@@ -42,7 +42,7 @@ from ...numerics.linalg import epsilon
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
 from ..arguments import is_own_error_rate, require_distribution, require_estimator, require_type
 from ..failures import raise_failure
-from ..fits.fitting import fit_at, fit_compiled, run_fit
+from ..fits.fitting import fit_at, run_fit, run_fit_kernel
 from ..fits.result import Fit
 from ..influence.contamination import check_share
 from ..influence.dense import DenseExpansion
@@ -145,7 +145,7 @@ def worst_case(
     def search_at(compiled: Distribution) -> WorstCase:
         if eps is not None:
             return run(_worst_refit_kernel, estimator, compiled, box, share, function, **options)
-        found = fit_compiled(estimator, compiled).found
+        found = run_fit_kernel(estimator, compiled).found
         return run(
             _worst_influence_kernel, estimator, compiled, found, box, function, own_error_rate=own_error_rate, **options
         )

@@ -167,7 +167,7 @@ def functional(estimator: Estimator, distribution: UserDistribution, *, init: An
     if may_be_trimmed or not result.exact:
 
         def params_on_other_nodes(other: Distribution) -> Array:
-            return fit_compiled(estimator, other, differentiable=traced).params
+            return run_fit_kernel(estimator, other, differentiable=traced).params
 
         repeats = _REPEATS_IF_TRIMMED if may_be_trimmed and not traced else 1
         result = result.replace(error=integration_error(result.params, compiled, params_on_other_nodes, repeats))
@@ -208,12 +208,12 @@ def run_fit(
     require_estimator(estimator)
     require_distribution(distribution)
     compiled = distribution.compiled(more_points=more_points)
-    result = fit_compiled(estimator, compiled, differentiable=differentiable)
+    result = run_fit_kernel(estimator, compiled, differentiable=differentiable)
     raise_failure(result.status, distribution, result.kept, estimator.penalty, result.found)
     return compiled, result
 
 
-def fit_compiled(estimator: Estimator, compiled: Distribution, *, differentiable: bool = False) -> Fit:
+def run_fit_kernel(estimator: Estimator, compiled: Distribution, *, differentiable: bool = False) -> Fit:
     """Run the kernel `fit_at`. A failure does not raise.
 
     Most of a weighted estimator's program is its scatter estimate. So that is a program of its own where it can be,
@@ -239,7 +239,10 @@ def _shares_first_stage(estimator: Estimator, compiled: Distribution) -> bool:
 def fit_at(
     estimator: Estimator, distribution: Distribution, head: Head | None = None, *, differentiable: bool = True
 ) -> Fit:
-    """Solve the estimator's equations at a compiled distribution. After a failure, the params are NaN."""
+    """Solve the estimator's equations at a compiled distribution. After a failure, the params are NaN.
+
+    A `head` holds the roots of the first stages, if another kernel has found them already.
+    """
     solution = solve(estimator, distribution, head=head, differentiable=differentiable)
     theta = solution.theta()
     params, _ = ravel_pytree(estimator.params(theta))

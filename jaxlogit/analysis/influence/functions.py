@@ -32,7 +32,7 @@ from ...host.padding import on_grid
 from ...numerics.status import FitError
 from ..arguments import is_own_error_rate, optional_function, require_estimator
 from ..failures import raise_failure
-from ..fits.fitting import fit_compiled, run_fit
+from ..fits.fitting import run_fit, run_fit_kernel
 from .contamination import as_contamination, read_added_points
 from .directions import Directions, PointPairs, SinglePoints, WholeDistribution
 from .expansion import expand_for
@@ -210,7 +210,7 @@ def _influence_along(
         return on_grid(lambda *padded_fields: evaluate(type(directions)(*padded_fields)), *fields)
 
     def derivatives_on_other_nodes(other: Distribution) -> tuple[Array, Array]:
-        repeated = influence_at(other, fit_compiled(estimator, other).found)
+        repeated = influence_at(other, run_fit_kernel(estimator, other).found)
         return repeated.first, repeated.second
 
     compiled, fitted = run_fit(estimator, distribution, more_points=True)

@@ -91,7 +91,8 @@ class Frame(NamedTuple):
     def landmark_cuts(self, earlier: Array) -> Array:
         """Return the cuts (n, c) that the `landmark_planes` need on the axis after the `earlier` coordinates (n, j).
 
-        The last axis is cut where it crosses them. The first of two is cut where planes of equal rank meet.
+        The last axis is cut where it crosses them. The first of two is cut where the two planes of the same
+        quantile meet.
         """
         if not self.follows_landmarks:
             return earlier[:, :0]
