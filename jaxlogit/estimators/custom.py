@@ -25,7 +25,7 @@ from ..distributions.base import Breakpoints
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..host.cells import listing
-from ..numerics import loops, newton
+from ..numerics import loops, newton, objectives
 from ..numerics.blocks import BlockSum
 from ..numerics.derivatives import jacobian, preimage
 from ..numerics.implicit import LinearSolver, conjugate_gradients
@@ -223,7 +223,7 @@ class CustomStage(Stage[CustomRoot, Array]):
         def total(point: Array) -> Array:
             return self._total(found, point, sum_blocks, given)
 
-        return newton.equations(total, functools.partial(self._step_size, found, rows, sum_blocks, given))
+        return objectives.equations(total, functools.partial(self._step_size, found, rows, sum_blocks, given))
 
     def _step_size(
         self, found: CustomRoot, rows: Rows, sum_blocks: BlockSum, given: Results, step: Array, point: Array

@@ -19,7 +19,7 @@ from jax import Array, lax
 from ..distributions.base import Breakpoints, Distribution
 from ..distributions.design import Design
 from ..distributions.rows import Rows
-from ..numerics import newton
+from ..numerics import objectives
 from ..numerics.implicit import LinearSolver, by_inverse, conjugate_gradients
 from ..numerics.linalg import factor
 from ..numerics.newton import Objective
@@ -150,7 +150,7 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
     def refine(
         self, mean: Callable[[Array], Array], start: Array, status: Array, low_memory: bool
     ) -> tuple[Array, Array]:
-        return newton_root(newton.equations(mean, low_memory=low_memory), start, status, Status.NO_MINIMUM)
+        return newton_root(objectives.equations(mean, low_memory=low_memory), start, status, Status.NO_MINIMUM)
 
     # The equations at the minimum, which give its derivatives.
 

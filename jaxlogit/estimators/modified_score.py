@@ -19,7 +19,7 @@ from ..distributions.base import Breakpoints, Edge
 from ..distributions.design import Design
 from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.rows import Rows
-from ..numerics import newton
+from ..numerics import newton, objectives
 from ..numerics.derivatives import jacobian, preimage
 from ..numerics.linalg import epsilon, factor, gram
 from ..numerics.pytree import static
@@ -96,7 +96,7 @@ class ModifiedScore(Stage[LinearRoot, Array]):
         start = jnp.zeros_like(regressors[:, 0])
         if self.init is not None:
             start = preimage(partial(self._params, task.design, ellipsoids), task.design.checked(self.init), start)
-        root = newton.minimise(newton.equations(total), start, status)
+        root = newton.minimise(objectives.equations(total), start, status)
         beta = root.point
 
         # Check that the root identifies β. Whitened on both sides, the Jacobian's singular values are the canonical

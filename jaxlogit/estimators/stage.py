@@ -26,7 +26,7 @@ from ..distributions.design import Design
 from ..distributions.ellipsoids import Ellipsoids
 from ..distributions.empirical import Empirical
 from ..distributions.rows import Rows
-from ..numerics import newton
+from ..numerics import newton, objectives
 from ..numerics.newton import Objective
 from ..numerics.pytree import Record, SettingRecord, static
 from ..numerics.status import FitError, Status
@@ -356,7 +356,7 @@ class Stage[F: Found = Found, U = Any](
         Returns:
             The root and its status.
         """
-        return newton_root(newton.equations(mean, low_memory=low_memory), start, status, Status.NO_ROOT)
+        return newton_root(objectives.equations(mean, low_memory=low_memory), start, status, Status.NO_ROOT)
 
     def with_derivatives(self, found: F, distribution: Distribution) -> F:
         """Recompute the fields of `found` that depend directly on the tuning constants or on the distribution.

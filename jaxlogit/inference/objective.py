@@ -32,7 +32,7 @@ from ..estimators.solve import Solution, solve
 from ..estimators.stage import Found
 from ..host.boundary import run
 from ..host.warning import warn
-from ..numerics import newton
+from ..numerics import newton, objectives
 from ..numerics.derivatives import jacobian
 from ..numerics.status import FitError
 from .reference import Reference
@@ -144,7 +144,7 @@ def _refit(
     """
     solution = solve(estimator, sample, found, differentiable=False)
     objective = _objective(solution)
-    minimum = newton.minimise(newton.restricted(objective, start, free), jnp.zeros_like(start))
+    minimum = newton.minimise(objectives.restricted(objective, start, free), jnp.zeros_like(start))
     unknowns = start + free @ minimum.reached
     params = _params_at(solution, unknowns)
     value = objective.evaluate(unknowns, 0 * start).value

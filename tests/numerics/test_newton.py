@@ -7,7 +7,7 @@ import pytest
 from support import close, inside_a_kernel
 
 from jaxlogit import Status
-from jaxlogit.numerics import newton
+from jaxlogit.numerics import newton, objectives
 
 pytestmark = pytest.mark.xdist_group("numerics")
 
@@ -79,7 +79,7 @@ def test_a_failure_has_its_status_and_a_finite_point(function, given, want):
 def test_equations_get_their_root_or_fail():
     def root_of(residual):
         with inside_a_kernel():
-            return jax.device_get(newton.minimise(newton.equations(residual), jnp.array([2.0, 0.5])))
+            return jax.device_get(newton.minimise(objectives.equations(residual), jnp.array([2.0, 0.5])))
 
     close(root_of(lambda x: jnp.stack([x @ x - 25, x[0] - x[1] - 1])).point, [4, 3], 1e-12)
     assert root_of(lambda x: jnp.stack([x @ x + 1, x[0] - x[1]])).status != Status.OK

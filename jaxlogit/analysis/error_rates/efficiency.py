@@ -25,7 +25,7 @@ from ...estimators.chain import Estimator
 from ...host.boundary import run
 from ...host.inputs import require_count
 from ...host.user_functions import wrap_family
-from ...numerics import newton
+from ...numerics import newton, objectives
 from ...numerics.implicit import guarded, implicit, search_without_derivatives
 from ...numerics.status import Status, first_failure, nan_unless, require, valid_or
 from ..arguments import require_estimator, require_type
@@ -171,7 +171,7 @@ def _tune_kernel(
         return _comparison_kernel(own, reference).relative[None] - target
 
     root, search_status = search_without_derivatives(
-        lambda: newton.minimise(newton.equations(gap_to_target), start[None])[:2]
+        lambda: newton.minimise(objectives.equations(gap_to_target), start[None])[:2]
     )
     status = first_failure(reference.status, require(search_status == 0, Status.UNREACHABLE))
 

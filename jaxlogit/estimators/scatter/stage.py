@@ -20,7 +20,7 @@ from ...distributions.ellipsoids import Ellipsoids, distances2
 from ...distributions.empirical import Empirical
 from ...distributions.reduction import Reduction
 from ...distributions.rows import Rows
-from ...numerics import newton
+from ...numerics import objectives
 from ...numerics.implicit import LinearSolver, matrix_free
 from ...numerics.linalg import epsilon
 from ...numerics.pytree import Record, static
@@ -275,7 +275,7 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable, 
         self, mean: Callable[[Array], Array], start: Array, status: Array, low_memory: bool
     ) -> tuple[Array, Array]:
         # The unknowns are whitened, so a Jacobian from finite differences is accurate. It also compiles faster.
-        return newton_root(newton.differenced(mean), start, status, Status.NO_SCATTER)
+        return newton_root(objectives.differenced(mean), start, status, Status.NO_SCATTER)
 
     @property
     def can_be_reduced(self) -> bool:
