@@ -27,7 +27,7 @@ _ROUND_ROWS = 1024
 # speed.
 _WIDEST_FOR_SUMS = 128
 # Rows that fill at most this many blocks are summed as one. They are then prepared once, and not on every pass, which
-# makes the benchmark "gradient through ml, 40000 x 15" 1.5 times faster.
+# makes the benchmark "gradient through from_objective, 40000 x 15" about 1.5 times faster.
 _FEW_BLOCKS = 4
 # An accelerator gains nothing from blocks but bounded memory, and each is copied in and out. So it maps over all rows
 # at once if the work is at most this many times the size of its input and output,
