@@ -121,20 +121,20 @@ def batch(estimator: jl.Estimator, count: int, *, peer: bool) -> Timers:
     return in_x64(warm(partial(fits, X, y))), peers
 
 
-def _square_grid() -> np.ndarray:
-    """Return a regular grid (1000, 1000, 2) on [−6, 6]²."""
-    coordinates = np.linspace(-6, 6, 1000)
+def _square_grid(side: int = 1000) -> np.ndarray:
+    """Return a regular grid (side, side, 2) on [−6, 6]²."""
+    coordinates = np.linspace(-6, 6, side)
     return np.stack(np.meshgrid(coordinates, coordinates), -1)
 
 
-def surface(name: str) -> Timers:
+def surface(name: str, side: int = 1000) -> Timers:
     """Time the surface of the error rate at MODEL, for the label 1 and the estimator of this name.
 
     ML's surface has two peers in NumPy. One follows Proposition 1 of Croux, Haesbroeck and Joossens, by which IF2 is a
     quadratic form in the first-order influence on the params. The other simplifies that for this model, where the
     Fisher information is diagonal, and IF2 is the squared residual times a quadratic in x₂.
     """
-    grid = _square_grid()
+    grid = _square_grid(side)
     estimator = getattr(jl, name)()
     # The information of the intercept, and of the second slope, is E[F(1 − F)] for the fitted probability F.
     nodes, weights = np.polynomial.hermite_e.hermegauss(100)
@@ -145,7 +145,7 @@ def surface(name: str) -> Timers:
         return constant * (1 + grid[..., 1] ** 2) / (1 + np.exp(2 * grid[..., 0])) ** 2
 
     def proposition() -> np.ndarray:
-        Z = np.concatenate([np.ones((1000, 1000, 1)), grid], -1)
+        Z = np.concatenate([np.ones((side, side, 1)), grid], -1)
         # The influence on the first slope has the wrong scale here, but the quadratic form gives it no weight.
         influence = (1 / (1 + np.exp(Z @ MODEL.params)))[..., None] * Z / information
         return ((influence @ np.diag([1, 0, 1])) * influence).sum(-1) * constant * information**2
@@ -314,6 +314,7 @@ CASES = [
     Case("2000 ML fits of 200 x 3", "3", partial(batch, jl.ml(), 2000, peer=True)),
     Case("200 WBY fits of 200 x 3", "", partial(batch, jl.wby(), 200, peer=False)),
     Case("ML surface, 1000 x 1000", "3", partial(surface, "ml")),
+    Case("ML surface, 1732 x 1732", "3", partial(surface, "ml", 1732)),
     Case("WBY surface, 1000 x 1000", "", partial(surface, "wby")),
     Case("IF2 of WBY's params, 1000 x 1000", "", partial(params_surface, MODEL)),
     Case("IF2 of WBY's params at t classes, 1000 x 1000", "", partial(params_surface, T_CLASSES)),
