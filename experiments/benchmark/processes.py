@@ -94,7 +94,7 @@ def _printed_numbers(code: str, store: str = "off") -> list[float]:
 
 
 # Each entry holds the shape of X, the call, and the goal in seconds.
-_FIRST_CALLS = {
+_FIRST_CALLS: dict[str, tuple[str, str, float | str]] = {
     "ML fit": ("200, 3", "jl.fit(X, y, jl.ml())", 1),
     "WBY fit": ("200, 3", "jl.fit(X, y, jl.wby())", 3),
     "default fit": ("200, 3", "jl.fit(X, y)", 2),
