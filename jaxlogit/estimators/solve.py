@@ -94,6 +94,11 @@ class Solution(NamedTuple):
             rule = equations.result if isinstance(equations.result, RowRule) else None
         return chain
 
+    def results_before(self, index: int) -> dict[str, Any]:
+        """Return the results of the stages before the one at `index`, at their roots, by the stages' names."""
+        results = (equations.result for equations in self.equations(self.unknowns[:index]))
+        return dict(zip(self.estimator.names, results, strict=False))
+
     def mean(self, unknowns: Unknowns) -> Array:
         """Return E ψ, flattened, of the last stage for which `unknowns` has values.
 
@@ -310,11 +315,11 @@ def _search(
     design = distribution.design()
     decisions = head.decisions  # Those of the latest stage.
     for index, stage in list(enumerate(estimator.stages))[len(head.found) :]:
-        results = [equations.result for equations in solution.equations(solution.unknowns)]
-        earlier = dict(zip(estimator.names, results, strict=False))
+        earlier = solution.results_before(index)
+        previous_result = earlier[estimator.names[index - 1]] if index else None
         task = Task(distribution, design, earlier, solution.status)
-        if results and isinstance(results[-1], RowRule):
-            task.rule = results[-1]
+        if isinstance(previous_result, RowRule):
+            task.rule = previous_result
             task.decisions = decisions
 
         found = stage.search(task)
@@ -364,7 +369,6 @@ def _solver_at_sample(solution: Solution, index: int) -> LinearSolver | None:
         return None
     estimator, sample, found = lax.stop_gradient((solution.estimator, solution.distribution, solution.found))
     fixed = Solution(estimator, sample, found, solution.status)
-    *earlier_equations, own_equations = fixed.equations(fixed.unknowns[: index + 1])
-    earlier = dict(zip(estimator.names, (equations.result for equations in earlier_equations), strict=False))
+    rows = sample.nodes(fixed.equations(fixed.unknowns[: index + 1])[-1].breakpoints)
     own_found = found[index].replace(status=solution.status)
-    return estimator.stages[index].solver_at_sample(own_found, earlier, sample.nodes(own_equations.breakpoints))
+    return estimator.stages[index].solver_at_sample(own_found, fixed.results_before(index), rows)
