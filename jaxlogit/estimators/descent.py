@@ -154,11 +154,11 @@ class LossMinimiser(NamedTuple):
         def evaluate(point: Array, step: Array) -> Local:
             def sums(block: Block, weights: Array) -> tuple[Array, ...]:
                 terms = _RowTerms(loss, block, weights, point)
-                changes = terms.changes(step)
+                fourth_powers = terms.changes(step)
                 return (
                     weights @ terms.values(),
                     block.total(terms.slopes()),
-                    changes @ changes,
+                    fourth_powers @ fourth_powers,
                     weights @ terms.may_be_misclassified(),
                 )
 

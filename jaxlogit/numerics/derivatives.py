@@ -28,9 +28,14 @@ def value_and_jacobian(
     If there are many columns, they are computed a few at a time. With `low_memory`, they are always computed one by
     one.
     """
+
+    def with_copy_of_value(at: Array) -> tuple[Array, Array]:
+        value = function(at)
+        return value, value  # `jacfwd` differentiates the first, and hands the second back.
+
     if len(point) <= 2 * _DIRECTIONS_AT_ONCE and not low_memory:
         with differentiated_along(len(point)):
-            matrix, value = jax.jacfwd(lambda at: (function(at),) * 2, has_aux=True)(point)
+            matrix, value = jax.jacfwd(with_copy_of_value, has_aux=True)(point)
         return value, matrix
     axes = jnp.eye(len(point), dtype=point.dtype)
     with differentiated_along(1 if low_memory else _DIRECTIONS_AT_ONCE):

@@ -172,8 +172,7 @@ def tolerance(array: Array) -> float:
 
 
 def is_small(n: int, k: int) -> bool:
-    """Return whether the Hessian of a sum over n rows in k unknowns is so cheap that each step should take a new
-    one."""
+    """Return whether, for n rows and k unknowns, a Hessian is so cheap that each step should take a new one."""
     return k <= _FEW_UNKNOWNS and n * k <= _FEW_CELLS
 
 

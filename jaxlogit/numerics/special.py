@@ -82,9 +82,10 @@ def log_gamma_ratio(a: Array, h: float) -> Array:
     """
 
     def stirling_tail(z: Array) -> Array:
-        return (
-            functools.reduce(lambda total, coefficient: total * (1 / z) ** 2 + coefficient, _STIRLING[::-1], 0 * z) / z
-        )
+        series = 0 * z
+        for coefficient in reversed(_STIRLING):  # Horner's rule in 1/z².
+            series = series * (1 / z) ** 2 + coefficient
+        return series / z
 
     steps = jnp.log1p(h / (a + jnp.arange(_STIRLING_FROM, dtype=a.dtype))).sum()
     b = a + _STIRLING_FROM
