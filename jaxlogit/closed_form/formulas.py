@@ -25,8 +25,9 @@ from ..distributions.normal import NormalModel
 from ..estimators.chain import Estimator
 from ..estimators.discriminant import Discriminant
 from ..estimators.leverage import Leverage
+from ..estimators.logistic_losses import BiancoYohai, Deviance, QuasiDeviance
 from ..estimators.loss_stage import LossStage
-from ..estimators.losses import BiancoYohai, Deviance, Loss, QuasiDeviance
+from ..estimators.losses import Loss
 from ..estimators.scatter.methods import BiweightS
 from ..estimators.scatter.stage import ScatterStage
 from ..estimators.screening.rule import Screening

@@ -21,8 +21,8 @@ from ..distributions.rows import Rows
 from ..numerics.linalg import epsilon
 from ..numerics.pytree import tuning
 from ..numerics.special import ChiSquare, sigmoid, softplus
+from .logistic_losses import LogisticLoss
 from .loss_stage import LinearRoot, LossStage
-from .losses import LogisticLoss
 from .stage import Equations, Results
 from .weightings import Weighting
 

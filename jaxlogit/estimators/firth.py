@@ -28,8 +28,8 @@ from ..numerics.linalg import epsilon, factor, gram, identity, pack_lower, squar
 from ..numerics.special import sigmoids
 from ..numerics.status import Status, require
 from .descent import LossMinimiser, require_few_columns
+from .logistic_losses import Deviance, residual
 from .loss_stage import LinearRoot, LossStage
-from .losses import Deviance, residual
 from .scores import Block, sums_over
 from .stage import AnyStage, Equations, ErrorKind, Results, Stage, Task
 

@@ -23,8 +23,9 @@ from ..numerics.quadrature import panels
 from ..numerics.special import sigmoid, sigmoids, softplus, wilson_interval
 from ..numerics.status import Status
 from .descent import LossMinimiser
+from .logistic_losses import Deviance, QuasiDeviance
 from .loss_stage import LinearRoot, LossStage
-from .losses import Deviance, Loss, QuasiDeviance
+from .losses import Loss
 from .stage import AnyStage, ErrorKind, Results, Task
 
 # The number of quadrature nodes for the integral of E h, which is small and is taken over a short range of scores.

@@ -20,7 +20,7 @@ from ..numerics.blocks import map_blocks
 from .decisions import RowDecisions
 from .descent import LossMinimiser
 from .interfaces import WeightsRows
-from .losses import Deviance
+from .logistic_losses import Deviance
 from .scatter.estimate import Update
 from .scatter.stage import ScatterResult, ScatterRoot, ScatterStage
 from .stage import Equations, ErrorKind, Results, Task

@@ -28,7 +28,8 @@ from ..numerics.special import chi2_95_percent, sigmoids
 from ..numerics.status import FitError, Status, first_failure
 from .descent import LossMinimiser, Solver, loss_gradient
 from .interfaces import Paddable, Penalised, Reducible, WeightsRows, accepts_padding
-from .losses import Deviance, Loss
+from .logistic_losses import Deviance
+from .losses import Loss
 from .penalty import NO_PENALTY, Penalty
 from .scores import Block, sums_over
 from .stage import Equations, ErrorKind, Found, Results, Stage, Task, newton_root

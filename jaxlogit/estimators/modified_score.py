@@ -25,8 +25,8 @@ from ..numerics.linalg import epsilon, factor, gram
 from ..numerics.pytree import static
 from ..numerics.special import sigmoid
 from ..numerics.status import FitError, Status, first_failure, require
+from .logistic_losses import residual
 from .loss_stage import LinearRoot
-from .losses import residual
 from .stage import Equations, Results, Stage, Task
 from .weightings import region_edge, rotation
 

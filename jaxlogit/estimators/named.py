@@ -25,8 +25,9 @@ from .firth import Firth
 from .grouped import GroupedStage, GroupQuasiDeviance
 from .interfaces import WeightsRows
 from .leverage import Leverage
+from .logistic_losses import BiancoYohai, Deviance, QuasiDeviance
 from .loss_stage import LossStage
-from .losses import BiancoYohai, CustomLoss, Deviance, Loss, QuasiDeviance
+from .losses import CustomLoss, Loss
 from .modified_score import ModifiedScore
 from .named_parts import Function, Number, box, checked_rule, chosen_scatter, leverage, mcd, rocke
 from .penalty import NO_PENALTY, Penalty

@@ -11,8 +11,8 @@ from jax import Array
 from ..distributions.rows import Rows
 from ..numerics.newton import Objective
 from .descent import LossMinimiser
+from .logistic_losses import Deviance, EitherLoss
 from .loss_stage import LinearRoot, LossStage, has_flat_minimum
-from .losses import Deviance, EitherLoss
 from .stage import Equations, ErrorKind, Results, Task
 
 

@@ -27,8 +27,9 @@ from ..distributions.empirical import Empirical
 from ..distributions.sample import Sample
 from ..distributions.units import Units
 from ..estimators.chain import Estimator
-from ..estimators.losses import QuasiDeviance
-from ..estimators.solve import Solution, solve
+from ..estimators.logistic_losses import QuasiDeviance
+from ..estimators.solution import Solution
+from ..estimators.solve import solve
 from ..estimators.stage import Found
 from ..host.boundary import run
 from ..host.warning import warn

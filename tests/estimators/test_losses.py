@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit, log_expit
 from support import close, inside_a_kernel
 
-from jaxlogit.estimators.losses import BiancoYohai, Deviance, QuasiDeviance
+from jaxlogit.estimators.logistic_losses import BiancoYohai, Deviance, QuasiDeviance
 
 pytestmark = pytest.mark.xdist_group("numerics")
 

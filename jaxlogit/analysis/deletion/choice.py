@@ -23,7 +23,8 @@ from ...distributions.rows import Rows
 from ...estimators.chain import Estimator
 from ...estimators.interfaces import is_hard_rule
 from ...estimators.leverage import Leverage, LeverageWeights
-from ...estimators.solve import Solution, Unknowns, solve
+from ...estimators.solution import Solution, Unknowns
+from ...estimators.solve import solve
 from ...estimators.stage import Equations, Found, Results, Stage
 from ...numerics import loops
 from ...numerics.blocks import map_rows

@@ -22,7 +22,8 @@ from ...distributions.empirical import Empirical
 from ...distributions.sample import Sample
 from ...distributions.units import Units
 from ...estimators.chain import Estimator
-from ...estimators.solve import Solution, solve
+from ...estimators.solution import Solution
+from ...estimators.solve import solve
 from ...estimators.stage import Found
 from ...host.boundary import run
 from ...host.cells import listing

@@ -20,7 +20,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...distributions.empirical import Empirical
-from ...estimators.solve import Solution
+from ...estimators.solution import Solution
 from ...numerics.status import nan_unless
 from ..influence.expansion import expand, over_rows
 from ..influence.system import Function

@@ -33,7 +33,8 @@ from ...distributions.reduction import Reduction
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
-from ...estimators.solve import Solution, solve
+from ...estimators.solution import Solution
+from ...estimators.solve import solve
 from ...estimators.stage import Found
 from ...numerics.linalg import epsilon, gram
 from ...numerics.pytree import Record, static

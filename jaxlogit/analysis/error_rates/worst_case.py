@@ -32,7 +32,8 @@ from ...distributions.normal import NormalModel
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
-from ...estimators.solve import Solution, solve
+from ...estimators.solution import Solution
+from ...estimators.solve import solve
 from ...estimators.stage import Found
 from ...host.boundary import is_tracing, run
 from ...host.inputs import as_numbers, require_count

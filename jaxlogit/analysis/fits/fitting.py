@@ -35,7 +35,8 @@ from ...estimators.chain import Estimator
 from ...estimators.decisions import RowDecisions
 from ...estimators.loss_stage import LossStage
 from ...estimators.scatter.stage import ScatterStage
-from ...estimators.solve import Head, Solution, search_head, solve
+from ...estimators.solution import Solution
+from ...estimators.solve import Head, search_head, solve
 from ...host.boundary import is_tracing, run
 from ...host.cells import listing
 from ...host.padding import shared_width

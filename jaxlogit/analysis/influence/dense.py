@@ -23,7 +23,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from ...distributions.reduction import Reduction
-from ...estimators.solve import Solution
+from ...estimators.solution import Solution
 from ...numerics.derivatives import jacobian, jacobian_and_hessians
 from ...numerics.implicit import require_dense
 from ...numerics.pytree import static

@@ -14,7 +14,7 @@ from jax import Array
 from ...distributions.base import Distribution
 from ...distributions.empirical import PointMasses
 from ...distributions.rows import Rows, finite_rows
-from ...estimators.solve import Solution
+from ...estimators.solution import Solution
 from ...numerics.pytree import Record
 from ...numerics.status import first_failure, nan_unless, require_finite, zero_if_invalid
 from .expansion import over_grid

@@ -22,7 +22,7 @@ from jax import Array
 from ...distributions.base import Distribution
 from ...distributions.empirical import PointMasses
 from ...distributions.rows import Rows
-from ...estimators.solve import Solution
+from ...estimators.solution import Solution
 from ...numerics.blocks import map_rows
 from ...numerics.status import first_failure
 from . import dense, wide

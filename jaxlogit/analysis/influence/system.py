@@ -18,7 +18,7 @@ from jax.flatten_util import ravel_pytree
 from ...distributions.base import Distribution
 from ...distributions.empirical import PointMasses
 from ...distributions.rows import Rows
-from ...estimators.solve import Solution, Unknowns
+from ...estimators.solution import Solution, Unknowns
 from ...estimators.stage import Found
 from ...numerics.pytree import Record, static
 

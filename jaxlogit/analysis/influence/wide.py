@@ -23,7 +23,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from ...estimators.solve import Solution
+from ...estimators.solution import Solution
 from ...numerics.derivatives import jacobian
 from ...numerics.implicit import require_dense
 from ...numerics.linalg import identity

@@ -28,7 +28,8 @@ from ...distributions.units import Units, unit_sizes
 from ...estimators.chain import Estimator
 from ...estimators.grouped import GroupedStage
 from ...estimators.loss_stage import LinearRoot
-from ...estimators.solve import Solution, solve
+from ...estimators.solution import Solution
+from ...estimators.solve import solve
 from ...estimators.stage import ErrorKind, Found
 from ...host.boundary import is_tracing, run
 from ...host.inputs import read_matrix

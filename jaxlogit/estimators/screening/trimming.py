@@ -26,7 +26,7 @@ from ...numerics import loops
 from ...numerics.linalg import epsilon, factor, squared_norms
 from ...numerics.special import chi2_95_percent
 from ..descent import LossMinimiser
-from ..losses import Deviance
+from ..logistic_losses import Deviance
 from .selection import no_bound
 
 # The cut-offs, in units of the core's squared radius. Outliers do their harm from about twice the radius, and heavy
