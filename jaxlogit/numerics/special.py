@@ -6,7 +6,7 @@ tails, where F·(1 − F) would round to zero.
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +64,36 @@ def softplus(x: Array) -> Array:
     return softpluses(x)[0]
 
 
+class Softmax(NamedTuple):
+    """The probabilities of K classes in three forms, each with the classes along its first axis."""
+
+    chances: Array
+    complements: Array  # One less each chance.
+    logs: Array
+
+
+@jax.custom_jvp
+def softmax(scores: Array) -> Softmax:
+    """Return probabilities in proportion to exp(scores) along the first axis, all to full relative accuracy."""
+    shifted = scores - scores.max(0)
+    odds = jnp.exp(shifted)
+    # The odds of the likeliest class are 1. The others' are summed apart, since they would be lost beside that.
+    is_top = shifted == 0
+    rest = jnp.where(is_top, 0, odds).sum(0) + (is_top.sum(0, dtype=odds.dtype) - 1)
+    share = 1 / (1 + rest)
+    chances = odds * share
+    return Softmax(chances, jnp.where(is_top, rest * share, 1 - chances), shifted - jnp.log1p(rest))
+
+
+@softmax.defjvp
+def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Softmax, Softmax]:
+    result = softmax(*primals)
+    (tangent,) = tangents
+    log_change = tangent - (result.chances * tangent).sum(0)
+    change = result.chances * log_change
+    return result, Softmax(change, -change, log_change)
+
+
 def normal_pdf(x: Array) -> Array:
     """Return the standard normal density."""
     return jnp.exp(-x * x / 2) / math.sqrt(2 * math.pi)
@@ -72,6 +102,16 @@ def normal_pdf(x: Array) -> Array:
 def normal_cdf(x: Array) -> Array:
     """Return the standard normal distribution function."""
     return lax.erfc(-x / math.sqrt(2)) / 2
+
+
+def blurred_step(x: Array) -> Array:
+    """Return a smooth function that integrates almost as the step from 0 to 1 at x = 0 does.
+
+    Its derivative is the normal density times a polynomial that makes its first seven moments zero. So with x = t/δ,
+    its integral against a smooth function of t differs from the step's only in the order δ⁸.
+    """
+    x = jnp.clip(x, -12, 12)  # It is flat out there, and the polynomial must not overflow.
+    return normal_cdf(x) + normal_pdf(x) * x * (57 - 16 * x**2 + x**4) / 48
 
 
 def log_gamma_ratio(a: Array, h: float) -> Array:
