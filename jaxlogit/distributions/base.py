@@ -35,7 +35,7 @@ class Edge(NamedTuple):
         parts: The scatter estimate's ellipsoids, which define the distance: one, or one for each class.
         radii2: The squared distances of the surfaces, in rising order.
         bounded: Whether the integrand is constant beyond the last surface.
-        union: Whether a row's distance is that from the nearer of two centres, and not from that of its own class.
+        union: Whether a row's distance is that from the nearest centre, and not from that of its own class.
         curve: Gives, for each linear score, the squared distance of one more surface, which lies within the last.
         planes: The values, in rising order, at which the integrand jumps or bends in each standardised coordinate.
         turns: For each of the `parts`, the rotation (p, p) from its whitened coordinates to the standardised ones.
@@ -95,7 +95,8 @@ class Breakpoints(NamedTuple):
     are functions without arguments, because a sample never needs their values.
 
     Attributes:
-        params: The intercept and slopes (p + 1,) of a linear score, if the integrand varies mostly along one.
+        params: The intercept and slopes (p + 1,) of a linear score, if the integrand varies mostly along one. With
+            K > 2 classes they are those of K − 1 scores, shape (K − 1, p + 1).
         kinks: Gives the values of that score at which the integrand jumps or bends.
         edge: Gives the `Edge` on which it jumps or bends.
         degree: If the integrand is a function of the score or of the distance, times a polynomial in x, that
@@ -164,6 +165,11 @@ class Distribution:
         raise NotImplementedError
 
     @property
+    def class_count(self) -> int:
+        """The number K of classes."""
+        return 2
+
+    @property
     def size(self) -> Array | float:
         """The number of rows, which is infinite for a model."""
         return np.inf
@@ -208,11 +214,11 @@ class Distribution:
         return total(self.nodes(breakpoints))
 
     def misclassified(self, params: Array) -> Array:
-        """Return the error rate of the rule that predicts the event where the score with `params` is above zero."""
+        """Return the error rate of the rule that predicts the class to which `params` give the highest score."""
         raise NotImplementedError
 
     def representative_rows(self) -> Rows:
-        """Return rows with the labels 0 and 1 that stand for the distribution closely enough to search on."""
+        """Return rows with the labels 0 to K − 1 that stand for the distribution closely enough to search on."""
         raise NotImplementedError
 
     def is_exact(self, breakpoints: Breakpoints) -> bool:
@@ -226,7 +232,7 @@ class Distribution:
     # Labels and checks.
 
     def checked(self) -> tuple[Self, Array]:
-        """Return the distribution with harmless values in place of bad ones and with labels 0 and 1, and its status."""
+        """Return the distribution with harmless values for bad ones and with labels 0 to K − 1, and its status."""
         raise NotImplementedError
 
     def counts_status(self) -> Array:
@@ -234,21 +240,25 @@ class Distribution:
         return jnp.int32(Status.OK)
 
     def labels(self) -> Array:
-        """Return the codes (2,) of the two classes as they are before `checked`. The second is the event."""
+        """Return the codes (K,) of the classes as they are before `checked`. Of two, the second is the event."""
         raise NotImplementedError
 
     def events(self, y: Array) -> tuple[Array, Array]:
-        """Convert labels in this distribution's coding. Return them as 0 and 1, and whether each was valid."""
+        """Convert the labels of added points from this distribution's coding, and say whether each was valid."""
         return LABELS.events(y, self.labels())
 
+    def point(self, x: Array, y: Array, offset: Array | None = None) -> Rows:
+        """Return one row of weight 1, with as many classes as this distribution has."""
+        return Rows.single(x, y, offset, self.class_count)
+
     def with_hard_labels(self, rows: Rows) -> Rows:
-        """Return rows with the same distribution as the given ones, whose labels are all 0 or 1."""
+        """Return rows with the same distribution as the given ones, whose labels are all among 0 to K − 1."""
         return rows
 
     # Other distributions that are made from this one.
 
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:
-        """Draw n rows. Return X (n, p), and whether each row is an event (n,)."""
+        """Draw n rows. Return X (n, p), and the class (n,) of each row."""
         raise NotImplementedError
 
     def mixed(self, other: Distribution, share: Array) -> Distribution:

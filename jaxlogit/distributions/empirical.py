@@ -51,7 +51,7 @@ class Empirical(Record, Distribution):
 
     @classmethod
     def standing_for(cls, distribution: Distribution) -> Empirical:
-        """Return a sample with labels 0 and 1 on which to search: the data themselves, or else a model's lattice."""
+        """Return a sample with hard labels on which to search: the data themselves, or else a model's lattice."""
         rows = distribution.representative_rows()
         if isinstance(distribution, Empirical):
             return distribution.replace(rows=rows, response=LABELS)
@@ -71,6 +71,7 @@ class Empirical(Record, Distribution):
     def mixed(self, other: Distribution, share: Array) -> Self:
         """Return the sample with the `PointMasses` in `other` added as rows. The total count stays the same."""
         added = other.nodes(Breakpoints()).scaled(share * self.rows.weights.sum())
+        added = added.replace(y=self.response.from_labels(added.y, self.class_count))
         return self.with_rows(self.rows.scaled(1 - share).join(added))
 
     # What the sample is like.
@@ -78,6 +79,10 @@ class Empirical(Record, Distribution):
     @property
     def width(self) -> int:
         return self.rows.X.shape[-1] - (self.radial_dimensions > 0)
+
+    @property
+    def class_count(self) -> int:
+        return self.rows.class_count
 
     @property
     def size(self) -> Array:
@@ -130,7 +135,7 @@ class Empirical(Record, Distribution):
         return self.response.codes(self.rows)
 
     def events(self, y: Array) -> tuple[Array, Array]:
-        return self.response.events(y, self.labels())
+        return self.response.events(self.response.from_labels(y, self.class_count), self.labels())
 
     def with_hard_labels(self, rows: Rows) -> Rows:
         return self.response.with_hard_labels(rows)
@@ -141,7 +146,7 @@ class Empirical(Record, Distribution):
         rows, status = self.rows.checked(events, valid)
         if not self.continuous:
             status = first_failure(status, self.response.status(rows, codes))
-        return self.with_rows(rows), status
+        return self.replace(rows=rows, response=self.response.converted), status
 
     def counts_status(self) -> Array:
         """Return a failure if there are enough rows for a fit, but their weights add up to too few."""
@@ -152,13 +157,17 @@ class Empirical(Record, Distribution):
 
 
 class PointMasses(Record, Distribution):
-    """Rows with the labels 0 and 1, whose weights sum to one. Unlike a sample, they may be of one class."""
+    """Rows with the labels 0 to K − 1, whose weights sum to one. Unlike a sample, they may be of one class."""
 
     rows: Rows
 
     @property
     def width(self) -> int:
         return self.rows.X.shape[-1]
+
+    @property
+    def class_count(self) -> int:
+        return self.rows.class_count
 
     @property
     def atoms(self) -> Rows:
@@ -173,11 +182,13 @@ class PointMasses(Record, Distribution):
     def misclassified(self, params: Array) -> Array:
         return self.rows.misclassified(params)
 
+    def labels(self) -> Array:
+        return jnp.arange(self.class_count, dtype=self.rows.X.dtype)
+
     def checked(self) -> tuple[Self, Array]:
-        y = self.rows.y
-        rows, status = self.rows.checked(events=jnp.asarray(y == 1, self.rows.X.dtype), known=(y == 0) | (y == 1))
+        rows, status = self.rows.checked(*self.events(self.rows.y))
         return self.replace(rows=rows.replace(X=zero_if_invalid(rows.X))), status
 
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:
         chosen = jax.random.choice(key, len(self.rows.y), (n,), p=self.rows.weights)
-        return self.rows.X[chosen], self.rows.y[chosen] == 1
+        return self.rows.X[chosen], self.rows.y[chosen].astype(jnp.int32)

@@ -108,12 +108,12 @@ class ContinuousModel(Model):
             rows = _join_components(quadrature, for_each_label)
             return rows.scaled((self._label_chances(rows.X) * rows.classes).sum(0))
         rows = _join_components(quadrature, components)
-        return rows.with_both_labels(self._label_chances(rows.X))
+        return rows.with_each_label(self._label_chances(rows.X))
 
     def representative_rows(self) -> Rows:
         """Return a lattice. Each node has both labels in their true shares, so chance cannot separate the classes."""
         rows = _join_components(lambda law, _: lattice_rule(law, self.radial_dimensions, self.jitter), self.components)
-        return rows.with_both_labels(self._label_chances(rows.X)).scaled(_LATTICE_COUNT)
+        return rows.with_each_label(self._label_chances(rows.X)).scaled(_LATTICE_COUNT)
 
     def misclassified(self, params: Array) -> Array:
         components = self.components

@@ -11,9 +11,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.linalg import contract
-from ..numerics.pytree import Record
+from ..numerics.pytree import Record, static
 from ..numerics.status import Status, largest_value, require, valid_or, zero_if_invalid
 from ..numerics.thinning import thin
+from .linear_rule import linear_scores, predicted_class
+
+_PUBLIC = "X", "y", "weights", "offset", "class_count", "classes", "size", "probabilities", "scaled"
 
 
 class Groups(NamedTuple):
@@ -23,7 +26,7 @@ class Groups(NamedTuple):
     trials: Any  # (n,), the number of its trials.
 
 
-class Rows(Record, public=("X", "y", "weights", "offset", "classes", "size", "probabilities", "scaled")):
+class Rows(Record, public=_PUBLIC):
     """Points with labels and weights, over which a stage sums its equations.
 
     They are the rows of a sample, or the quadrature nodes of a model. A row of weight zero may hold anything, NaN
@@ -31,9 +34,10 @@ class Rows(Record, public=("X", "y", "weights", "offset", "classes", "size", "pr
 
     Attributes:
         X: The covariates (n, p), without a column for the intercept.
-        y: The labels (n,), as the floats 0 and 1.
+        y: The labels (n,), as the floats 0 and 1, or with K classes 0 to K − 1.
         weights: The weight (n,) of each row.
         offset: What each row adds to its linear score (n,), or None.
+        class_count: The number K of classes, which is 2 by default.
 
     Example:
         >>> X = jnp.array([[1.0], [2.0], [4.0]])
@@ -50,16 +54,20 @@ class Rows(Record, public=("X", "y", "weights", "offset", "classes", "size", "pr
     offset: Array | None = None
     groups: Groups | None = None
     targets: Any = None  # What a loss needs of each row, if that is more than its label: a pytree of arrays (n,).
+    # For quadrature nodes that do not follow a loss's kinks, the width (n,) in log odds to which it should blur them.
+    blur: Array | None = None
+    class_count: int = static(default=2)
 
     @classmethod
-    def single(cls, x: Array, y: Array, offset: Array | None = None) -> Self:
+    def single(cls, x: Array, y: Array, offset: Array | None = None, class_count: int = 2) -> Self:
         """Return the point mass at x (p,) with the label y."""
-        return cls(x[None], y[None], jnp.ones(1, x.dtype), None if offset is None else offset[None])
+        offsets = None if offset is None else offset[None]
+        return cls(x[None], y[None], jnp.ones(1, x.dtype), offsets, class_count=class_count)
 
     @property
     def classes(self) -> Array:
-        """The indicators of class 0 and class 1, shape (2, n)."""
-        return jnp.stack([1 - self.y, self.y])
+        """The indicator of each class, shape (K, n)."""
+        return indicators(self.y, self.class_count)
 
     @property
     def loss_targets(self) -> Any:
@@ -104,32 +112,36 @@ class Rows(Record, public=("X", "y", "weights", "offset", "classes", "size", "pr
         return self.replace(weights=self.weights * factors)
 
     def join(self, other: Rows) -> Self:
-        """Return these rows followed by the others. If either has `groups`, so has the result."""
-        pair = (self, other) if self.groups is None and other.groups is None else (self.grouped(), other.grouped())
+        """Return these rows followed by the others. If either has `groups` or a `blur`, so has the result."""
+        pair = [self, other]
+        if any(rows.groups is not None for rows in pair):
+            pair = [rows.grouped() for rows in pair]
+        if any(rows.blur is not None for rows in pair):
+            pair = [rows.replace(blur=jnp.zeros_like(rows.weights)) if rows.blur is None else rows for rows in pair]
         return jax.tree.map(lambda first, second: jnp.concatenate([first, second]), *pair)
 
     def grouped(self) -> Self:
         """Return the rows with `groups`. If they had none, each row is a group of one trial."""
         return self if self.groups is not None else self.replace(groups=Groups(self.y, jnp.ones_like(self.y)))
 
-    def with_both_labels(self, chances: Array) -> Self:
-        """Repeat each row, first with the label 0 and then with 1, and split its weight by the `chances` (2, n)."""
-        twice = jax.tree.map(lambda leaf: jnp.repeat(leaf, 2, 0), self)
-        labels = jnp.tile(jnp.arange(2, dtype=self.y.dtype), len(self.y))
-        return twice.replace(y=labels).scaled(chances.T.ravel())
+    def with_each_label(self, chances: Array) -> Self:
+        """Repeat each row with the labels 0 to K − 1 in turn, and split its weight by their `chances` (K, n)."""
+        repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, self.class_count, 0), self)
+        labels = jnp.tile(jnp.arange(self.class_count, dtype=self.y.dtype), len(self.y))
+        return repeated.replace(y=labels).scaled(chances.T.ravel())
 
     def checked(self, events: Array, known: Array) -> tuple[Self, Array]:
         """Check a user's rows, and make the bad ones absent.
 
         Args:
-            events: The labels (n,), converted to the share of each row that is an event.
+            events: The labels as `Response.events` has converted them.
             known: Whether each original label (n,) was valid.
 
         Returns:
             The rows with `events` for labels and no weight on a bad row, and the status of the gravest fault.
         """
         present = self.weights > 0
-        finite = finite_rows(self.X) & jnp.isfinite(self.y)
+        finite = finite_rows(self.X) & jnp.isfinite(self.y).reshape(len(self.y), -1).all(1)
         if self.offset is not None:
             finite &= finite_rows(self.offset[:, None])
 
@@ -145,18 +157,29 @@ class Rows(Record, public=("X", "y", "weights", "offset", "classes", "size", "pr
         return self.replace(y=events, weights=weights, offset=offset), status
 
     def misclassified(self, params: Array) -> Array:
-        """Return the weight of the rows that the rule "score above zero" gets wrong. Offsets are not used."""
-        predicts_event = params[0] + self.X @ params[1:] > 0
-        return self.weights @ (predicts_event != (self.y == 1))
+        """Return the weight of the rows that do not have the class with the highest score. Offsets are not used."""
+        return self.weights @ (predicted_class(linear_scores(params, self.X), self.class_count) != self.y)
 
     def thinned(self, size: int) -> Self:
-        """Return at most about `size` rows that stand for all, half from each class. Each class keeps its weight."""
-        if len(self.y) <= size + 2:
+        """Return at most about `size` rows that stand for all, equally many from each class, which keeps its weight."""
+        if len(self.y) <= size + self.class_count:
             return self
-        per_class = size // 2 | 1  # Odd, so that it does not resonate with alternating rows.
-        picks = [thin(self.weights * in_class, per_class) for in_class in (1 - self.y, self.y)]
-        index, weights = (jnp.concatenate(parts) for parts in zip(*picks, strict=True))
+        per_class = size // self.class_count | 1  # Odd, so that it does not resonate with alternating rows.
+        picks = jax.vmap(lambda in_class: thin(self.weights * in_class, per_class))(self.classes)
+        index, weights = (by_class.ravel() for by_class in picks)
         return jax.tree.map(lambda leaf: leaf[index], self).replace(weights=weights)
+
+
+def indicators(y: Array, class_count: int) -> Array:
+    """Return the share (K, n) that each class has in each row, given the labels (n,) or else soft targets.
+
+    The soft targets of two classes are the event's shares (n,). Those of more classes have the shape (n, K).
+    """
+    if class_count == 2:
+        return jnp.stack([1 - y, y])
+    if y.ndim == 2:
+        return y.T
+    return jnp.asarray(y == jnp.arange(class_count, dtype=y.dtype)[:, None], y.dtype)
 
 
 def finite_rows(X: Array) -> Array:

@@ -18,22 +18,25 @@ from ..host.inputs import (
     as_numbers,
     column_mask,
     copy_like,
+    frame_names,
     read_matrix,
     require_one_per_row,
     require_same_index,
     time_columns,
 )
-from ..host.labels import DataLabels, LabelCoding, cluster_codes
+from ..host.labels import DataLabels, LabelCoding, cluster_codes, read_classes
 from ..host.padding import padded, padded_length
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError
 from .empirical import Empirical
-from .response import LABELS, Probabilities, Response
+from .response import LABELS, Labels, Probabilities, Response
 from .rows import Groups, Rows
 from .units import Units, at_mean_one
 
+_MOST_SOFT_CELLS = 2**28  # They take 2 GB.
 
-class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")):
+
+class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft", "class_count")):
     """The empirical distribution of labelled rows.
 
     Pass it wherever a distribution is wanted, as in `functional`, `influence` and `covariance`.
@@ -41,14 +44,17 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
     Args:
         X: Shape (n, p): an array, a list, or a pandas or Polars frame. A vector is one column.
             A float64 array is not copied, so do not change it while the sample is in use.
-        y: Any two labels. The event is the later one in a categorical, or else in sorted order, whatever the case.
+        y: Any two labels, or as many as `classes` says. They are in the order of a categorical, or else in sorted
+            order, whatever the case. Of two, the later one is the event. Of more, the first is the reference.
+        classes: For more than two classes, their number. It may instead list the labels, in the order to use.
         weights: Row counts. A row of weight zero is absent, whatever it holds.
-        offset: Added to each row's linear predictor.
+        offset: Added to each row's linear predictor. It needs two classes.
         intercept: Whether the linear predictor has one.
         distance_columns: The indices or names of the columns that robust distances may use.
             Columns that are not continuous are left out in any case.
         soft: Whether y holds probabilities of the event. A row then counts as an event with that share of its
-            weight, and as the other class with the rest. Results are differentiable in y.
+            weight, and as the other class with the rest. With K > 2 classes, y has the shape (n, K), and each row of it
+            sums to one. Results are differentiable in y.
         cluster: A label for each row. Standard errors and the bootstrap then take the clusters as independent.
         sampling_weights: Inverse chances of being sampled, at any scale. Unlike `weights`, they add no rows.
 
@@ -76,6 +82,7 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
     response: Response = LABELS
     padded_width: int = static(default=0)  # If it is not 0, the compiled form is padded to this many columns.
     intercept: bool = static(default=True)
+    class_count: int = static(default=2)
     data_labels: DataLabels = static(default=DataLabels())  # The names of the columns and of the classes.
 
     def __init__(
@@ -83,6 +90,7 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
         X: Any,
         y: Any,
         *,
+        classes: Any = None,
         weights: Any = None,
         offset: Any = None,
         intercept: bool = True,
@@ -93,7 +101,13 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
     ) -> None:
         require_same_index(X=X, y=y, weights=weights, offset=offset, cluster=cluster, sampling_weights=sampling_weights)
         values, names = read_matrix(X)
-        coding, codes = (LabelCoding(), y) if soft else LabelCoding.of(y)
+        class_count, listed = read_classes(2 if classes is None else classes)
+        if class_count > 2 and offset is not None:
+            raise FitError("An offset is added to the one score of two classes. With more, make it a column of X.")
+        if soft:
+            coding, codes, response = _read_soft_targets(y, values, class_count, listed)
+        else:
+            coding, codes, response = _read_labels(y, values, class_count, listed)
 
         def read_column(given: Any, name: str) -> Any:
             """Return the sample's own copy of an argument that has one number for each row, if it was given."""
@@ -113,7 +127,6 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
         clusters = None
         if cluster is not None:
             clusters = _integer_clusters(read_column(cluster_codes(cluster), "cluster"), weights)
-        codes = read_column(codes, "y")
         offset = read_column(offset, "offset")
         distance_mask = None if distance_columns is None else column_mask(distance_columns, values.shape[1], names)
         self.set_fields(
@@ -125,7 +138,8 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
             offset=offset,
             distance_columns=distance_mask,
             intercept=bool(intercept),
-            response=Probabilities() if soft else LABELS,
+            class_count=class_count,
+            response=response,
             data_labels=DataLabels(names, time_columns(X), coding),
         )
 
@@ -136,8 +150,21 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
 
     @property
     def soft(self) -> bool:
-        """Whether y holds probabilities of the event."""
+        """Whether y holds probabilities, and not labels."""
         return isinstance(self.response, Probabilities)
+
+    @property
+    def class_codes(self) -> np.ndarray:
+        """The numbers in `y` that stand for the classes, in their order. Outside transformations only.
+
+        If the labels are at fault, there may be more or fewer than `class_count`.
+        """
+        if not isinstance(self.response, Labels):
+            return np.arange(self.class_count, dtype=float)
+        if self.response.order is not None:
+            return np.array(self.response.order)
+        y = np.asarray(self.y)
+        return np.unique(y if self.weights is None else y[np.asarray(self.weights) > 0])
 
     def compiled(self, *, more_points: bool = False, pad: bool = True) -> Empirical:
         """Return the form to pass to compiled code. It lacks the names and the units, on which no fit depends.
@@ -151,7 +178,7 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
         y = arrays.asarray(self.y, self.X.dtype) if arrays is jnp else self.y
         weights = arrays.ones(n, self.X.dtype) if self.weights is None else self.weights
         empirical = Empirical(
-            rows=Rows(self.X, y, weights, self.offset, self.groups),
+            rows=Rows(self.X, y, weights, self.offset, self.groups, class_count=self.class_count),
             response=self.response,
             design_effect=self.design_effect,
             distance_columns=self.distance_columns,
@@ -167,6 +194,39 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft")
     def compiled_units(self, length: int) -> Units | None:
         """Return the clusters and sampling weights, padded to match a compiled form with `length` rows."""
         return None if self.units is None else self.units.padded(length)
+
+
+def _read_labels(y: Any, X: Any, class_count: int, listed: tuple[Any, ...] | None) -> tuple[LabelCoding, Any, Response]:
+    """Return the coding of the labels, their codes (n,), and the way to read those. The classes may be `listed`."""
+    coding, codes = LabelCoding.of(y, class_count)
+    order = None
+    if listed is not None:
+        coding, codes, order = coding.in_order(codes, listed)
+    return coding, require_one_per_row(copy_like(X, codes), len(X), "y"), Labels(order)
+
+
+def _read_soft_targets(
+    y: Any, X: Any, class_count: int, listed: tuple[Any, ...] | None
+) -> tuple[LabelCoding, Any, Response]:
+    """Return what `_read_labels` does, for a y of probabilities. Labels that are `listed` only name the classes."""
+    coding = LabelCoding()
+    if listed is not None and listed != tuple(range(class_count)):
+        coding = LabelCoding(np.array(listed).dtype, listed)
+    targets = copy_like(X, read_matrix(y)[0] if frame_names(y) else as_numbers(y, "y"))
+    if class_count == 2:
+        if targets.ndim == 2 and targets.shape[1] > 2:
+            raise FitError(f"These are soft targets for {targets.shape[1]} classes. Pass classes={targets.shape[1]}.")
+        return coding, require_one_per_row(targets, len(X), "y"), Probabilities()
+    if targets.shape != (len(X), class_count):
+        raise FitError(
+            f"Soft targets must have shape {(len(X), class_count)}, one for each class, not {targets.shape}."
+        )
+    if X.size * class_count > _MOST_SOFT_CELLS:
+        raise FitError(
+            f"With soft targets, each row counts once for each class. That makes {X.size * class_count:.2g} cells, and "
+            f"the limit is {_MOST_SOFT_CELLS:.2g}. Use fewer rows, or draw a label for each."
+        )
+    return coding, targets, Probabilities()
 
 
 def _integer_clusters(codes: Any, weights: Any) -> Any:

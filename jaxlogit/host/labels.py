@@ -17,6 +17,8 @@ from .inputs import Names, as_numbers, frame_names
 # Up to these sizes, the two float types hold every integer exactly.
 _EXACT_IN_FLOAT32 = 2**24
 _EXACT_IN_FLOAT64 = 2**53
+# Several arrays hold a number for each row and class. A column with more labels is more likely an identifier.
+MOST_CLASSES = 1000
 
 
 class RowLabels:
@@ -124,6 +126,23 @@ def cluster_codes(cluster: Any) -> Any:
     return np.array([codes.get(value, np.nan) for value in values], float).reshape(cells.shape)
 
 
+def read_classes(classes: Any) -> tuple[int, tuple[Any, ...] | None]:
+    """Read the argument `classes`. Return the number of classes, and their labels in order if it lists them."""
+    labels = None
+    if isinstance(classes, int | np.integer):
+        count = int(classes)
+    elif np.ndim(classes) == 1:
+        labels = tuple(np.asarray(classes).tolist() if isinstance(classes, jax.Array) else classes)
+        count = len(labels)
+        if len(set(labels)) < count or any(map(is_missing, labels)):
+            raise FitError(f"classes must list each label once, and none that is missing, not {quoted(labels)}.")
+    else:
+        raise FitError(f"classes must be the number of classes, or a list of their labels, not {classes!r:.80}.")
+    if not 2 <= count <= MOST_CLASSES:
+        raise FitError(f"There must be from 2 to {MOST_CLASSES} classes, not {count}.")
+    return count, labels
+
+
 class LabelCoding(NamedTuple):
     """The mapping between a user's class labels and the floats that stand for them in compiled code.
 
@@ -139,7 +158,7 @@ class LabelCoding(NamedTuple):
     categories: tuple[Any, ...] | None = None
 
     @classmethod
-    def of(cls, y: Any) -> tuple[LabelCoding, Any]:
+    def of(cls, y: Any, class_count: int = 2) -> tuple[LabelCoding, Any]:
         """Choose the coding for a column of labels, and return it with their codes.
 
         The categories are in the order that a categorical column declares, and otherwise in alphabetical order.
@@ -157,11 +176,28 @@ class LabelCoding(NamedTuple):
             return cls(labels.dtype), as_numbers(labels, "y")
 
         categories = _distinct_labels(labels)
-        if len(categories) == 2 and (spellings := respellings(categories)):
-            raise FitError(f"The labels {quoted(spellings)} differ only in letter case or spaces: there is one class.")
+        if len(categories) == class_count and (spellings := respellings(categories)):
+            consequence = ": there is one class." if class_count == 2 else ". Spell them alike."
+            raise FitError(f"The labels {quoted(spellings)} differ only in letter case or spaces{consequence}")
         sort_key = _alphabetical if declared_order is None else declared_order.index
         coding = cls(labels.dtype, tuple(sorted(categories, key=sort_key)))
         return coding, coding.encode(labels)
+
+    def in_order(self, codes: Any, classes: tuple[Any, ...]) -> tuple[LabelCoding, Any, tuple[float, ...]]:
+        """Take the user's list of the `classes` into account, given the `codes` of a column under this coding.
+
+        Returns:
+            A coding that knows all the classes, the column's codes under it, and the codes of the classes.
+        """
+        if self.categories is None:
+            if not all(map(is_number, classes)):
+                raise FitError(f"y holds numbers, so classes must list numbers too, and not {quoted(classes)}.")
+            return self, codes, tuple(map(float, classes))
+        # A label that is no class keeps a code, so that its rows may be absent, and otherwise a message can name it.
+        others = [label for label in self.categories if label not in classes]
+        is_text = self.dtype.kind in "US"  # Its dtype has a length, which a class without rows may exceed.
+        coding = LabelCoding(np.array([*classes, *others]).dtype if is_text else self.dtype, (*classes, *others))
+        return coding, coding.encode(self.decode(codes)), tuple(map(float, range(len(classes))))
 
     def encode(self, y: Any) -> Any:
         """Return the codes of some labels. A label that is not among the categories gets NaN."""

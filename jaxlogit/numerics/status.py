@@ -43,7 +43,7 @@ class Status(enum.IntEnum):
         OK: The computation succeeded.
         NON_FINITE: A value in the input is not finite, or is too large.
         NEGATIVE_WEIGHT: A row has a negative weight.
-        BAD_LABELS: A label is neither of the two classes.
+        BAD_LABELS: A label is none of the classes.
         ONE_CLASS: The data hold only one class.
         OUT_OF_RANGE: A tuning constant or a contamination share is out of range.
         BAD_MODEL: The parameters of a model or a population are invalid.
@@ -70,6 +70,7 @@ class Status(enum.IntEnum):
         JUMP: Your estimating function, or the gradient of your loss, is not continuous.
         NOT_THE_SCORE: The params are not the intercept and the slopes of your function's score.
         SECOND_MODE: A `Density` has more than one mode.
+        MISSING_CLASS: One of more than two classes has no rows.
 
     Example:
         >>> X = jnp.array([[0.0], [1.0], [2.0], [3.0]])
@@ -111,6 +112,7 @@ class Status(enum.IntEnum):
     JUMP = 27
     NOT_THE_SCORE = 28
     SECOND_MODE = 29
+    MISSING_CLASS = 30
 
     @property
     def message(self) -> str:
@@ -125,8 +127,9 @@ _MESSAGES = {
     Status.OK: "The computation succeeded.",
     Status.NON_FINITE: "A value is non-finite or too large. Remove or correct it.",
     Status.NEGATIVE_WEIGHT: "A weight is negative. Weights are row counts.",
-    Status.BAD_LABELS: "A label is neither of the two classes, or is a probability.",
+    Status.BAD_LABELS: "A label is none of the classes, or is a probability. For more than two classes, pass classes=.",
     Status.ONE_CLASS: "The data hold only one class. Both are needed.",
+    Status.MISSING_CLASS: "One of the classes has no rows. Leave it out of classes=.",
     Status.OUT_OF_RANGE: "A tuning constant or a contamination share is out of range.",
     Status.BAD_MODEL: (
         "A model needs finite means, positive definite scatters, valid shares and degrees of freedom, and a prior "
@@ -137,7 +140,8 @@ _MESSAGES = {
     ),
     Status.NO_FINITE_FIT: (
         "No finite fit was found: the classes are separated, or overlap in so few rows that the loss keeps "
-        f"falling as the coefficients grow. Use firth(). In float32, the fit may only be too steep. {RIDGE_ADVICE}"
+        "falling as the coefficients grow. For two classes, use firth(). In float32, the fit may only be too steep. "
+        f"{RIDGE_ADVICE}"
     ),
     Status.NO_SCATTER: (
         "The scatter estimate is singular or does not settle: there are too few rows, or most "

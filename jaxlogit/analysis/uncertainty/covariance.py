@@ -293,7 +293,7 @@ def _squares_from_rows(
     assert isinstance(sample, Empirical)
     for_errors = solution.for_standard_errors()
     if kind == "model":  # The expectation of A is its value where each row has both labels, in their fitted shares.
-        expected_rows = sample.rows.with_both_labels(_label_probabilities(solution, sample.rows))
+        expected_rows = sample.rows.with_each_label(_label_probabilities(solution, sample.rows))
         for_errors = for_errors._replace(distribution=sample.with_rows(expected_rows))
     expansion = expand(for_errors, of, order=1, stages=stages)
     terms_at = expansion.point_function(for_errors, of)
