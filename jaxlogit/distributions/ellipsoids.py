@@ -1,4 +1,4 @@
-"""One or two centres under one scatter matrix, and the robust distances that they define.
+"""One centre, or one for each class, under one scatter matrix, and the robust distances that they define.
 
 A scatter matrix S is held as its whitener W, the inverse of its Cholesky factor. The squared distance of x from a
 centre m is then ‖W(x − m)‖², and W(x − m) is called the whitened residual. Compiled code cannot change a shape, so a
@@ -8,8 +8,7 @@ A scatter estimate consists of `parts`: one `Ellipsoids`, or one for each class 
 functions at the end take such a sequence.
 """
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import jax.numpy as jnp
@@ -28,7 +27,7 @@ class Ellipsoids(Record):
 
     Attributes:
         origin: A point (p,) in the units of x, from which the centres are measured.
-        centres: The whitened centres. The shape is (1, p), or (2, p) with one for each class.
+        centres: The whitened centres. The shape is (1, p), or (K, p) with one for each class.
         whitener: A lower triangular matrix (p, p), which is zero in the rows and columns that are left out.
         dims: The number of dimensions (p,) that each coordinate stands for. It is 1 for an ordinary column, 0 for one
             that is left out, and `radial_dimensions` for a radius.
@@ -74,16 +73,23 @@ class Ellipsoids(Record):
 
     def residuals(self, columns: Array, group: Array | int) -> Array:
         """Return whitened residuals (p, n) from the centre of class `group`, which is one label or one for each row."""
-        centre = self.centres[0][:, None]
-        if len(self.centres) == 2:
-            centre = jnp.where(group == 1, self.centres[1][:, None], centre)
-        return jnp.clip(self.whitener @ columns - centre, -FAR, FAR)
+        return jnp.clip(self.whitener @ columns - of_own_class(self.centres, group), -FAR, FAR)
+
+    def best_over_centres(self, X: Array, measure: Callable[[Array], Array], better: Callable[..., Array]) -> Array:
+        """Apply `measure` to the whitened residuals (p, n) of X from each centre, and keep the `better` of each two."""
+        whitened = self.whitener @ self.columns(X)
+
+        def from_centre(index: Array | int) -> Array:
+            return measure(jnp.clip(whitened - self.centres[index][:, None], -FAR, FAR))
+
+        def compare(index: Array, best: Array) -> Array:
+            return better(best, from_centre(index))
+
+        return lax.fori_loop(1, len(self.centres), compare, from_centre(0), unroll=len(self.centres) <= 2)
 
     def distances2(self, X: Array) -> Array:
-        """Return the squared distance (n,) of each row of X (n, p) from the nearer centre."""
-        columns = self.columns(X)
-        from_each = (squared_norms(self.residuals(columns, group)) for group in range(len(self.centres)))
-        return functools.reduce(jnp.minimum, from_each)
+        """Return the squared distance (n,) of each row of X (n, p) from the nearest centre."""
+        return self.best_over_centres(X, squared_norms, jnp.minimum)
 
     def scaled(self, factor: Array) -> Self:
         """Return the ellipsoids with the same locations, whose scatter is `factor` times this one's."""
@@ -95,7 +101,7 @@ class Ellipsoids(Record):
 
     @property
     def locations(self) -> Array:
-        """The centres in the units of x, shape (1, p) or (2, p)."""
+        """The centres in the units of x, shape (1, p) or (K, p)."""
         return self.origin + self.centres @ self.root().T
 
     @property
@@ -105,16 +111,31 @@ class Ellipsoids(Record):
         return root @ root.T
 
 
-def by_class(parts: Sequence[Ellipsoids]) -> tuple[Array, Array]:
-    """Return the location (2, p) and the whitener (2, p, p) of each class. Whatever they share appears twice."""
-    first = parts[0]
-    last = parts[-1]
-    return jnp.stack([first.locations[0], last.locations[-1]]), jnp.stack([first.whitener, last.whitener])
+def of_own_class(vectors: Array, y: Array | int) -> Array:
+    """Give each row the vector of its class, as the columns (p, n), or (p, 1) if all have the same.
+
+    `vectors` has the shape (K, p), or (1, p) if the classes share one. `y` is one label, or one for each row.
+    """
+    if len(vectors) == 1:
+        return vectors.T
+    if len(vectors) == 2:  # This fuses with its neighbours, which a look-up would not.
+        return jnp.where(y == 1, vectors[1][:, None], vectors[0][:, None])
+    return vectors.T[:, jnp.atleast_1d(y).astype(jnp.int32)]
+
+
+def by_class(parts: Sequence[Ellipsoids], class_count: int = 2) -> tuple[Array, Array]:
+    """Return the location (K, p) and the whitener (K, p, p) of each class. Whatever they share is repeated."""
+    locations = jnp.concatenate([part.locations for part in parts])
+    whiteners = jnp.stack([part.whitener for part in parts])
+    return tuple(jnp.broadcast_to(each, (class_count, *each.shape[1:])) for each in (locations, whiteners))  # type: ignore[return-value]
 
 
 def own_class(each: Sequence[Array], y: Array) -> Array:
     """Pick for each row the value under the part of its own class. `each` holds all rows' values under each part."""
-    return each[0] if len(each) == 1 else jnp.where(y == 1, each[1], each[0])
+    chosen = each[0]
+    for label, values in list(enumerate(each))[1:]:
+        chosen = jnp.where(y == label, values, chosen)
+    return chosen
 
 
 def distances2(parts: Sequence[Ellipsoids], rows: Rows) -> Array:

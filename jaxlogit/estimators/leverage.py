@@ -7,13 +7,11 @@ An estimate consists of *parts*, each being one scatter matrix with its centres.
 one part with one centre ("pooled"), one part with a centre for each class ("either"), or a part for each class ("own").
 """
 
-import functools
-
 import jax.numpy as jnp
 from jax import Array
 
 from ..distributions.base import Distribution, Edge, RowRule
-from ..distributions.ellipsoids import Ellipsoids, own_class
+from ..distributions.ellipsoids import own_class
 from ..distributions.rows import Rows
 from ..numerics import loops
 from ..numerics.blocks import map_blocks
@@ -24,13 +22,13 @@ from .logistic_losses import Deviance
 from .scatter.estimate import Update
 from .scatter.stage import ScatterResult, ScatterRoot, ScatterStage
 from .stage import Equations, ErrorKind, Results, Task
-from .weightings import Weigher, Weighting
+from .weightings import Weighting
 
 
 class LeverageWeights(ScatterResult, RowRule):
     """The result of a leverage rule: a scatter estimate that can weight any rows.
 
-    Of two parts, a row uses that of its own class. Of two centres in one part, it uses the one that weights it more.
+    Of several parts, a row uses that of its own class. Of several centres in one, it uses that which weights it most.
     """
 
     weighting: Weighting
@@ -48,10 +46,10 @@ class LeverageWeights(ScatterResult, RowRule):
     def edge(self) -> Edge:
         """The surface on which the weight jumps or bends, along which integrals at a population are split."""
         edge = self.weighting.edge(self.parts, self.radii2[0])
-        has_two_centres = len(self.parts[0].centres) == 2
-        if has_two_centres and not self.weighting.radial:  # An integral can be split along only one of two boxes.
+        has_several_centres = len(self.parts[0].centres) > 1
+        if has_several_centres and not self.weighting.radial:  # An integral can be split along only one of two boxes.
             return edge._replace(bounded=False, complete=False)
-        return edge._replace(union=has_two_centres, complete=edge.complete and self.estimates[0].uses_all_columns)
+        return edge._replace(union=has_several_centres, complete=edge.complete and self.estimates[0].uses_all_columns)
 
     def weights(self, rows: Rows) -> Array:
         """Return the leverage weight of each row, with shape (n,)."""
@@ -59,17 +57,11 @@ class LeverageWeights(ScatterResult, RowRule):
         weighers = [self.weighting.at(part, radius2) for part, radius2 in zip(parts, self.radii2, strict=True)]
 
         def weigh(block: Rows) -> Array:
-            by_part = [_largest_weight(part, weigher, block.X) for part, weigher in zip(parts, weighers, strict=True)]
+            with_weighers = zip(parts, weighers, strict=True)
+            by_part = [part.best_over_centres(block.X, weigher, jnp.maximum) for part, weigher in with_weighers]
             return own_class(by_part, block.y)
 
         return map_blocks(weigh, rows, rows.X.shape[1])
-
-
-def _largest_weight(part: Ellipsoids, weigher: Weigher, X: Array) -> Array:
-    """Return the largest weight (n,) that any centre of the part gives to each row of X."""
-    columns = part.columns(X)
-    by_centre = [weigher(part.residuals(columns, centre)) for centre in range(len(part.centres))]
-    return functools.reduce(jnp.maximum, by_centre)
 
 
 class LeverageRoot(ScatterRoot):
@@ -90,6 +82,10 @@ class Leverage(ScatterStage, WeightsRows):
     @property
     def ignores_labels(self) -> bool:
         return self.centres != "own"
+
+    @property
+    def takes_many_classes(self) -> bool:
+        return self.weighting.takes_many_classes
 
     @property
     def errors(self) -> ErrorKind:

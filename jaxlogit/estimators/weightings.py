@@ -58,6 +58,7 @@ class Weighting(Record, public=("weight", "radius2", "bounded", "hard")):
     bounded: ClassVar[bool] = False
     hard: ClassVar[Fact] = False
     radial: ClassVar[bool] = True  # Whether the weight depends on the distance alone. If not, override `at` and `edge`.
+    takes_many_classes: ClassVar[bool] = True  # False for the weights of a named estimator of two classes.
 
     def weight(self, ratio: Array) -> Array:
         """Compute the weights of rows, elementwise. They may jump or bend only where `ratio` is 1.
@@ -133,6 +134,7 @@ class Mallows(Weighting):
 
     c: Array | float = tuning(0)
     bounded = True
+    takes_many_classes = False
 
     def weight(self, ratio: Array) -> Array:
         return jnp.maximum(1 - ratio, 0) ** 3
@@ -222,6 +224,7 @@ class Region(Weighting):
 
     function: Callable[[Array], Array]
     radial = False
+    takes_many_classes = False
 
     @property
     def hard(self) -> bool:

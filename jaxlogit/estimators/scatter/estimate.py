@@ -34,7 +34,7 @@ class Update(NamedTuple):
     The equations have the same layout, with one for each unknown.
 
     Attributes:
-        centres: What is added to each of the one or two whitened centres, of shape (centres, p).
+        centres: What is added to each of the whitened centres, of shape (centres, p).
         shape: The p(p + 1)/2 entries of a lower triangular T. The whitener is multiplied by I + T.
         radius: The diagonal entry of T for the radial coordinate, if there is one.
         share: The change of the unknown in the estimator's `Cut`, if it has one.

@@ -1,6 +1,6 @@
 """The reweighting iteration that all the scatter estimators share.
 
-One step measures each row's distance from the current `Ellipsoids`, which are one or two centres under one scatter
+One step measures each row's distance from the current `Ellipsoids`, which are one or more centres under one scatter
 matrix. The estimator turns that distance into a weight u and a target t (see `methods.py`). The new centres are the
 means under the weights u, and the new scatter is the weighted sum of squares divided by Σ t/p, for p columns.
 

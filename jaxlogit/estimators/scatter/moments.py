@@ -1,11 +1,11 @@
 """Weighted moments of whitened residuals, and the location and scatter that they give.
 
 The two functions here make one step of reweighting: `moments` sums over the rows, and `refit` turns the sums into new
-`Ellipsoids`, which are one or two centres under one scatter matrix.
+`Ellipsoids`, which are one or more centres under one scatter matrix.
 
 Both work on the residuals z as whitened by the old ellipsoids. Near a solution those have mean 0 and scatter I, so
 every step is well conditioned, whatever the units and correlations of the columns. Below, p is the number of
-coordinates, and g is the number of centres: 1, or 2 if each class has its own.
+coordinates, and g is the number of centres: 1, or the number of classes if each has its own.
 """
 
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids
+from ...distributions.rows import indicators
 from ...numerics.linalg import epsilon, gram, identity, whiten
 
 # A step multiplies the mean variance by at most this, so it may at most double the radius.
@@ -33,9 +34,9 @@ class Moments(NamedTuple):
 
 
 def moments(ellipsoids: Ellipsoids, z: Array, y: Array, weights: Array) -> Moments:
-    """Sum the moments of the residuals `z` (p, n). With two centres, the labels `y` (n,) say whose each row is."""
-    membership = jnp.ones_like(y)[None] if len(ellipsoids.centres) == 1 else jnp.stack([1 - y, y])
-    g = len(membership)
+    """Sum the moments of the residuals `z` (p, n). With several centres, the labels `y` (n,) say whose each row is."""
+    g = len(ellipsoids.centres)
+    membership = jnp.ones_like(y)[None] if g == 1 else indicators(y, g)
     # One matrix product gives all three sums, as blocks.
     products = gram(jnp.concatenate([membership, z]), weights)
     first = products[:g, g:]

@@ -9,7 +9,7 @@ A robust estimate has several local solutions, and the one wanted has the least 
 
 Nothing is random, and the result depends on neither the order of the rows nor the units of the columns.
 
-An estimate is held as `Ellipsoids`, which are one or two centres under one scatter matrix. The *frame* is the crude
+An estimate is held as `Ellipsoids`, which are one or more centres under one scatter matrix. The *frame* is the crude
 estimate from which all else begins: each column's median and spread, with no correlations.
 """
 
@@ -43,9 +43,10 @@ _STEPS_PER_START = 6
 # With many columns the starts cost more and hardly differ, so there are fewer. They share this many operations a step.
 _OPERATIONS_PER_STEP = 30_000_000
 _FEWEST_STARTS = 3  # One of each kind that `_starts` makes.
-# The subsample has the larger of these two sizes. That is enough to rank the starts, and the best one sees all rows.
+# The subsample has the largest of these three sizes. That is enough to rank the starts, and the best one sees all rows.
 _SUBSAMPLE_ROWS = 512
 _SUBSAMPLE_ROWS_PER_COLUMN = 24
+_SUBSAMPLE_ROWS_PER_CLASS = 32
 # For the starts, a cell counts as at most this many spreads out, so that one wild cell leaves the others some digits.
 _FARTHEST_CELL = 1e3
 # This is added to a hash between 0 and 1 whose inverse square is a weight. No row then gets much over a million times
@@ -62,7 +63,7 @@ def search_rows(method: Scatter, sample: Empirical, groups: int, tolerance: floa
     Args:
         method: The scatter estimator.
         sample: The rows, and what is known of their columns.
-        groups: The number of centres: 1 for all rows, or 2 for one in each class.
+        groups: The number of centres: 1 for all rows, or the number of classes for one in each.
         tolerance: The largest whitened change in a step that counts as convergence.
 
     Returns:
@@ -75,6 +76,7 @@ def search_rows(method: Scatter, sample: Empirical, groups: int, tolerance: floa
 
     # `column_bucket` is the width after padding, so the size is the same whether or not the columns are padded.
     subsample_size = max(_SUBSAMPLE_ROWS, _SUBSAMPLE_ROWS_PER_COLUMN * column_bucket(sample.width))
+    subsample_size = max(subsample_size, _SUBSAMPLE_ROWS_PER_CLASS * rows.class_count)
     if sample.continuous:
         # The points that stand for a law have an order of their own, in which those at a fixed step are evenly spread.
         subsample = rows.thinned(subsample_size)

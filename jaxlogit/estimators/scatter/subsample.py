@@ -37,7 +37,7 @@ _PHASE = 0.5**0.5
 
 
 def subsample_by_value(rows: Rows, used: Array, ranges: Ranges, size: int) -> Rows:
-    """Choose at most `size` weighted rows that stand for all, half from each class.
+    """Choose at most `size` weighted rows that stand for all, equally many from each class.
 
     Copies of a row and one row of that much weight give the same subsample.
 
@@ -51,10 +51,9 @@ def subsample_by_value(rows: Rows, used: Array, ranges: Ranges, size: int) -> Ro
         return rows
     columns = sum_in_blocks(lambda X: X.T, rows.X, rows.weights, len(used))
     medians = median(columns, rows.weights.sum())
-    classes = (rows.y > 0.5).astype(jnp.int32)
     keys = _row_keys(rows, used, ranges, medians)
-    index, weights = _pick(keys, rows.weights, classes, size // 2)
-    return Rows(jnp.where(used, rows.X[index], medians), rows.y[index], weights)
+    index, weights = _pick(keys, rows, size // rows.class_count)
+    return Rows(jnp.where(used, rows.X[index], medians), rows.y[index], weights, class_count=rows.class_count)
 
 
 def _scrambled(words: Array) -> Array:
@@ -152,16 +151,17 @@ def _split_bins(old: _Bins, row_digits: Array, digits: Array, weights: Array) ->
     )
 
 
-def _pick(keys: Array, weights: Array, classes: Array, per_class: int) -> tuple[Array, Array]:
+def _pick(keys: Array, rows: Rows, per_class: int) -> tuple[Array, Array]:
     """Pick `per_class` rows of each class, at equal steps of cumulative weight in the order of their keys.
 
     That order reads a key's digits from the lowest to the highest, which shuffles as well as any other.
 
     Returns:
-        The index of each pick's row and the weight for which it stands, both of shape (2·per_class,).
+        The index of each pick's row and the weight for which it stands, both of shape (classes·per_class,).
     """
-    picks = 2 * per_class
-    class_weights = jnp.stack([weights @ (classes == label) for label in (0, 1)])
+    weights = rows.weights
+    picks = rows.class_count * per_class
+    class_weights = rows.classes @ weights
     steps = jnp.repeat(class_weights / per_class, per_class)
     digits = jnp.arange(_DIGITS, dtype=jnp.int32)
 
@@ -170,9 +170,9 @@ def _pick(keys: Array, weights: Array, classes: Array, per_class: int) -> tuple[
         return _split_bins(old, row_digits, digits, weights)
 
     one_per_class = _Bins(
-        of_rows=jnp.where(weights > 0, classes, picks),
-        of_picks=jnp.repeat(jnp.arange(2, dtype=jnp.int32), per_class),
-        depths=steps * np.tile(np.arange(per_class) + _PHASE, 2).astype(weights.dtype),
+        of_rows=jnp.where(weights > 0, rows.y.astype(jnp.int32), picks),
+        of_picks=jnp.repeat(jnp.arange(rows.class_count, dtype=jnp.int32), per_class),
+        depths=steps * np.tile(np.arange(per_class) + _PHASE, rows.class_count).astype(weights.dtype),
         weights=steps,  # A placeholder.
     )
     bins = loops.repeat(_KEY_BITS // _DIGIT_BITS, read_digit, one_per_class)

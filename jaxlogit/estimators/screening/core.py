@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ...distributions.ellipsoids import Ellipsoids
+from ...distributions.ellipsoids import Ellipsoids, of_own_class
 from ...distributions.empirical import Empirical
 from ...distributions.rows import Rows
 from ...numerics import loops
@@ -65,8 +65,9 @@ def concentrate(
     rows = sample.rows
     p = len(used)
     dims = used.astype(rows.X.dtype)
-    # The crudest estimate: both centres are at the medians, and each column is measured in its spreads.
-    frame = Ellipsoids(columns.centre, jnp.zeros((2, p), dims.dtype), jnp.diag(dims / columns.spread), dims)
+    # The crudest estimate: all centres are at the medians, and each column is measured in its spreads.
+    centres = jnp.zeros((rows.class_count, p), dims.dtype)
+    frame = Ellipsoids(columns.centre, centres, jnp.diag(dims / columns.spread), dims)
     added_variance = _added_variance(columns, dims, sample.effective_size)
 
     def distances_from_own_centre(ellipsoids: Ellipsoids) -> Array:
@@ -99,8 +100,8 @@ def concentrate(
         return _Concentration(distance2 <= with_margin(bound), ellipsoids, rescaling)
 
     from_medians = distances_from_own_centre(frame)
-    bound_of_class0, bound_of_class1 = quantile(from_medians, rows.weights * rows.classes, STARTING_SHARE)
-    nearest = from_medians <= with_margin(jnp.where(rows.y == 1, bound_of_class1, bound_of_class0))
+    bounds = quantile(from_medians, rows.weights * rows.classes, STARTING_SHARE)
+    nearest = from_medians <= with_margin(of_own_class(bounds[:, None], rows.y)[0])
 
     # The two extra fits are the first one and the last one.
     first = _Concentration(nearest, frame, jnp.ones_like(median2))

@@ -3,7 +3,7 @@
 It uses these terms, which docs/default.md explains at length.
 
 - A row is *detached* if a *gap*, an almost empty range, parts it from the rest. The gap may be in one column, or in the
-  row's robust distance from the nearer of the two class centres. Any other row is *attached*.
+  row's robust distance from the nearest class centre. Any other row is *attached*.
 - *Strays* are detached rows that are few. The other detached rows form *groups*.
 - The *core* is the attached rows within a certain distance, the *core's radius*.
 - The *harm* of a fit says how much worse it describes the core than a fit to the core alone would.

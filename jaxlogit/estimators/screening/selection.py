@@ -22,15 +22,15 @@ def no_bound(like: Array) -> Array:
 
 
 class KeptRegion(Record, RowRule):
-    """A region of x: the points that lie within a box, and are also near either of two centres.
+    """A region of x: the points that lie within a box, and are also near the centre of some class.
 
     A row's label plays no part in whether it is kept, so a fit to the kept rows stays Fisher consistent.
 
     Attributes:
         low: The lower end (p,) of the box in each column.
         high: Its upper end (p,).
-        ellipsoids: The two centres and the scatter matrix that define the robust distance.
-        cutoff2: The largest squared distance from the nearer centre that is kept.
+        ellipsoids: The centres of the classes and the scatter matrix that define the robust distance.
+        cutoff2: The largest squared distance from the nearest centre that is kept.
         ml_fit: The maximum likelihood fit to the kept rows, in the design's standardised coefficients. The next stage
             starts from it.
     """
