@@ -5,17 +5,23 @@ Newton's steps would not depend on the centre and the scale, but their rounding 
 
 Two words keep the coordinates apart. The `coefficients` multiply z. The `params` are what users see: the intercept,
 which is 0 if none is fitted, and then the slopes of x.
+
+With K > 2 classes, the params compare each later class with the first (see `linear_rule.py`). The coefficients favour
+no class. They are K − 1 vectors one after another, which orthonormal *contrasts* turn into a vector for each class.
+Those K vectors sum to zero, and have the same sum of squares as the coefficients.
 """
 
 from typing import Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..numerics.pytree import Record, static
 from ..numerics.status import FitError, zero_if_invalid
 from ..numerics.thinning import thin
 from ..numerics.ties import differs
+from .linear_rule import describe_params, params_shape
 from .rows import Rows
 
 # Both numbers are prime, so that no period in the rows meets them.
@@ -33,6 +39,7 @@ class Design(Record):
         stored: Whether to keep all of z in memory, for a solver that passes over it very often.
         padding_columns: Whether each column (p,) is one of zeros that only pads the table. A penalty holds the slopes
             of those at zero.
+        class_count: The number K of classes.
     """
 
     centre: Array
@@ -40,6 +47,7 @@ class Design(Record):
     intercept: bool = static()
     stored: bool = static(default=False)
     padding_columns: Array | None = None
+    class_count: int = static(default=2)
 
     @classmethod
     def of_rows(cls, rows: Rows, intercept: bool) -> Self:
@@ -60,11 +68,12 @@ class Design(Record):
         beyond_rounding = differs(values, centre)
         scale = _median_without_nans(jnp.where(beyond_rounding, deviations, jnp.nan), otherwise=1)
         if not intercept:  # Centring would change the model.
-            return cls(0 * centre, scale + jnp.abs(centre), intercept=False)
+            return cls(0 * centre, scale + jnp.abs(centre), intercept=False, class_count=rows.class_count)
         # Centred exactly, a column that is constant but for rounding would be pure noise, and get a slope of 1e14.
         # Off centre it is collinear with the intercept, as it should be. For any other column the shift does no harm.
         noisy = ((deviations > 0) & ~beyond_rounding).any(0)
-        return cls(centre + noisy * jnp.minimum(jnp.abs(centre), scale), scale, intercept=True)
+        centre += noisy * jnp.minimum(jnp.abs(centre), scale)
+        return cls(centre, scale, intercept=True, class_count=rows.class_count)
 
     def balanced(self, rows: Rows, penalty_curvatures: Array) -> Self:
         """Return the design that gives the Hessian a nearly constant diagonal, which matrix-free solvers need.
@@ -82,14 +91,41 @@ class Design(Record):
         return self.replace(centre=self.centre + mean * self.scale, scale=scale, stored=True)
 
     @property
-    def size(self) -> int:
-        """The length of z and of the coefficients, padding included."""
+    def length(self) -> int:
+        """The length of z, padding included."""
         return len(self.centre) + self.intercept
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients, padding included."""
+        return (self.class_count - 1) * self.length
 
     @property
     def count(self) -> Array | int:
         """The number of coefficients that are fitted, which leaves out the padding."""
-        return self.size - (0 if self.padding_columns is None else self.padding_columns.sum(dtype=self.scale.dtype))
+        padding = 0 if self.padding_columns is None else self.padding_columns.sum(dtype=self.scale.dtype)
+        return self.size - (self.class_count - 1) * padding
+
+    @property
+    def params_shape(self) -> tuple[int, ...]:
+        """The shape of the params."""
+        return params_shape(self.class_count, len(self.centre))
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """Helmert's contrasts (K, K − 1). Column j compares the class j + 1 with the mean of those before it."""
+        later = np.arange(1, self.class_count)
+        label = np.arange(self.class_count)[:, None]
+        columns = (label == later) * later - (label < later)
+        return (columns / np.sqrt(later * (later + 1))).astype(self.scale.dtype)
+
+    def of_each_class(self, coefficients: Array) -> Array:
+        """Return the vectors (K, length) that give each of K > 2 classes its score from z."""
+        return self.contrasts @ coefficients.reshape(self.class_count - 1, -1)
+
+    def over_classes(self, of_each_class: Array) -> Array:
+        """Apply the transpose of `of_each_class`. That is also its inverse, and ignores what all classes share."""
+        return (self.contrasts.T @ of_each_class).ravel()
 
     def standardised(self, X: Array) -> Array:
         """Return (x − centre)/scale (n, p) for each row.
@@ -100,29 +136,35 @@ class Design(Record):
         return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
 
     def table(self, X: Array) -> Array:
-        """Return z for each of the n rows of X, as the rows of an array (n, size)."""
+        """Return z for each of the n rows of X, as the rows of an array (n, length)."""
         return jnp.pad(self.standardised(X), ((0, 0), (int(self.intercept), 0)), constant_values=1)
 
     def columns(self, X: Array) -> Array:
-        """Return the same z as the columns of an array (size, n)."""
+        """Return the same z as the columns of an array (length, n)."""
         return self.table(X).T
 
     def params(self, coefficients: Array) -> Array:
-        """Convert the coefficients (size,) of z to the intercept and slopes (p + 1,) of x."""
-        slopes = coefficients[self.intercept :] / self.scale
-        score_at_centre = coefficients[0] if self.intercept else 0
-        return jnp.append(score_at_centre - slopes @ self.centre, slopes)
+        """Convert the coefficients (size,) of z to the intercepts and slopes of x."""
+        if self.class_count > 2:
+            of_each_class = self.of_each_class(coefficients)
+            coefficients = of_each_class[1:] - of_each_class[0]
+        slopes = coefficients[..., self.intercept :] / self.scale
+        score_at_centre = coefficients[..., 0] if self.intercept else 0
+        return jnp.concatenate([(score_at_centre - slopes @ self.centre)[..., None], slopes], -1)
 
     def coefficients(self, params: Array) -> Array:
-        """Convert the intercept and slopes (p + 1,) of x to the coefficients (size,) of z."""
-        slopes = self.checked(params)[1:]
-        with_intercept = jnp.append(params[0] + slopes @ self.centre, slopes * self.scale)
-        return with_intercept[1 - self.intercept :]
+        """Convert the intercepts and slopes of x to the coefficients (size,) of z."""
+        slopes = self.checked(params)[..., 1:]
+        score_at_centre = params[..., 0] + slopes @ self.centre
+        with_intercept = jnp.concatenate([score_at_centre[..., None], slopes * self.scale], -1)
+        of_z = with_intercept[..., 1 - self.intercept :]
+        return of_z if self.class_count == 2 else self.over_classes(jnp.pad(of_z, ((1, 0), (0, 0))))
 
     def checked(self, params: Array) -> Array:
         """Return a user's starting `params` unchanged, or raise `FitError` if their shape is wrong."""
-        if params.shape != (len(self.centre) + 1,):
-            raise FitError(f"init must hold an intercept and {len(self.centre)} slopes, but has shape {params.shape}.")
+        if params.shape != self.params_shape:
+            expected = describe_params(self.class_count, len(self.centre))
+            raise FitError(f"init must hold {expected}, but has shape {params.shape}.")
         return params
 
 

@@ -75,6 +75,15 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
         count = len(self.names) - self.names[::-1].index(name)
         return self.replace(stages=self.stages[:count], names=self.names[:count], outputs_theta=True)
 
+    def for_classes(self, class_count: int) -> Self:
+        """Return the estimator for so many classes, or raise `FitError` if it has no such form."""
+        if class_count > 2 and not all(stage.takes_many_classes for stage in self.stages):
+            raise FitError(
+                f"This estimator is defined for two classes only, and there are {class_count}. Use robust(), ml(), "
+                "by(), wml(), wby(), lda() or robust_lda(), or write your own with from_objective."
+            )
+        return self.replace(stages=tuple(stage.replace(class_count=class_count) for stage in self.stages))
+
     @property
     def estimates_scatter(self) -> bool:
         """Whether any stage is an estimator of location and scatter, as a leverage rule is."""
@@ -124,7 +133,8 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
         This saves steps, and for a loss with several minima it chooses the one that is reached.
 
         Args:
-            init: A `Fit`, or the params (p + 1,) with the intercept first. For an estimator from `from_objective` or
+            init: A `Fit`, or params in the shape of a fit's, with the intercept first. For an estimator from
+            `from_objective` or
                 `from_equations`, it may also be a pytree like its `theta`.
 
         Returns:
@@ -150,7 +160,7 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
         if is_fit:
             same_kind_of_stage = type(init.estimator.last) is type(self.last)
             return init.params, (init.theta if same_kind_of_stage else None)
-        is_array = hasattr(init, "shape") or (type(init) in (list, tuple) and all(map(np.isscalar, init)))
+        is_array = hasattr(init, "shape") or _is_list_of_numbers(init)
         if is_array:
             return as_numbers(init, "init").copy(), None
         return None, as_floats(init)
@@ -166,3 +176,11 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
             raise FitError("This method takes no ridge penalty: pass alpha=0.")
         stages = (stage.replace(penalty=penalty) if isinstance(stage, Penalised) else stage for stage in self.stages)
         return self.replace(stages=tuple(stages))
+
+
+def _is_list_of_numbers(value: Any) -> bool:
+    """Return whether a value is a vector written as a list or a tuple, or a matrix written as equally long lists."""
+    if type(value) not in (list, tuple):
+        return False
+    are_rows = all(type(row) is list and all(map(np.isscalar, row)) for row in value)
+    return all(map(np.isscalar, value)) or (are_rows and len({len(row) for row in value}) == 1)

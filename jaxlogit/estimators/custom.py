@@ -23,6 +23,7 @@ from jax.flatten_util import ravel_pytree
 
 from ..distributions.base import Breakpoints
 from ..distributions.design import Design
+from ..distributions.linear_rule import linear_scores
 from ..distributions.rows import Rows
 from ..host.cells import listing
 from ..numerics import loops, newton, objectives
@@ -33,9 +34,9 @@ from ..numerics.linalg import definite_substitute, identity
 from ..numerics.pytree import same_shapes, static
 from ..numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from .custom_guards import Psi, change_in_psi, psi_jumps, sums_with_stand_in
-from .descent import NEGLIGIBLE
-from .link import GivenLink, ImpliedLink
+from .link import GivenLink, ImpliedLink, SoftmaxLink
 from .losses import Link
+from .row_terms import NEGLIGIBLE
 from .scores import score_change
 from .stage import Equations, Found, Results, Stage, Task
 
@@ -96,7 +97,7 @@ class CustomStage(Stage[CustomRoot, Array]):
         return f"{type(self).__name__}({self.function})"
 
     def params(self, theta: Any) -> Array:
-        return ravel_pytree(theta if self.to_params is None else self.to_params(theta))[0]
+        return super().params(theta if self.to_params is None else self.to_params(theta))
 
     def starting_at(self, params: Array | None, theta: Any) -> Self:
         if theta is not None and same_shapes(theta, self.guess):
@@ -148,22 +149,22 @@ class CustomStage(Stage[CustomRoot, Array]):
         params_shape = self.params(self.guess).shape
 
         def params_at(flat_theta: Array) -> Array:
-            return self.params(unravel(flat_theta))
+            return self.params(unravel(flat_theta)).ravel()
 
         if self.init is not None and self.init.shape == params_shape:
-            origin = self.init if self.to_params is None else preimage(params_at, self.init, origin)
+            origin = self.init.ravel() if self.to_params is None else preimage(params_at, self.init.ravel(), origin)
         elif self.init is not None:
             if not same_shapes(self.init, self.guess):
                 raise FitError(f"init must be like theta, or be params of shape {params_shape}, not {self.init.shape}.")
             origin = self.init.ravel()
 
-        if params_shape != (design.size,):  # They are not an intercept and p slopes.
+        if params_shape != design.params_shape:  # They are not those of a linear rule.
             return origin, identity(origin)
         leaves = jax.tree.leaves(self.guess)
         if self.to_params is None and leaves[0].ndim and not leaves[-1].ndim:
             raise FitError("Flattened, init ends in its scalar, but the intercept must come first. Pass params=.")
 
-        by_coefficients = jacobian(design.params, params_at(origin))
+        by_coefficients = jacobian(lambda coefficients: design.params(coefficients).ravel(), params_at(origin))
         if self.to_params is None:
             return origin, by_coefficients
 
@@ -237,13 +238,12 @@ class CustomStage(Stage[CustomRoot, Array]):
 
         def eighth_powers(block: Rows, weights: Array) -> Array:
             """Sum the eighth powers of the scores' changes. The eighth root of that is near the largest change."""
-            scores = params[0] + block.X @ params[1:]
-            moves = params_step[0] + block.X @ params_step[1:]
-            fourth_powers = score_change(scores, moves) ** 4
+            changes = score_change(linear_scores(params, block.X), linear_scores(params_step, block.X))
+            fourth_powers = changes.ravel() ** 4
             return fourth_powers @ fourth_powers
 
         size = newton.relative_change(step, point)
-        if len(params) == found.design.size:  # Otherwise there are no scores.
+        if params.shape == found.design.params_shape:  # Otherwise there are no scores.
             size = jnp.maximum(size, sum_blocks(eighth_powers) ** 0.125)
 
         def with_change_in_psi(step: Array) -> Array:
@@ -270,8 +270,13 @@ class CustomStage(Stage[CustomRoot, Array]):
             return self._total(found, unknowns, sum_blocks, given)
 
         params = self.params(theta)
-        if len(params) != found.design.size:  # There is no linear score, and so no link.
+        if params.shape != found.design.params_shape:  # There is no linear score, and so no link.
             return Equations(theta, total, Breakpoints(complete=False))
+
+        if self.class_count > 2:
+            softmax_link = SoftmaxLink(self, theta, given, found.design)
+            jax.eval_shape(softmax_link.log_odds, params[:, 0])  # For the reason given below.
+            return Equations(theta, total, Breakpoints(params, complete=False), link=softmax_link)
 
         implied = ImpliedLink(self, theta, given, found.design)
         link: Link = implied

@@ -21,7 +21,7 @@ from ..numerics.jumps import JUMP_ROWS, has_jump, root_mean_square
 from ..numerics.linalg import epsilon
 from ..numerics.newton import Minimum
 from ..numerics.status import zero_if_invalid
-from .descent import NEGLIGIBLE
+from .row_terms import NEGLIGIBLE
 
 type Psi = Callable[[Array, Array, Array], Array]  # From θ (k,) and one row's x and y to ψ (k,).
 

@@ -1,13 +1,13 @@
 """Minimise Σ wᵢ φ(sᵢ, yᵢ) plus a ridge penalty, for a loss φ and rows with weights wᵢ.
 
-The score is sᵢ = zᵢ·coefficients + offsetᵢ, where zᵢ is the row in the centred and scaled columns of a `Design`. This
-file gives the solvers of `numerics` the value, gradient and Hessian of that sum, and chooses their start. A *status*
-is an integer code that is 0 for success. A solver that is given a failed status does nothing.
+The score is sᵢ = zᵢ·coefficients + offsetᵢ, where zᵢ is the row in the centred and scaled columns of a `Design`. With
+more than two classes, sᵢ holds a score for each. This file gives the solvers of `numerics` the value, gradient and
+Hessian of that sum, and chooses their start. A *status* is an integer code that is 0 for success. A solver that is
+given a failed status does nothing.
 """
 
 from typing import Any, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -21,18 +21,13 @@ from ..numerics.status import FitError
 from ..numerics.weighted import as_one_block, median
 from .losses import Loss
 from .penalty import NO_PENALTY, Penalty
-from .scores import Block, score_change, sums_over
+from .row_terms import row_slopes, row_terms
+from .scores import Block, ClassBlock, sums_over
 
 Solver = Literal["newton", "lbfgs"]
 
 # With this many columns the Hessian takes 0.8 GB.
 MAX_COLUMNS = 10_000
-# A row of no more weight than this counts as absent. It may have a score at which the loss overflows.
-NEGLIGIBLE = 1e-30
-# The score of such a row is clipped to this size before a user's loss sees it.
-_SAFE_SCORE = 30
-# Where a loss is concave or straight, a positive curvature replaces its own. It lets a score move this far in a step.
-_LONGEST_MOVE = 20
 
 # On tall data, a first fit uses one row in this many.
 _THINNING = 16
@@ -50,71 +45,24 @@ _MANY_COEFFICIENTS = 64
 _FLOAT32_INFLATION = 500
 
 
-def require_few_columns(design: Design) -> None:
-    """Raise `FitError` if the design has too many columns for a dense Hessian."""
-    if design.size > MAX_COLUMNS + 1:
+def require_few_columns(design: Design, size: int) -> None:
+    """Raise `FitError` if a dense matrix in `size` of the design's coefficients would be too large."""
+    if size <= MAX_COLUMNS + 1:
+        return
+    if design.class_count == 2 or size == design.length:
         raise FitError(
             f"A dense Newton step is limited to {MAX_COLUMNS} columns, and X has {len(design.centre)}. "
             "Use ml(solver='lbfgs') with a ridge penalty."
         )
+    raise FitError(
+        f"A dense Newton step is limited to {MAX_COLUMNS + 1} coefficients, and {design.class_count} classes in "
+        f"{len(design.centre)} columns have {size}. Use ml(), wml(), wby() or by(start=None) with a ridge penalty."
+    )
 
 
 def loss_gradient(loss: Loss, design: Design, rows: Rows, coefficients: Array) -> Array:
     """Return Σ wᵢ φ′(sᵢ, yᵢ) zᵢ, the gradient without the penalty, in a form that can be differentiated further."""
-
-    def sums(block: Block, weights: Array) -> Array:
-        scores = block.scores(coefficients)
-        if not loss.monotone:
-            # A user's loss may overflow at an absent row. Clipping that row's score, instead of setting it to zero,
-            # keeps the derivative with respect to its weight right.
-            present = jnp.abs(weights) > NEGLIGIBLE
-            scores = jnp.where(present, scores, jnp.clip(scores, -_SAFE_SCORE, _SAFE_SCORE))
-        return block.total(weights * loss.slope(scores, block.targets))
-
-    return sums_over(design, rows)(sums)
-
-
-class _RowTerms:
-    """What each row of a block adds to the sums of a Newton step at given coefficients. All arrays have shape (n,)."""
-
-    def __init__(self, loss: Loss, block: Block, weights: Array, coefficients: Array) -> None:
-        self.loss = loss
-        self.block = block
-        self.weights = weights
-        self.linear = block.linear(coefficients)  # The scores without their offsets.
-        scores = self.linear if block.offset is None else self.linear + block.offset
-        self.scores = jnp.where(weights > NEGLIGIBLE, scores, 0)
-        # With `loss.curvature`, XLA would compute the exponentials twice.
-        ones = jnp.ones_like(self.linear)
-        self.slope, self.curvature = jax.jvp(lambda s: loss.slope(s, block.targets), (self.scores,), (ones,))
-
-    def values(self) -> Array:
-        """Return φ(sᵢ, yᵢ), or 0 for a row of no weight."""
-        return jnp.where(self.weights > 0, self.loss.value(self.scores, self.block.targets), 0)
-
-    def slopes(self) -> Array:
-        """Return wᵢ φ′(sᵢ, yᵢ)."""
-        return self.weights * self.slope
-
-    def curvatures(self, cautious: Array) -> Array:
-        """Return wᵢ φ″(sᵢ, yᵢ). If `cautious`, φ″ is raised until the row's own Newton step φ′/φ″ is not too long."""
-        # One step can throw the rows of a rare level very far. A convex loss may bring them back at once.
-        longest = jnp.maximum(_LONGEST_MOVE, jnp.abs(self.scores)) if self.loss.convex else _LONGEST_MOVE
-        least = jnp.abs(self.slope) / longest
-        return self.weights * jnp.where(cautious, jnp.maximum(self.curvature, least), self.curvature)
-
-    def changes(self, step: Array) -> Array:
-        """Return the fourth power of the relative change that the last `step` made to each score."""
-        return jnp.where(self.weights > 0, score_change(self.scores, self.block.linear(step)) ** 4, 0)
-
-    def may_be_misclassified(self) -> Array:
-        """Return 1 for each row that, if it has weight, keeps the coefficients from proving separation. Others get 0.
-
-        Separation rules out a minimum only for a monotone loss, so for any other loss every row counts.
-        """
-        on_wrong_side = (2 * self.block.y - 1) * self.linear <= 0 if self.loss.monotone else True
-        doubtful = (self.weights <= NEGLIGIBLE) | on_wrong_side
-        return doubtful.astype(self.linear.dtype)
+    return sums_over(design, rows)(lambda block, weights: block.total(row_slopes(loss, block, weights, coefficients)))
 
 
 def _with_float32_hessian(objective: Objective) -> Objective:
@@ -149,11 +97,12 @@ class LossMinimiser(NamedTuple):
         separate the classes are reported as a proof that there is no minimum.
         """
         sum_blocks = sums_over(self.design, rows)
+        sum_grams = sum_blocks if self.design.class_count == 2 else sums_over(self.design, rows, for_gram=True)
         ridge = self.penalty.curvatures(self.design)
 
         def evaluate(point: Array, step: Array) -> Local:
-            def sums(block: Block, weights: Array) -> tuple[Array, ...]:
-                terms = _RowTerms(loss, block, weights, point)
+            def sums(block: Block | ClassBlock, weights: Array) -> tuple[Array, ...]:
+                terms = row_terms(loss, block, weights, point)
                 fourth_powers = terms.changes(step)
                 return (
                     weights @ terms.values(),
@@ -169,19 +118,22 @@ class LossMinimiser(NamedTuple):
             return Local(value + ridge @ point**2 / 2, gradient + ridge * point, change, separated)
 
         def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
-            def sums(block: Block, weights: Array) -> Array:
-                terms = _RowTerms(loss, block, weights, point)
+            def sums(block: Block | ClassBlock, weights: Array) -> Array:
+                terms = row_terms(loss, block, weights, point)
                 return block.gram(terms.curvatures(cautious), dtype)
 
-            return sum_blocks(sums) + jnp.diag(ridge)
+            return sum_grams(sums) + jnp.diag(ridge)
 
         return Objective(evaluate, curvature, convex=loss.convex)
 
     def null_fit(self, rows: Rows) -> Array:
-        """Return a start whose slopes are zero, and whose intercept gives about the observed share of events."""
+        """Return a start whose slopes are zero, and whose intercepts give about the observed shares of the classes."""
         coefficients = jnp.zeros(self.design.size, rows.X.dtype)
         if not self.design.intercept:
             return coefficients
+        if self.design.class_count > 2:
+            log_shares = jnp.nan_to_num(jnp.log(rows.classes @ rows.weights), neginf=0)
+            return self.design.over_classes(jnp.pad(log_shares[:, None], ((0, 0), (0, self.design.length - 1))))
         events = (rows.weights * rows.y).sum()
         others = (rows.weights * (1 - rows.y)).sum()
         intercept = jnp.log(events / others)
@@ -208,7 +160,7 @@ class LossMinimiser(NamedTuple):
 
         if self.solver == "lbfgs":
             return lbfgs.minimise(objective, start, status)
-        require_few_columns(self.design)
+        require_few_columns(self.design, k)
         if newton.is_small(n, k):
             minimum = newton.minimise(objective, start, status)
             return minimum.point, minimum.status

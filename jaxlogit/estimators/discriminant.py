@@ -1,7 +1,7 @@
-"""Fisher's linear discriminant rule, from classical or from robust estimates of the two classes.
+"""Fisher's linear discriminant rule, from classical or from robust estimates of the classes.
 
-The slopes are β = Σ⁻¹(μ₁ − μ₀), and the intercept is log(π₁/π₀) − β·(μ₀ + μ₁)/2. Class j has nⱼ rows, the share πⱼ of
-all n, and the mean μⱼ. Σ pools the two scatter matrices with the weights (nⱼ − 1)/(n − 2).
+The slopes of class j against class 0 are β = Σ⁻¹(μⱼ − μ₀), and its intercept is log(πⱼ/π₀) − β·(μ₀ + μⱼ)/2. Class j has
+nⱼ rows, the share πⱼ of all n, and the mean μⱼ. Σ pools the K scatter matrices with the weights (nⱼ − 1)/(n − K).
 
 The robust form follows a stage named "scatter", which estimates each class. That estimate is a weighted covariance: it
 gives each row a weight u and a target t, and the scatter of q columns is Σ u·r·rᵀ / Σ (t/q), for the residuals r. It
@@ -19,6 +19,7 @@ from jax import Array
 
 from ..distributions.base import Breakpoints, Distribution
 from ..distributions.design import Design
+from ..distributions.ellipsoids import of_own_class
 from ..distributions.rows import Rows
 from ..numerics.linalg import factor, gram
 from ..numerics.pytree import static
@@ -38,9 +39,9 @@ _WEIGHT = 1
 class ClassMoments(NamedTuple):
     """The unknowns of Fisher's rule."""
 
-    masses: Array  # (3, 2): for each kind of mass and each class, the mean over all rows. Other classes count as 0.
-    means: Array  # (2, p), weighted by u.
-    slopes: Array  # (p,), in whitened coordinates: β is `whitener.T @ slopes`.
+    masses: Array  # (3, K): for each kind of mass and each class, the mean over all rows. Other classes count as 0.
+    means: Array  # (K, p), weighted by u.
+    slopes: Array  # (K − 1, p), in whitened coordinates: β is `slopes @ whitener`.
 
 
 class DiscriminantRoot(Found):
@@ -51,13 +52,8 @@ class DiscriminantRoot(Found):
     one_row: Array  # 1/n, the probability of a row of weight 1. At a population it is 0.
 
 
-def _by_label(values: Array, rows: Rows) -> Array:
-    """Give each row the vector of its class, from `values` (2, p). The result (p, n) has a column for each row."""
-    return jnp.where(rows.y == 1, values[1][:, None], values[0][:, None])
-
-
 def _row_masses(scatter: ScatterResult | None, rows: Rows) -> Array:
-    """Return what each row counts as in `ClassMoments.masses`, with shape (3, 2, n)."""
+    """Return what each row counts as in `ClassMoments.masses`, with shape (3, K, n)."""
     if scatter is None:
         return jnp.stack([rows.classes] * 3)
     by_class = []
@@ -72,11 +68,12 @@ def _row_masses(scatter: ScatterResult | None, rows: Rows) -> Array:
 def _pooling_factors(scatter: ScatterResult | None, masses: Array, one_row: Array, p: int) -> Array:
     """Return the factors on each class's residuals that make their weighted Gram matrix the pooled scatter Σ.
 
-    The shape is (2, p), or (2, 1) in the classical form, where all columns have the same factor.
+    The shape is (K, p), or (1, 1) in the classical form, where all classes and columns have the same factor.
     """
-    pooled_degrees = valid_or(one_row < 0.5, 1 - 2 * one_row, 1.0)  # (n − 2)/n
+    lost_degrees = masses.shape[1] * one_row
+    pooled_degrees = valid_or(lost_degrees < 1, 1 - lost_degrees, 1.0)  # (n − K)/n
     if scatter is None:
-        return jnp.ones((2, 1), masses.dtype) / jnp.sqrt(pooled_degrees)
+        return jnp.ones((1, 1), masses.dtype) / jnp.sqrt(pooled_degrees)
     share, weight, divisor = masses[..., None]
     class_degrees = valid_or(share > one_row, share - one_row, 1.0)  # (nⱼ − 1)/n
     is_continuous = jnp.stack([part.dims[:p] > 0 for part in scatter.parts])
@@ -104,7 +101,7 @@ class Discriminant(Stage[DiscriminantRoot, ClassMoments], Reducible):
         design = task.design
         if not distribution.intercept or distribution.has_offset:
             raise FitError("Fisher's rule always has an intercept, and takes no offset.")
-        require_few_columns(design)
+        require_few_columns(design, design.length)
         scatter, breakpoints = self._scatter(task.earlier)
         rows = distribution.nodes(breakpoints)  # Sums over these are exact, even at a population.
         one_row = jnp.asarray(1 / distribution.size, design.scale.dtype)
@@ -119,46 +116,48 @@ class Discriminant(Stage[DiscriminantRoot, ClassMoments], Reducible):
         # The pooled scatter.
         u = row_masses[_WEIGHT].sum(0)
         weights = u * rows.weights
-        centred = columns - _by_label(means, rows)
-        pooled = centred * _by_label(_pooling_factors(scatter, masses, one_row, len(columns)), rows)
+        centred = columns - of_own_class(means, rows.y)
+        pooled = centred * of_own_class(_pooling_factors(scatter, masses, one_row, len(columns)), rows.y)
         whitener, _, regular = factor(gram(pooled, weights))
         if self.robust:  # Scaling some columns by class could hide that they are collinear.
             regular &= factor(gram(centred, weights)).regular
 
         # Whitened, the scatter is the identity only up to the first pass's rounding. A second pass mends that.
-        slopes = jnp.linalg.solve(gram(whitener @ pooled, weights), whitener @ (means[1] - means[0]))
+        slopes = jnp.linalg.solve(gram(whitener @ pooled, weights), whitener @ (means[1:] - means[0]).T).T
         regular &= jnp.isfinite(slopes).all()
 
         least_share = 1.001 * one_row if self.robust else 0  # A class's own scatter needs more than one row.
-        enough_rows = (masses[_SHARE] > least_share).all() & (one_row < 0.5)
+        enough_rows = (masses[_SHARE] > least_share).all() & (len(means) * one_row < 1)
         status = first_failure(require(enough_rows, Status.SMALL_CLASS), require(regular, Status.SINGULAR))
         unknowns = ClassMoments(masses, means, jnp.where(status == 0, slopes, 0))
         return DiscriminantRoot(unknowns, status, design, whitener, one_row, decisions=RowDecisions.of(u), exact=True)
 
     def equations(self, found: DiscriminantRoot, unknowns: ClassMoments, earlier: Results) -> Equations:
-        """State that each mass is its mean, that each class's weighted residuals sum to zero, and that Σβ = μ₁ − μ₀."""
+        """State that each mass is its mean, that each class's weighted residuals sum to zero, and that Σβ = μⱼ − μ₀."""
         masses, means, whitened_slopes = unknowns
         scatter, breakpoints = self._scatter(earlier)
-        pooling_factors = _pooling_factors(scatter, masses, found.one_row, len(whitened_slopes))
+        pooling_factors = _pooling_factors(scatter, masses, found.one_row, len(found.whitener))
 
         def total(rows: Rows) -> ClassMoments:
             row_masses = _row_masses(scatter, rows) * rows.weights
             weights = row_masses[_WEIGHT]
-            centred = found.design.standardised(rows.X).T - _by_label(means, rows)
-            whitened = found.whitener @ (centred * _by_label(pooling_factors, rows))
+            centred = found.design.standardised(rows.X).T - of_own_class(means, rows.y)
+            whitened = found.whitener @ (centred * of_own_class(pooling_factors, rows.y))
             return ClassMoments(
                 masses=row_masses.sum(-1),
                 means=weights @ centred.T,
-                slopes=whitened @ (weights.sum(0) * (whitened_slopes @ whitened)),
+                slopes=(weights.sum(0) * (whitened_slopes @ whitened)) @ whitened.T,
             )
 
-        slopes = found.whitener.T @ whitened_slopes
-        intercept = jnp.log(masses[_SHARE, 1] / masses[_SHARE, 0]) - slopes @ means.mean(0)
+        slopes = whitened_slopes @ found.whitener
+        midpoints = found.design.centre + found.design.scale * (means[1:] + means[0]) / 2
+        slopes /= found.design.scale
+        intercepts = jnp.log(masses[_SHARE, 1:] / masses[_SHARE, 0]) - (slopes * midpoints).sum(1)
         return Equations(
-            result=found.design.params(jnp.append(intercept, slopes)),
+            result=jnp.column_stack([intercepts, slopes]).reshape(found.design.params_shape),
             total=total,
             breakpoints=breakpoints,
-            constant=ClassMoments(-masses, 0 * means, -found.whitener @ (means[1] - means[0])),
+            constant=ClassMoments(-masses, 0 * means, (means[0] - means[1:]) @ found.whitener.T),
             row_weights=lambda rows: _row_masses(scatter, rows)[_WEIGHT].sum(0),
         )
 

@@ -181,6 +181,7 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
     """Firth's estimator as a stage. Given `init`, it descends from there and does not hop."""
 
     converges = True  # The search ends on the root, so no Newton steps need follow.
+    takes_many_classes = False
 
     @property
     def errors(self) -> ErrorKind:
@@ -190,7 +191,7 @@ class Firth(Stage[FirthRoot, FirthUnknowns]):
         return distribution.counts_status()  # The penalty depends on the number of rows, so weights must be counts.
 
     def search(self, task: Task) -> FirthRoot:
-        require_few_columns(task.design)
+        require_few_columns(task.design, task.design.size)
         minimiser = LossMinimiser(task.design)
         size = task.sample.size
 

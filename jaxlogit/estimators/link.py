@@ -9,6 +9,8 @@ probability P at which the two labels *balance*,
 If ψ includes the gradient of a penalty, that gradient replaces the zero. To make P a function of the score, x is taken
 on a line near the middle of the data, along which the score takes every value. The *probes* are a fixed grid of scores
 at which the link is tested.
+
+With more than two classes, the one link that is recognised is that of the multinomial logistic model.
 """
 
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import DTypeLike
 
 from ..distributions.design import Design
+from ..distributions.linear_rule import class_chances, linear_scores
 from ..numerics.linalg import epsilon
 from ..numerics.pytree import Record, static
 from ..numerics.quadrature import find_kinks
@@ -188,6 +191,43 @@ class ImpliedLink(Record, Link):
         fallback = jnp.sign(probed.log_odds[-1] - probed.log_odds[0]) * s
         implied = jnp.where(jnp.isnan(implied), fallback, implied)
         return jnp.where(is_logistic, s, jnp.where(has_link, implied, jnp.nan))
+
+
+class SoftmaxLink(Record, Link):
+    """The link of a user's ψ for K > 2 classes, whose K − 1 scores lie along a last axis.
+
+    It is the one that the user gave, if any. Otherwise the scores are the log odds against the first class, provided
+    that those balance ψ. If they do not, the log odds are NaN. The attributes are those of `ImpliedLink`.
+    """
+
+    stage: Any
+    theta: Any
+    given: Any
+    design: Design
+
+    def log_odds(self, s: Array) -> Array:
+        if self.stage.link is not None:
+            return jnp.vectorize(lambda scores: self.stage.link(scores), signature="(k)->(k)")(s)
+        return jnp.where(lax.stop_gradient(self)._is_balanced(), s, jnp.nan)
+
+    def _is_balanced(self) -> Array:
+        """Return whether the mean of ψ under the fitted chances is the same, a penalty's gradient, at several
+        points."""
+        design = self.design
+        dtype = design.scale.dtype
+        scattered = np.sin(np.outer(_PROBES, np.arange(1, len(design.scale) + 1)) + 1).astype(dtype)
+        X = design.centre + design.scale * scattered
+        labels = jnp.arange(design.class_count, dtype=dtype)
+
+        def psi_of_each_label(x: Array) -> Array:
+            return jax.vmap(lambda y: self.stage.flat_psi(self.theta, x, y, self.given))(labels)
+
+        psi = jax.vmap(psi_of_each_label, out_axes=1)(X)  # (K, points, k)
+        chances = class_chances(linear_scores(self.stage.params(self.theta), X), design.class_count)
+        means = (chances[..., None] * psi).sum(0)
+        sizes = jnp.abs(psi - means).max((0, 1))  # How much each component depends on the label.
+        is_constant = jnp.ptp(means, 0) <= _tolerance(psi) * sizes + epsilon(psi) ** 0.75 * jnp.abs(means).max(0)
+        return is_constant.all() & (sizes > 0).any()
 
 
 def _tolerance(like: Array) -> float:

@@ -2,18 +2,24 @@
 
 The *slope* of a loss is its derivative in s, and its *kinks* are the scores at which the second derivative jumps. F is
 the logistic function. A row's *margin* is (2y − 1)·s, which is positive if the score is on the side of the label.
+
+The losses of ML and of Bianco and Yohai also serve more than two classes, as a `MultinomialLoss`.
 """
 
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..distributions.rows import Rows
 from ..numerics.pytree import tuning
-from ..numerics.special import sigmoid, sigmoids, softplus, softpluses
+from ..numerics.special import Softmax, blurred_step, sigmoid, sigmoids, softplus, softpluses
 from .losses import Loss
+
+# Outside this range a blurred step has long settled, and the root or the exponential of a deviance could be unsafe.
+_DEVIANCES_TO_BLUR = 1e-6, 60
 
 
 class LogisticLoss[Y = Any](Loss[Y]):
@@ -32,7 +38,41 @@ def residual(s: Array, y: Array) -> Array:
     return sign * sigmoid(sign * s)
 
 
-class Deviance(LogisticLoss):
+class MultinomialLoss(LogisticLoss):
+    """A loss that also serves K > 2 classes. Its methods for those take and return arrays (K, n).
+
+    A row's loss is then a sum of one term for each class, which depends on the class's fitted probability p and on
+    whether it is the row's own, y = 1, or not, y = 0. The term's derivative in log p is its *pull*, h(p)·(p − y), for
+    some positive *damping* h. At the true probabilities the pulls have mean zero, so the loss is Fisher consistent.
+    """
+
+    def class_values(self, fitted: Softmax, is_own: Array) -> Array:
+        """Return each class's term of the loss."""
+        raise NotImplementedError
+
+    def damping(self, log_chances: Array, blur: Array | None = None) -> Array:
+        """Return h, elementwise. With a `blur` (n,), a kink is smoothed over that width in the class's log odds."""
+        raise NotImplementedError
+
+    def class_slopes(self, fitted: Softmax, is_own: Array, blur: Array | None = None) -> Array:
+        """Return the derivatives of the loss in the scores."""
+        pulls = self.damping(fitted.logs, blur) * _residuals(fitted, is_own)
+        return pulls - fitted.chances * pulls.sum(0)
+
+    def class_bends(self, fitted: Softmax, is_own: Array) -> Array:
+        """Return the u for which the second derivative in the scores of two classes j ≠ l is −(u_j·p_l + u_l·p_j)."""
+        damping, damping_slope = jax.jvp(self.damping, (fitted.logs,), (jnp.ones_like(fitted.logs),))
+        residuals = _residuals(fitted, is_own)
+        pull_slopes = damping_slope * residuals + damping * fitted.chances
+        return pull_slopes - fitted.chances * (pull_slopes + damping * residuals).sum(0) / 2
+
+
+def _residuals(fitted: Softmax, is_own: Array) -> Array:
+    """Return p − y, to full relative precision."""
+    return jnp.where(is_own, -fitted.complements, fitted.chances)
+
+
+class Deviance(MultinomialLoss):
     """The loss of maximum likelihood: minus the log of the fitted probability of the row's label."""
 
     convex = True
@@ -43,48 +83,64 @@ class Deviance(LogisticLoss):
     def kinks(self, dtype: Any) -> Array:
         return jnp.zeros(0, dtype)
 
+    def class_values(self, fitted: Softmax, is_own: Array) -> Array:
+        return jnp.where(is_own, -fitted.logs, 0)
+
+    def damping(self, log_chances: Array, blur: Array | None = None) -> Array:
+        return jnp.ones_like(log_chances)
+
+    # With h = 1, the general forms reduce to these.
+
+    def class_slopes(self, fitted: Softmax, is_own: Array, blur: Array | None = None) -> Array:
+        return _residuals(fitted, is_own)
+
+    def class_bends(self, fitted: Softmax, is_own: Array) -> Array:
+        return fitted.chances / 2
+
 
 class _LabelTerms(NamedTuple):
-    """The terms of the Bianco-Yohai loss that belong to one of the two labels."""
+    """The terms of the Bianco-Yohai loss that belong to one label."""
 
     deviance: Array  # t, which is minus the log of `chance`.
     chance: Array  # The fitted probability of that label.
     root: Array  # √max(t, c)
 
 
-class BiancoYohai(LogisticLoss):
+class BiancoYohai(MultinomialLoss):
     """The bounded loss of Bianco and Yohai, with the function ρ of Croux and Haesbroeck.
 
-    Up to a constant, it is ρ(t) + G(F(s)) + G(1 − F(s)). Here t is the row's `Deviance`, and ρ′(t) = exp(−√max(t, c)).
-    The terms in G(u) = ∫₀ᵘ ρ′(−log v) dv make it Fisher consistent.
+    Up to a constant, it is ρ(t) + Σ G(p), over the fitted probabilities p of all classes. Here t is the row's
+    `Deviance`, and ρ′(t) = exp(−√max(t, c)). The terms in G(u) = ∫₀ᵘ ρ′(−log v) dv make it Fisher consistent.
     """
 
     c: Array | float = tuning(0)
     bounded = True
 
+    def _terms(self, deviance: Array, chance: Array) -> _LabelTerms:
+        return _LabelTerms(deviance, chance, jnp.sqrt(jnp.where(deviance > self.c, deviance, self.c)))
+
     def _label_terms(self, s: Array, y: Array) -> tuple[_LabelTerms, _LabelTerms]:
-        """Return the terms for the row's own label, and those for the other label."""
-
-        def terms(deviance: Array, chance: Array) -> _LabelTerms:
-            return _LabelTerms(deviance, chance, jnp.sqrt(jnp.where(deviance > self.c, deviance, self.c)))
-
+        """Return the terms for the row's own label, and those for the other of two labels."""
         minus_margin = (1 - 2 * y) * s
         own_deviance, other_deviance = softpluses(minus_margin)
         other_chance, own_chance = sigmoids(minus_margin)
-        return terms(own_deviance, own_chance), terms(other_deviance, other_chance)
+        return self._terms(own_deviance, own_chance), self._terms(other_deviance, other_chance)
+
+    def _rho(self, label: _LabelTerms) -> Array:
+        """Return ρ at the deviance of a label."""
+        root_c = jnp.sqrt(self.c)
+        capped_deviance = jnp.where(label.deviance > self.c, self.c, label.deviance)
+        return jnp.exp(-root_c) * (capped_deviance + 2 + 2 * root_c) - 2 * jnp.exp(-label.root) * (1 + label.root)
+
+    @staticmethod
+    def _correction(label: _LabelTerms) -> Array:
+        """Return G at the fitted probability of a label."""
+        erfc_factor = math.exp(0.25) * math.sqrt(math.pi) / 2
+        return label.chance * jnp.exp(-label.root) - erfc_factor * lax.erfc(label.root + 0.5)
 
     def value(self, s: Array, y: Array) -> Array:
         own, other = self._label_terms(s, y)
-        root_c = jnp.sqrt(self.c)
-        capped_deviance = jnp.where(own.deviance > self.c, self.c, own.deviance)
-        rho = jnp.exp(-root_c) * (capped_deviance + 2 + 2 * root_c) - 2 * jnp.exp(-own.root) * (1 + own.root)
-
-        def correction(label: _LabelTerms) -> Array:
-            """Return G at the fitted probability of a label."""
-            erfc_factor = math.exp(0.25) * math.sqrt(math.pi) / 2
-            return label.chance * jnp.exp(-label.root) - erfc_factor * lax.erfc(label.root + 0.5)
-
-        return rho + sum(map(correction, (own, other)))
+        return self._rho(own) + sum(map(self._correction, (own, other)))
 
     def slope(self, s: Array, y: Array) -> Array:
         own, other = self._label_terms(s, y)
@@ -94,6 +150,21 @@ class BiancoYohai(LogisticLoss):
     def kinks(self, dtype: Any) -> Array:
         kink = jnp.log(jnp.expm1(self.c))  # The deviance of one label equals c here.
         return jnp.array([-kink, kink], dtype)
+
+    def class_values(self, fitted: Softmax, is_own: Array) -> Array:
+        labels = self._terms(-fitted.logs, fitted.chances)
+        return jnp.where(is_own, self._rho(labels), 0) + self._correction(labels)
+
+    def damping(self, log_chances: Array, blur: Array | None = None) -> Array:
+        deviance = -log_chances
+        exact = jnp.exp(-jnp.sqrt(jnp.where(deviance > self.c, deviance, self.c)))
+        if blur is None:
+            return exact
+        # The two pieces of h are each continued across the kink, and a smooth step goes from one to the other.
+        deviance = jnp.clip(deviance, *_DEVIANCES_TO_BLUR)
+        beyond_kink = jnp.log(jnp.expm1(deviance) / jnp.expm1(self.c))
+        share = blurred_step(beyond_kink / jnp.where(blur > 0, blur, 1)) - (beyond_kink > 0)
+        return exact + jnp.where(blur > 0, share, 0) * (jnp.exp(-jnp.sqrt(deviance)) - jnp.exp(-jnp.sqrt(self.c)))
 
 
 class QuasiDeviance(LogisticLoss):
@@ -138,12 +209,12 @@ class QuasiDeviance(LogisticLoss):
         return jnp.array([-2, 2], dtype) * jnp.log(self.c)
 
 
-class EitherLoss(LogisticLoss):
+class EitherLoss(MultinomialLoss):
     """The loss `chosen` if `flag` is true, and `otherwise` if not. The flag may be traced, so both are computed."""
 
     flag: Array | bool
-    chosen: Loss
-    otherwise: Loss
+    chosen: MultinomialLoss
+    otherwise: MultinomialLoss
 
     def value(self, s: Array, y: Array) -> Array:
         return jnp.where(self.flag, self.chosen.value(s, y), self.otherwise.value(s, y))
@@ -153,3 +224,9 @@ class EitherLoss(LogisticLoss):
 
     def kinks(self, dtype: Any) -> Array:
         return jnp.concatenate([self.chosen.kinks(dtype), self.otherwise.kinks(dtype)])
+
+    def class_values(self, fitted: Softmax, is_own: Array) -> Array:
+        return jnp.where(self.flag, *(loss.class_values(fitted, is_own) for loss in (self.chosen, self.otherwise)))
+
+    def damping(self, log_chances: Array, blur: Array | None = None) -> Array:
+        return jnp.where(self.flag, *(loss.damping(log_chances, blur) for loss in (self.chosen, self.otherwise)))

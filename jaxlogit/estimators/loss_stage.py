@@ -13,6 +13,7 @@ and `has_flat_minimum` detects that.
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -24,19 +25,22 @@ from ..numerics.implicit import LinearSolver, by_inverse, conjugate_gradients
 from ..numerics.linalg import factor
 from ..numerics.newton import Objective
 from ..numerics.pytree import static
-from ..numerics.special import chi2_95_percent, sigmoids
+from ..numerics.special import chi2_95_percent
 from ..numerics.status import FitError, Status, first_failure
 from .descent import LossMinimiser, Solver, loss_gradient
 from .interfaces import Paddable, Penalised, Reducible, WeightsRows, accepts_padding
-from .logistic_losses import Deviance
+from .logistic_losses import Deviance, MultinomialLoss
 from .losses import Loss
 from .penalty import NO_PENALTY, Penalty
-from .scores import Block, sums_over
+from .row_terms import information_along
+from .scores import Block, ClassBlock, sums_over
 from .stage import Equations, ErrorKind, Found, Results, Stage, Task, newton_root
 
 # A minimum can count as flat only if the information has fallen by this factor on the way to it. The information along
 # the slopes falls with the cube of their length, so this is a fit about three times too steep.
 _INFORMATION_DROP = 30
+# More than two classes multiply the coefficients. Beyond this many, one Hessian costs as much as a fit without any.
+_MANY_COEFFICIENTS = 2048
 
 
 class LinearRoot(Found):
@@ -79,6 +83,10 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         return self.init is None and self.penalty.is_uniform and (self.start is None or accepts_padding(self.start))
 
     @property
+    def takes_many_classes(self) -> bool:
+        return isinstance(self.loss, MultinomialLoss)
+
+    @property
     def errors(self) -> ErrorKind:
         return ErrorKind.INFORMATION if isinstance(self.loss, Deviance) else ErrorKind.SANDWICH
 
@@ -90,9 +98,10 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         if true_params is not None and self._is_fisher_consistent(task):
             return LinearRoot(design.coefficients(true_params), task.status, design, exact=True, is_true_model=True)
 
-        if self.solver == "lbfgs":
+        solver = self._solver_for(design)
+        if solver == "lbfgs":
             design = design.balanced(task.rows, self.penalty.slope_curvatures(design))
-        minimiser = LossMinimiser(design, self.penalty, self.solver)
+        minimiser = LossMinimiser(design, self.penalty, solver)
         start_params = self.init if true_params is None else true_params
         start = None if start_params is None else design.coefficients(start_params)
 
@@ -105,6 +114,11 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
             coefficients, status = minimiser.run_warm(self.loss, rows, task.status, start, minimiser.null_fit(rows))
         status = self.loss.checked_status(task.rows, design.params(coefficients), status)
         return LinearRoot(coefficients, first_failure(task.status, status), design)
+
+    def _solver_for(self, design: Design) -> Solver:
+        """Return the solver that the user chose, or L-BFGS for a large, penalised fit of more than two classes."""
+        is_large = design.class_count > 2 and design.size > _MANY_COEFFICIENTS
+        return "lbfgs" if is_large and not self.penalty.is_absent else self.solver
 
     def _is_fisher_consistent(self, task: Task) -> bool:
         """Return whether the root is the true params at any distribution whose labels follow a logistic model."""
@@ -185,8 +199,8 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
             return found.replace(unknowns=found.design.coefficients(true_params))
         return found
 
-    def linear_solver(self, size: int) -> Callable[..., Array] | None:
-        return conjugate_gradients if self.solver == "lbfgs" else None
+    def linear_solver(self, found: LinearRoot) -> Callable[..., Array] | None:
+        return conjugate_gradients if self._solver_for(found.design) == "lbfgs" else None
 
     def solver_at_sample(self, found: LinearRoot, earlier: Results, rows: Rows) -> LinearSolver | None:
         # The Jacobian is the objective's Hessian. That is one Gram product, where autodiff would take three.
@@ -213,10 +227,8 @@ def has_flat_minimum(minimiser: LossMinimiser, rows: Rows, size: Array, start: A
     design = minimiser.design
     move = end - start
 
-    def squared_lengths(block: Block, weights: Array) -> Array:
-        scores = jnp.stack([block.scores(start), block.scores(end)])
-        event_chance, other_chance = sigmoids(scores)
-        return ((jnp.sqrt(weights * event_chance * other_chance) * block.linear(move)) ** 2).sum(1)
+    def squared_lengths(block: Block | ClassBlock, weights: Array) -> Array:
+        return jax.vmap(lambda at: information_along(block, weights, at, move))(jnp.stack([start, end]))
 
     from_penalty = minimiser.penalty.curvatures(design) @ move**2
     at_start, at_end = sums_over(design, rows)(squared_lengths) + from_penalty

@@ -45,6 +45,7 @@ class ModifiedScore(Stage[LinearRoot, Array]):
     shift: bool = static()
 
     converges = True
+    takes_many_classes = False
 
     def _instruments_and_regressors(self, design: Design, ellipsoids: Ellipsoids, rows: Rows) -> tuple[Array, Array]:
         """Return h(w(z)) and w(z), each with shape (k, n)."""

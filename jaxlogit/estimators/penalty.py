@@ -14,6 +14,8 @@ from ..numerics.status import FitError
 class Penalty(SettingRecord):
     """The term Σ ridge·slope²/2 that is added to the mean loss, with the slopes in the units of X.
 
+    With K > 2 classes it is on the slopes of all K, which sum to zero over the classes. So it favours none of them.
+
     Code outside this class asks it questions, and never reads `ridge` to decide whether there is a penalty.
 
     Attributes:
@@ -54,7 +56,7 @@ class Penalty(SettingRecord):
         The intercept has none. A column of padding gets a curvature of 1, which holds its slope at zero.
         """
         slopes = self.slope_curvatures(design) + (0 if design.padding_columns is None else design.padding_columns)
-        return jnp.pad(slopes, (int(design.intercept), 0))
+        return jnp.tile(jnp.pad(slopes, (int(design.intercept), 0)), design.class_count - 1)
 
 
 NO_PENALTY = Penalty()

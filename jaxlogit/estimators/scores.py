@@ -1,14 +1,16 @@
-"""Sums over rows of functions of the linear score, taken a block of rows at a time to bound the memory.
+"""Sums over rows of functions of the linear scores, taken a block of rows at a time to bound the memory.
 
-Row i has the design vector zᵢ: a 1 if there is an intercept, then its centred and scaled x. With k coefficients, its
-score is zᵢ·coefficients + offsetᵢ.
+Row i has the design vector zᵢ: a 1 if there is an intercept, then its centred and scaled x. With two classes it has one
+score, zᵢ·coefficients + offsetᵢ, and is held in a `Block`. With K > 2 classes it has a score for each, and is held in a
+`ClassBlock`. Those K scores sum to zero: see `Design`.
 """
 
 import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from ..distributions.design import Design
 from ..distributions.rows import Rows
@@ -55,16 +57,82 @@ class Block(NamedTuple):
         return gram(self.table.T, weights, dtype)
 
 
-def sums_over(design: Design, rows: Rows) -> BlockSum:
-    """Return a function that takes `sums(block, weights)`, calls it on each `Block` of rows, and adds the results."""
+class ClassBlock(NamedTuple):
+    """A block of n rows of the design, for K > 2 classes. Its methods are those of a `Block`, with a first axis K."""
 
-    def prepare(part: Rows) -> Block:
-        return Block(design.table(part.X), part.y, part.loss_targets, part.offset)
+    table: Array  # (n, k), with zᵢ in row i.
+    is_own: Array  # (K, n), whether each class is the row's own.
+    blur: Array | None  # (n,), that of the `Rows`.
+    design: Design
 
+    def linear(self, coefficients: Array) -> Array:
+        """Return the scores (K, n)."""
+        return self.design.of_each_class(coefficients) @ self.table.T
+
+    def total(self, values: Array) -> Array:
+        """Return the gradient in the coefficients of Σ value·score, for values (K, n)."""
+        return self.design.over_classes(values @ self.table)
+
+    def gram(self, weights: Array, dtype: Any = None) -> Array:
+        """Return half the Hessian in the coefficients of Σ weight·(s_j − s_l)², over the rows and the pairs of classes.
+
+        Any loss that depends only on the differences between a row's scores has a Hessian of this form. Summing each
+        pair's part on its own leaves nothing to cancel, however far out a row lies.
+
+        Args:
+            weights: Shape (pairs, n), with the pairs in the order of `class_pairs`.
+            dtype: If given, the products of columns are taken in it.
+        """
+        count = self.design.class_count
+        first, second = class_pairs(count)
+        by_pair = _grams(jnp.asarray(self.table.T, dtype), jnp.asarray(weights, dtype)).astype(self.table.dtype)
+        between = jnp.zeros((count, count, *by_pair.shape[1:]), by_pair.dtype).at[first, second].set(by_pair)
+        between += between.swapaxes(0, 1)
+        by_class = np.eye(count, dtype=by_pair.dtype)[..., None, None] * between.sum(1) - between
+        contrasts = self.design.contrasts
+        return jnp.einsum("ja,jlst,lb->asbt", contrasts, by_class, contrasts).reshape(self.design.size, -1)
+
+
+def class_pairs(class_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first and the second class of every pair of classes."""
+    return np.triu_indices(class_count, 1)  # type: ignore[return-value]
+
+
+def _grams(columns: Array, weights: Array) -> Array:
+    """Return the Gram matrix (m, k, k) of the `columns` (k, n) under each of m sets of `weights` (m, n)."""
+    k = len(columns)
+    if not _shares_products(len(weights), k):
+        return lax.map(functools.partial(gram, columns), weights)
+    first, second = np.triu_indices(k)
+    position = np.zeros((k, k), int)
+    position[first, second] = position[second, first] = np.arange(len(first))
+    return ((columns[first] * columns[second]) @ weights.T).T[:, position]
+
+
+def _shares_products(gram_count: int, k: int) -> bool:
+    """Return whether to form the k(k + 1)/2 products of columns once, as that is less work than weighting k columns."""
+    return (k + 1) / 2 < gram_count
+
+
+def sums_over(design: Design, rows: Rows, *, for_gram: bool = False) -> BlockSum:
+    """Return a function that takes `sums(block, weights)`, calls it on each block of rows, and adds the results.
+
+    Set `for_gram` if the sums include a Gram matrix, for which a `ClassBlock` needs more room.
+    """
+    count = design.class_count
+
+    def prepare(part: Rows) -> Block | ClassBlock:
+        if count == 2:
+            return Block(design.table(part.X), part.y, part.loss_targets, part.offset)
+        return ClassBlock(design.table(part.X), part.classes > 0, part.blur, design)
+
+    width = design.length if count == 2 else design.length + count
+    if count > 2 and for_gram:
+        pairs = count * (count - 1) // 2
+        width += pairs + _shares_products(pairs, design.length) * design.length**2 // 2
     # A block has a fixed number of cells, so a smaller width gives it more rows. A `stored` design is for a solver that
     # passes over the rows very often. It counts as one column, so that it is one block and is standardised only once.
-    width = 1 if design.stored else design.size
-    return sum_in_blocks(prepare, rows, rows.weights, width)
+    return sum_in_blocks(prepare, rows, rows.weights, 1 if design.stored and not for_gram else width)
 
 
 def score_change(scores: Array, moved: Array) -> Array:
@@ -74,7 +142,7 @@ def score_change(scores: Array, moved: Array) -> Array:
     a time. The eighth root of that sum is at least the largest change, and near it.
 
     Args:
-        scores: The scores (n,) after a step.
+        scores: The scores after a step.
         moved: What the step added to each.
     """
     former = scores - moved

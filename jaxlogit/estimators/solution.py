@@ -162,6 +162,8 @@ class Solution(NamedTuple):
         if link is None:
             return jnp.int32(Status.OK)
         dtype = self.distribution.design().scale.dtype
+        if self.distribution.class_count > 2:  # Without a known link, the user's word for the params has to do.
+            return link.score_status()
         at_low_score, at_high_score = link.log_odds(jnp.array([-1, 1], dtype))
         is_reversed = at_high_score < at_low_score  # False if the link is unknown, and so NaN.
         return first_failure(link.score_status(), require(~is_reversed, Status.NOT_THE_SCORE))

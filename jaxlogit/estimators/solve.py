@@ -63,6 +63,7 @@ def solve(
     """
     if not isinstance(distribution, Empirical):
         estimator = estimator.limit
+    estimator = estimator.for_classes(distribution.class_count)
     estimator, constants_valid = checked_constants(estimator)
     distribution, status = distribution.checked()
     status = first_failure(status, require(constants_valid, Status.OUT_OF_RANGE))
@@ -142,7 +143,7 @@ def _with_derivatives(solution: Solution) -> Solution:
         solution = solution.with_found(index, found)
         if index in solution.moving_stages() and not found.is_true_model:
             mean, root, unravel = solution.problem(index)
-            solver = stage.linear_solver(len(root)) or _solver_at_sample(solution, index)
+            solver = stage.linear_solver(found) or _solver_at_sample(solution, index)
             differentiable_root = implicit(mean, root, solver)
             solution = solution.with_found(index, found.replace(unknowns=unravel(differentiable_root)))
     return solution

@@ -28,7 +28,7 @@ from ..distributions.empirical import Empirical
 from ..distributions.rows import Rows
 from ..numerics import newton, objectives
 from ..numerics.newton import Objective
-from ..numerics.pytree import Record, SettingRecord, static
+from ..numerics.pytree import Fact, Record, SettingRecord, static
 from ..numerics.status import FitError, Status
 from .decisions import RowDecisions
 from .losses import Link
@@ -206,9 +206,11 @@ class Stage[F: Found = Found, U = Any](
     """
 
     init: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    class_count: int = static(default=2, kw_only=True, repr=False)  # That of the distribution, once it is solved.
 
     conditional: ClassVar[bool] = True
     converges: ClassVar[bool] = False
+    takes_many_classes: ClassVar[Fact] = True  # Whether it serves more than two classes.
 
     def search(self, task: Task) -> F:
         """Find the unknowns on `task.rows`. This is compiled but never differentiated, so it may use `lax.while_loop`.
@@ -315,7 +317,8 @@ class Stage[F: Found = Found, U = Any](
             theta: What the method `theta` returned.
 
         Returns:
-            A vector, by default all of `theta` flattened. Predictions need it to have shape (p + 1,).
+            A vector, by default all of `theta` flattened. Predictions need it to have shape (p + 1,). With K > 2
+            classes they need a matrix (K − 1, p + 1), so a `theta` that is a matrix is not flattened.
 
         Example:
             >>> class EventShare(jaxlogit.extend.Stage):
@@ -329,7 +332,8 @@ class Stage[F: Found = Found, U = Any](
             >>> jaxlogit.fit(X, y, jaxlogit.chain(share=EventShare())).params.round(3)
             array([0.051, 0.   , 0.   ])
         """
-        return ravel_pytree(theta)[0]
+        is_matrix = isinstance(theta, Array) and theta.ndim == 2
+        return theta if is_matrix and self.class_count > 2 else ravel_pytree(theta)[0]
 
     # The methods below are overridden by built-in stages.
 
@@ -371,8 +375,8 @@ class Stage[F: Found = Found, U = Any](
             raise FitError("init must be a Fit, the params with the intercept first, or a pytree like theta.")
         return self.replace(init=params)
 
-    def linear_solver(self, size: int) -> Callable[..., Array] | None:
-        """Return a matrix-free solver for systems in the Jacobian of `size` equations, or None to form that matrix."""
+    def linear_solver(self, found: F) -> Callable[..., Array] | None:
+        """Return a matrix-free solver for systems in the Jacobian of the equations, or None to form that matrix."""
         return None
 
     def solver_at_sample(self, found: F, earlier: Results, rows: Rows) -> Callable[..., Array] | None:

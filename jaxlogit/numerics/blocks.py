@@ -26,6 +26,8 @@ _ROUND_ROWS = 1024
 # Sums count a row as at most this many numbers, since matrix products on wide rows need some height to run at full
 # speed.
 _WIDEST_FOR_SUMS = 128
+# But a block for sums holds at most this many times the usual numbers.
+_MOST_OVERFLOW = 8
 # Rows that fill at most this many blocks are summed as one. They are then prepared once, and not on every pass, which
 # makes the benchmark "gradient through from_objective, 40000 x 15" about 1.5 times faster.
 _FEW_BLOCKS = 4
@@ -215,7 +217,7 @@ def sum_in_blocks(prepare: Callable[[Any], Any], rows: Any, weights: Array, widt
         weights: The weights of the rows, (n,).
         width: About how many numbers a row holds.
     """
-    layout = _choose_layout(weights, min(width, _WIDEST_FOR_SUMS))
+    layout = _choose_layout(weights, min(width, max(_WIDEST_FOR_SUMS, width // _MOST_OVERFLOW)))
     if layout.block_count <= _FEW_BLOCKS:
         prepared = prepare(rows)
         return lambda function, merge=None: function(prepared, weights)

@@ -112,7 +112,7 @@ def _last_mean(system: System, theta: list[Any]) -> Array:
 def _block_inverse(solution: Solution, index: int) -> Array | None:
     """Invert the Jacobian of one stage's Ψ in its own unknowns. Return None if the stage has a solver for that."""
     mean, root, _ = solution.problem(index)
-    if solution.estimator.stages[index].linear_solver(len(root)) is not None:
+    if solution.estimator.stages[index].linear_solver(solution.found[index]) is not None:
         return None
     require_dense(len(root))
     return jnp.linalg.inv(jacobian(mean, root))
@@ -128,7 +128,7 @@ def _apply_inverse_jacobian(system: System, inverses: BlockInverses, targets: li
             no_move = jax.tree.map(jnp.zeros_like, system.root[position])
             roots_so_far = system.root[: position + 1]
             remainder -= _derivative_along(lambda theta: _last_mean(system, theta), roots_so_far, [*moves, no_move])
-        solver = system.solution.estimator.stages[index].linear_solver(len(root))
+        solver = system.solution.estimator.stages[index].linear_solver(system.solution.found[index])
         if solver is None:
             assert inverse is not None
             move = inverse @ remainder

@@ -2,13 +2,14 @@
 
 A stage first searches for its solution without differentiation, and then states equations that the solution satisfies,
 from which all derivatives come. For a scatter estimator, `search.py` does the first and `estimate.py` the second.
-This file applies them to data with two classes, and presents the result to later stages and to users.
+This file applies them to labelled data, and presents the result to later stages and to users.
 
-The stage holds one `Estimate`, or two if each class has its own. The location and scatter in an estimate are its
-`Ellipsoids`. Its unknowns are an `Update`, a move that is zero at the solution.
+The stage holds one `Estimate`, or one for each class if each has its own. The location and scatter in an estimate are
+its `Ellipsoids`. Its unknowns are an `Update`, a move that is zero at the solution.
 """
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Literal, NamedTuple, get_args
 
 import jax
@@ -58,7 +59,7 @@ def require_few_scatter_columns(p: int) -> None:
 
 
 class LocationScatter(NamedTuple):
-    """A location (p,) and a scatter matrix (p, p). Either has a first axis of length 2 if each class has its own."""
+    """A location (p,) and a scatter matrix (p, p). Either has a first axis for the classes if each has its own."""
 
     location: Array
     scatter: Array
@@ -80,13 +81,13 @@ class ScatterResult(Record):
 
     @property
     def location(self) -> Array:
-        """The location (p,), or (2, p) if each class has its own."""
+        """The location (p,), or (K, p) if each of K classes has its own."""
         locations = jnp.concatenate([part.locations for part in self.parts])
         return locations[0] if len(locations) == 1 else locations
 
     @property
     def scatter(self) -> Array:
-        """The scatter matrix (p, p), or (2, p, p) if each class has its own.
+        """The scatter matrix (p, p), or (K, p, p) if each of K classes has its own.
 
         It is zero for a column that was left out, as one that is not continuous is.
         """
@@ -94,11 +95,11 @@ class ScatterResult(Record):
         return scatters[0] if len(scatters) == 1 else jnp.stack(scatters)
 
     def distance2(self, x: Array, y: Array | None = None) -> Array:
-        """Return the squared robust distance of one point x (p,) from the nearer centre.
+        """Return the squared robust distance of one point x (p,) from the nearest centre.
 
         If each class has its own estimate, the label `y` is required, and that class's estimate is used.
         """
-        if y is None and len(self.parts) == 2:
+        if y is None and len(self.parts) > 1:
             raise FitError("Each class has its own scatter estimate here, so a distance needs the label too.")
         point = Rows.single(x, jnp.asarray(0 if y is None else y))
         return distances2(self.parts, point)[0]
@@ -113,10 +114,11 @@ class ScatterResult(Record):
         def edge() -> Edge:
             own_radii2 = [estimate.method.radii2(estimate.constants, estimate.cut) for estimate in self.estimates]
             radii2 = own_radii2[0].astype(parts[0].dims.dtype)
-            if len(own_radii2) == 2 and len(radii2):
-                # An edge has one set of radii for both classes, so the second ellipsoid is resized to suit them.
-                resized = parts[1].scaled(own_radii2[1][-1] / radii2[-1])
-                return Edge((parts[0], resized), radii2, method.bounded)
+            if len(own_radii2) > 1 and len(radii2):
+                # An edge has one set of radii for all classes, so the later ellipsoids are resized to suit them.
+                later = zip(parts[1:], own_radii2[1:], strict=True)
+                resized = (part.scaled(own[-1] / radii2[-1]) for part, own in later)
+                return Edge((parts[0], *resized), radii2, method.bounded)
             return Edge(parts, radii2, method.bounded)
 
         return Breakpoints(edge=edge, degree=_POLYNOMIAL_DEGREE if method.polynomial else None)
@@ -135,7 +137,7 @@ class ScatterRoot(Found):
 class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable, public=("centres", "known", "method")):
     """A stage of a `chain` that estimates the location and scatter of x.
 
-    A scatter estimator that is passed to `chain` by itself pools the two classes. Wrap it in this class to treat them
+    A scatter estimator that is passed to `chain` by itself pools the classes. Wrap it in this class to treat them
     in another way. Later stages get a result with `location`, `scatter` and `distance2(x, y)`. A column that is not
     continuous is left out of the distances, and its scatter is zero.
 
@@ -193,7 +195,7 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable, 
         require_few_scatter_columns(sample.width)
         measured = sample.measured()
         tolerance = epsilon(sample.rows.X) ** (_PRECISE_DIGITS if precise else _ROUGH_DIGITS)
-        groups = 2 if self.centres == "either" else 1
+        groups = sample.class_count if self.centres == "either" else 1
 
         def estimate_of(rows: Rows) -> Estimate:
             estimate = search_rows(self.method, measured.with_rows(rows), groups, tolerance)
@@ -201,24 +203,23 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable, 
 
         estimates: tuple[Estimate, ...]
         if self.centres == "own":
-            # With `lax.map`, the search is compiled once for both classes.
-            stacked = lax.map(lambda in_class: estimate_of(measured.rows.scaled(in_class)), measured.rows.classes)
-            of_class0 = jax.tree.map(lambda leaf: leaf[0], stacked)
-            of_class1 = jax.tree.map(lambda leaf: leaf[1], stacked)
-            estimates = (of_class0, of_class1)
+            # Each search sees rows of one class, so it needs no labels. With `lax.map`, it is compiled only once.
+            unlabelled = measured.rows.replace(y=jnp.zeros_like(measured.rows.y), class_count=2)
+            stacked = lax.map(lambda in_class: estimate_of(unlabelled.scaled(in_class)), measured.rows.classes)
+            estimates = tuple(jax.tree.map(itemgetter(label), stacked) for label in range(sample.class_count))
         else:
             estimates = (estimate_of(measured.rows),)
 
-        status = require(estimates[0].settled & estimates[-1].settled, Status.NO_SCATTER)
+        status = require(jnp.stack([estimate.settled for estimate in estimates]).all(), Status.NO_SCATTER)
         if self.infinite:
             estimates = tuple(estimate.at_the_limit(self.method) for estimate in estimates)
         unknowns = tuple(estimate.zero_update() for estimate in estimates)
         return ScatterRoot(unknowns, status, estimates)
 
     def _rows_of_each_estimate(self, rows: Rows) -> list[Rows]:
-        """List the rows that each estimate describes. For an estimate of one class, the other class has no weight."""
+        """List the rows that each estimate describes. For an estimate of one class, the others have no weight."""
         if self.centres == "own":
-            return [rows.scaled(1 - rows.y), rows.scaled(rows.y)]
+            return [rows.scaled(in_class) for in_class in rows.classes]
         return [rows]
 
     def equations(self, found: ScatterRoot, unknowns: tuple[Update, ...], earlier: Results) -> Equations:
@@ -243,7 +244,8 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable, 
         estimates = tuple(estimate.recompute_constants(method, own_rows) for estimate, own_rows in with_rows)
         return found.replace(estimates=estimates)
 
-    def linear_solver(self, size: int) -> LinearSolver | None:
+    def linear_solver(self, found: ScatterRoot) -> LinearSolver | None:
+        size = sum(leaf.size for leaf in jax.tree.leaves(found.unknowns))
         return matrix_free if size > _FEW_UNKNOWNS else None
 
     def theta(self, result: ScatterResult) -> LocationScatter:

@@ -25,7 +25,7 @@ from ...distributions.rows import Rows
 from ...numerics import loops
 from ...numerics.linalg import epsilon, factor, squared_norms
 from ...numerics.special import chi2_95_percent
-from ..descent import LossMinimiser
+from ..descent import LossMinimiser, require_few_columns
 from ..logistic_losses import Deviance
 from .selection import no_bound
 
@@ -76,7 +76,7 @@ def nested_sets(distance2: Array, detached: Array, stray: Array, core_radius2: A
     """List the sets of rows that the default estimator may keep, widest first.
 
     Args:
-        distance2: Each row's squared distance (n,) from the nearer centre of the core.
+        distance2: Each row's squared distance (n,) from the nearest centre of the core.
         detached: Which rows (n,) lie beyond a gap.
         stray: Which rows (n,) are strays.
         core_radius2: The core's squared radius.
@@ -171,6 +171,8 @@ def choose(
         The chosen set, and whether its fit is ruined. That means that the fit does gross harm, and exists only through
         detached rows.
     """
+
+    require_few_columns(minimiser.design, minimiser.design.size)  # The harm needs a Hessian, whatever the solver is.
 
     def rows_of(row_set: Array | int) -> Rows:
         return rows.replace(weights=jnp.where(sets.members(row_set), rows.weights, 0))
