@@ -78,6 +78,7 @@ def fit(
     y: Any,
     estimator: Estimator = _DEFAULT,
     *,
+    classes: Any = None,
     weights: Any = None,
     offset: Any = None,
     intercept: bool = True,
@@ -93,21 +94,24 @@ def fit(
 
     Args:
         X: The covariates (n, p): an array, a list, or a pandas, Polars or Arrow frame. A vector is one column.
-        y: Any two labels (n,). The event is the later one in a categorical, or else in sorted order.
+        y: Any two labels (n,), or as many as `classes` says. They are in the order of a categorical, or else in sorted
+            order. Of two, the later one is the event. Of more, the first is the reference.
         estimator: By default `robust()`.
+        classes: For more than two classes, their number. It may instead list the labels, in the order to use.
         weights: Row counts (n,). A row of weight zero is absent.
-        offset: Added to each row's score, shape (n,).
+        offset: Added to each row's score, shape (n,). It needs two classes.
         intercept: Whether the score has an intercept.
         distance_columns: The indices or names of the columns that robust distances may use. Columns that are not
             continuous are left out in any case.
-        soft: Whether y holds probabilities of the event, and not labels.
+        soft: Whether y holds probabilities, and not labels: of the event (n,), or of each of K > 2 classes (n, K).
         cluster: A label for each row. Standard errors then take the clusters as independent, and not the rows.
         sampling_weights: Inverse chances of being sampled, at any scale. Unlike `weights`, they add no rows.
         init: A warm start: an earlier `Fit`, or params. Where the loss has several minima, as BY's does, it chooses the
             one that is reached. The result's `estimator` keeps it, for `influence` and the other tools.
 
     Returns:
-        A `Fit`, whose `params` (p + 1,) are the intercept and then the slopes.
+        A `Fit`, whose `params` (p + 1,) are the intercept and then the slopes. With K > 2 classes they have the shape
+        (K − 1, p + 1), and compare each later class with the reference.
 
     Raises:
         FitError: If no fit exists, naming the cause. Under `jit`, `vmap` or differentiation, the result has a `status`,
@@ -121,6 +125,7 @@ def fit(
     sample = Sample(
         X,
         y,
+        classes=classes,
         weights=weights,
         offset=offset,
         intercept=intercept,
@@ -188,7 +193,8 @@ def fit_in_shared_shape(estimator: Estimator, sample: Sample) -> Fit:
 
     Callers that try many sets of columns then share one compiled program. The result does not show the padding.
     """
-    padded_width = shared_width(*sample.X.shape) if estimator.accepts_padding else 0
+    can_pad = estimator.accepts_padding and sample.class_count == 2
+    padded_width = shared_width(*sample.X.shape) if can_pad else 0
     return functional(estimator, sample.replace(padded_width=padded_width))
 
 
@@ -246,7 +252,9 @@ def fit_at(
     """
     solution = solve(estimator, distribution, head=head, differentiable=differentiable)
     theta = solution.theta()
-    params, _ = ravel_pytree(estimator.params(theta))
+    params = solution.estimator.params(theta)
+    if not (distribution.class_count > 2 and isinstance(params, Array)):
+        params, _ = ravel_pytree(params)
     status = first_failure(solution.status, require_finite(params))
     if differentiable and solution.found[-1].is_true_model:
         # The estimator is known to give the model's own params, so nothing was solved, and they are also `theta`.
@@ -265,6 +273,7 @@ def fit_at(
         found=solution.found,
         link=solution.equations(solution.unknowns)[-1].link,
         width=distribution.width,
+        class_count=distribution.class_count,
         exact=solution.exact,
         functions=functions_in(estimator),
         trimmed=~solution.follows_all_edges if solution.may_trim else None,
@@ -286,14 +295,11 @@ def _tied_to_constants(params: Array, estimator: Estimator) -> Array:
 
 def _with_row_decisions(result: Fit, solution: Solution, sample: Empirical, differentiable: bool) -> Fit:
     """Add to a fit what its leverage rule made of each row of the sample. Without a rule, every row is kept."""
-    # These are the rows that the search saw. In them, a row with a soft target is two, one for each label.
+    # These are the rows that the search saw. In them, a row with a soft target is repeated for each label.
     searched = Empirical.standing_for(solution.distribution)
     decisions = solution.decisions or RowDecisions.of(jnp.ones_like(searched.rows.y))
     kept = decisions.weights > 0
-    rejected_rows = searched.rows.scaled(decisions.weights <= 0)
-    rejected_by_class = jnp.stack(
-        [rejected_rows.weights @ (1 - rejected_rows.y), rejected_rows.weights @ rejected_rows.y]
-    )
+    rejected_by_class = searched.rows.classes @ (searched.rows.weights * (decisions.weights <= 0))
 
     # Weights that have derivatives come from the last stage itself, as in `robust_lda`, or from the rule before it.
     last_two_stages = solution.equations(solution.unknowns)[-2:]
@@ -301,9 +307,9 @@ def _with_row_decisions(result: Fit, solution: Solution, sample: Empirical, diff
     if smooth_weights and solution.decisions and differentiable:
         decisions = decisions._replace(weights=smooth_weights[-1](searched.rows))  # Equal values, with derivatives.
 
-    if isinstance(sample.response, Probabilities):  # Of a soft row's two halves, that of the likelier label counts.
-        likelier_half = 2 * jnp.arange(len(sample.rows.y)) + (sample.rows.y > 0.5)
-        decisions, kept = jax.tree.map(lambda per_half: per_half[likelier_half], (decisions, kept))
+    if isinstance(sample.response, Probabilities):  # Of a soft row's copies, that with the likeliest label counts.
+        likeliest = sample.class_count * jnp.arange(len(sample.rows.y)) + sample.rows.classes.argmax(0)
+        decisions, kept = jax.tree.map(lambda per_copy: per_copy[likeliest], (decisions, kept))
 
     distance_columns = jnp.zeros(searched.width, bool)
     for ellipsoids in result.ellipsoids:
@@ -316,7 +322,7 @@ def _with_row_decisions(result: Fit, solution: Solution, sample: Empirical, diff
         detached_column=decisions.detached_column,
         rejected=rejected_by_class,
         distance_columns=distance_columns,
-        codes=sample.labels(),  # The two numbers in y. `Fit.labels` turns them back into the user's labels.
+        codes=sample.labels(),  # The numbers in y. `Fit.labels` turns them back into the user's labels.
     )
 
 

@@ -3,6 +3,8 @@
 A fit is a linear rule. The score of a point x is intercept + x·slopes, plus its offset if there is one. The link turns
 a score into the log odds of the event, which is the label that the rule models. For the built-in estimators the link is
 the identity, and is held as None. A user's own loss may imply another.
+
+With K > 2 classes there is a score for each class but the first, along a last axis: see `linear_rule.py`.
 """
 
 from typing import Any, NamedTuple, Self
@@ -13,6 +15,7 @@ from jax import Array
 
 from ...distributions.ellipsoids import Ellipsoids
 from ...distributions.empirical import Empirical
+from ...distributions.linear_rule import class_chances, describe_params, linear_scores, params_shape
 from ...distributions.rows import Groups
 from ...distributions.sample import Sample
 from ...distributions.units import Units
@@ -27,38 +30,41 @@ from ...host.labels import DataLabels
 from ...host.padding import on_grid, without_padded_columns
 from ...host.user_functions import with_other_functions
 from ...numerics.pytree import Record, static
-from ...numerics.special import sigmoid
 from ...numerics.status import FitError, Status, nan_unless
 from ..failures import raise_failure
 
 
 class Predictions(NamedTuple):
-    """What a rule says of a grid of points. All but the status have the grid's shape."""
+    """What a rule says of a grid of points. All but the status have the grid's axes first."""
 
     scores: Array
     log_odds: Array
-    probabilities: Array  # Of the event.
+    probabilities: Array  # Of the event, or along a last axis of each of K > 2 classes.
     status: Array
 
 
-def require_linear_rule(params: Array, p: int) -> None:
-    """Raise unless the params can be an intercept and p slopes. Those of a user's own estimator need not be."""
-    if params.shape[-1] != p + 1:
-        raise FitError(f"{len(params)} params are no intercept and {p} slopes. Give the estimator a params= map.")
+def require_linear_rule(params: Array, p: int, class_count: int = 2) -> None:
+    """Raise unless the params can be intercepts and slopes for p columns. Those of a user's estimator need not be."""
+    shape = params_shape(class_count, p)
+    if params.shape[-len(shape) :] != shape:
+        expected = describe_params(class_count, p).removeprefix("an ")
+        raise FitError(f"{np.size(params)} params are no {expected}. Give the estimator a params= map.")
 
 
-def predictions(link: Link | None, params: Array, X: Array, offset: Array | None) -> Predictions:
+def predictions(link: Link | None, params: Array, X: Array, offset: Array | None, class_count: int = 2) -> Predictions:
     """Apply the rule to points X (..., p), within compiled code.
 
     The results are NaN if the link shows that the params do not give the score that a user's function fitted.
     """
-    require_linear_rule(params, X.shape[-1])
-    scores = params[0] + X @ params[1:] + (0 if offset is None else offset)
-    if link is None:
-        return Predictions(scores, scores, sigmoid(scores), jnp.int32(Status.OK))
-    status = link.score_status()
-    scores, log_odds = nan_unless(status == 0, (scores, link.log_odds(scores)))
-    return Predictions(scores, log_odds, sigmoid(log_odds), status)
+    require_linear_rule(params, X.shape[-1], class_count)
+    scores = linear_scores(params, X) + (0 if offset is None else offset)
+    log_odds = scores
+    status = jnp.int32(Status.OK)
+    if link is not None:
+        status = link.score_status()
+        scores, log_odds = nan_unless(status == 0, (scores, link.log_odds(scores)))
+    chances = class_chances(log_odds, class_count)
+    return Predictions(scores, log_odds, chances[1] if class_count == 2 else jnp.moveaxis(chances, 0, -1), status)
 
 
 def _log_odds(link: Link, scores: Array) -> Array:
@@ -69,7 +75,7 @@ def _log_odds(link: Link, scores: Array) -> Array:
 _PUBLIC = (
     *("params", "intercept", "coef", "theta", "error", "estimator", "status", "ok", "ml_stood_in"),
     *("leverage_weights", "kept", "rejected", "reasons", "distance_columns", "set_aside"),
-    *("labels", "event", "decision_function", "log_odds", "predict_proba", "predict"),
+    *("class_count", "labels", "event", "decision_function", "log_odds", "predict_proba", "predict"),
 )
 # The fields with an entry for each row, and so for each row of padding.
 _PER_ROW = "leverage_weights", "kept", "reasons", "detachment", "detached_column"
@@ -86,14 +92,16 @@ class Fit(Record, public=_PUBLIC):
     weights each row by how far out it lies in x. The last five attributes describe that. They are None at a model.
 
     Attributes:
-        params: The intercept (0 if none was fitted) and the slopes, shape (p + 1,). NaN on failure.
+        params: The intercept (0 if none was fitted) and the slopes, shape (p + 1,). NaN on failure. With K > 2 classes
+            the shape is (K − 1, p + 1), for each later class against the first.
+        class_count: The number K of classes.
         theta: The last stage's result: your own pytree of unknowns, or else the params.
         estimator: The estimator that was fitted, with any warm start.
         status: A `Status`, or its integer code under a transformation.
         error: At a population whose integrals are not exact, an estimate of the error of each param. Else None.
         leverage_weights: Each row's weight under the leverage rule, shape (n,). NaN on failure.
         kept: Whether that weight is positive. It is given after a failure too.
-        rejected: The count of rejected rows in each class, the event second.
+        rejected: The count of rejected rows in each class, in the order of `labels`.
         distance_columns: Which columns the robust distances used, shape (p,).
         reasons: A `Reason` for each row, shape (n,). `set_aside` gives them in words.
 
@@ -112,6 +120,7 @@ class Fit(Record, public=_PUBLIC):
     link: Link | None  # None for the logistic one.
     width: int = static()  # The number of columns, p.
     exact: bool = static()  # Whether the integrals at a model are accurate enough to need no estimate of their error.
+    class_count: int = static(default=2)
     error: Array | None = None
     trimmed: Array | None = None  # Whether `robust()` cut a density, which is then integrated only roughly.
 
@@ -125,7 +134,7 @@ class Fit(Record, public=_PUBLIC):
     distance_columns: Array | None = None
 
     # What the fit was made from, for predictions and covariances.
-    codes: Array | None = None  # The numbers that stand for the two labels, the event's second.
+    codes: Array | None = None  # The numbers that stand for the labels, in their order.
     estimator: Estimator = None  # type: ignore[assignment]
     functions: tuple[Any, ...] = ()  # The user's functions in the estimator, with the values that they had in the fit.
     weights: Array | None = None
@@ -147,22 +156,24 @@ class Fit(Record, public=_PUBLIC):
 
     @property
     def intercept(self) -> Array:
-        """The intercept, which is 0 if none was fitted."""
+        """The intercept, which is 0 if none was fitted. With K > 2 classes, its shape is (K − 1,)."""
         return self.params[..., 0][()]
 
     @property
     def coef(self) -> Array:
-        """The slopes, shape (p,)."""
+        """The slopes, shape (p,), or (K − 1, p) with K > 2 classes."""
         return self.params[..., 1:]
 
     @property
     def labels(self) -> Any:
-        """The two labels, the event second."""
-        return np.arange(2) if self.codes is None else self.data_labels.coding.decode(self.codes)
+        """The labels in order. Of two, the second is the event. Of more, the first is the reference."""
+        return np.arange(self.class_count) if self.codes is None else self.data_labels.coding.decode(self.codes)
 
     @property
     def event(self) -> Any:
-        """The label whose probability the rule models."""
+        """The label whose probability the rule models, if there are two."""
+        if self.class_count > 2:
+            raise AttributeError(f"A fit of {self.class_count} classes has no one event. See its labels.")
         return self.labels[..., 1][()]
 
     @property
@@ -178,7 +189,7 @@ class Fit(Record, public=_PUBLIC):
             offset: Added to the scores: a scalar, or shape (...). A fit with an offset needs one.
 
         Returns:
-            The scores (...).
+            The scores (...). With K > 2 classes they are (..., K − 1), for each later class against the first.
 
         Raises:
             FitError: If the columns are not the fit's, an offset is missing, or this is a batch of fits.
@@ -191,14 +202,15 @@ class Fit(Record, public=_PUBLIC):
         return self._predict(X, offset).scores
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
-        """Return the probability of the event at new points.
+        """Return the probability of the event, or of each of more than two classes, at new points.
 
         Args:
             X: The points (..., p), or a frame with the fit's columns.
             offset: Added to the scores: a scalar, or shape (...). A fit with an offset needs one.
 
         Returns:
-            One probability for each point, shape (...). It is that of the label `event`.
+            One probability for each point, shape (...). It is that of the label `event`. With K > 2 classes there is
+            one for each of the `labels`, shape (..., K).
 
         Raises:
             FitError: If `decision_function` fails, or your own loss implies no single probability for a score.
@@ -213,14 +225,14 @@ class Fit(Record, public=_PUBLIC):
         return predicted.probabilities
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """Return the more probable label at new points.
+        """Return the most probable label at new points.
 
         Args:
             X: The points (..., p), or a frame with the fit's columns.
             offset: Added to the scores: a scalar, or shape (...). A fit with an offset needs one.
 
         Returns:
-            One of the two `labels` for each point, shape (...).
+            One of the `labels` for each point, shape (...).
 
         Raises:
             FitError: If `predict_proba` fails, or a score is NaN. Under `jit`, `vmap` or differentiation, a NaN score
@@ -235,18 +247,20 @@ class Fit(Record, public=_PUBLIC):
         log_odds = predicted.log_odds
         self._require_log_odds(log_odds, predicted.scores)
         if not is_tracing():
-            rows = np.flatnonzero(np.isnan(np.asarray(log_odds)))
+            rows = np.flatnonzero(np.isnan(np.asarray(log_odds if self.class_count == 2 else log_odds.sum(-1))))
             if rows.size:
                 raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
         # Labels such as strings cannot be held in a JAX array.
         arrays = jnp if isinstance(log_odds, Array) and self.data_labels.coding.categories is None else np
-        return arrays.where(log_odds > 0, *self.labels[::-1])[()]
+        if self.class_count == 2:
+            return arrays.where(log_odds > 0, *self.labels[::-1])[()]
+        return arrays.asarray(self.labels)[arrays.nan_to_num(predicted.probabilities).argmax(-1)][()]
 
     def log_odds(self, scores: Any) -> Array:
         """Return the log odds of the event at given scores. For the built-in estimators, they equal the scores.
 
         Args:
-            scores: Values of `decision_function`, of any shape.
+            scores: Values of `decision_function`, of any shape. With K > 2 classes, the last axis has length K − 1.
 
         Returns:
             The log odds, of the same shape.
@@ -262,8 +276,11 @@ class Fit(Record, public=_PUBLIC):
         values = as_numbers(scores, "scores")
         if self.link is None:
             return values
-        # As points with one column, the scores are padded to a length that is compiled already.
-        log_odds = on_grid(lambda column: run(_log_odds, self.link, column[..., 0]), values[..., None])
+        # As points with a column for each score, they are padded to a length that is compiled already.
+        if self.class_count == 2:
+            log_odds = on_grid(lambda column: run(_log_odds, self.link, column[..., 0]), values[..., None])
+        else:
+            log_odds = on_grid(lambda points: run(_log_odds, self.link, points), values)
         self._require_log_odds(log_odds, values)
         return log_odds
 
@@ -327,8 +344,10 @@ class Fit(Record, public=_PUBLIC):
 
     def _predict(self, X: Any, offset: Any) -> Predictions:
         """Read and check a user's points and offsets, and apply the rule to them."""
-        if self.params.ndim != 1:
+        if np.ndim(self.status):
             raise FitError("This is a batch of fits. Predict under jax.vmap.")
+        if offset is not None and self.class_count > 2:
+            raise FitError("An offset is added to the one score of two classes, and this fit has more.")
         if offset is None and self.offset is not None:
             raise FitError("The fit has an offset, so its predictions need one. Pass offset=0 for none.")
         require_same_index(X=X, offset=offset)
@@ -339,7 +358,10 @@ class Fit(Record, public=_PUBLIC):
             if offset.shape not in ((), points.shape[:-1]):
                 raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
 
-        predicted = on_grid(lambda x, offset: run(predictions, self.link, self.params, x, offset), points, offset)
+        def predict_at(x: Array, offset: Array | None) -> Predictions:
+            return run(predictions, self.link, self.params, x, offset, class_count=self.class_count)
+
+        predicted = on_grid(predict_at, points, offset)
         if self.link is not None:
             raise_failure(predicted.status)
         return predicted
