@@ -5,16 +5,21 @@ found by a singular value decomposition, and separation by a linear program. Thi
 """
 
 import numpy as np
+lazy from scipy import sparse
 lazy from scipy.optimize import linprog  # Lazy, since it takes longer to import than the package.
 
 from ..distributions.sample import Sample
-from ..host.cells import listing
+from ..host.cells import listing, quoted
 from ..numerics.status import RIDGE_ADVICE, FitError
 from ..numerics.ties import differs
 
 # In the search for separation, a row may lie so far on the wrong side through rounding.
 _MARGIN_TOLERANCE = 1e-9
-# That search starts with about this many rows for each coefficient, and adds up to this many in each round.
+# A row counts as separated from another class if its margin is above this. The mean margin is 1.
+_LEAST_MARGIN = 1e-6
+# The linear program would take minutes with more coefficients than this for more than two classes.
+_MOST_COEFFICIENTS = 1500
+# The search starts with about this many rows for each coefficient, and adds up to this many in each round.
 _ROWS_PER_COEFFICIENT = 20
 
 
@@ -36,8 +41,9 @@ def fault_in_rows(sample: Sample, mask: np.ndarray, *, check_separation: bool) -
     if p == 0:
         return None
     if n <= coefficient_count:
+        for_each = "" if sample.class_count == 2 else " in each class"
         return FitError(
-            f"There are too few rows: {n} for {coefficient_count} coefficients. Drop columns. {RIDGE_ADVICE}"
+            f"There are too few rows: {n} for {coefficient_count} coefficients{for_each}. Drop columns. {RIDGE_ADVICE}"
         )
     # Without an intercept, a constant column is harmless unless it is zero.
     is_constant = X.max(0) == X.min(0) if sample.intercept else ~X.any(0)
@@ -90,46 +96,85 @@ def _collinearity(sample: Sample, design: np.ndarray) -> FitError | None:
 
 
 def _separation(sample: Sample, design: np.ndarray, y: np.ndarray) -> Separated | None:
-    """Name the columns of a `_balanced_design` that separate the two classes in y, if there are any."""
-    signed_rows = design * np.where(y == y.max(), 1, -1)[:, None]
-    direction = _separating_direction(signed_rows, sample.intercept)
+    """Name the columns of a `_balanced_design` that separate classes in y, if there are any."""
+    codes = sample.class_codes
+    if len(codes) > 2 and (len(codes) - 1) * design.shape[1] > _MOST_COEFFICIENTS:
+        return None
+    own = (y[:, None] == codes).argmax(1)
+    direction = _separating_direction(design, own, len(codes), sample.intercept)
     if direction is None:
         return None
-    slopes = direction[sample.intercept :]
-    columns = column_names(sample, np.abs(slopes) > 1e-7 * np.abs(direction).max())
+    slopes = np.abs(direction[:, sample.intercept :]).max(0)
+    columns = column_names(sample, slopes > 1e-7 * np.abs(direction).max())
+    if len(codes) == 2:
+        return Separated(
+            f"The classes are separated, completely or quasi-completely, by the columns {columns}, so no finite fit "
+            f"exists. Use firth(), or merge or drop those columns. {RIDGE_ADVICE}"
+        )
+    classes = _separated_classes(sample, _margins(design, own, direction), own)
     return Separated(
-        f"The classes are separated, completely or quasi-completely, by the columns {columns}, so no finite fit "
-        f"exists. Use firth(), or merge or drop those columns. {RIDGE_ADVICE}"
+        f"{classes}, completely or quasi-completely, by the columns {columns}, so no finite fit exists. Merge or drop "
+        f"those classes or columns. {RIDGE_ADVICE}"
     )
 
 
-def _separating_direction(signed_rows: np.ndarray, intercept: bool) -> np.ndarray | None:
-    """Find coefficients d (k,) that put no row on the wrong side of their boundary, or return None if there are none.
+def _separated_classes(sample: Sample, margins: np.ndarray, own: np.ndarray) -> str:
+    """Say which classes are separated, given each row's margin (n, K) over each class and its `own` class (n,)."""
+    labels = sample.data_labels.coding.decode(sample.class_codes)
+    sizes = np.bincount(own)
+    beats = np.array([(margins[own == label] > _LEAST_MARGIN).any(0) for label in range(len(labels))])
+    is_apart = beats | beats.T
+    from_the_rest = np.flatnonzero(is_apart.sum(1) == len(labels) - 1)
+    if from_the_rest.size:
+        names = listing(f"{quoted([labels[label]])} ({sizes[label]} rows)" for label in from_the_rest)
+        subject = f"The class {names} is" if len(from_the_rest) == 1 else f"The classes {names} are each"
+        return f"{subject} separated from the rest"
+    pairs = (f"{quoted([labels[one]])} from {quoted([labels[other]])}" for one, other in np.argwhere(np.triu(is_apart)))
+    return f"Some classes are separated ({listing(pairs)})"
 
-    A row's margin is its signed row times d, where the sign is that of its class. A linear program minimises the sum of
-    |d|, so that few columns are named, subject to margins of at least 0 with a mean of 1. Its variables are the
-    positive and the negative parts of d. It starts on a few of the n rows, and adds those that its answer violates.
+
+def _margins(design: np.ndarray, own: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """Return by how much (n, K) each row's score for its `own` class exceeds that for each class."""
+    scores = design @ direction.T
+    return scores[np.arange(len(own)), own][:, None] - scores
+
+
+def _separating_direction(design: np.ndarray, own: np.ndarray, class_count: int, intercept: bool) -> np.ndarray | None:
+    """Find coefficients d (K, k) that give each row's `own` class its highest score, or return None if there are none.
+
+    A linear program minimises the sum of |d|, so that few columns and classes are named, subject to margins of at least
+    0 with a mean of 1. Its variables are the positive and the negative parts of d. It starts on a few of the margins,
+    and adds those that its answer violates.
     """
-    n, k = signed_rows.shape
-    rows_per_round = _ROWS_PER_COEFFICIENT * k
-    active = np.arange(0, n, max(n // rows_per_round, 1))
+    n, k = design.shape
+    per_round = _ROWS_PER_COEFFICIENT * k * (class_count - 1)
+    rivals = np.flatnonzero(own[:, None] != np.arange(class_count))  # Positions among the flattened margins.
+    active = rivals[:: max(len(rivals) // per_round, 1)]
     costs = np.where(np.arange(k) < intercept, 1e-3, 1.0)  # The intercept is nearly free.
-    mean_row = signed_rows.mean(0)[None]
+    mean_margin = ((class_count * np.eye(class_count)[own] - 1).T @ design).reshape(1, -1) / len(rivals)
+
+    def on_class(rows: np.ndarray, labels: np.ndarray) -> sparse.csr_array:
+        """Return the matrix that takes the flattened d to the scores of these rows for these classes."""
+        positions = k * labels[:, None] + np.arange(k)
+        starts = k * np.arange(len(rows) + 1)
+        return sparse.csr_array((design[rows].ravel(), positions.ravel(), starts), shape=(len(rows), class_count * k))
+
     while True:
-        rows = signed_rows[active]
+        rows, labels = np.unravel_index(active, (n, class_count))
+        to_margins = on_class(rows, own[rows]) - on_class(rows, labels)
         result = linprog(
-            np.tile(costs, 2),
-            A_ub=np.hstack([-rows, rows]),
+            np.tile(costs, 2 * class_count),
+            A_ub=sparse.hstack([-to_margins, to_margins]),
             b_ub=np.zeros(len(rows)),
-            A_eq=np.hstack([mean_row, -mean_row]),
+            A_eq=np.hstack([mean_margin, -mean_margin]),
             b_eq=[1],
         )
         if not result.success:
             return None
-        direction = result.x[:k] - result.x[k:]
-        margins = signed_rows @ direction
+        direction = np.subtract(*result.x.reshape(2, class_count, k))
+        margins = _margins(design, own, direction).ravel()
         violated = np.setdiff1d(np.flatnonzero(margins < -_MARGIN_TOLERANCE), active)
         if not violated.size:
             return direction if margins.min() >= -_MARGIN_TOLERANCE else None
         worst_first = violated[np.argsort(margins[violated])]
-        active = np.append(active, worst_first[:rows_per_round])
+        active = np.append(active, worst_first[:per_round])

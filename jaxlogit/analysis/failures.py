@@ -2,7 +2,7 @@
 
 Compiled code can report only a code, such as "no finite fit". This file looks in the sample for what lies behind it:
 
-- Bad values, such as NaN, a negative weight or a third label.
+- Bad values, such as NaN, a negative weight or a label too many.
 - A fault of the design: too few rows, constant or collinear columns, or separated classes. It is sought first among all
   the rows, and then among those that the estimator's leverage rule kept. The tests are in `design_faults.py`.
 - Failing those, values so extreme that the arithmetic gave out.
@@ -16,18 +16,18 @@ from typing import Any
 
 import numpy as np
 
-from ..distributions.response import LABELS
+from ..distributions.response import SUM_TOLERANCE, Labels
 from ..distributions.sample import Sample
 from ..estimators.penalty import NO_PENALTY, Penalty
 from ..estimators.stage import Found
 from ..host.boundary import is_tracing
-from ..host.cells import quoted, respellings
+from ..host.cells import listing, quoted, respellings
 from ..host.labels import RowLabels
 from ..numerics.status import FitError, Status, largest_value
 from .design_faults import column_names, fault_in_rows, standardised, without_rounding
 
 # The failures that bad values in X, y, the weights or the offset cause.
-_FAULTS_OF_VALUES = Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS
+_FAULTS_OF_VALUES = Status.NON_FINITE, Status.NEGATIVE_WEIGHT, Status.BAD_LABELS, Status.ONE_CLASS, Status.MISSING_CLASS
 # The failures that too few rows, collinear columns or separated classes can cause.
 _FAULTS_OF_DESIGN = (
     Status.SINGULAR,
@@ -41,6 +41,8 @@ _FAULTS_OF_DESIGN = (
 )
 # An offset further than this from the median is a mistake. No model has odds of e¹⁰⁰ to one.
 _FAR_OFFSET = 100
+# With no more rows than this for each column, a robust scatter estimate can collapse onto some of them.
+_ROWS_PER_COLUMN = 2
 
 
 def raise_failure(
@@ -71,14 +73,20 @@ def _explained(status: Status, sample: Sample, kept: np.ndarray | None, penalty:
     """Return the error for a failed fit. `kept` marks the rows that a leverage rule left in, if there is one."""
     weights = np.ones(len(sample.X)) if sample.weights is None else np.asarray(sample.weights)
     if status in _FAULTS_OF_VALUES:
-        return FitError(_bad_numbers(sample, weights) or _bad_labels(sample, weights > 0) or status.message)
+        return FitError(_bad_numbers(sample, weights) or _bad_labels(sample, weights) or status.message)
     if status not in _FAULTS_OF_DESIGN:
         return FitError(status.message)
     if sample.soft:
-        kept_twice = None if kept is None else kept.repeat(2)
-        return _explained(status, _with_hard_labels(sample, weights), kept_twice, penalty)
+        repeated = None if kept is None else kept.repeat(sample.class_count)
+        return _explained(status, _with_hard_labels(sample, weights), repeated, penalty)
 
     present = weights > 0
+    if (
+        status in (Status.SMALL_CLASS, Status.NO_SCATTER)
+        and sample.class_count > 2
+        and (message := _small_classes(sample, weights))
+    ):
+        return FitError(f"{status.message} {message}")
     error = _fault_of_design(status, _unpenalised_columns(sample, penalty), present, kept)
     if error is None:
         message = _extreme_values(sample, present)
@@ -113,56 +121,99 @@ def _bad_numbers(sample: Sample, weights: np.ndarray) -> str | None:
             f"{_row_names(sample, cells.any(1))}. Remove those rows, give them weight zero, or fill them in."
         )
     for subject, values in (("labels are", sample.y), ("offset is", sample.offset)):
-        if values is not None and (rows := is_unusable(values) & present).any():
+        if values is not None and (rows := is_unusable(values).reshape(len(present), -1).any(1) & present).any():
             return f"The {subject} missing or non-finite in rows {_row_names(sample, rows)}. Remove them."
     if (rows := weights < 0).any():
         return f"The weights are negative in rows {_row_names(sample, rows)}. Weights are row counts."
-    if sample.soft and (rows := (np.abs(np.asarray(sample.y) - 0.5) > 0.5) & present).any():
+    if not sample.soft:
+        return None
+    targets = np.asarray(sample.y).reshape(len(present), -1)
+    if (rows := (np.abs(targets - 0.5) > 0.5).any(1) & present).any():
         return f"Soft targets must lie between 0 and 1, and do not in rows {_row_names(sample, rows)}."
+    if sample.class_count > 2 and (rows := (np.abs(targets.sum(1) - 1) > SUM_TOLERANCE) & present).any():
+        return f"Each row's soft targets must sum to one, and do not in rows {_row_names(sample, rows)}."
     return None
 
 
-def _bad_labels(sample: Sample, present: np.ndarray) -> str | None:
-    """Say why y does not hold exactly two labels, or return None if it does. `sample.y` holds numeric codes."""
+def _bad_labels(sample: Sample, weights: np.ndarray) -> str | None:
+    """Say why y does not hold each class and no other, or return None if it does. `sample.y` holds numeric codes."""
+    if sample.soft:
+        sample = _with_hard_labels(sample, weights)
+        weights = np.asarray(sample.weights)
+    present = weights > 0
     coding = sample.data_labels.coding
     codes, counts = np.unique(np.asarray(sample.y)[present], return_counts=True)
     labels = coding.decode(codes)
     are_numbers = coding.categories is None  # Then the codes are the user's own values.
+    if len(codes) == 0:
+        return "Every weight is zero, so there are no rows of any class."
+    if isinstance(sample.response, Labels) and sample.response.order is not None:
+        return _unlisted_or_absent_classes(sample, present, codes)
     if are_numbers and ((codes >= 0) & (codes <= 1)).all() and (codes % 1).any():
         return (
             f"y holds proportions or soft targets, such as {codes[codes % 1 > 0][0]:g}, and not labels. For successes "
             "out of trials, use regress with trials= or cbind(successes, failures). Otherwise pass soft=True to fit."
         )
-    if len(codes) > 2:
-        rarer_codes = codes[np.argsort(-counts)[2:]]
-        remedy = "Recode or remove them."
-        if are_numbers and not (codes % 1).any() and codes.min() >= 0:
+    expected = "two" if sample.class_count == 2 else sample.class_count
+    if len(codes) > sample.class_count:
+        rarer_codes = codes[np.argsort(-counts)[sample.class_count :]]
+        remedy = f"Recode or remove them. If they are classes, pass classes={len(codes)} to fit, regress or Sample."
+        if are_numbers and not (codes % 1).any() and codes.min() >= 0 and sample.class_count == 2:
             remedy += " If y counts successes, use regress with trials=."
         if spellings := respellings(labels):
             remedy = f"The labels {quoted(spellings)} differ only in letter case or spaces. Spell them alike."
         return (
-            f"y must hold two labels, but holds {len(codes)}: {quoted(labels)}. "
+            f"y must hold {expected} labels, but holds {len(codes)}: {quoted(labels)}. "
             f"The rarer ones are in rows {_row_names(sample, np.isin(sample.y, rarer_codes) & present)}. {remedy}"
         )
-    if len(codes) == 0:
-        return "Every weight is zero, so there are no rows of either class."
-    if len(codes) == 1:
+    if len(codes) == sample.class_count:
+        return None
+    if sample.class_count == 2:
         return f"All rows belong to one class, {labels[0]}. Both classes are needed."
-    return None
+    return f"y must hold {expected} labels, as classes= says, but the rows with any weight hold only {quoted(labels)}."
+
+
+def _unlisted_or_absent_classes(sample: Sample, present: np.ndarray, codes: np.ndarray) -> str | None:
+    """Compare the `codes` of the rows that are present with those of the classes that the user listed."""
+    decode = sample.data_labels.coding.decode
+    listed = sample.class_codes
+    if (unlisted := np.setdiff1d(codes, listed)).size:
+        rows = _row_names(sample, np.isin(sample.y, unlisted) & present)
+        return (
+            f"The labels {quoted(decode(unlisted))} in rows {rows} are not among the classes {quoted(decode(listed))}."
+        )
+    if not (absent := np.setdiff1d(listed, codes)).size:
+        return None
+    if len(codes) == 1:
+        return f"All rows belong to one class, {decode(codes)[0]}. There are none of {quoted(decode(absent))}."
+    return f"There are no rows of the classes {quoted(decode(absent))}. Leave them out of classes=."
+
+
+def _small_classes(sample: Sample, weights: np.ndarray) -> str | None:
+    """Name the classes that have too few rows for a scatter estimate of their own, if there are any."""
+    codes = sample.class_codes
+    sizes = np.array([weights[np.asarray(sample.y) == code].sum() for code in codes])
+    is_small = sizes <= _ROWS_PER_COLUMN * (sample.width + 1)
+    if not is_small.any():
+        return None
+    labels = sample.data_labels.coding.decode(codes[is_small])
+    counts = (f"{quoted([label])} has {size:g}" for label, size in zip(labels, sizes[is_small], strict=True))
+    return f"These classes have few rows for {sample.width} columns: {listing(counts)}."
 
 
 def _with_hard_labels(sample: Sample, weights: np.ndarray) -> Sample:
-    """Split each row with a soft target into two, with labels 0 and 1. Both keep the name of the whole."""
-    origins = np.arange(len(weights)).repeat(2)
+    """Split each row with soft targets into one for each label. All keep the name of the whole."""
+    count = sample.class_count
+    origins = np.arange(len(weights)).repeat(count)
     names = sample.data_labels.rows.labels
-    labels = np.tile([0.0, 1.0], len(weights))
-    shares = np.abs(1 - labels - np.asarray(sample.y)[origins])  # 1 − y for the label 0, and y for the label 1
+    y = np.asarray(sample.y)
+    shares = np.column_stack([1 - y, y]) if count == 2 else y
     return sample.replace(
         X=np.asarray(sample.X)[origins],
-        y=labels,
-        weights=weights[origins] * shares,
+        y=np.tile(sample.class_codes, len(weights)),
+        weights=weights[origins] * shares.ravel(),
         offset=None if sample.offset is None else np.asarray(sample.offset)[origins],
-        response=LABELS,
+        response=Labels(tuple(sample.class_codes)),
         data_labels=sample.data_labels._replace(rows=RowLabels(origins if names is None else names[origins])),
     )
 
@@ -186,8 +237,10 @@ def _fault_of_design(status: Status, sample: Sample, present: np.ndarray, kept: 
     if not rejected.any():
         return None
     remaining = present & ~rejected
-    if len(np.unique(np.asarray(sample.y)[remaining])) < 2:
-        error = FitError("One class is gone. robust() keeps a small class that lies far from the other.")
+    if (lost := np.setdiff1d(sample.class_codes, np.asarray(sample.y)[remaining])).size:
+        labels = quoted(sample.data_labels.coding.decode(lost))
+        subject = "One class is" if len(lost) == 1 else "Whole classes are"
+        error = FitError(f"{subject} gone: {labels}. robust() keeps a small class that lies far from the others.")
     else:
         error = fault_in_rows(sample, remaining, check_separation=True)
     if error is None:

@@ -42,6 +42,11 @@ class Model(Distribution):
     offset = None
     soft = False
 
+    @property
+    def class_codes(self) -> np.ndarray:
+        """The numbers that stand for the classes, as those of a `Sample` do."""
+        return np.arange(self.class_count, dtype=float)
+
     def error_rate(self, params: ArrayLike) -> Array:
         """Return the probability that a linear rule misclassifies a new row from this distribution.
 

@@ -20,8 +20,7 @@ class Response(Record):
     """How to read a sample's y."""
 
     def codes(self, rows: Rows) -> Array:
-        """Return the values (K,) that stand for the classes in `rows.y`, in their order. Of two, the event is
-        second."""
+        """Return the values (K,) that stand for the classes in `rows.y`, in order. Of two, the event is second."""
         raise NotImplementedError
 
     def events(self, y: Array, codes: Array) -> tuple[Array, Array]:

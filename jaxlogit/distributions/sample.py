@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..host.boundary import run
 from ..host.cells import listing
 from ..host.inputs import (
     as_numbers,
@@ -163,8 +164,9 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft",
             return np.arange(self.class_count, dtype=float)
         if self.response.order is not None:
             return np.array(self.response.order)
-        y = np.asarray(self.y)
-        return np.unique(y if self.weights is None else y[np.asarray(self.weights) > 0])
+        if isinstance(self.y, Array):  # Sharded rows stay where they are.
+            return np.unique(run(_codes, self.compiled(pad=False)))
+        return np.unique(self.y if self.weights is None else self.y[np.asarray(self.weights) > 0])
 
     def compiled(self, *, more_points: bool = False, pad: bool = True) -> Empirical:
         """Return the form to pass to compiled code. It lacks the names and the units, on which no fit depends.
@@ -194,6 +196,10 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft",
     def compiled_units(self, length: int) -> Units | None:
         """Return the clusters and sampling weights, padded to match a compiled form with `length` rows."""
         return None if self.units is None else self.units.padded(length)
+
+
+def _codes(sample: Empirical) -> Array:
+    return sample.labels()
 
 
 def _read_labels(y: Any, X: Any, class_count: int, listed: tuple[Any, ...] | None) -> tuple[LabelCoding, Any, Response]:
