@@ -1,4 +1,4 @@
-"""Maximising a function that may jump, over a point in the unit cube and a binary label.
+"""Maximising a function that may jump, over a point in the unit cube and a label.
 
 This is the search for the contaminating point that harms an estimator most. An estimator's cut-off makes that harm
 jump, and the maximum often lies on the jump, where gradients do not see it. So the search has two levels:
@@ -48,12 +48,15 @@ class _Best(NamedTuple):
     value: Array
 
 
-def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> tuple[Array, Array, Array]:
-    """Maximise `harm(u, y)` over u in the unit cube and y in {0, 1}. The search is deterministic.
+def ascend(
+    harm: Callable[[Array, Array], Array], seeds: Array, label_count: int, width: int
+) -> tuple[Array, Array, Array]:
+    """Maximise `harm(u, y)` over u in the unit cube and the labels y. The search is deterministic.
 
     Args:
         harm: Takes one point (p,) and one label, and returns a scalar.
         seeds: Promising starting points, (m, p). About as many random ones are added.
+        label_count: The labels run from 0 to one less than this.
         width: About how many numbers one evaluation of `harm` works on, which sets how many climbs run at once.
 
     Returns:
@@ -73,11 +76,11 @@ def ascend(harm: Callable[[Array, Array], Array], seeds: Array, width: int) -> t
         centre = jnp.where(is_wide, 0.5, best.point)
         starts = jnp.clip(centre + radius * noise, 0, 1)
 
-        # In a wide round, half of the climbs start from seeds, and the labels alternate.
+        # In a wide round, half of the climbs start from seeds, and the labels take turns.
         seed_numbers = index * seeds_per_round + jnp.arange(seeds_per_round)
         first_half = jnp.where(is_wide, seeds[seed_numbers % len(seeds)], starts[:seeds_per_round])
         starts = starts.at[:seeds_per_round].set(first_half)
-        labels = jnp.where(is_wide, jnp.append(seed_numbers, seed_numbers + 1) % 2, best.label)
+        labels = jnp.where(is_wide, jnp.append(seed_numbers, seed_numbers + 1) % label_count, best.label)
 
         def climb_from(start: tuple[Array, Array]) -> tuple[Array, Array]:
             point, label = start

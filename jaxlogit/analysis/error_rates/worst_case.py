@@ -50,13 +50,13 @@ from ..influence.dense import DenseExpansion
 from ..influence.expansion import expand_for
 from ..influence.system import Expansion
 
-# The scalar to maximise, as a function of a point (p,) and its label, 0 or 1.
+# The scalar to maximise, as a function of a point (p,) and its label, from 0 to K − 1.
 type Harm = Callable[[Array, Array], Array]
 
-# The default number of starts when the harm is an influence function.
-_INFLUENCE_STARTS = 512
+# The default number of starts for each class when the harm is an influence function.
+_INFLUENCE_STARTS = 256
 # The default when each step of the search is a whole refit.
-_REFIT_STARTS = 16
+_REFIT_STARTS = 8
 # About how many numbers a refit holds. That fills a CPU's block, so refits take turns there.
 _WORK_PER_REFIT = 2**18
 # An ascent towards a cut-off ends within this share of its squared radius. So near a point counts as lying on it.
@@ -102,7 +102,7 @@ def worst_case(
     of: Callable[[Array], Array] | None = None,
     starts: int | None = None,
 ) -> WorstCase:
-    """Find the point in a box, with either label, that raises the error rate the most when it is added to the data.
+    """Find the point in a box, with any label, that raises the error rate the most when it is added to the data.
 
     The search is gradient ascent from many starts, so the value that it finds is a lower bound.
 
@@ -114,7 +114,7 @@ def worst_case(
         eps: The point's share of the data, at which the exact value is maximised. Without it, IF2 is; or IF, where the
             distribution's own error rate has one, as it does off the normal model unless the rule is optimal.
         of: A scalar JAX function of the params to raise in place of the error rate. A sample needs one.
-        starts: The number of starts, by default 512, or 16 with `eps`.
+        starts: The number of starts, by default 256 for each class, or 8 with `eps`.
 
     Returns:
         A `WorstCase`, with the point `x`, its label `y` and the `value` there. The value has first derivatives.
@@ -137,7 +137,7 @@ def worst_case(
     box = _read_box(low, high, compiled.width)
     share = None if eps is None else check_share(eps)
     if starts is None:
-        starts = _INFLUENCE_STARTS if eps is None else _REFIT_STARTS
+        starts = (_INFLUENCE_STARTS if eps is None else _REFIT_STARTS) * distribution.class_count
     require_count(starts, "starts")
     function = wrap_function(of)
     options = {"starts": starts, "differentiable": is_tracing()}
@@ -241,7 +241,7 @@ def _worst_influence_kernel(
 
     @jax.jit
     def harm(x: Array, y: Array) -> Array:
-        terms = terms_at(x, y, offset)
+        terms = terms_at(x, solution.distribution.events(y)[0], offset)
         return jnp.where(order == 1, terms.first, terms.second)
 
     peak = _search_box(harm, distribution, box, starts, expansion.work_per_point(solution))
@@ -274,7 +274,7 @@ def _worst_refit_kernel(
 
     def mixture(x: Array, y: Array) -> Distribution:
         offset = jnp.zeros_like(y) if distribution.has_offset else None
-        point = Rows.single(x, _label_code(distribution, y), offset)
+        point = distribution.point(x, _label_code(distribution, y), offset)
         return distribution.mixed(PointMasses(point), eps)
 
     @jax.jit
@@ -305,13 +305,13 @@ class _Peak(NamedTuple):
     """The most harmful point that a search found."""
 
     x: Array  # (p,). Under differentiation, it moves with the sides of the box on which it lies.
-    y: Array  # 0 or 1
+    y: Array  # From 0 to K − 1.
     value: Array  # The harm there. The search gives it no derivatives.
     interior: Array  # (p,), whether each coordinate lies strictly between its two bounds
 
 
 def _search_box(harm: Harm, distribution: Distribution, box: _Box, starts: int, work_per_point: int) -> _Peak:
-    """Maximise the harm over the box and both labels, by gradient ascent from many starts.
+    """Maximise the harm over the box and the labels, by gradient ascent from many starts.
 
     In a large box, uniform starts could miss the small region that a leverage rule keeps. So the search runs in a unit
     cube that is uniform in asinh of the standardised x, and half of its starts are typical points of the distribution.
@@ -326,7 +326,9 @@ def _search_box(harm: Harm, distribution: Distribution, box: _Box, starts: int, 
         return harm(point_at(in_cube), y)
 
     seeds = (jnp.arcsinh(design.standardised(typical_points)) - low) / jnp.where(high > low, high - low, 1)
-    best, y, value = lax.stop_gradient(ascend(harm_in_cube, jnp.clip(seeds, 0, 1), work_per_point))
+    best, y, value = lax.stop_gradient(
+        ascend(harm_in_cube, jnp.clip(seeds, 0, 1), distribution.class_count, work_per_point)
+    )
     return _Peak(point_at(best), y, value, interior=(best > 0) & (best < 1))
 
 
@@ -365,9 +367,8 @@ def _moving_with_cutoff(solution_at: Callable[[Array], Solution], peak: _Peak) -
 
 
 def _label_code(distribution: Distribution, y: Array) -> Array:
-    """Translate a label 0 or 1 into the distribution's own code for that class."""
-    other, event = distribution.labels()
-    return jnp.where(y == 1, event, other)
+    """Translate a label from 0 to K − 1 into the distribution's own code for that class."""
+    return distribution.labels()[y.astype(jnp.int32)]
 
 
 def _result(

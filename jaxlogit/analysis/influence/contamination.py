@@ -4,11 +4,10 @@ To contaminate a distribution H with another, G, is to form the mixture (1 − �
 puts all its probability on one labelled point. `read_added_points` checks such points, and `as_contamination` checks a
 whole G. The influence functions use both too.
 
-A user's labels may be any two values. Compiled code gets them as numbers, called codes. A model's codes are 0 and 1,
-while a sample may have any two. A kernel is a function that `host.boundary.run` compiles and calls.
+A user's labels may be any values. Compiled code gets them as numbers, called codes. A model's codes are 0 to K − 1 for
+K classes, while a sample may have any. A kernel is a function that `host.boundary.run` compiles and calls.
 """
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,10 +17,11 @@ from jax.typing import ArrayLike
 
 from ...distributions.base import Distribution
 from ...distributions.empirical import Empirical, PointMasses
-from ...distributions.model import UserDistribution
+from ...distributions.model import Model, UserDistribution
 from ...distributions.rows import Rows
 from ...distributions.sample import Sample
 from ...host.boundary import is_tracing, run
+from ...host.cells import listing
 from ...host.inputs import as_numbers, copy_like, read_points, require_same_index
 from ...numerics.status import FitError
 from ..arguments import require_distribution
@@ -32,8 +32,8 @@ def mix(distribution: UserDistribution, other: UserDistribution, eps: ArrayLike)
 
     Args:
         distribution: A `Sample`, a `NormalModel`, a `Population`, or a mixture of them.
-        other: Any distribution. A `Sample` stands for its rows as point masses, and may be of one class if its labels
-            are 0 or 1.
+        other: Any distribution. A `Sample` stands for its rows as point masses, and may lack classes if its labels
+            are those of `distribution`.
         eps: The share of `other`, at least 0 and below 1.
 
     Returns:
@@ -77,11 +77,11 @@ def contaminate(
     x, code, offset = read_added_points(distribution, x, y, offset)
     if x.ndim != 1:
         raise FitError(f"contaminate takes one point and one label, not shape {x.shape[:-1]}. Use jax.vmap for more.")
-    return _mixture(distribution, run(_point_mass_kernel, x, code, offset), eps)
+    return _mixture(distribution, run(_point_mass_kernel, x, code, offset, class_count=distribution.class_count), eps)
 
 
-def _point_mass_kernel(x: Array, y: Array, offset: Array | None) -> PointMasses:
-    return PointMasses(Rows.single(x, y, offset))
+def _point_mass_kernel(x: Array, y: Array, offset: Array | None, *, class_count: int) -> PointMasses:
+    return PointMasses(Rows.single(x, y, offset, class_count))
 
 
 def _mixture(distribution: UserDistribution, other: Distribution, eps: ArrayLike) -> UserDistribution:
@@ -117,6 +117,9 @@ def as_contamination(distribution: UserDistribution, other: UserDistribution) ->
         raise FitError(
             f"The two distributions must have one number of columns, not {distribution.width} and {other.width}."
         )
+    if other.class_count != distribution.class_count and (isinstance(other, Model) or other.soft):
+        counts = f"{distribution.class_count} and {other.class_count}"
+        raise FitError(f"The two distributions must have one number of classes, not {counts}.")
     if (other.offset is None) != (distribution.offset is None):
         raise FitError("Either both distributions have an offset, or neither has.")
     if not isinstance(other, Sample):
@@ -127,20 +130,22 @@ def as_contamination(distribution: UserDistribution, other: UserDistribution) ->
         labels = other.data_labels.coding.decode(other.y)
         codes = distribution.data_labels.coding.encode(labels)
         other = other.replace(y=copy_like(other.X, codes))
+    other = other.replace(class_count=distribution.class_count)
     return run(_point_masses_kernel, other.compiled(pad=False), keep_codes=isinstance(distribution, Sample))
 
 
 def _point_masses_kernel(sample: Empirical, *, keep_codes: bool) -> PointMasses:
     """Return a sample's rows as point masses, whose weights sum to one.
 
-    The labels stay as they are with `keep_codes`, or if all of them are 0 or 1 already, which lets such a sample be of
-    one class. Otherwise its two codes become 0 and 1.
+    The labels stay as they are with `keep_codes`, or if all of them are among 0 to K − 1 already, which lets such a
+    sample lack classes. Otherwise its codes become those numbers.
     """
     sample = Empirical.standing_for(sample)  # This splits a row with a soft target into one row of each class.
     rows = sample.rows
-    are_zero_or_one = ((rows.weights == 0) | (rows.y == 0) | (rows.y == 1)).all()
+    _, is_class_number = PointMasses(rows).events(rows.y)
+    are_class_numbers = ((rows.weights == 0) | is_class_number).all()
     recoded, _ = sample.checked()
-    labels = jnp.where(keep_codes | are_zero_or_one, rows.y, recoded.rows.y)
+    labels = jnp.where(keep_codes | are_class_numbers, rows.y, recoded.rows.y)
     return PointMasses(sample.probabilities().replace(y=labels))
 
 
@@ -156,7 +161,8 @@ def read_added_points(distribution: UserDistribution, x: Any, y: Any, offset: An
     require_distribution(distribution)
     require_same_index(x=x, y=y, offset=offset)
     x = read_points(x, distribution.width, distribution.data_labels.names)
-    codes = distribution.data_labels.coding.encode(y)
+    coding = distribution.data_labels.coding
+    codes = as_numbers(y, "y") if distribution.soft and distribution.class_count == 2 else coding.encode(y)
     if (offset is None) != (distribution.offset is None):
         raise FitError("Give the points an offset if, and only if, the distribution is a sample with one.")
     codes = copy_like(x, codes)
@@ -182,26 +188,15 @@ def _check_points(distribution: UserDistribution, x: Any, codes: Any, offset: An
     """Raise unless the points and their offsets are finite, and their labels are ones that the distribution has."""
     if not all(_array_module(values).isfinite(values).all() for values in (x, offset) if values is not None):
         raise FitError("The points and their offsets must be finite.")
-    if distribution.soft:
+    if distribution.soft and distribution.class_count == 2:
         if not ((codes >= 0) & (codes <= 1)).all():
             raise FitError("The soft target of each point must lie between 0 and 1.")
         return
-    low, high = _code_range(distribution)
-    has_two_classes = low < high
-    if has_two_classes and not ((codes == low) | (codes == high)).all():
-        labels = distribution.data_labels.coding.decode(np.array([low, high]))
-        raise FitError(f"The label of each point must be {labels[0]} or {labels[1]}.")
-
-
-def _code_range(distribution: UserDistribution) -> tuple[float, float]:
-    """Return the least and the greatest code of a distribution's labels. Rows of weight zero do not count."""
-    if not isinstance(distribution, Sample):
-        return 0.0, 1.0
-    codes = distribution.y
-    if distribution.weights is not None:
-        codes = _array_module(codes).where(distribution.weights > 0, codes, math.nan)
-    arrays = _array_module(codes)
-    return float(arrays.nanmin(codes)), float(arrays.nanmax(codes))
+    known = distribution.class_codes
+    has_its_classes = len(known) == distribution.class_count  # If not, its fit fails with a better message.
+    if has_its_classes and not np.isin(codes, known).all():
+        *others, last = distribution.data_labels.coding.decode(known)
+        raise FitError(f"The label of each point must be {listing(others)} or {last}.")
 
 
 def _array_module(array: Any) -> Any:

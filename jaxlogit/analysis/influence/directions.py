@@ -13,6 +13,7 @@ from jax import Array
 
 from ...distributions.base import Distribution
 from ...distributions.empirical import PointMasses
+from ...distributions.response import LABELS
 from ...distributions.rows import Rows, finite_rows
 from ...estimators.solution import Solution
 from ...numerics.pytree import Record
@@ -34,7 +35,7 @@ class Directions(Record):
 
         Args:
             given: The distribution that is contaminated, with its own codes for the labels.
-            solution: The fit at that distribution. In its copy of it, the labels are 0 and 1.
+            solution: The fit at that distribution. In its copy of it, the labels are 0 to K − 1.
             terms_at: Gives the `PointTerms`, which begin with IF and IF2, of one point or distribution.
             work_per_point: About how many numbers `terms_at` holds at once, which sizes the blocks of points.
         """
@@ -46,7 +47,7 @@ class SinglePoints(Directions):
 
     Attributes:
         x: The points (..., p).
-        y: Their labels (...), or a scalar for all of them. They are in the contaminated distribution's own two codes.
+        y: Their labels (...), or a scalar for all of them. They are in the contaminated distribution's own codes.
         offset: Their offsets, shaped likewise, or None.
     """
 
@@ -58,7 +59,7 @@ class SinglePoints(Directions):
         self, given: Distribution, solution: Solution, terms_at: PointFunction, work_per_point: int
     ) -> tuple[Any, Any, Array]:
         def at_point(x: Array, y: Array, offset: Array | None) -> tuple[Any, Any]:
-            event, valid = given.events(y)  # The label as 0 or 1, and whether it is a known one.
+            event, valid = given.events(y)  # The label from 0 to K − 1, and whether it is a known one.
             valid &= finite_rows(x)
             if offset is not None:
                 valid &= finite_rows(offset[None])
@@ -80,7 +81,7 @@ class PointPairs(Directions):
 
     Attributes:
         x: The two points of each pair side by side, shape (..., 2p).
-        y1: The labels (...) of the first points, in the contaminated distribution's own two codes.
+        y1: The labels (...) of the first points, in the contaminated distribution's own codes.
         y2: Those of the second points.
     """
 
@@ -96,7 +97,7 @@ class PointPairs(Directions):
             events, known_labels = given.events(jnp.stack([y1, y2]))
 
             def at_mixture(shares: Array) -> tuple[Any, Any]:
-                rows = Rows(zero_if_invalid(X), events, shares)
+                rows = Rows(zero_if_invalid(X), events, shares, class_count=given.class_count)
                 terms = terms_at(PointMasses(given.with_hard_labels(rows)))
                 return terms.first, terms.second
 
@@ -121,9 +122,9 @@ class WholeDistribution(Directions):
         self, given: Distribution, solution: Solution, terms_at: PointFunction, work_per_point: int
     ) -> tuple[Any, Any, Array]:
         other = self.other
-        if isinstance(other, PointMasses) and solution.at_sample:  # Its labels are in the sample's codes, not 0 and 1.
-            events, _ = given.events(other.rows.y)
-            other = PointMasses(other.rows.replace(y=events))
+        if isinstance(other, PointMasses) and solution.at_sample:  # Its labels are in the sample's codes.
+            events, known = LABELS.events(other.rows.y, given.labels())
+            other = PointMasses(other.rows.replace(y=jnp.where(known, events, -1)))
         other, input_status = other.checked()
         first, second, _ = terms_at(other)
         tail_statuses = solution.tail_statuses(other)  # Under heavy tails, the estimating equations may have no mean.

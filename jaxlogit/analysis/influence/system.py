@@ -17,7 +17,6 @@ from jax.flatten_util import ravel_pytree
 
 from ...distributions.base import Distribution
 from ...distributions.empirical import PointMasses
-from ...distributions.rows import Rows
 from ...estimators.solution import Solution, Unknowns
 from ...estimators.stage import Found
 from ...numerics.pytree import Record, static
@@ -91,7 +90,7 @@ class System(NamedTuple):
         """Return the distribution that the arguments of a `PointFunction` describe."""
         if len(point) == 1:
             return point[0]
-        row = Rows.single(*point)
+        row = self.solution.distribution.point(*point)
         return PointMasses(self.solution.distribution.with_hard_labels(row))
 
 
@@ -124,7 +123,7 @@ class Expansion(Record):
         raise NotImplementedError
 
     def point_function(self, solution: Solution, of: Function | None) -> PointFunction:
-        """Return the function from a point, with label 0 or 1, to the `PointTerms` of the output `of(params)`.
+        """Return the function from a point, with its class number, to the `PointTerms` of the output `of(params)`.
 
         If `of` is None, the output is the params themselves.
         """
