@@ -16,6 +16,7 @@ from jax import Array
 from ...distributions.ellipsoids import Ellipsoids
 from ...distributions.empirical import Empirical
 from ...distributions.linear_rule import class_chances, describe_params, linear_scores, params_shape
+from ...distributions.response import LABELS, Response
 from ...distributions.rows import Groups
 from ...distributions.sample import Sample
 from ...distributions.units import Units
@@ -82,7 +83,7 @@ _PER_ROW = "leverage_weights", "kept", "reasons", "detachment", "detached_column
 # The fields with an entry for each column, and so for each column of padding.
 _PER_COLUMN = "params", "theta", "distance_columns"
 # The fields that are copies of the sample's.
-_FROM_SAMPLE = "width", "padded_width", "weights", "offset", "groups", "units", "soft", "data_labels"
+_FROM_SAMPLE = "width", "padded_width", "weights", "offset", "groups", "units", "response", "data_labels"
 
 
 class Fit(Record, public=_PUBLIC):
@@ -141,8 +142,8 @@ class Fit(Record, public=_PUBLIC):
     offset: Array | None = None
     groups: Groups | None = None  # The trials of each row, for successes out of trials.
     units: Units | None = None  # The clusters and sampling weights.
+    response: Response = LABELS  # How y was read.
     has_intercept: bool = static(default=True)
-    soft: bool = static(default=False)  # Whether y held probabilities.
     padded_width: int = static(default=0)  # If not 0, the sample was padded to this many columns, and `found` has them.
     data_labels: DataLabels = static(default=DataLabels())  # The user's names for the rows, columns and classes.
 

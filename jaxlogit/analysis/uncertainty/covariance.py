@@ -17,11 +17,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from ...distributions.base import Distribution
 from ...distributions.empirical import Empirical
-from ...distributions.response import Probabilities, Response
+from ...distributions.linear_rule import class_chances
+from ...distributions.response import LABELS, Probabilities, Response
 from ...distributions.rows import Groups, Rows
 from ...distributions.sample import Sample
 from ...distributions.units import Units, unit_sizes
@@ -37,7 +39,6 @@ from ...host.padding import without_padded_columns
 from ...numerics.blocks import sum_in_blocks
 from ...numerics.derivatives import jacobian
 from ...numerics.linalg import gram
-from ...numerics.special import sigmoids
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require, require_finite, zero_if_invalid
 from ..arguments import require_type
 from ..failures import raise_failure
@@ -80,7 +81,7 @@ def covariance(
             leaf.
 
     Returns:
-        A matrix (p + 1, p + 1), with the intercept first.
+        A matrix (p + 1, p + 1), with the intercept first. With more than two classes, it is that of `params.ravel()`.
 
     Raises:
         FitError: If X and y are not the fit's data, or the fit has no covariance of that kind. Under `jit`, `vmap` or
@@ -108,10 +109,11 @@ def covariance(
     sample = Sample(
         X,
         y,
+        classes=fit.class_count,
         weights=weights,
         offset=fit.offset if offset is None else offset,
         intercept=fit.has_intercept,
-        soft=fit.soft,
+        soft=isinstance(fit.response, Probabilities),
         cluster=fitted_units.cluster if cluster is None else cluster,
         sampling_weights=sampling_weights,
     )
@@ -124,10 +126,11 @@ def covariance(
 
 
 def _with_fitted_coding(sample: Sample, fit: Fit) -> Sample:
-    """Code the sample's labels as the fit did, so that the event is the same in whatever container they come."""
+    """Code the sample's labels as the fit did, so that their order is the same in whatever container they come."""
     fitted = fit.data_labels.coding
     given = sample.data_labels.coding
-    if fitted.categories is None:
+    sample = sample.replace(response=fit.response)
+    if fitted.categories is None or sample.soft:
         return sample
     if given.categories is None and fitted.dtype.kind not in "biuf":  # Plain numbers cannot be the fit's own labels.
         return sample
@@ -215,7 +218,7 @@ def sandwich(
     """
 
     def output(params: Any) -> Array:
-        return flattened(params) if basis is None else basis @ params
+        return flattened(params) if basis is None else basis @ params.ravel()
 
     sample = solution.distribution
     assert isinstance(sample, Empirical)
@@ -277,12 +280,11 @@ class _Squares(NamedTuple):
 
 
 def _label_probabilities(solution: Solution, rows: Rows) -> Array:
-    """Return each row's fitted probabilities of the labels 0 and 1, shape (2, n)."""
+    """Return each row's fitted probability of each label, shape (K, n)."""
     link = solution.equations(solution.unknowns)[-1].link
     params = solution.estimator.last.params(solution.theta())
-    log_odds = predictions(link, params, zero_if_invalid(rows.X), rows.offset).log_odds
-    event, other = sigmoids(log_odds)
-    return jnp.stack([other, event])
+    log_odds = predictions(link, params, zero_if_invalid(rows.X), rows.offset, rows.class_count).log_odds
+    return class_chances(log_odds, rows.class_count)
 
 
 def _squares_from_rows(
@@ -292,15 +294,15 @@ def _squares_from_rows(
     sample = solution.distribution
     assert isinstance(sample, Empirical)
     for_errors = solution.for_standard_errors()
-    if kind == "model":  # The expectation of A is its value where each row has both labels, in their fitted shares.
+    if kind == "model":  # The expectation of A is its value where each row has every label, in their fitted shares.
         expected_rows = sample.rows.with_each_label(_label_probabilities(solution, sample.rows))
-        for_errors = for_errors._replace(distribution=sample.with_rows(expected_rows))
+        for_errors = for_errors._replace(distribution=sample.replace(rows=expected_rows, response=LABELS))
     expansion = expand(for_errors, of, order=1, stages=stages)
     terms_at = expansion.point_function(for_errors, of)
     unknown_count = expansion.adjoints.shape[1]
 
-    def influence(rows: Rows) -> Array:
-        values = over_rows(lambda point: terms_at(point).first, sample, rows, unknown_count // _CACHE_OVERFLOW)
+    def influence(rows: Rows, at: Distribution = sample) -> Array:
+        values = over_rows(lambda point: terms_at(point).first, at, rows, unknown_count // _CACHE_OVERFLOW)
         # A row of weight zero may hold anything, NaN included.
         return jnp.where((rows.weights > 0)[:, None] | jnp.isfinite(values), values, 0)
 
@@ -308,15 +310,21 @@ def _squares_from_rows(
         return gram(influence(block).T, weights * unit_sizes(None, block.groups))
 
     def expected_squares(block: Rows, weights: Array) -> Array:
-        """Use the variance of IF given x, which is (IF(x, 1) − IF(x, 0))² times the two labels' probabilities."""
-        if_event, if_other = (influence(block.replace(y=jnp.full_like(block.y, label))) for label in (1, 0))
-        return gram((if_event - if_other).T, weights * _label_probabilities(solution, block).prod(0))
+        """Use the variance of IF given x, where the label has its fitted probabilities."""
+        chances = _label_probabilities(solution, block)
+
+        def if_label_were(label: Array) -> Array:
+            return influence(block.replace(y=jnp.full_like(weights, label)), for_errors.distribution)
+
+        by_label = lax.map(if_label_were, jnp.arange(block.class_count))  # (K, n, outputs)
+        deviations = by_label - (chances[..., None] * by_label).sum(0)
+        return gram(deviations.reshape(chances.size, -1).T, (weights * chances).ravel())
 
     rows = sample.rows
     if units is not None:
         total, unit_count = units.sum_of_squares(influence(rows), rows.weights, unit_sizes(units, rows.groups))
         return _Squares(total, expansion.adjoints, require(unit_count > 1, Status.ONE_CLUSTER))
-    sum_over_blocks = sum_in_blocks(lambda block: block, rows, rows.weights, unknown_count)
+    sum_over_blocks = sum_in_blocks(lambda block: block, rows, rows.weights, (rows.class_count - 1) * unknown_count)
     total = sum_over_blocks(observed_squares if kind == "sandwich" else expected_squares)
     return _Squares(total, expansion.adjoints, jnp.int32(Status.OK))
 

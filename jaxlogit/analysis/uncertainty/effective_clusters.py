@@ -16,6 +16,9 @@ A test concerns q linear functions of the coefficients, whose weights are the ro
 Their variance is C V Cᵀ, and its estimate is Σ (C r_g)(C r_g)ᵀ. The degrees of freedom are those of a Wishart matrix
 that is as noisy as this estimate, lowered to make up for its bias.
 
+With K > 2 classes, a row's residuals are a vector with the covariance LLᵀ. It then counts as K *parts*, one for each
+column of L, and the same parts of two rows in a cluster are correlated. With two classes, a row has one part.
+
 To bound the work, the clusters form groups. Each cluster of high leverage is a group of its own. The last group, called
 the pool, holds all the others, and stands for some number of equal clusters.
 """
@@ -24,10 +27,10 @@ from typing import NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
-lazy from scipy.special import expit  # Lazy, since it takes longer to import than the package.
+lazy from scipy.special import softmax  # Lazy, since it takes longer to import than the package.
 
 from ...distributions.empirical import Empirical
-from ...distributions.response import Probabilities
+from ...distributions.response import Labels
 from ...distributions.units import Units
 from ...estimators.penalty import Penalty
 
@@ -47,23 +50,22 @@ _MOST_CORRELATION = 0.9
 _CELLS_AT_ONCE = 2**21
 
 
-def triangular_root(design: np.ndarray, penalty: np.ndarray | float = 0) -> np.ndarray:
-    """Return an invertible R for which RᵀR is the Gram matrix of the columns, plus `penalty` on its diagonal."""
+def triangular_root(design: np.ndarray) -> np.ndarray:
+    """Return an invertible R for which RᵀR is the Gram matrix of the columns."""
     floor = 1e-18 * (design**2).sum(0)  # Far below what any column of a fit without a penalty adds to the others.
-    diagonal = np.sqrt(penalty + np.where(floor > 0, floor, 1))
-    return np.linalg.qr(np.vstack([design, np.diag(diagonal)]), mode="r")
+    return np.linalg.qr(np.vstack([design, np.diag(np.sqrt(np.where(floor > 0, floor, 1)))]), mode="r")
 
 
 class _FittedRows(NamedTuple):
-    """The n rows of positive weight, with what the fit says of each. F is a row's fitted probability."""
+    """The n rows of positive weight, with what the fit says of each. A row has s = K − 1 scores and r parts."""
 
-    design: np.ndarray  # (n, k), with a column of ones if the fit has an intercept
+    design: np.ndarray  # (n, k/s), with a column of ones if the fit has an intercept
     weights: np.ndarray  # (n,), the product of a row's count, its sampling weight and its leverage weight
     factors: np.ndarray  # (n,), the same without the count
-    spreads: np.ndarray  # (n,), the standard deviation √(F(1 − F)) of the label
-    residuals: np.ndarray  # (n,), y − F
+    spreads: np.ndarray  # (n, r, K), the transpose of L. With two classes it is √(F(1 − F)), for the event alone.
+    residuals: np.ndarray  # (n, K), each class's share less its probability. With two, that of the event alone.
     cluster: np.ndarray  # (n,), the clusters, numbered from 0 without gaps
-    penalty: np.ndarray  # (k,), what the penalty adds to the diagonal of the information matrix
+    penalty: np.ndarray  # (m, k), rows whose Gram matrix is what the penalty adds to the information matrix
 
 
 def _fitted_rows(
@@ -77,23 +79,36 @@ def _fitted_rows(
         return np.full(present.sum(), default) if values is None else np.asarray(values, float)[present]
 
     design = np.column_stack([np.ones(present.sum()), of_present(rows.X)])
-    scores = design @ np.asarray(params, float) + of_present(rows.offset, default=0)
-    targets = of_present(rows.y)
-    if not isinstance(sample.response, Probabilities):  # The event is the label with the higher code.
-        targets = of_present(rows.y == np.max(targets))
+    scores = design @ np.atleast_2d(np.asarray(params, float)).T + of_present(rows.offset, default=0)[:, None]
+    chances = softmax(np.pad(scores, ((0, 0), (1, 0))), axis=1)
+    residuals = _class_shares(sample, of_present(rows.y)) - chances
+    if sample.class_count == 2:
+        spreads = 1 / (2 * np.cosh(np.clip(scores[:, None], -30, 30) / 2))  # The clip keeps them above zero.
+        residuals = residuals[:, 1:]
+        ridge_by_class = np.ones((1, 1))
+    else:
+        spreads = np.sqrt(chances)[..., None] * (np.eye(sample.class_count) - chances[:, None])
+        ridge_by_class = np.eye(sample.class_count)[:, 1:] - 1 / sample.class_count  # It centres the K slopes.
 
-    penalty = np.append(0, slope_penalty.strengths(sample.width))
-    penalty *= of_present(rows.weights).sum()  # It is stated for the mean loss, while the information is a sum.
+    ridge = np.append(0, slope_penalty.strengths(sample.width))
+    ridge *= of_present(rows.weights).sum()  # It is stated for the mean loss, while the information is a sum.
     first_column = 0 if sample.intercept else 1
     return _FittedRows(
         design=design[:, first_column:],
         weights=of_present(rows.weights) * of_present(leverage_weights),
         factors=of_present(units.factors) * of_present(leverage_weights),
-        spreads=1 / (2 * np.cosh(np.clip(scores, -30, 30) / 2)),  # The clip keeps them above zero.
-        residuals=targets - expit(scores),
+        spreads=spreads,
+        residuals=residuals,
         cluster=np.unique(of_present(units.cluster), return_inverse=True)[1],
-        penalty=penalty[first_column:],
+        penalty=np.kron(ridge_by_class, np.diag(np.sqrt(ridge[first_column:]))),
     )
+
+
+def _class_shares(sample: Empirical, y: np.ndarray) -> np.ndarray:
+    """Return the share (n, K) of each class in the rows that have these values of the sample's y."""
+    if isinstance(sample.response, Labels):
+        return 1.0 * (y[:, None] == (sample.response.order or np.unique(y)))
+    return np.column_stack([1 - y, y]) if sample.class_count == 2 else y
 
 
 class EffectiveClusters:
@@ -120,11 +135,12 @@ class EffectiveClusters:
     ) -> None:
         rows = _fitted_rows(sample, units, params, leverage_weights, slope_penalty)
         # The information matrix is the Gram matrix of this, plus the penalty.
-        weighted_design = rows.design * (np.sqrt(rows.weights) * rows.spreads)[:, None]
-        self._whitener = np.linalg.inv(triangular_root(weighted_design, rows.penalty))
-        whitened_design = weighted_design @ self._whitener
+        by_score = rows.spreads[..., 1 - sample.class_count :] * np.sqrt(rows.weights)[:, None, None]
+        weighted_design = (by_score[..., None] * rows.design[:, None, None]).reshape(*by_score.shape[:2], -1)
+        self._whitener = np.linalg.inv(triangular_root(np.vstack([_by_part(weighted_design), rows.penalty])))
+        whitened_design = weighted_design @ self._whitener  # (n, r, k)
 
-        leverages = np.bincount(rows.cluster, (whitened_design**2).sum(1))
+        leverages = np.bincount(rows.cluster, (whitened_design**2).sum((1, 2)))
         is_separate = _separate_clusters(leverages)
         self.count = len(leverages)
         self._pool_size = _number_of_equal_clusters(leverages[~is_separate])
@@ -227,35 +243,50 @@ def _number_of_equal_clusters(leverages: np.ndarray) -> float:
     return leverages.sum() ** 2 / (leverages @ leverages) if leverages.any() else 1.0
 
 
+def _by_part(design: np.ndarray) -> np.ndarray:
+    """Return an array (..., r, k) with one row for each part."""
+    return design.reshape(-1, design.shape[-1])
+
+
+def _gram(design: np.ndarray) -> np.ndarray:
+    return _by_part(design).T @ _by_part(design)
+
+
+def _cluster_sums(rows: _FittedRows, values: np.ndarray) -> np.ndarray:
+    """Sum the rows' values (n, ...) within each cluster."""
+    sums = [np.bincount(rows.cluster, column) for column in values.reshape(len(values), -1).T]
+    return np.transpose(sums).reshape(-1, *values.shape[1:])
+
+
 def _information_and_variance(
     rows: _FittedRows, whitened_design: np.ndarray, is_separate: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return H_g and V_g, each of shape (groups, k, k), for the separate clusters and then for the pool."""
     row_masks = [rows.cluster == cluster for cluster in np.flatnonzero(is_separate)]
     row_masks.append(~is_separate[rows.cluster])
-    information = np.array([whitened_design[mask].T @ whitened_design[mask] for mask in row_masks])
+    information = np.array([_gram(whitened_design[mask]) for mask in row_masks])
 
     # The variance lies between what it would be if the rows of a cluster were independent, and if they moved as one.
-    if_independent = np.array(
-        [whitened_design[mask].T * rows.factors[mask] @ whitened_design[mask] for mask in row_masks]
-    )
-    sums = np.column_stack([np.bincount(rows.cluster, np.sqrt(rows.weights) * column) for column in whitened_design.T])
-    pooled_sums = sums[~is_separate]
-    if_as_one = np.array([*(np.outer(own, own) for own in sums[is_separate]), pooled_sums.T @ pooled_sums])
+    with_factors = whitened_design * np.sqrt(rows.factors)[:, None, None]
+    if_independent = np.array([_gram(with_factors[mask]) for mask in row_masks])
+    sums = _cluster_sums(rows, whitened_design * np.sqrt(rows.weights)[:, None, None])
+    if_as_one = np.array([*map(_gram, sums[is_separate]), _gram(sums[~is_separate])])
     correlation = _correlation_within_clusters(rows)
     return information, (1 - correlation) * if_independent + correlation * if_as_one
 
 
 def _correlation_within_clusters(rows: _FittedRows) -> float:
     """Estimate the correlation of two residuals of one cluster. It is zero if no cluster has two rows."""
-    weights_with_itself = rows.weights * rows.factors
+
+    def sum_with_itself(values: np.ndarray) -> float:
+        return (rows.weights * rows.factors * values.T**2).sum()
 
     def sum_over_pairs(values: np.ndarray) -> float:
         """Return the weighted sum of the products of two different rows' values, over the pairs within clusters."""
-        return (np.bincount(rows.cluster, rows.weights * values) ** 2).sum() - weights_with_itself @ values**2
+        return (_cluster_sums(rows, (rows.weights * values.T).T) ** 2).sum() - sum_with_itself(values)
 
     at_full_correlation = sum_over_pairs(rows.spreads)
-    has_pairs = at_full_correlation > _ROUNDING * weights_with_itself @ rows.spreads**2
+    has_pairs = at_full_correlation > _ROUNDING * sum_with_itself(rows.spreads)
     if not has_pairs:
         return 0.0
     return np.clip(sum_over_pairs(rows.residuals) / at_full_correlation, 0, _MOST_CORRELATION)
