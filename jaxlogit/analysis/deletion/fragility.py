@@ -104,6 +104,8 @@ def fragility(
         4
     """
     require_sample(sample)
+    if sample.class_count > 2:
+        raise FitError("fragility needs two classes. With more, leave_one_out shows which rows matter most.")
     position = _position_in_params(index, sample)
     if flip not in ("sign", "significance"):
         raise FitError(f"flip must be 'sign' or 'significance', not {flip!r}.")

@@ -63,7 +63,8 @@ def leave_one_out(
         progress: Whether to show a bar for the refits, which needs tqdm.
 
     Returns:
-        The params (n, p + 1), or else the values of `of` (n, ...). A row without which there is no fit gives NaN.
+        The params (n, p + 1), or with K > 2 classes (n, K − 1, p + 1), or else the values of `of` (n, ...). A row
+        without which there is no fit gives NaN.
 
     Raises:
         FitError: If the whole sample has no fit. Under `jit`, `vmap` or differentiation, the result is NaN instead.
@@ -82,20 +83,21 @@ def leave_one_out(
         warn_of_missing_fits(np.asarray(params), sample)
     if function is None:
         return params
-    return on_grid(lambda padded_params: run(_function_kernel, function, padded_params), params)
+    shape = params.shape[1:]
+    return on_grid(lambda padded: run(_function_kernel, function, padded, shape=shape), params.reshape(n, -1))
 
 
 def without_each_row(fit: Fit, sample: Sample, *, exact: bool = False, progress: bool = False) -> Any:
-    """Return the params (n, p + 1) of `leave_one_out`, for a caller that has the fit to the whole sample at hand."""
+    """Return the params of `leave_one_out`, for a caller that has the fit to the whole sample at hand."""
     n = len(sample.X)
     compiled = fit.compiled_sample(sample)
     params = _deleted_params(fit.estimator_as_fitted, compiled, fit, n, exact=exact, progress=progress)
-    return params[:n, : sample.width + 1]  # Any further rows or columns are padding.
+    return params[:n, ..., : sample.width + 1]  # Any further rows or columns are padding.
 
 
 def warn_of_missing_fits(params: np.ndarray, sample: Sample) -> None:
-    """Warn of the rows without which there is no fit, given the params (n, p + 1) without each row."""
-    rows = np.flatnonzero(np.isnan(params[:, 0]))
+    """Warn of the rows without which there is no fit, given the params (n, ...) without each row."""
+    rows = np.flatnonzero(np.isnan(params).reshape(len(params), -1).any(1))
     if rows.size:
         warn(f"No fit exists without one of the rows {sample.data_labels.rows.listing(rows)}; their results are NaN.")
 
@@ -109,11 +111,11 @@ def _deleted_params(estimator: Estimator, compiled: Empirical, fit: Fit, n: int,
     if is_tracing():
         if refit_all:
             return run(_refit_all_kernel, estimator, compiled, fit.status)
-        return run(_refit_doubtful_kernel, estimator, compiled, fit.found)
+        return run(_refit_doubtful_kernel, estimator, compiled, fit.found).reshape(-1, *fit.params.shape)
     if refit_all:
         return _refit_in_batches(estimator, compiled, np.arange(n), progress)
     steps = run(_steps_kernel, estimator, compiled, fit.found, differentiable=False)
-    return _refit_doubtful_in_batches(steps, estimator, compiled, progress)
+    return _refit_doubtful_in_batches(steps, estimator, compiled, progress).reshape(-1, *fit.params.shape)
 
 
 def _jumps_with_every_deletion(estimator: Estimator) -> bool:
@@ -130,13 +132,13 @@ def _jumps_with_every_deletion(estimator: Estimator) -> bool:
 def _steps_kernel(
     estimator: Estimator, sample: Empirical, found: tuple[Found, ...], *, differentiable: bool
 ) -> DeletionSteps:
-    """Predict the params without each row, from the roots that the fit has `found`."""
+    """Predict the flattened params without each row, from the roots that the fit has `found`."""
     solution = solve(estimator, sample, found, differentiable=differentiable)
     return with_changes_of_choice(deletion_steps(solution, sample, flattened), solution, sample)
 
 
 def _refit_in_batches(estimator: Estimator, compiled: Empirical, rows: np.ndarray, progress: bool) -> Any:
-    """Return the params (m, p + 1) of a refit without each of the m rows at the given positions."""
+    """Return the params (m, ...) of a refit without each of the m rows at the given positions."""
     weights = np.asarray(compiled.rows.weights)
 
     def weights_without(refit_indices: np.ndarray) -> np.ndarray:
@@ -147,12 +149,12 @@ def _refit_in_batches(estimator: Estimator, compiled: Empirical, rows: np.ndarra
 
 
 def _refit_doubtful_in_batches(steps: DeletionSteps, estimator: Estimator, compiled: Empirical, progress: bool) -> Any:
-    """Return the predicted params, with refits in place of the doubtful ones, in the same kind of array."""
+    """Return the flattened predictions, with refits in place of the doubtful ones, in the same kind of array."""
     doubtful = np.flatnonzero(np.asarray(steps.doubt) > 1)
     if not doubtful.size:
         return steps.values
     params = np.array(steps.values)
-    params[doubtful] = _refit_in_batches(estimator, compiled, doubtful, progress)
+    params[doubtful] = _refit_in_batches(estimator, compiled, doubtful, progress).reshape(len(doubtful), -1)
     return jax.device_put(params, steps.values.sharding) if isinstance(steps.values, Array) else params
 
 
@@ -170,11 +172,11 @@ def _refit_all_kernel(estimator: Estimator, sample: Empirical, status: Array) ->
 
 
 def _refit_doubtful_kernel(estimator: Estimator, sample: Empirical, found: tuple[Found, ...]) -> Array:
-    """Return the predicted params without each row, with refits in place of the doubtful ones."""
+    """Return the flattened predictions without each row, with refits in place of the doubtful ones."""
     steps = _steps_kernel(estimator, sample, found, differentiable=True)
-    return replace_where(steps.doubt > 1, lambda row: _refit_without(estimator, sample, row), steps.values)
+    return replace_where(steps.doubt > 1, lambda row: _refit_without(estimator, sample, row).ravel(), steps.values)
 
 
-def _function_kernel(of: Function, params: Array) -> Any:
-    """Apply a user's function to each row of the params (n, p + 1)."""
-    return map_rows(lambda row: jax.tree.map(jnp.asarray, of(row)), params, _WORK_OF_A_FUNCTION)
+def _function_kernel(of: Function, params: Array, *, shape: tuple[int, ...]) -> Any:
+    """Apply a user's function to each row of the flattened params (n, k), in their own `shape`."""
+    return map_rows(lambda row: jax.tree.map(jnp.asarray, of(row.reshape(shape))), params, _WORK_OF_A_FUNCTION)

@@ -32,7 +32,7 @@ def refit(estimator: Estimator, sample: Empirical, weights: Array, *, differenti
 
 
 def _batch_kernel(estimator: Estimator, sample: Empirical, weights: Array) -> Array:
-    """Return the params (m, p + 1) of a refit for each row of the weights (m, n)."""
+    """Return the params (m, ...) of a refit for each row of the weights (m, n)."""
     return jax.vmap(lambda own: refit(estimator, sample, own, differentiable=False))(weights)
 
 
@@ -55,10 +55,10 @@ def refits(
         progress: Whether to show a bar, which needs tqdm.
 
     Returns:
-        The params (count, p + 1), with NaN where a refit fails. They are a JAX array if X is one, and else NumPy's.
+        The params (count, ...), with NaN where a refit fails. They are a JAX array if X is one, and else NumPy's.
     """
     X = compiled.rows.X
-    refits_in_a_block = block_size() // 2 // max(X.size, _LEAST_CELLS)
+    refits_in_a_block = block_size() // 2 // max(X.size * (compiled.class_count - 1), _LEAST_CELLS)
     batch_size = min(max(refits_in_a_block, 1), bucket(count))
     starts: Iterable[int] = range(0, count, batch_size)
     if progress:

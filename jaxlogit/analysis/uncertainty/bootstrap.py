@@ -23,7 +23,8 @@ class Bootstrap(NamedTuple):
     """The result of `bootstrap`: the fits to the resamples, with their standard errors and intervals.
 
     Attributes:
-        params: The intercept and slopes of each draw, shape (draws, p + 1). They are NaN where a draw has no fit.
+        params: The intercept and slopes of each draw, shape (draws, p + 1), or (draws, K − 1, p + 1) with K > 2
+            classes. They are NaN where a draw has no fit.
 
     Example:
         >>> sample = jaxlogit.Sample(*jaxlogit.NormalModel.canonical().sample(200))
@@ -37,11 +38,11 @@ class Bootstrap(NamedTuple):
     @property
     def failed(self) -> int:
         """The number of draws that had no fit, usually because of separation. The summaries leave them out."""
-        return int(np.isnan(self.params[:, 0]).sum())
+        return int(np.isnan(self.params).reshape(len(self.params), -1).any(1).sum())
 
     @property
     def std_errors(self) -> np.ndarray:
-        """The standard deviation of each param over the draws, shape (p + 1,)."""
+        """The standard deviation of each param over the draws, in the shape of the params."""
         return np.nanstd(self.params, axis=0, ddof=1)
 
     def interval(self, level: float = 0.95) -> np.ndarray:
@@ -51,14 +52,15 @@ class Bootstrap(NamedTuple):
             level: The share of the draws that each interval covers. Equal shares lie below and above it.
 
         Returns:
-            The lower and the upper end of each interval, shape (p + 1, 2).
+            The lower and the upper end of each interval, along a last axis after those of the params.
 
         Example:
             >>> sample = jaxlogit.Sample(*jaxlogit.NormalModel.canonical().sample(200))
             >>> jaxlogit.bootstrap(jaxlogit.ml(), sample, 100).interval(0.9)[1].round(2)
             array([1.58, 2.3 ])
         """
-        return np.nanquantile(self.params, [(1 - level) / 2, (1 + level) / 2], axis=0).T
+        ends = np.nanquantile(self.params, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        return np.moveaxis(ends, 0, -1)
 
 
 def bootstrap(
