@@ -70,8 +70,7 @@ class Unimodal(Law):
         centre: Its centre (p,).
         scatter: A positive definite matrix (p, p) that gives its spread, and so the scale of the quadrature.
         landmarks: Quantiles (p, m) along each whitened axis, at which the rules in `integrals/` cut their panels. Only
-        a
-            `Density` of few columns has them, once its population has been checked.
+            a `Density` of few columns has them, once its population has been checked.
         heavy_tailed: Whether its tails may fall as slowly as a power.
         elliptical: Whether the density depends only on the distance from the centre, as `log_profile` gives it.
     """
@@ -123,6 +122,13 @@ class Unimodal(Law):
         """Return the log density of `dimensions` whitened coordinates of an elliptical law, at this squared length."""
         raise NotImplementedError
 
+    def log_tail_in_plane(self, distance2: Array, given: int) -> Array:
+        """Return the log probability that two whitened coordinates of an elliptical law exceed this squared length.
+
+        So many other coordinates are `given`, and the length is in units of the `widening` that they cause.
+        """
+        raise NotImplementedError
+
     def log_density(self, X: Array) -> Array:
         whitened = invert_lower(self.root) @ (X - self.centre).T
         return self.log_profile(squared_norms(whitened), self.width) - jnp.log(jnp.diagonal(self.root)).sum()
@@ -158,6 +164,9 @@ class Normal(Unimodal, public=("centre", "scatter")):
 
     def log_profile(self, distance2: Array, dimensions: int) -> Array:
         return -(distance2 + dimensions * math.log(2 * math.pi)) / 2
+
+    def log_tail_in_plane(self, distance2: Array, given: int) -> Array:
+        return -distance2 / 2
 
     def draw(self, key: Array, n: int) -> Array:
         return self.centre + jax.random.normal(key, (n, self.width), self.centre.dtype) @ self.root.T
@@ -202,6 +211,10 @@ class StudentT(Unimodal, public=("df", "centre", "scatter")):
         power = (self.df + dimensions) / 2
         constant = log_gamma_ratio(self.df / 2, dimensions / 2) - dimensions / 2 * jnp.log(self.df * math.pi)
         return constant - power * jnp.log1p(distance2 / self.df)
+
+    def log_tail_in_plane(self, distance2: Array, given: int) -> Array:
+        df = self.df + given
+        return -df / 2 * jnp.log1p(distance2 / df)
 
     def checked(self) -> tuple[Self, Array]:
         law, valid = super().checked()
@@ -318,7 +331,7 @@ class Mixture(Law, public=("laws", "weights")):
         require_laws(*laws)
         if weights.shape != (len(laws),):
             raise FitError(f"weights must hold one share for each of the {len(laws)} laws, not shape {weights.shape}.")
-        if not is_tracing() and not _are_shares(np.asarray(weights)):
+        if not is_tracing() and not are_shares(np.asarray(weights)):
             raise FitError(f"weights must not be negative, and must sum to one, not {listing(weights)}.")
         self.set_fields(laws=laws, weights=weights)
 
@@ -332,7 +345,7 @@ class Mixture(Law, public=("laws", "weights")):
 
     def checked(self) -> tuple[Self, Array]:
         laws, laws_are_valid = zip(*(law.checked() for law in self.laws), strict=True)
-        weights_are_valid = _are_shares(self.weights)
+        weights_are_valid = are_shares(self.weights)
         weights = valid_or(weights_are_valid, self.weights, 1.0)
         mixture = self.replace(laws=laws, weights=weights / weights.sum())
         return mixture, weights_are_valid & jnp.stack(laws_are_valid).all()
@@ -348,7 +361,7 @@ class Mixture(Law, public=("laws", "weights")):
         return draws[chosen, jnp.arange(n)]
 
 
-def _are_shares(weights: Any) -> Any:
+def are_shares(weights: Any) -> Any:
     """Say whether a JAX or NumPy vector has no negative entry, and sums to about one."""
     return (weights >= 0).all() & (abs(weights.sum() - 1) < _SHARES_TOLERANCE)
 

@@ -7,4 +7,6 @@ ellipsoid move.
 `rules.py` chooses among the general rules in `score_line.py`, `cylinder.py`, `box.py` and `grid.py`. Those are built
 from the one-dimensional rule in `axis.py` and the coordinates in `frame.py`. `ellipse.py` has smaller rules for the
 normal model, `lattice.py` has a rough rule for searches, and `tails.py` detects an integral that does not exist.
+
+More than two classes have their own rule in `rays.py`, and their error rate in `regions.py`.
 """

@@ -48,7 +48,7 @@ def _standard_nodes(p: int, heavy_tailed: bool, radial_dimensions: int) -> tuple
     """Return the nodes in whitened coordinates, and the logarithms of their volumes up to a constant."""
     digits = max(9, math.ceil(math.log2(32 * p))) + heavy_tailed  # Enough nodes for a scatter matrix.
     # The first column gives the radius, the last the radial coordinate, and an even number between them the direction.
-    uniform = _kronecker(2**digits, p + p % 2 + 2)
+    uniform = kronecker(2**digits, p + p % 2 + 2)
     if heavy_tailed:
         asinh_radii = _HEAVY_REACH * uniform[:, 0] ** 2  # Most of the nodes belong in the bulk.
         radii = math.sqrt(p) * np.sinh(asinh_radii)
@@ -66,7 +66,7 @@ def _standard_nodes(p: int, heavy_tailed: bool, radial_dimensions: int) -> tuple
     return np.concatenate([points, -points]), np.tile(log_volumes, 2)
 
 
-def _kronecker(count: int, dimensions: int) -> np.ndarray:
+def kronecker(count: int, dimensions: int) -> np.ndarray:
     """Return evenly spread points (count, dimensions) of the unit cube: the multiples of one step, modulo 1.
 
     SciPy's sequences are no better here, and take half a second to import.
