@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ..host.boundary import is_tracing, run
+from ..host.cells import listing
 from ..host.inputs import as_numbers, require_count
 from ..host.labels import DataLabels
 from ..numerics.pytree import Record, static
@@ -22,6 +23,7 @@ from .accuracy import integration_error
 from .base import Breakpoints, Distribution, RowRule
 from .design import Design
 from .empirical import PointMasses
+from .linear_rule import params_shape
 from .reduction import Reduction
 from .rows import Rows
 from .sample import Sample
@@ -50,11 +52,13 @@ class Model(Distribution):
     def error_rate(self, params: ArrayLike) -> Array:
         """Return the probability that a linear rule misclassifies a new row from this distribution.
 
-        The rule predicts the event where its score, intercept + slopes·x, is above zero. The rate is integrated, not
-        simulated, and is differentiable. If the integral is not accurate, there is an `AccuracyWarning`.
+        The rule predicts the event where its score, intercept + slopes·x, is above zero. With more than two classes, it
+        predicts the one with the highest score, where that of the first is zero. The rate is integrated, not simulated,
+        and is differentiable. If the integral is not accurate, there is an `AccuracyWarning`.
 
         Args:
-            params: The intercept and then the slopes, shape (p + 1,). Leading axes hold several rules.
+            params: The intercept and then the slopes, shape (p + 1,), or (K − 1, p + 1) with K > 2 classes. Leading
+                axes hold several rules.
 
         Returns:
             The error rate of each rule, with the shape of those leading axes.
@@ -68,9 +72,9 @@ class Model(Distribution):
             [0.1587 0.2398]
         """
         values = as_numbers(params, "params")
-        p = self.width
-        if values.shape[-1:] != (p + 1,):
-            raise FitError(f"params must have shape (..., {p + 1}), intercept first, not {values.shape}.")
+        shape = params_shape(self.class_count, self.width)
+        if values.shape[-len(shape) :] != shape:
+            raise FitError(f"params must have shape (..., {listing(shape)}), intercept first, not {values.shape}.")
         needs_accuracy_check = not (is_tracing() or self.has_exact_error_rate)
         rates, status = run(_error_rates, self.compiled() if needs_accuracy_check else self, values)
         _raise_if_failed(status)
@@ -96,7 +100,7 @@ class Model(Distribution):
             key: A JAX random key, or an integer seed. The same key gives the same rows.
 
         Returns:
-            X (n, p), and the labels y (n,) as the integers 0 and 1.
+            X (n, p), and the labels y (n,) as the integers 0 and 1, or with K classes 0 to K − 1.
 
         Raises:
             FitError: If `n` is not a count, the distribution is not valid, or the sampler of a `Density` hardly moves.
@@ -124,12 +128,13 @@ def _raise_if_failed(status: Array) -> None:
 
 
 def _error_rates(model: Model, params: Array) -> tuple[Array, Array]:
-    """Return the error rate (...) of each rule in `params` (..., p + 1), and the model's status."""
+    """Return the error rate (...) of each rule in `params`, and the model's status."""
     model, status = model.checked()
-    if params.ndim == 1:
+    shape = params_shape(model.class_count, model.width)
+    if params.shape == shape:
         return nan_unless(status == 0, model.misclassified(params)), status
-    rates = lax.map(model.misclassified, params.reshape(-1, params.shape[-1]), batch_size=_RULES_AT_ONCE)
-    return nan_unless(status == 0, rates.reshape(params.shape[:-1])), status
+    rates = lax.map(model.misclassified, params.reshape(-1, *shape), batch_size=_RULES_AT_ONCE)
+    return nan_unless(status == 0, rates.reshape(params.shape[: -len(shape)])), status
 
 
 def _draw(model: Model, key: Array, *, n: int) -> tuple[Array, Array, Array]:
@@ -164,6 +169,10 @@ class Contaminated(Record, Model, public=("model", "other", "share", "error_rate
     @property
     def width(self) -> int:
         return self.model.width
+
+    @property
+    def class_count(self) -> int:
+        return self.model.class_count
 
     @property
     def radial_dimensions(self) -> int:  # type: ignore[override]
@@ -225,7 +234,9 @@ class Contaminated(Record, Model, public=("model", "other", "share", "error_rate
         X, y = self.model.draw(model_key, n)
         other_X, other_y = self.other.draw(other_key, n)
         from_other = jax.random.uniform(choice_key, (n,), X.dtype) < self.share
-        return jnp.where(from_other[:, None], other_X, X), jnp.where(from_other, other_y, y)
+        return jnp.where(from_other[:, None], other_X, X), jnp.where(
+            from_other, other_y.astype(jnp.int32), y.astype(jnp.int32)
+        )
 
     def reduced(self) -> tuple[Self, Reduction | None]:
         """Reduce a normal model with one contaminating point. The reduced coordinates have no room for a second."""

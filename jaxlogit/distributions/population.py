@@ -11,7 +11,7 @@ Such a distribution is a mixture of components, each with a law of one mode. The
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -21,17 +21,19 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ..host.boundary import is_tracing
+from ..host.cells import listing
 from ..host.inputs import as_numbers
 from ..numerics.pytree import Record
-from ..numerics.special import sigmoids
 from ..numerics.status import FitError, Status, first_failure, require, valid_or
 from .base import Breakpoints, RowRule, apply_row_weights
 from .design import Design
-from .integrals import grid
+from .integrals import grid, regions
 from .integrals.lattice import lattice_rule
+from .integrals.rays import kink_blur
 from .integrals.rules import ComponentRule
 from .integrals.score_line import logistic_error_rate
-from .laws import Density, Law, Unimodal, require_laws
+from .laws import Density, Law, Unimodal, are_shares, require_laws
+from .linear_rule import class_chances, score_shape
 from .model import Model
 from .modes import has_second_mode
 from .rows import Rows, finite_rows
@@ -39,6 +41,8 @@ from .rows import Rows, finite_rows
 _LATTICE_COUNT = 1e6  # A lattice counts as so many rows that chance explains nothing that matters.
 _NEGLIGIBLE_SHARE = 1e-7  # The motion of so little probability is within the error of the integrals.
 _STEIN_TOLERANCE = 0.1  # A density that jumps misses Stein's identity by more than this, and quadrature by less.
+
+_PUBLIC = "laws", "prior1", "priors", "of", "logistic", "error_rate", "sample"
 
 
 class Component(NamedTuple):
@@ -69,15 +73,18 @@ class ContinuousModel(Model):
         return any(component.law.heavy_tailed for component in self.components)
 
     def log_odds(self, X: Array) -> Array:
-        """Return the log odds (n,) of the event at the rows X (n, p)."""
+        """Return the log odds at the rows X (n, p): (n,) of the event, or (n, K − 1) of later classes to the first."""
         params = self.true_params
         assert params is not None
         return params[0] + X[:, : self.width] @ params[1:]
 
     def _label_chances(self, X: Array) -> Array:
-        """Return the probabilities (2, n) of the labels 0 and 1 at the rows X (n, p)."""
-        event, other = sigmoids(self.log_odds(X))
-        return jnp.stack([other, event])
+        """Return the probabilities (K, n) of the labels at the rows X (n, p)."""
+        return class_chances(self.log_odds(X), self.class_count)
+
+    @property
+    def _jitter(self) -> Array | float:
+        return 0.0 if self.jitter is None else self.jitter
 
     def nodes(self, breakpoints: Breakpoints) -> Rows:
         rows = self._unweighted_nodes(breakpoints)
@@ -93,15 +100,19 @@ class ContinuousModel(Model):
         """Return labelled nodes that follow the breakpoints. Their weights do not yet include the row rule's."""
         components = self.components
         labelled = components[0].label is not None
-        jitter = 0.0 if self.jitter is None else self.jitter
+        jitter = self._jitter
         kinks = breakpoints.located_kinks(components[0].law.centre.dtype)
         label_params = None if labelled else self.true_params
 
         def quadrature(law: Unimodal, label: Array) -> tuple[Array, Array]:
-            return ComponentRule(breakpoints, law, labelled).nodes(label, kinks, jitter, label_params)
+            return ComponentRule(breakpoints, law, labelled, self.class_count).nodes(label, kinks, jitter, label_params)
 
         if labelled:
-            return _join_components(quadrature, components)
+            rows = _join_components(quadrature, components, self.class_count)
+            if self.class_count == 2 or breakpoints.params is None:
+                return rows
+            blurs = jnp.stack([kink_blur(law, breakpoints.params, jitter) for law, _, _ in components])
+            return rows.replace(blur=jnp.full_like(rows.weights, blurs.max()))
         if any(len(edge.parts) == 2 for edge in breakpoints.edges):
             # Each class has its own ellipsoid, so each label needs its own nodes.
             for_each_label = [component._replace(label=label) for component in components for label in (0, 1)]
@@ -111,12 +122,23 @@ class ContinuousModel(Model):
         return rows.with_each_label(self._label_chances(rows.X))
 
     def representative_rows(self) -> Rows:
-        """Return a lattice. Each node has both labels in their true shares, so chance cannot separate the classes."""
-        rows = _join_components(lambda law, _: lattice_rule(law, self.radial_dimensions, self.jitter), self.components)
+        """Return a lattice. Each node has all labels in their true shares, so chance cannot separate the classes."""
+
+        def quadrature(law: Unimodal, _: Array) -> tuple[Array, Array]:
+            return lattice_rule(law, self.radial_dimensions, self.jitter)
+
+        rows = _join_components(quadrature, self.components, self.class_count)
         return rows.with_each_label(self._label_chances(rows.X)).scaled(_LATTICE_COUNT)
 
     def misclassified(self, params: Array) -> Array:
         components = self.components
+        if self.class_count > 2:
+
+            def chance_of_error(law: Unimodal, label: Array) -> Array:
+                return 1 - regions.region_probability(law, label, params, self._jitter)
+
+            groups = _stacked_by_kind(components)
+            return sum(weights @ jax.vmap(chance_of_error)(laws, labels) for laws, weights, labels in groups)  # type: ignore[return-value]
         truth = self.true_params
         if truth is not None and self.has_exact_error_rate:
             return sum(weight * logistic_error_rate(law, truth, params) for law, weight, _ in components)  # type: ignore[return-value]
@@ -127,7 +149,10 @@ class ContinuousModel(Model):
         return self.nodes(Breakpoints(scaled, kinks=lambda: 0 * params[:1], degree=1)).misclassified(scaled)
 
     def is_exact(self, breakpoints: Breakpoints) -> bool:
-        return all(ComponentRule(breakpoints, law, label is not None).is_exact for law, _, label in self.components)
+        rules = (
+            ComponentRule(breakpoints, law, label is not None, self.class_count) for law, _, label in self.components
+        )
+        return all(rule.is_exact for rule in rules)
 
     def is_cut_by(self, rule: RowRule) -> Array:
         lattice = self.representative_rows().probabilities()
@@ -137,10 +162,10 @@ class ContinuousModel(Model):
         components = self.components
         centre = sum(weight * law.centre for law, weight, _ in components)
         scale = sum(weight * jnp.sqrt(jnp.diagonal(law.scatter)) for law, weight, _ in components)
-        return Design(centre[: self.width], scale[: self.width], intercept=True)  # type: ignore[index]
+        return Design(centre[: self.width], scale[: self.width], intercept=True, class_count=self.class_count)  # type: ignore[index]
 
     def labels(self) -> Array:
-        return jnp.arange(2, dtype=self.components[0].law.centre.dtype)
+        return jnp.arange(self.class_count, dtype=self.components[0].law.centre.dtype)
 
     def compiled(self, *, more_points: bool = False) -> Self:
         return self.replace(jitter=0.0)  # type: ignore[attr-defined]
@@ -149,30 +174,41 @@ class ContinuousModel(Model):
         return self.replace(jitter=float(opinion))  # type: ignore[attr-defined]
 
 
-def _join_components(quadrature: Callable[[Unimodal, Array], tuple[Array, Array]], components: list[Component]) -> Rows:
-    """Return the nodes of all the components together, each weighted by its component's probability.
+def _stacked_by_kind(components: list[Component]) -> Iterator[tuple[Unimodal, Array, Array]]:
+    """Yield the laws, probabilities and labels of each kind of component, stacked so that `vmap` can share one program.
 
-    Args:
-        quadrature: Gives nodes (m, p) and probabilities (m,) for a law and a label. Laws of one kind go through it
-            together under `vmap`, so that they share one piece of the program.
-        components: The terms of the mixture. One without a label gets the label 0.
+    A component without a label gets the label 0.
     """
     by_kind: dict[Any, list[Component]] = {}
     for component in components:
         by_kind.setdefault(jax.tree.structure(component.law), []).append(component)
-    rows_of_each_kind = []
     for group in by_kind.values():
         laws = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(component.law for component in group))
-        labels = jnp.array([component.label or 0 for component in group])
+        weights = jnp.stack([component.weight for component in group])
+        yield laws, weights, jnp.array([component.label or 0 for component in group])
+
+
+def _join_components(
+    quadrature: Callable[[Unimodal, Array], tuple[Array, Array]], components: list[Component], class_count: int = 2
+) -> Rows:
+    """Return the nodes of all the components together, each weighted by its component's probability.
+
+    Args:
+        quadrature: Gives nodes (m, p) and probabilities (m,) for a law and a label.
+        components: The terms of the mixture.
+        class_count: The number of classes.
+    """
+    rows_of_each_kind = []
+    for laws, shares, labels in _stacked_by_kind(components):
         X, weights = jax.vmap(quadrature)(laws, labels)
-        weights *= jnp.stack([component.weight for component in group])[:, None]
+        weights *= shares[:, None]
         y = jnp.repeat(labels, X.shape[1]).astype(X.dtype)
-        rows_of_each_kind.append(Rows(X.reshape(weights.size, -1), y, weights.ravel()))
+        rows_of_each_kind.append(Rows(X.reshape(weights.size, -1), y, weights.ravel(), class_count=class_count))
     return functools.reduce(Rows.join, rows_of_each_kind)
 
 
-class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", "error_rate", "sample")):
-    """Two classes, each with its own law of x.
+class Population(Record, ContinuousModel, public=_PUBLIC):
+    """Two classes, each with its own law of x. For more classes, use `Population.of`.
 
     The logistic model need not hold for them. For one law of x whose labels follow that model, use
     `Population.logistic`. A population is a pytree, so results can be differentiated and batched in its parameters.
@@ -193,7 +229,8 @@ class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", 
     """
 
     laws: tuple[Law, ...]  # One for each class, or only one if `logistic_params` give the labels.
-    prior1: Array | None = None  # Exactly one of this and the next is given.
+    prior1: Array | None = None  # Exactly one of this and the next two is given.
+    priors: Array | None = None  # (K,), for K > 2 classes.
     logistic_params: Array | None = None
     jitter: Array | None = None
 
@@ -202,6 +239,43 @@ class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", 
         if np.ndim(prior1) or not (is_tracing() or 0 < as_numbers(prior1, "prior1") < 1):
             raise FitError(f"prior1 must be one number strictly between 0 and 1, not {prior1!r}.")
         self.set_fields(laws=(law0, law1), prior1=prior1 if isinstance(prior1, Array) else float(prior1))  # type: ignore[arg-type]
+
+    @classmethod
+    def of(cls, laws: Sequence[Law], priors: Any = None) -> Self:
+        """Return the population of any number of classes, each with its own law of x. Their labels are 0 to K − 1.
+
+        Args:
+            laws: The law of x in each class, from `jaxlogit.laws`. With more than two classes, each must be normal,
+                t, or a mixture of those.
+            priors: The probability of each class. They are positive and sum to one. By default they are equal.
+
+        Returns:
+            A `Population`. With more than two classes it has `priors` in place of `prior1`.
+
+        Raises:
+            FitError: If there are fewer than two laws, they differ in their number of columns, one is a `Density`
+                among more than two, or the priors are not one probability for each.
+
+        Example:
+            >>> laws = [jaxlogit.laws.Normal(mean, 1.0) for mean in (-2.0, 0.0, 2.0)]
+            >>> population = jaxlogit.Population.of(laws, [0.25, 0.5, 0.25])
+            >>> print(population.error_rate([[2.0, 2.0], [0.0, 4.0]]).round(4))
+            0.238
+        """
+        laws = tuple(laws) if isinstance(laws, Iterable) else (laws,)
+        require_laws(*laws)
+        if len(laws) < 2:
+            raise FitError("A population needs a law for each of at least two classes.")
+        priors = np.full(len(laws), 1 / len(laws)) if priors is None else as_numbers(priors, "priors").copy()
+        if priors.shape != (len(laws),):
+            raise FitError(f"priors must hold one share for each of the {len(laws)} laws, not shape {priors.shape}.")
+        if not is_tracing() and not _are_priors(np.asarray(priors)):
+            raise FitError(f"priors must be positive, and sum to one, not {listing(priors)}.")
+        if len(laws) == 2:
+            return cls(*laws, priors[1] / priors.sum())
+        if not all(part.elliptical for law in laws for _, part in law.parts):
+            raise FitError("A Density needs two classes. With more, approximate it by a Mixture of normal or t laws.")
+        return cls.from_fields(laws=laws, priors=priors)
 
     @classmethod
     def logistic(cls, law: Law, params: Any) -> Self:
@@ -233,36 +307,54 @@ class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", 
         return self.laws[0].width
 
     @property
+    def class_count(self) -> int:
+        return max(len(self.laws), 2)
+
+    @property
     def true_params(self) -> Array | None:
         return self.logistic_params
 
     @property
     def has_exact_error_rate(self) -> bool:
-        return all(part.elliptical for law in self.laws for _, part in law.parts)
+        is_elliptical = all(part.elliptical for law in self.laws for _, part in law.parts)
+        return is_elliptical and regions.is_exact(self.class_count, self.width)
 
     @property
     def has_no_gaps(self) -> bool:
         return len(self.laws) == 1 and isinstance(self.laws[0], Unimodal) and self.laws[0].elliptical
 
     @property
+    def _law_shares(self) -> Any:
+        """The probability of each of the `laws`."""
+        if self.priors is not None:
+            return self.priors
+        return [1.0] if self.prior1 is None else [1 - self.prior1, self.prior1]
+
+    @property
     def components(self) -> list[Component]:
-        priors_and_labels = [(1.0, None)] if self.prior1 is None else [(1 - self.prior1, 0), (self.prior1, 1)]
+        labels = [None] if self.logistic_params is not None else range(self.class_count)
         return [
             Component(part, jnp.asarray(prior * share, part.centre.dtype), label)
-            for law, (prior, label) in zip(self.laws, priors_and_labels, strict=True)
+            for law, prior, label in zip(self.laws, self._law_shares, labels, strict=True)
             for share, part in law.parts
         ]
 
     def log_odds(self, X: Array) -> Array:
-        if self.prior1 is None:
+        if self.logistic_params is not None:
             return super().log_odds(X)
-        log_ratio = self.laws[1].log_density(X) - self.laws[0].log_density(X)  # It is NaN where both densities are 0.
-        return jnp.log(self.prior1 / (1 - self.prior1)) + jnp.nan_to_num(log_ratio)
+        log_densities = jnp.stack([law.log_density(X) for law in self.laws], 1)
+        log_ratios = jnp.nan_to_num(log_densities[:, 1:] - log_densities[:, :1])  # NaN where both densities are 0.
+        priors = jnp.asarray(self._law_shares)
+        return (jnp.log(priors[1:] / priors[0]) + log_ratios).reshape(len(X), *score_shape(self.class_count))
 
     def checked(self) -> tuple[Self, Array]:
         """Check the laws and the labels' parameters, and scale each of the user's densities to a mass of one."""
         laws, laws_are_valid = zip(*(law.checked() for law in self.laws), strict=True)
-        if self.prior1 is None:
+        if self.priors is not None:
+            valid = _are_priors(self.priors)
+            priors = valid_or(valid, self.priors, 1.0)
+            population = self.replace(priors=priors / priors.sum())
+        elif self.prior1 is None:
             valid = finite_rows(self.logistic_params)  # type: ignore[arg-type]
             population = self.replace(logistic_params=valid_or(valid, self.logistic_params, 1.0))
         else:
@@ -273,7 +365,7 @@ class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", 
         def normalised(node: Any) -> Any:
             """Normalise a `Density` and record its status. Other laws and a mixture's weights pass through."""
             if isinstance(node, Density):
-                node, status = _normalised(node, 0.0 if self.jitter is None else self.jitter)
+                node, status = _normalised(node, self._jitter)
                 statuses.append(status)
             return node
 
@@ -281,11 +373,19 @@ class Population(Record, ContinuousModel, public=("laws", "prior1", "logistic", 
         return population.replace(laws=laws), first_failure(*statuses)
 
     def draw(self, key: Array, n: int) -> tuple[Array, Array]:
-        label_key, *law_keys = jax.random.split(key, 3)
+        label_key, *law_keys = jax.random.split(key, self.class_count + 1)
         draws = [law.draw(law_key, n) for law, law_key in zip(self.laws, law_keys, strict=False)]
+        if self.priors is not None:
+            y = jax.random.choice(label_key, self.class_count, (n,), p=self.priors)
+            return jnp.stack(draws)[y, jnp.arange(n)], y
         chance = self._label_chances(draws[0])[1] if self.prior1 is None else self.prior1
         y = jax.random.uniform(label_key, (n,), draws[0].dtype) < chance
         return jnp.where(y[:, None], draws[-1], draws[0]), y
+
+
+def _are_priors(priors: Any) -> Any:
+    """Say whether a JAX or NumPy vector is positive, and sums to about one."""
+    return are_shares(priors) & (priors > 0).all()
 
 
 def _normalised(law: Density, jitter: Array | float) -> tuple[Density, Array]:

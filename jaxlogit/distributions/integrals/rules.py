@@ -5,10 +5,11 @@ the edge (ellipsoids or planes) on which it jumps or bends. The first of these c
 
 1. The component is one class with an elliptical law, there is no edge, and the integrand is a polynomial apart from a
    function of the score. A line of nodes or 2p spokes will do (`score_line.py`).
-2. The edge consists of planes (`box.py`).
-3. The edge is the union of two ellipsoids. Each centre gets `cylinder.py` for the points that are nearer to it.
-4. The law is a user's density of two or three columns, and the edge has no curved surface (`grid.py`).
-5. Anything else gets slices of equal score (`cylinder.py`).
+2. There are more than two classes (`rays.py`).
+3. The edge consists of planes (`box.py`).
+4. The edge is the union of two ellipsoids. Each centre gets `cylinder.py` for the points that are nearer to it.
+5. The law is a user's density of two or three columns, and the edge has no curved surface (`grid.py`).
+6. Anything else gets slices of equal score (`cylinder.py`).
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...numerics.linalg import invert_lower
+from ...numerics.status import FitError
 from ..base import Breakpoints, Edge
 from ..ellipsoids import by_class
 from ..laws import Unimodal
@@ -25,6 +27,7 @@ from .axis import PANEL_ORDER, Axis
 from .box import box_rule
 from .cylinder import cylinder_rule
 from .grid import grid_rule
+from .rays import ray_rule
 from .score_line import score_rule, spoke_rule
 
 # The nodes in a panel, by the number of columns. Each nested axis multiplies the total, so wider rules get fewer.
@@ -44,11 +47,13 @@ class ComponentRule(NamedTuple):
         breakpoints: Where the integrand is not smooth.
         law: The component's law of x.
         labelled: Whether the component is one class. If not, the chance of each label varies smoothly with x.
+        class_count: The number of classes.
     """
 
     breakpoints: Breakpoints
     law: Unimodal
     labelled: bool
+    class_count: int = 2
 
     @property
     def edge(self) -> Edge:
@@ -58,7 +63,9 @@ class ComponentRule(NamedTuple):
     @property
     def is_simple(self) -> bool:
         """Whether a line or a few spokes will do."""
-        return self.labelled and self.law.elliptical and self.breakpoints.degree is not None and not self.edge.parts
+        has_many_scores = self.class_count > 2 and self.breakpoints.params is not None
+        has_polynomial = self.breakpoints.degree is not None and not self.edge.parts and not has_many_scores
+        return self.labelled and self.law.elliptical and has_polynomial
 
     @property
     def is_exact(self) -> bool:
@@ -67,7 +74,7 @@ class ComponentRule(NamedTuple):
         # A score that is not the true one, an edge and a steep change of label would meet in corners.
         has_corners = not self.labelled and bool(self.edge.parts) and self.breakpoints.params is not None
         has_corners &= not self.breakpoints.is_true_model
-        return self.is_simple or (is_known and self.law.width <= 2 and not has_corners)
+        return self.is_simple or (is_known and self.law.width <= 2 and self.class_count == 2 and not has_corners)
 
     def nodes(
         self, label: Array, kinks: Array, jitter: Array | float, label_params: Array | None
@@ -75,7 +82,7 @@ class ComponentRule(NamedTuple):
         """Return nodes (m, p) and their probabilities (m,) under the law.
 
         Args:
-            label: The class, 0 or 1. It chooses the ellipsoid if each class has its own.
+            label: The class. It chooses the ellipsoid if each class has its own.
             kinks: The scores at which the integrand bends.
             jitter: 0 for the usual nodes, or another number for other nodes of the same quality.
             label_params: The intercept and slopes (p + 1,) of the logistic model that gives the labels, if one does.
@@ -85,6 +92,9 @@ class ComponentRule(NamedTuple):
         params = self.breakpoints.params
         if self.is_simple:
             return spoke_rule(law) if params is None else score_rule(law, params, kinks)
+
+        if self.class_count > 2:
+            return self._rays(label, jitter)
 
         # The nodes follow the integrand's own score if it has one, and the labels then get further cuts.
         truth = label_params
@@ -106,7 +116,7 @@ class ComponentRule(NamedTuple):
         if not edge.parts:
             return grid_or_slices(law.centre, invert_lower(law.root))
 
-        centres, whiteners = _invertible_ellipsoids(edge, law)
+        centres, whiteners = _invertible_ellipsoids(edge, law, self.class_count)
         if edge.planes is not None:
             rotation = jnp.stack([edge.turns[0], edge.turns[-1]])[label]
             return box_rule(law, axis, params, kinks, edge, (centres[label], rotation @ whiteners[label]))
@@ -114,6 +124,20 @@ class ComponentRule(NamedTuple):
             return grid_or_slices(centres[label], whiteners[label])
         X, weights = jax.vmap(lambda centre, rival: slices(centre, whiteners[0], rival))(centres, centres[::-1])
         return X.reshape(-1, p), weights.ravel()
+
+    def _rays(self, label: Array, jitter: Array | float) -> tuple[Array, Array]:
+        """Return the nodes and probabilities for more than two classes."""
+        law = self.law
+        edge = self.edge
+        if edge.union or edge.planes is not None or edge.curve is not None:
+            raise FitError(
+                "At a population of more than two classes, each class can have only one ellipsoid to follow. Use a "
+                "leverage rule with centres='pooled' or 'own'."
+            )
+        if not edge.parts:
+            return ray_rule(law, edge, (law.centre, invert_lower(law.root)), jitter)
+        centres, whiteners = _invertible_ellipsoids(edge, law, self.class_count)
+        return ray_rule(law, edge, (centres[label], whiteners[label]), jitter)
 
 
 def _panel_order(p: int, edge: Edge) -> int:
@@ -123,9 +147,9 @@ def _panel_order(p: int, edge: Edge) -> int:
     return _ORDERS.get(p, _ORDER_BEYOND)
 
 
-def _invertible_ellipsoids(edge: Edge, law: Unimodal) -> tuple[Array, Array]:
-    """Return each class's centre (2, p) and whitener (2, p, p), with a tiny entry for each column that is left out."""
-    centres, whiteners = by_class(edge.parts)
+def _invertible_ellipsoids(edge: Edge, law: Unimodal, class_count: int) -> tuple[Array, Array]:
+    """Return each class's centre (K, p) and whitener (K, p, p), with a tiny entry for each column that is left out."""
+    centres, whiteners = by_class(edge.parts, class_count)
     left_out = jax.vmap(jnp.diagonal)(whiteners) == 0
     whiteners += jax.vmap(jnp.diag)(left_out * _ENDLESS / jnp.sqrt(jnp.diagonal(law.scatter)))
     return centres, whiteners
