@@ -1,15 +1,15 @@
 """The least error rate that any linear rule has at a population. An estimator's bias is measured against it.
 
-A linear rule predicts the event where its score, an intercept plus slopes times x, is above zero. The error rate has
-many local minima: a cluster of outliers can turn a rule round, and a far one makes a nearly constant rule a minimum. So
-the search has two steps:
+A linear rule predicts the event where its score, an intercept plus slopes times x, is above zero. With more classes it
+predicts the one with the highest score. The error rate has many local minima: a cluster of outliers can turn a rule
+round, and a far one makes a nearly constant rule a minimum. So the search has two steps:
 
 1. Many random rules descend on a rough sample of the population.
 2. The best few of those that differ are finished by Newton's method on the exact error rate.
 
 On rows, the error rate is a step function. To give it a gradient, each step is blurred into a logistic curve.
 
-A `rule` here is a vector (p + 1,) in the centred and scaled coordinates of the model's `Design`. The `params` are the
+A `rule` here is a vector of the coefficients of the model's `Design`. The `params` are the
 same rule in the units of the data.
 """
 
@@ -17,12 +17,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ...distributions.design import Design
+from ...distributions.linear_rule import class_chances, linear_scores, predicted_class
 from ...distributions.model import Model
 from ...distributions.rows import Rows
 from ...numerics import loops, newton
 from ...numerics.implicit import search_without_derivatives
 from ...numerics.linalg import definite_substitute, epsilon
-from ...numerics.special import sigmoid
 
 # The number of rough descents.
 _STARTS = 128
@@ -52,58 +53,70 @@ def best_rule(model: Model, params: Array) -> Array:
 
 
 def _best_params(model: Model, given_rule: Array) -> Array:
-    """Return the params of the best among the given rule, the two constant rules, and the minima that are found."""
+    """Return the params of the best among the given rule, the constant rules, and the minima that are found."""
     design = model.design()
     rows = model.representative_rows().probabilities()
-    columns = design.columns(rows.X)
-    rough_minima = _rough_descents(rows, columns)
-    starts = jnp.vstack([given_rule, _best_distinct_rules(rough_minima, rows, columns)])
+    rough_minima = _rough_descents(rows, design)
+    starts = jnp.vstack([given_rule, _best_distinct_rules(rough_minima, rows, design)])
     finished = lax.map(lambda start: _exact_descent(model, start / jnp.linalg.norm(start)), starts)
 
-    always_event = jnp.zeros_like(given_rule).at[0].set(1)
-    candidates = jax.vmap(design.params)(jnp.vstack([given_rule, always_event, -always_event, finished]))
+    found = jax.vmap(design.params)(jnp.vstack([given_rule, finished]))
+    count = design.class_count
+    intercepts = (2 * jnp.eye(count, dtype=found.dtype)[:, 1:] - 1).reshape(count, *design.params_shape[:-1])
+    constant_rules = jnp.zeros((count, *design.params_shape), found.dtype).at[..., 0].set(intercepts)
+    candidates = jnp.concatenate([found, constant_rules])
     error_rates = lax.map(model.misclassified, candidates)
     return candidates[jnp.nanargmin(error_rates)]
 
 
-def _blurred_error_rate(scores: Array, rows: Rows, blur: Array) -> Array:
-    """Return the error rate on the rows, given their scores (..., n), with each step blurred over the width `blur`."""
-    return sigmoid((1 - 2 * rows.y) * scores / blur) @ rows.weights
+def _scores(rule: Array, rows: Rows, design: Design) -> Array:
+    """Return the rows' scores under a rule."""
+    return linear_scores(design.params(rule), rows.X)
 
 
-def _with_unit_slopes(rules: Array) -> Array:
-    """Scale rules (m, p + 1) so that a score is a signed distance from the boundary."""
-    return rules / jnp.linalg.norm(rules[:, 1:], axis=1, keepdims=True)
+def _slope_size(rule: Array, design: Design) -> Array:
+    """Return the length of a rule's slopes. Divided by it, a score is about a signed distance from a boundary."""
+    return jnp.linalg.norm(rule.reshape(-1, design.length)[:, 1:])
 
 
-def _rough_descents(rows: Rows, columns: Array) -> Array:
-    """Return the rules (starts, p + 1) that gradient descent reaches on the rows, whose design is `columns` (p + 1, n).
+def _blurred_error_rate(rule: Array, rows: Rows, design: Design, blur: Array) -> Array:
+    """Return a rule's error rate on the rows, with each step blurred over the width `blur`."""
+    chances = class_chances(_scores(rule, rows, design) / (_slope_size(rule, design) * blur), design.class_count)
+    return (chances * (1 - rows.classes)).sum(0) @ rows.weights
 
-    The boundary of each start has a random direction, and passes through a random row.
-    """
+
+def _random_rules(rows: Rows, design: Design) -> Array:
+    """Return rules (starts, size) whose boundaries have random directions, and all pass through one random row."""
     direction_key, row_key = jax.random.split(jax.random.key(0))
-    slopes = jax.random.normal(direction_key, (_STARTS, len(columns) - 1), columns.dtype)
+    shape = _STARTS, design.class_count - 1, len(design.centre)
+    slopes = jax.random.normal(direction_key, shape, rows.X.dtype)
     chosen_rows = jax.random.choice(row_key, len(rows.y), (_STARTS,), p=rows.weights)
-    intercepts = -(slopes * columns[1:, chosen_rows].T).sum(1)
-    starts = jnp.column_stack([intercepts, slopes])
-
-    def step(index: Array, rules: Array) -> Array:
-        length = _LONGEST_STEP * (_SHORTEST_STEP / _LONGEST_STEP) ** (index.astype(rules.dtype) / _STEPS)
-
-        def total_error_rate(rules: Array) -> Array:
-            return _blurred_error_rate(_with_unit_slopes(rules) @ columns, rows, length).sum()
-
-        gradients = jax.grad(total_error_rate)(rules)
-        sizes = jnp.linalg.norm(gradients, axis=1, keepdims=True)
-        return _with_unit_slopes(rules - length * gradients / jnp.where(sizes > 0, sizes, 1))
-
-    return loops.repeat(_STEPS, step, _with_unit_slopes(starts))
+    intercepts = -(slopes * design.standardised(rows.X[chosen_rows])[:, None]).sum(-1, keepdims=True)
+    return jnp.concatenate([intercepts, slopes], -1).reshape(_STARTS, -1)
 
 
-def _best_distinct_rules(rules: Array, rows: Rows, columns: Array) -> Array:
+def _rough_descents(rows: Rows, design: Design) -> Array:
+    """Return the rules (starts, size) that gradient descent reaches on the rows."""
+
+    def with_unit_slopes(rule: Array) -> Array:
+        return rule / _slope_size(rule, design)
+
+    def step(index: Array, rule: Array) -> Array:
+        length = _LONGEST_STEP * (_SHORTEST_STEP / _LONGEST_STEP) ** (index.astype(rule.dtype) / _STEPS)
+        gradient = jax.grad(_blurred_error_rate)(rule, rows, design, length)
+        size = jnp.linalg.norm(gradient)
+        return with_unit_slopes(rule - length * gradient / jnp.where(size > 0, size, 1))
+
+    def descend(start: Array) -> Array:
+        return loops.repeat(_STEPS, step, with_unit_slopes(start))
+
+    return jax.vmap(descend)(_random_rules(rows, design))
+
+
+def _best_distinct_rules(rules: Array, rows: Rows, design: Design) -> Array:
     """Return the few of the rules that have the least error rates on the rows, skipping those like a better one."""
-    predictions = rules @ columns > 0
-    error_rates = (predictions != (rows.y == 1)) @ rows.weights
+    predictions = jax.vmap(lambda rule: predicted_class(_scores(rule, rows, design), design.class_count))(rules)
+    error_rates = (predictions != rows.y) @ rows.weights
 
     def take_best(error_rates: Array, _: None) -> tuple[Array, Array]:
         best = error_rates.argmin()
@@ -131,9 +144,8 @@ def _exact_descent(model: Model, start: Array) -> Array:
             params = design.params(rule)
             rate = model.misclassified(params)
             if point_masses is not None:  # Exchange their exact share of the rate for its blurred form.
-                scores = params[0] + point_masses.X @ params[1:]
                 rate -= point_masses.misclassified(params)
-                rate += _blurred_error_rate(scores / jnp.linalg.norm(rule[1:]), point_masses, blur)
+                rate += _blurred_error_rate(rule, point_masses, design, blur)
             return rate + (rule @ rule - 1) ** 2  # The second term picks one among the multiples of a rule.
 
         def evaluate(rule: Array, step: Array) -> newton.Local:

@@ -99,7 +99,7 @@ def _run_excess_error(estimator: Estimator, compiled: Model, draws: int | None) 
     if uses_normal_theory(estimator, compiled, draws):
         return run(excess_error, estimator, compiled, draws=draws)
     limit = run_fit_kernel(estimator, compiled)
-    require_linear_rule(limit.params, compiled.width)
+    require_linear_rule(limit.params, compiled.width, compiled.class_count)
     best = run(best_rule, compiled, limit.params) if compiled.true_params is None else None
     return run(excess_error, estimator, compiled, limit.found, best)
 

@@ -60,9 +60,10 @@ class Efficiency(NamedTuple):
         relative: The limit of the reference estimator's excess error over this one's. If neither has a `bias`, that
             is the ratio of their `mean_if2`.
         mean_if2: E[IF2], the mean over the model of the second-order influence function of the error rate.
-        covariance: The limit of n times the covariance of the params, shape (p + 1, p + 1).
+        covariance: The limit of n times the covariance of the params, shape (p + 1, p + 1). With more than two classes,
+            it is that of `params.ravel()`.
         status: The code of a `Status`, which is 0 unless something failed under a JAX transformation.
-        params: The limit of the estimator's params, shape (p + 1,).
+        params: The limit of the estimator's params.
         bias: The error rate of that limit above the best linear rule's.
         variance: E[IF²] of the error rate: the limit of n times its variance. It is zero if the bias is.
         error: Where the integrals are not exact, estimates of the errors of `relative`, `mean_if2` and `covariance`.
@@ -187,7 +188,8 @@ def _influence_at_nodes(
 
     def influence(*point: Any) -> Array:
         terms = terms_at(*point)
-        return terms.first if order == 1 else terms.second
+        values = terms.first if order == 1 else terms.second
+        return values.ravel() if values.ndim else values
 
     values = over_grid(influence, nodes.X, nodes.y, None, expansion.work_per_point(solution))
     counts = jnp.abs(nodes.weights) > _NEGLIGIBLE_WEIGHT
@@ -273,7 +275,7 @@ def _by_integration(
     model = solution.distribution  # type: ignore[assignment]  # The same, with harmless values in place of bad ones.
     nodes = _nodes_for_influence(solution)
     params = solution.params()
-    require_linear_rule(params, model.width)
+    require_linear_rule(params, model.width, model.class_count)
 
     of_error_rate = expand_for(solution, model.misclassified, own_error_rate=True)
     assert isinstance(of_error_rate, DenseExpansion)  # Only a sample gets another kind.
@@ -305,7 +307,7 @@ def _by_integration(
         status=first_failure(of_error_rate.status, variance_status, require_finite((covariance, mean_if2))),
         params=params,
         bias=jnp.where(is_biased, bias, 0),
-        variance=jnp.where(is_biased, rate_gradient @ covariance @ rate_gradient, 0),
+        variance=jnp.where(is_biased, rate_gradient.ravel() @ covariance @ rate_gradient.ravel(), 0),
     )
     # Off the true params, a scatter estimate's own influence enters, and the nodes may not follow all its jumps.
     exact = solution.exact and (is_true_model or not estimator.estimates_scatter)

@@ -118,9 +118,9 @@ def expand(solution: Solution, of: Function | None, order: int, stages: tuple[in
 
 
 def params_gradient(solution: Solution, expansion: DenseExpansion) -> Array:
-    """Return the derivatives (p + 1, k) of the params in θ. They are the `gradients` if the params are the outputs."""
+    """Return the derivatives of the flattened params in θ. They are the `gradients` if the params are the outputs."""
     theta, as_unknowns = System(solution, expansion.stages).as_vector()
-    return jax.jacrev(lambda vector: solution.params(as_unknowns(vector)))(theta)
+    return jax.jacrev(lambda vector: flattened(solution.params(as_unknowns(vector))))(theta)
 
 
 class _StageDerivatives(NamedTuple):
