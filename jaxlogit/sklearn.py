@@ -26,10 +26,10 @@ from .numerics.status import FitError
 
 with requiring_extra("sklearn", "scikit-learn"):
     from scipy.sparse import issparse
-    from scipy.special import expit, log_expit
+    from scipy.special import logsumexp, softmax
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.utils.class_weight import compute_class_weight
-    from sklearn.utils.multiclass import check_classification_targets, type_of_target
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 __all__ = ["RobustLogisticRegression"]
@@ -38,24 +38,31 @@ __all__ = ["RobustLogisticRegression"]
 _METHODS = ("robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif", "mqle")
 
 
-def _require_few_enough_columns(estimator: Estimator, shape: tuple[int, int]) -> None:
+def _require_few_enough_columns(estimator: Estimator, shape: tuple[int, int], class_count: int) -> None:
     """Raise if the estimator refuses this many columns, before they take any memory. Tracing a fit finds that out."""
     if shape[1] <= MAX_COLUMNS:  # The lowest limit that any estimator has.
         return
 
     def fitted_params(X: jax.Array, y: jax.Array) -> jax.Array:
-        _, fit = run_fit(estimator, Sample(X, y))
+        _, fit = run_fit(estimator, Sample(X, y, classes=class_count))
         return fit.params
 
     jax.eval_shape(fitted_params, jax.ShapeDtypeStruct(shape, np.float32), jax.ShapeDtypeStruct(shape[:1], np.float32))
 
 
+def _centred(against_first: Any) -> np.ndarray:
+    """Turn values (..., K − 1) for each later class against the first into K values that sum to zero."""
+    values = np.insert(np.asarray(against_first), 0, 0, axis=-1)
+    return values - values.mean(-1, keepdims=True)
+
+
 class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
-    """Robust logistic regression for two classes, as a scikit-learn classifier.
+    """Robust logistic regression for any number of classes, as a scikit-learn classifier.
 
     Args:
         method: A jaxlogit estimator, such as `jaxlogit.robust(cutoff=0.99)`, or the name of one that takes a ridge
-            penalty: "robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif" or "mqle".
+            penalty: "robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif" or "mqle". The last four need
+                two classes.
         alpha: The strength of the ridge penalty, as in `LogisticRegression`: alpha·‖slopes‖²/2 is added to the
             weighted sum of the losses. With 0 or `None` the classifier adds no penalty, which is needed for an
             estimator that has its own or takes none.
@@ -64,9 +71,9 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         class_weight: A factor on the weights of each class, as a dict, or "balanced" for equal totals.
 
     Attributes:
-        coef_: The slopes, shape (1, p).
-        intercept_: The intercept, shape (1,). It is 0 if none was fitted.
-        classes_: The two labels, the event second.
+        coef_: The slopes, shape (1, p). With K > 2 classes the shape is (K, p), and each column sums to zero.
+        intercept_: The intercept, shape (1,), or likewise (K,). It is 0 if none was fitted.
+        classes_: The labels in sorted order. Of two, the second is the event.
         fit_: The `jaxlogit.Fit`, with the leverage weights and the rows rejected.
 
     Example:
@@ -99,7 +106,6 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.input_tags.sparse = True
         return tags
 
@@ -170,14 +176,14 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
 
         Args:
             X: The covariates (n, p): an array, a frame, or a sparse matrix, which is made dense.
-            y: The labels (n,), of two classes.
+            y: The labels (n,).
             sample_weight: The number (n,) of copies of each row.
 
         Returns:
             The classifier itself.
 
         Raises:
-            ValueError: If y has more than two classes, or scikit-learn's checks refuse the input.
+            ValueError: If scikit-learn's checks refuse the input.
             FitError: If a setting is not valid, or no fit exists.
 
         Example:
@@ -193,37 +199,38 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         times = time_columns(X)
         X, y = self._validated(X, y, reset=True)
         check_classification_targets(y)
-        target_type = type_of_target(y, input_name="y", raise_unknown=True)
-        if target_type != "binary":
-            raise ValueError(f"Only binary classification is supported. The type of the target is {target_type}.")
 
         weights = self._row_weights(y, sample_weight)
         estimator = self._penalised_estimator(weights.sum())
+        classes, codes = np.unique(y, return_inverse=True)  # scikit-learn's metrics count on this order.
+        is_present = np.bincount(codes, weights != 0) > 0  # A class whose rows all have weight zero is left out.
+        class_count = max(is_present.sum(), 2)
         if issparse(X):
-            _require_few_enough_columns(estimator, X.shape)
+            _require_few_enough_columns(estimator, X.shape, class_count)
             X = X.toarray()
 
-        classes, codes = np.unique(y, return_inverse=True)  # scikit-learn's metrics count on this order.
         names = tuple(map(str, columns)) if columns else None
         data_labels = DataLabels(names, times, LabelCoding(y.dtype, tuple(classes)))
-        sample = Sample(X, codes, weights=weights, intercept=self.fit_intercept)
+        sample = Sample(X, codes, classes=class_count, weights=weights, intercept=self.fit_intercept)
         fitted = functional(estimator, sample.replace(data_labels=data_labels))
-        require_linear_rule(fitted.params, fitted.width)
+        require_linear_rule(fitted.params, fitted.width, class_count)
 
         self.fit_ = fitted
         self.classes_ = fitted.labels
-        self.intercept_ = np.array(fitted.params[:1])
-        self.coef_ = np.array(fitted.coef)[None]
+        params = np.array(fitted.params)[None] if class_count == 2 else _centred(fitted.params.T).T
+        self.intercept_ = params[:, 0]
+        self.coef_ = params[:, 1:]
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return the log odds of the second class, `classes_[1]`.
+        """Return the log odds of the second class, `classes_[1]`, or a score for each of more than two classes.
 
         Args:
             X: The covariates (n, p), with the columns that the fit had.
 
         Returns:
-            The log odds (n,). A positive value predicts that class.
+            The log odds (n,). A positive value predicts that class. With K > 2 classes, the scores (n, K) sum to zero,
+            and differ by the log odds between their classes.
 
         Raises:
             NotFittedError: If the classifier has not been fitted.
@@ -237,11 +244,18 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             array([3.02, 4.01, 2.46])
         """
         check_is_fitted(self)
-        scores = self._validated(X, reset=False) @ self.coef_[0] + self.intercept_[0]
-        return np.array(self.fit_.log_odds(scores))
+        scores = self._validated(X, reset=False) @ self.coef_.T + self.intercept_
+        if len(self.classes_) == 2:
+            return np.array(self.fit_.log_odds(scores[:, 0]))
+        return _centred(self.fit_.log_odds(scores[:, 1:] - scores[:, :1]))
+
+    def _class_scores(self, X: Any) -> np.ndarray:
+        """Return scores (n, K) whose differences are the log odds between the classes."""
+        scores = self.decision_function(X)
+        return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict the more probable class of each row.
+        """Predict the most probable class of each row.
 
         Args:
             X: The covariates (n, p), with the columns that the fit had.
@@ -260,8 +274,8 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             >>> classifier.predict(X[:5])
             array([1, 1, 1, 0, 1])
         """
-        event = self.decision_function(X) > 0
-        return self.classes_[event.astype(int)]
+        likeliest = self._class_scores(X).argmax(1)
+        return self.classes_[likeliest]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Predict the probability of each class.
@@ -270,7 +284,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             X: The covariates (n, p), with the columns that the fit had.
 
         Returns:
-            The probabilities (n, 2), with the columns in the order of `classes_`.
+            The probabilities (n, K), with the columns in the order of `classes_`.
 
         Raises:
             NotFittedError: If the classifier has not been fitted.
@@ -284,7 +298,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             array([[0.05, 0.95],
                    [0.02, 0.98]])
         """
-        return expit(np.outer(self.decision_function(X), [-1, 1]))
+        return softmax(self._class_scores(X), axis=1)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Predict the logarithm of each class's probability, accurately even where that probability is tiny.
@@ -293,7 +307,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             X: The covariates (n, p), with the columns that the fit had.
 
         Returns:
-            The logarithms (n, 2), with the columns in the order of `classes_`.
+            The logarithms (n, K), with the columns in the order of `classes_`.
 
         Raises:
             NotFittedError: If the classifier has not been fitted.
@@ -307,4 +321,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             array([[-3.07, -0.05],
                    [-4.02, -0.02]])
         """
-        return log_expit(np.outer(self.decision_function(X), [-1, 1]))
+        scores = self._class_scores(X)
+        # With the top score at zero, `logsumexp` keeps the digits of a probability that is nearly one.
+        scores -= scores.max(1, keepdims=True)
+        return scores - logsumexp(scores, axis=1, keepdims=True)
