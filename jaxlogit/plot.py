@@ -41,6 +41,7 @@ _CLASS_MARKERS: tuple[dict[str, Any], ...] = (
     {"marker": "x", "c": "0.1"},
 )
 _MOST_LABELLED_ROWS = 10
+_TIE = 1e-9  # Two scores that differ by less than this share of their terms are equal but for rounding.
 
 
 def _axes_or_new(ax: Axes | None) -> Axes:
@@ -101,11 +102,8 @@ def influence_curve(
     """
     ax = _axes_or_new(ax)
     x = np.asarray(x, float)
-    if isinstance(distribution, Sample):
-        labels = distribution.data_labels.coding.decode(np.unique(distribution.y))
-    else:
-        labels = (0, 1)
-    for label, style in zip(labels[::-1], _LINE_STYLES, strict=False):  # The event gets the solid line.
+    labels = distribution.data_labels.coding.decode(distribution.class_codes)
+    for label, style in zip(labels[::-1], itertools.cycle(_LINE_STYLES), strict=False):  # An event's line is solid.
         values = _if2(estimator, distribution, x[:, None], label, of)
         ax.plot(x, values, style, label=_escaped(f"y = {label}"))
     ax.set(xlabel="x", ylabel="IF2")
@@ -257,8 +255,12 @@ def calibration_curve(table: Any, *, ax: Axes | None = None) -> Axes:
     """
     ax = _axes_or_new(ax)
     ax.axline((0, 0), slope=1, color="0.6", linestyle="--", linewidth=0.8)
-    ax.vlines(table["predicted"], table["lower"], table["upper"], linewidth=1)
-    ax.plot(table["predicted"], table["observed"], "o")
+    has_classes = hasattr(table, "index") and table.index.nlevels == 2
+    for index, (label, part) in enumerate(table.groupby(level=0, sort=False) if has_classes else [(None, table)]):
+        ax.vlines(part["predicted"], part["lower"], part["upper"], linewidth=1, color=f"C{index}")
+        ax.plot(part["predicted"], part["observed"], "o", label=_escaped(f"y = {label}") if has_classes else None)
+    if has_classes:
+        ax.legend(frameon=False)
     largest = max(table["upper"].max(), table["predicted"].max())
     top = min(1.05 * largest, 1)
     ax.set(xlabel="Predicted probability", ylabel="Observed share", xlim=(0, top), ylim=(0, top), aspect="equal")
@@ -267,6 +269,9 @@ def calibration_curve(table: Any, *, ax: Axes | None = None) -> Axes:
 
 def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Plot rows that have two covariates, with the line on which the score of each fit is zero.
+
+    For a fit of more than two classes, lines part the regions in which it predicts each class. Those of the first fit
+    are shaded in the colours of their classes' rows.
 
     Args:
         fits: One fit, or several by name.
@@ -292,21 +297,63 @@ def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes
     ax = _axes_or_new(ax)
     if points.shape[1] != 2:
         raise FitError(f"A decision boundary needs exactly two columns, not {points.shape[1]}.")
-    for label, marker in zip(np.unique(y), _CLASS_MARKERS, strict=False):
+    fits_by_name = {"Boundary": fits} if isinstance(fits, Fit) else fits
+    first = next(iter(fits_by_name.values()), None)
+    has_many_classes = first is not None and first.class_count > 2
+    labels = first.labels if first is not None and has_many_classes else np.unique(y)
+    markers = [{"color": f"C{index}"} for index in range(len(labels))] if has_many_classes else _CLASS_MARKERS
+    for label, marker in zip(labels, markers, strict=False):
         in_class = y == label
         legend = _escaped(f"y = {label}")
-        ax.scatter(points[in_class, 0], points[in_class, 1], s=22, linewidths=0.9, label=legend, **marker)
+        ax.scatter(points[in_class, 0], points[in_class, 1], s=22, linewidths=0.9, label=legend, zorder=2, **marker)
 
     limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}  # The lines must not widen the view of the rows.
-    fits_by_name = {"Boundary": fits} if isinstance(fits, Fit) else fits
     for index, (name, fit) in enumerate(fits_by_name.items()):
-        start, end = _two_points_on_boundary(fit, points)
         style = _LINE_STYLES[index % len(_LINE_STYLES)]
-        ax.axline(tuple(start), tuple(end), color=f"C{index}", linestyle=style, label=_escaped(name))
+        if fit.class_count > 2:
+            _draw_regions(ax, fit, limits, shaded=index == 0, linestyle=style, label=_escaped(name))
+        else:
+            start, end = _two_points_on_boundary(fit, points)
+            ax.axline(tuple(start), tuple(end), color=f"C{index}", linestyle=style, label=_escaped(name))
     _label_covariates(ax, names)
     ax.set(**limits)
     ax.legend(fontsize="small")
     return ax
+
+
+def _draw_regions(ax: Axes, fit: Fit, limits: Mapping[str, tuple[float, float]], *, shaded: bool, **line: Any) -> None:
+    """Draw the boundaries between a fit's classes within the `limits` of the view, and perhaps shade each region."""
+    (left, right), (bottom, top) = limits.values()
+    view = np.array([[left, bottom], [right, bottom], [right, top], [left, top]])
+    of_each_class = np.pad(np.asarray(fit.params, float), ((1, 0), (0, 0)))
+    sides = []
+    for label, own in enumerate(of_each_class):
+        corners = view
+        for rival in np.delete(of_each_class, label, 0):
+            corners = _clipped(corners, own - rival)
+        if shaded and len(corners):
+            ax.fill(*corners.T, color=f"C{label}", alpha=0.15, linewidth=0, zorder=0)
+        # A side lies on a boundary if a later class ties with this one at its middle. So each is drawn once.
+        for side in zip(corners, np.roll(corners, -1, 0), strict=True):
+            with_one = np.append(1, np.mean(side, 0))
+            differences = own - of_each_class[label + 1 :]
+            if (abs(differences @ with_one) <= _TIE * abs(differences) @ abs(with_one)).any():
+                sides += [*side, np.full(2, np.nan)]
+    ax.plot(*np.reshape(sides, (-1, 2)).T, color="0.2", **line)
+
+
+def _clipped(corners: np.ndarray, params: np.ndarray) -> np.ndarray:
+    """Return the corners (m, 2) of the part of a convex polygon in which the score of `params` is not negative."""
+    scores = params[0] + corners @ params[1:]
+    kept = []
+    for corner, score, following, next_score in zip(
+        corners, scores, np.roll(corners, -1, 0), np.roll(scores, -1), strict=True
+    ):
+        if score >= 0:
+            kept.append(corner)
+        if score * next_score < 0:
+            kept.append(corner + (following - corner) * score / (score - next_score))
+    return np.reshape(kept, (-1, 2))
 
 
 def _two_points_on_boundary(fit: Fit, points: Any) -> tuple[np.ndarray, np.ndarray]:
