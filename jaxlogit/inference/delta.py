@@ -14,9 +14,10 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from ..analysis.fits.result import predictions
+from ..distributions.linear_rule import score_shape
 from ..estimators.losses import Link
 from ..host.boundary import run
-from ..numerics.pytree import Record
+from ..numerics.pytree import Record, static
 from ..numerics.status import FitError
 
 
@@ -47,7 +48,7 @@ class DesignRows(NamedTuple):
 
     Attributes:
         X: The rows (n, k), with a column for each param. An intercept has its column of ones.
-        offset: The offset (n,) of each row.
+        offset: The offset (n,) of each row, or None.
     """
 
     X: Any
@@ -57,23 +58,29 @@ class DesignRows(NamedTuple):
 class AverageChange(Record):
     """The average change in the probability of the event between two versions of the rows, as a function of the params.
 
-    It is Σ weightᵢ·(P(event at highᵢ) − P(event at lowᵢ)), and every marginal effect has this form.
+    It is Σ weightᵢ·(P(event at highᵢ) − P(event at lowᵢ)), and every marginal effect has this form. With K > 2
+    classes it is a vector (K,), with each class in turn as the event.
 
     Attributes:
         link: The fit's link, or None for the logistic one.
         low: The rows before the change.
         high: The same rows after it.
         weights: The weight (n,) of each row. For a slope, it is already divided by the length of the step.
+        class_count: The number of classes.
     """
 
     link: Link | None
     low: DesignRows
     high: DesignRows
     weights: Array
+    class_count: int = static()
 
     def __call__(self, params: Array) -> Array:
         # `predictions` expects an intercept first. Here any intercept is among the columns, so that one is zero.
-        intercept_and_slopes = jnp.append(0, params)
-        low = predictions(self.link, intercept_and_slopes, *self.low).probabilities
-        high = predictions(self.link, intercept_and_slopes, *self.high).probabilities
+        slopes = params.reshape(*score_shape(self.class_count), -1)
+        intercept_and_slopes = jnp.insert(slopes, 0, 0, axis=-1)
+        low, high = (
+            predictions(self.link, intercept_and_slopes, rows.X, rows.offset, self.class_count).probabilities
+            for rows in (self.low, self.high)
+        )
         return self.weights @ (high - low)

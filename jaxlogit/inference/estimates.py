@@ -6,20 +6,22 @@ the number of fitted coefficients, and a *contrast* is a vector (k,) that stands
 """
 
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from ..analysis.deletion.leave_one_out import without_each_row
 from ..analysis.fits.result import Fit
 from ..analysis.uncertainty.covariance import covariance_at, default_kind
 from ..analysis.uncertainty.effective_clusters import EffectiveClusters, triangular_root
+from ..distributions.linear_rule import score_shape
 from ..distributions.sample import Sample
 from ..estimators.firth import Firth
 from ..estimators.stage import ErrorKind
 from ..numerics.status import FitError
+from .class_outcomes import against_the_rest, log_chances
 from .objective import Profile
 from .reference import Columns, Reference
 from .wald import Restriction, WaldTest
@@ -37,8 +39,8 @@ class Estimates:
     Attributes:
         fit: The fit.
         sample: The data that it was fitted to.
-        fitted: Selects from `fit.params` those that were estimated. It leaves out the zero that stands first there if
-            the model has no intercept.
+        fitted: The positions in `fit.params.ravel()` of those that were estimated. They leave out the zeros that
+            stand for intercepts if the model has none.
         params: Those params (k,).
         kind: The kind of covariance that every table and test uses. By default it is the estimator's own.
     """
@@ -46,8 +48,9 @@ class Estimates:
     def __init__(self, fit: Fit, sample: Sample, kind: CovarianceKind | None = None) -> None:
         self.fit = fit
         self.sample = sample
-        self.fitted = slice(1 - sample.intercept, sample.width + 1)
-        self.params = np.array(fit.params[self.fitted])
+        positions = np.arange(fit.params.size).reshape(fit.params.shape)
+        self.fitted = positions[..., 1 - sample.intercept :].ravel()
+        self.params = np.ravel(fit.params)[self.fitted]
         self._chosen_kind = kind
         self.kind = kind or default_kind(fit.estimator, sample.response, sample.groups, sample.units)
 
@@ -55,7 +58,7 @@ class Estimates:
     def unknown_count(self) -> int:
         """The number of estimated parameters. A user's objective may have more of them than there are params."""
         count = sum(np.size(leaf) for leaf in jax.tree.leaves(self.fit.theta))
-        return count if self.sample.intercept else count - 1
+        return count if self.sample.intercept else count - (self.sample.class_count - 1)
 
     @property
     def maximises_likelihood(self) -> bool:
@@ -68,12 +71,16 @@ class Estimates:
             and estimator.last.errors is ErrorKind.INFORMATION
         )
 
+    def estimated(self, params: Any) -> np.ndarray:
+        """Return the part (m, k) that is estimated of m other values of the fit's params, such as refits give."""
+        return np.reshape(params, (len(params), -1))[:, self.fitted]
+
     # Standard errors.
 
     def covariance_of_kind(self, kind: str | None) -> np.ndarray:
         """Compute a covariance (k, k) of the params. None stands for the kind that the tables use."""
         covariance = covariance_at(self.fit, self.sample, kind or self.kind)
-        return np.array(covariance[self.fitted, self.fitted])
+        return np.asarray(covariance)[np.ix_(self.fitted, self.fitted)]
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:
@@ -100,11 +107,12 @@ class Estimates:
 
         in_fit = (np.asarray(self.sample.weights) > 0) & np.asarray(self.fit.kept)
         X = np.asarray(self.sample.X)[in_fit]
-        design = np.column_stack([np.ones(len(X)), X])[:, self.fitted]
-        basis = np.eye(self.sample.width + 1)
-        basis[self.fitted, self.fitted] = triangular_root(design)
+        design = np.column_stack([np.ones(len(X)), X])[:, 1 - self.sample.intercept :]
+        both_fitted = np.ix_(self.fitted, self.fitted)
+        basis = np.eye(self.fit.params.size)
+        basis[both_fitted] = np.kron(np.eye(self.sample.class_count - 1), triangular_root(design))
         covariance = np.array(covariance_at(self.fit, self.sample, self.kind, basis=basis))
-        return np.linalg.inv(basis[self.fitted, self.fitted]), covariance[self.fitted, self.fitted]
+        return np.linalg.inv(basis[both_fitted]), covariance[both_fitted]
 
     def std_errors_of(self, contrasts: np.ndarray) -> np.ndarray:
         """Return the standard errors (m,) of m contrasts, given as the rows of a matrix (m, k)."""
@@ -194,20 +202,25 @@ class Estimates:
                 upper[index] = profile.interval_end(index, critical)
         return reference.columns(self.params, self.std_errors, z, lower, upper)
 
+    @property
+    def _has_logistic_link(self) -> bool:
+        """Whether the scores are log odds, which is checked at a few of them."""
+        scores = np.multiply.outer(np.linspace(-3, 3, 7), np.ones(score_shape(self.sample.class_count)))
+        return np.allclose(self.fit.log_odds(scores), scores, atol=1e-6)
+
     def require_logistic_link(self) -> None:
-        """Raise unless the scores are log odds, which is checked at a few of them."""
-        scores = np.linspace(-3, 3, 7)
-        if not np.allclose(self.fit.log_odds(scores), scores, atol=1e-6):
+        """Raise unless the scores are log odds."""
+        if not self._has_logistic_link:
             raise FitError("This loss does not imply the logistic link, so exp(estimate) is no odds ratio.")
 
-    # Results for each row. X is (n, k), with a column of ones for any intercept.
+    # Results for each row. X is the design, with a column of ones for any intercept.
 
     def scores(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-        """Return the linear scores (n,)."""
-        return X @ self.params + (0 if offset is None else offset)
+        """Return the linear scores (n,), or (n, K − 1) with K > 2 classes."""
+        return X @ self.params.reshape(*score_shape(self.sample.class_count), -1).T + (0 if offset is None else offset)
 
     def log_odds(self, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-        """Return the log odds (n,) of the event. With the logistic link they are the scores."""
+        """Return the log odds, in the shape of the scores. With the logistic link they are the scores."""
         return np.asarray(self.fit.log_odds(self.scores(X, offset)))
 
     def predictions(self, X: np.ndarray, offset: np.ndarray | None, level: float) -> Columns:
@@ -232,10 +245,34 @@ class Estimates:
             "std_error": std_error,
         }
 
+    def class_predictions(self, X: np.ndarray, level: float) -> Columns:
+        """Return what `predictions` does, but the label, for each of K > 2 classes against the rest. Each is (n, K)."""
+        if not self._has_logistic_link:
+            raise FitError("These intervals need the multinomial logistic link. Use the predict_proba of the fit.")
+        scores = self.scores(X, None)
+        logs = log_chances(scores)
+        log_odds = against_the_rest(scores)
+        std_error = np.empty_like(log_odds)
+        critical = np.empty_like(log_odds)
+        for label in range(self.sample.class_count):
+            # The log odds rise with the class's own score, and fall with each other's by its share of the rest.
+            is_own = np.arange(self.sample.class_count) == label
+            by_score = is_own - softmax(np.where(is_own, -np.inf, logs), axis=1)
+            gradients = (by_score[:, 1:, None] * X[:, None]).reshape(len(X), len(self.params))
+            std_error[:, label] = self.std_errors_of(gradients)
+            critical[:, label] = self.reference(gradients).critical_value(level)
+        return {
+            "probability": np.exp(logs),
+            "lower": expit(log_odds - critical * std_error),
+            "upper": expit(log_odds + critical * std_error),
+            "log_odds": log_odds,
+            "std_error": std_error,
+        }
+
     def deletion_shifts(self, rows: Sample) -> np.ndarray:
         """Return how far (n, k) deleting each row moves each param, in its standard errors.
 
         `rows` must hold the fitted data, though it may group their trials differently from `sample`.
         """
-        params_without = np.asarray(without_each_row(self.fit, rows))[:, self.fitted]
+        params_without = self.estimated(without_each_row(self.fit, rows))
         return (params_without - self.params) / self.std_errors

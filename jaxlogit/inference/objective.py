@@ -78,12 +78,12 @@ class ObjectiveTest(NamedTuple):
 
 
 class _Geometry(NamedTuple):
-    """The objective's shape at the fit, for p + 1 params and u unknowns.
+    """The objective's shape at the fit, for m params and u unknowns.
 
     Attributes:
         unknowns: The last stage's unknowns (u,) at the minimum.
-        params_jacobian: The derivative (p + 1, u) of the params in the unknowns.
-        inverse_hessian: A⁻¹ (p + 1, p + 1), in the coordinates of the params.
+        params_jacobian: The derivative (m, u) of the params in the unknowns.
+        inverse_hessian: A⁻¹ (m, m), in the coordinates of the params.
         covariance: V, the covariance of the params.
         size: n, the sum of the rows' weights.
         convex: Whether the objective has only one minimum.
@@ -100,9 +100,9 @@ class _Geometry(NamedTuple):
 
 
 def _params_at(solution: Solution, unknowns: Array) -> Array:
-    """Return the params that other unknowns of the last stage would give."""
+    """Return the flattened params that other unknowns of the last stage would give."""
     plain = solution.for_standard_errors()
-    return plain.params((*plain.unknowns[:-1], unknowns))
+    return plain.params((*plain.unknowns[:-1], unknowns)).ravel()
 
 
 def _objective(solution: Solution) -> newton.Objective:
@@ -158,14 +158,19 @@ class Profile:
     Args:
         fit: The fit.
         sample: The data that it was fitted to.
-        fitted: Selects the k params that were estimated, which leaves out the intercept of a fit without one. All
-            params and restrictions in this class refer to those k.
+        fitted: The positions of the k params that were estimated, which leave out the intercept of a fit without one.
+            All params and restrictions in this class refer to those k.
         reference: Gives the reference distribution for the test of a restriction.
         kind: The kind of covariance that the user chose, or None for the default.
     """
 
     def __init__(
-        self, fit: Fit, sample: Sample, fitted: slice, reference: Callable[[Restriction], Reference], kind: str | None
+        self,
+        fit: Fit,
+        sample: Sample,
+        fitted: np.ndarray,
+        reference: Callable[[Restriction], Reference],
+        kind: str | None,
     ) -> None:
         compiled = fit.compiled_sample(sample)
         self._kernel_arguments = (fit.estimator_as_fitted, compiled, fit.found)
@@ -182,9 +187,9 @@ class Profile:
         self._unknowns = geometry.unknowns
         self._params_jacobian = geometry.params_jacobian[fitted]
         self._size = geometry.size
-        self._inverse_hessian = geometry.inverse_hessian[fitted, fitted]
-        self._covariance = geometry.covariance[fitted, fitted]
-        self._params = np.asarray(fit.params[fitted])
+        self._inverse_hessian = geometry.inverse_hessian[np.ix_(fitted, fitted)]
+        self._covariance = geometry.covariance[np.ix_(fitted, fitted)]
+        self._params = np.ravel(fit.params)[fitted]
         self._std_errors = np.sqrt(np.diag(self._covariance))
         self._convex = bool(geometry.convex)
 

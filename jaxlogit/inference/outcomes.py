@@ -52,6 +52,11 @@ class Outcomes(NamedTuple):
         return self.weights * self.trials
 
     @property
+    def class_shares(self) -> np.ndarray:
+        """The share (n, 2) of each row's trials that has each label, the event second."""
+        return np.column_stack([1 - self.share, self.share])
+
+    @property
     def _row_count(self) -> Any:
         """The weighted number of rows that have any trials."""
         return self.weights @ (self.trials > 0)

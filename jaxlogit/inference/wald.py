@@ -60,7 +60,8 @@ class Restriction(NamedTuple):
         Args:
             small: The smaller model's design (n, j).
             large: The larger model's design (n, k), whose columns must span those of `small`.
-            std_errors: The standard errors (k,) of the larger model's coefficients.
+            std_errors: The standard errors (k,) of the larger model's coefficients. With K > 2 classes, there are k for
+                each of K − 1, and the results are as much larger.
 
         Returns:
             The restriction on the larger model's coefficients; and the matrix (k, j) that takes coefficients of the
@@ -69,7 +70,7 @@ class Restriction(NamedTuple):
         combinations = [exact_combination(large, column) for column in small.T]
         if small.shape[1] == large.shape[1] or any(coefficients is None for coefficients in combinations):
             raise FitError("The models are not nested: the columns of one must span those of the other, and more.")
-        embedding = np.transpose(np.array(combinations))
+        embedding = np.kron(np.eye(len(std_errors) // large.shape[1]), np.array(combinations).T)
         # The restriction's rows are the directions at right angles to all that the smaller model can reach.
         scaled = embedding / std_errors[:, None]
         reachable = scaled / np.linalg.norm(scaled, axis=0)
