@@ -20,6 +20,7 @@ def regress(
     data: Any,
     estimator: Estimator = _DEFAULT_ESTIMATOR,
     *,
+    classes: Any = None,
     weights: Any = None,
     offset: Any = None,
     trials: Any = None,
@@ -37,6 +38,7 @@ def regress(
         formula: In formulaic's syntax, with `offset(...)` terms and `cbind(successes, failures) ~` as in R.
         data: A pandas, Polars or Arrow frame.
         estimator: By default `robust()`.
+        classes: For more than two classes, their number. It may instead list the labels, with the reference first.
         weights: Row counts: a column's name or an array.
         offset: Added to each row's score: a column's name or an array.
         trials: Makes the response a count of successes out of these: a column's name or an array.
@@ -67,4 +69,4 @@ def regress(
         "cluster": cluster,
         "sampling_weights": sampling_weights,
     }
-    return Regression(formula, data, estimator, row_arguments, context or {}, covariance)
+    return Regression(formula, data, estimator, row_arguments, context or {}, covariance, classes)

@@ -250,11 +250,13 @@ def _first_row_with(column: pd.Series, cell: Any) -> Any:
 
 
 def describe_one_class_level(column: pd.Series, labels: np.ndarray) -> str | None:
-    """Return a sentence on the rarest level whose rows all have the same label, or None if no level is like that."""
+    """Return a sentence on the rarest level whose rows lack one of the labels, or None if no level is like that."""
     by_level = pd.Series(labels).groupby(column.to_numpy(), sort=False).agg(["nunique", "size"])
-    one_class_sizes = by_level["size"][by_level["nunique"] == 1]
-    if one_class_sizes.empty:
+    incomplete_sizes = by_level["size"][by_level["nunique"] < len(set(labels))]
+    if incomplete_sizes.empty:
         return None
-    level = one_class_sizes.idxmin()
+    level = incomplete_sizes.idxmin()
     rows = listing(dict.fromkeys(column.index[column == level]))
-    return f"In column {column.name}, the level {quoted([level])} occurs with one label only, in rows {rows}."
+    lacking = np.setdiff1d(labels, labels[np.asarray(column == level)])
+    fault = "occurs with one label only" if by_level["nunique"][level] == 1 else f"lacks the labels {quoted(lacking)}"
+    return f"In column {column.name}, the level {quoted([level])} {fault}, in rows {rows}."

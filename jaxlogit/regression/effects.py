@@ -23,6 +23,7 @@ from ..inference.estimates import Estimates
 from ..numerics.status import FitError
 from ..numerics.ties import differs
 from . import syntax
+from .by_class import index_of
 from .libraries import pd
 from .training import TrainingData
 
@@ -39,10 +40,10 @@ _SHARE_ROUNDING = 1e-10
 
 
 class Effect(NamedTuple):
-    """An average effect on the probability of the event, and its gradient (k,) in the params."""
+    """An average effect on the probability of the event, or of each of more than two classes."""
 
-    value: float
-    gradient: np.ndarray
+    values: np.ndarray  # (1,) or (K,)
+    gradients: np.ndarray  # Those of the values in the params, (1, k) or (K, k).
 
 
 def marginal_effects(
@@ -58,9 +59,11 @@ def marginal_effects(
 
     calculator = _EffectCalculator(training, estimates)
     effects = {label: effect for name in variables for label, effect in calculator.effects_of(name)}
-    values = np.array([effect.value for effect in effects.values()])
-    gradients = np.reshape([effect.gradient for effect in effects.values()], (len(effects), len(estimates.params)))
-    return pd.DataFrame(estimates.wald_columns(values, gradients, level), list(effects))
+    has_one_event = estimates.sample.class_count == 2
+    index = pd.Index(list(effects)) if has_one_event else index_of(estimates.fit.labels, list(effects), "effect")
+    values = np.ravel([effect.values for effect in effects.values()], "F")  # One class after another.
+    gradients = np.reshape([effect.gradients for effect in effects.values()], (len(index), len(estimates.params)), "F")
+    return pd.DataFrame(estimates.wald_columns(values, gradients, level), index)
 
 
 class _EffectCalculator:
@@ -113,7 +116,7 @@ class _EffectCalculator:
             raise FitError(f"The formula has no value at some rows when {name} changes. Name the other variables.")
         kept = np.searchsorted(rows.positions, self._positions)
         offset = self._given_offset + (0 if rows.offset is None else rows.offset[kept])
-        return DesignRows(rows.X.to_numpy()[kept], offset)
+        return DesignRows(rows.X.to_numpy()[kept], offset if self._estimates.sample.class_count == 2 else None)
 
     def _design_as_in_row(self, name: str, position: int) -> DesignRows:
         """Return the design if, in all rows, the variable had the value that it has at this position."""
@@ -139,9 +142,10 @@ class _EffectCalculator:
 
     def _average_change(self, low: DesignRows, high: DesignRows, *, divisors: Any = 1) -> Effect:
         """Return the average change in probability from one design to another, each row's over its divisor."""
-        change = AverageChange(self._estimates.fit.link, low, high, self._weights / divisors)
-        value, (gradient,) = value_and_gradients(change, self._estimates.params)
-        return Effect(float(value), gradient)
+        fit = self._estimates.fit
+        change = AverageChange(fit.link, low, high, self._weights / divisors, fit.class_count)
+        values, gradients = value_and_gradients(change, self._estimates.params)
+        return Effect(np.atleast_1d(values), gradients)
 
     # Factors.
 
@@ -179,8 +183,8 @@ class _EffectCalculator:
         if step_columns.any():
             return None, step_columns
 
-        std_error = self._estimates.std_errors_of(slope.gradient[None])[0]
-        is_smooth = abs(coarse_slope.value - slope.value) <= _SMOOTH_TOLERANCE * std_error
+        std_errors = self._estimates.std_errors_of(slope.gradients)
+        is_smooth = (abs(coarse_slope.values - slope.values) <= _SMOOTH_TOLERANCE * std_errors).all()
         return (slope if is_smooth else None), own_columns
 
     def _slope(self, name: str, relative_step: float) -> tuple[Effect, np.ndarray]:

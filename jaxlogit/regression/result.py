@@ -14,13 +14,14 @@ from ..analysis.deletion.leave_one_out import warn_of_missing_fits, without_each
 from ..analysis.uncertainty.bootstrap import bootstrap
 from ..estimators.chain import Estimator
 from ..host.inputs import require_count
+from ..inference.class_outcomes import ClassOutcomes
 from ..inference.estimates import CovarianceKind, Estimates, Interval
 from ..inference.objective import ObjectiveTest
 from ..inference.outcomes import Measures, Outcomes, Residual
 from ..inference.reference import Reference, require_level
 from ..inference.wald import Restriction, WaldTest
 from ..numerics.status import FitError
-from . import tables
+from . import by_class, tables
 from .effects import marginal_effects
 from .hypotheses import restriction_of
 from .libraries import pd
@@ -38,6 +39,10 @@ class Regression:
     The measures of fit, such as `aic`, are those of the binomial likelihood over all fitted rows, at this estimator's
     estimates. Only `ml()` maximises it, so for another estimator they describe the fit, and their differences are no
     test.
+
+    With more than two classes, the likelihood is multinomial, and each class but the first has its own coefficients.
+    Tables are then indexed by class and term, so `tidy().loc["b"]` is that of the class b. In a hypothesis, `age`
+    stands for its coefficients in all classes, and `age | b` for one.
 
     Attributes:
         formula: The formula, as it was given.
@@ -65,10 +70,11 @@ class Regression:
         arguments: Mapping[str, Any],
         context: Mapping[str, Any],
         covariance: CovarianceKind | None = None,
+        classes: Any = None,
     ) -> None:
         if covariance not in (None, *get_args(CovarianceKind)):
             raise FitError(f"covariance must be 'model' or 'sandwich', not {covariance!r}.")
-        self._training = TrainingData(formula, data, arguments, context)
+        self._training = TrainingData(formula, data, arguments, context, classes)
         self.formula = formula
         self.omitted = self._training.omitted
         self.sample = self._training.sample_for(estimator)
@@ -76,8 +82,13 @@ class Regression:
         self._estimates = Estimates(self.fit, self.sample, covariance)
         if covariance == "model":  # Not every fit has one, and the user should hear of that at once.
             _ = self._estimates.covariance
-        self._names = self._training.names
-        self.params = pd.Series(self._estimates.params, self._names, name="estimate", copy=True)
+        self._names = self._training.coefficient_names(self.fit)
+        self._index = self._training.names
+        self._groups = self._training.encoder.terms  # The coefficients that a hypothesis may name at once.
+        if self.fit.class_count > 2:
+            self._index = by_class.index_of(self.fit.labels[1:], self._training.names)
+            self._groups = by_class.groups_of(self.fit.labels[1:], self._training.names, self._groups)
+        self.params = pd.Series(self._estimates.params, self._index, name="estimate", copy=True)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -109,12 +120,12 @@ class Regression:
             volume         -1.99    3.48  2.76
             rate           -2.26    2.76  3.38
         """
-        return pd.DataFrame(self._estimates.covariance_of_kind(kind), self._names, self._names)
+        return pd.DataFrame(self._estimates.covariance_of_kind(kind), self._index, self._index)
 
     @property
     def std_errors(self) -> pd.Series:
         """The standard errors of the coefficients, from `covariance()`."""
-        return pd.Series(self._estimates.std_errors, self._names, name="std_error")
+        return pd.Series(self._estimates.std_errors, self._index, name="std_error")
 
     def tidy(self, level: float = 0.95, *, interval: Interval | None = None) -> pd.DataFrame:
         """Tabulate the coefficients, with a test that each is zero and an interval for each.
@@ -141,7 +152,7 @@ class Regression:
             volume        5.179      1.865  2.777    0.005  1.524  8.834
             rate          4.562      1.838  2.482    0.013  0.959  8.164
         """
-        return pd.DataFrame(self._estimates.table(level, interval), self._names)
+        return pd.DataFrame(self._estimates.table(level, interval), self._index)
 
     def odds_ratios(self, level: float = 0.95, *, interval: Interval | None = None) -> pd.DataFrame:
         """Tabulate exp(coefficient), the factor by which one more unit of a column multiplies the odds.
@@ -278,7 +289,8 @@ class Regression:
             level: The confidence level of the intervals, which are Wald's.
 
         Returns:
-            A row for each number and for each level of a factor but its reference, with the columns of `tidy`.
+            A row for each number and for each level of a factor but its reference, with the columns of `tidy`. With
+            more than two classes, each class has such rows, the first too.
 
         Raises:
             FitError: If a name is not among the formula's variables, or a term depends on the other rows.
@@ -297,7 +309,7 @@ class Regression:
     # Tests.
 
     def _restriction(self, hypotheses: tuple[str, ...]) -> Restriction:
-        return restriction_of(hypotheses, self._names, self._training.encoder.terms)
+        return restriction_of(hypotheses, self._names, self._groups)
 
     def wald_test(self, *terms: str) -> WaldTest:
         """Test several linear hypotheses together, by Wald's method.
@@ -424,7 +436,8 @@ class Regression:
 
         Returns:
             For each row, the `probability`, its interval from `lower` to `upper`, the more probable `label`, and the
-            `log_odds` with their `std_error`. A row with a missing value gets missing values.
+            `log_odds` with their `std_error`. A row with a missing value gets missing values. With more than two
+            classes, each of these but the `label` has a column for each class, against all the others.
 
         Raises:
             FitError: If `data` lacks a column or a needed offset, or has a level that the fit never saw, or if a term
@@ -440,12 +453,17 @@ class Regression:
             1         0.88   0.62   0.97      1      2.00       0.76
         """
         rows, labels = self._training.rows_to_predict(data, offset)
-        table = pd.DataFrame(self._estimates.predictions(rows.X.to_numpy(), rows.offset, level), rows.positions)
-        complete = table[table.log_odds.notna()]  # A missing offset leaves a row without log odds, and so a label.
-        return complete.reindex(range(len(labels))).set_axis(labels)
+        if self.fit.class_count == 2:
+            table = pd.DataFrame(self._estimates.predictions(rows.X.to_numpy(), rows.offset, level), rows.positions)
+            table = table[table.log_odds.notna()]  # A missing offset leaves a row without log odds, and so a label.
+        elif rows.offset is None:
+            table = by_class.prediction_table(self._estimates, rows.X.to_numpy(), rows.positions, level)
+        else:
+            raise FitError("An offset is added to the one score of two classes, and this fit has more.")
+        return table.reindex(range(len(labels))).set_axis(labels)
 
     @property
-    def _outcomes(self) -> Outcomes:
+    def _outcomes(self) -> Outcomes | ClassOutcomes:
         return self._training.outcomes_for(self.fit)
 
     @functools.cached_property
@@ -486,14 +504,15 @@ class Regression:
         """McFadden's pseudo-R²: one less the ratio of the single trials' log-likelihood to that of the null model."""
         return self._measures.pseudo_r2
 
-    def residuals(self, kind: Residual = "deviance") -> pd.Series:
+    def residuals(self, kind: Residual = "deviance") -> pd.Series | pd.DataFrame:
         """Return the residual of each fitted row, those set aside too, as R's `glm` defines it.
 
         Args:
             kind: "deviance", "pearson", or "response" for the observed share of events less its probability.
 
         Returns:
-            The residuals, by the frame's row labels.
+            The residuals, by the frame's row labels. With more than two classes, those of the deviance have no sign,
+            and the other kinds have a column for each class.
 
         Raises:
             FitError: If `kind` is none of those.
@@ -506,6 +525,8 @@ class Regression:
             {3: 2.28, 17: 2.12}
         """
         residuals = self._outcomes.residuals(self._log_odds, kind)
+        if residuals.ndim == 2:
+            return pd.DataFrame(residuals, self._training.index, pd.Index(self.fit.labels, name="class"))
         return pd.Series(residuals, self._training.index, name=f"{kind}_residual")
 
     def calibration(self, bins: int = 10, *, level: float = 0.95) -> pd.DataFrame:
@@ -517,7 +538,8 @@ class Regression:
 
         Returns:
             A row for each bin, with its `count` of trials, the `predicted` and the `observed` share, and Wilson's
-            interval for the latter from `lower` to `upper`. The intervals take the trials to be independent.
+            interval for the latter from `lower` to `upper`. The intervals take the trials to be independent. With more
+            than two classes, each class has such rows.
 
         Raises:
             FitError: If `bins` is not a positive integer, or `level` is not between 0 and 1.
@@ -533,7 +555,11 @@ class Regression:
             2   13.0       0.90      1.00   0.77   1.00
         """
         require_count(bins, "bins")
-        return pd.DataFrame(self._outcomes.calibration(self._log_odds, bins, Reference().critical_value(level)))
+        outcomes = self._outcomes
+        z = Reference().critical_value(level)
+        if isinstance(outcomes, ClassOutcomes):
+            return by_class.calibration_table(outcomes, self._log_odds, bins, z, self.fit.labels)
+        return pd.DataFrame(outcomes.calibration(self._log_odds, bins, z))
 
     # Rows that were set aside, or that matter most.
 
@@ -568,7 +594,7 @@ class Regression:
             For each row its `label`, its fitted `probability`, its `leverage_weight`, and in `set_aside` any reason
             why it was. For a kept row, `coefficient` names the one that its deletion would move most, and `shift` says
             how far, in standard errors. A row without which there is no fit has no name and a shift of NaN, and comes
-            first among those kept.
+            first among those kept. With more than two classes, the probability is that of the row's own label.
 
         Raises:
             FitError: If `count` is not a positive integer.
@@ -610,7 +636,7 @@ class Regression:
         sample = self._training.row_sample()
         params = np.array(without_each_row(self.fit, sample, exact=exact, progress=progress))
         warn_of_missing_fits(params, sample)
-        return pd.DataFrame(params[:, self._estimates.fitted], self._training.index, self._names)
+        return pd.DataFrame(self._estimates.estimated(params), self._training.index, self._index)
 
     def diagnose(self, *args: Any, **options: Any) -> pd.DataFrame:
         """Measure how strongly each row influences an estimator's error rate, by `jaxlogit.diagnose`.
@@ -627,7 +653,8 @@ class Regression:
             For each row its `label`, its diagnostic `d`, and whether it is `flagged` for a D above 1.
 
         Raises:
-            FitError: If the data are successes out of trials or have an offset, or no column is continuous.
+            FitError: If the data are successes out of trials or have an offset or more than two classes, or no column
+                is continuous.
 
         Example:
             >>> X, y = jaxlogit.datasets.vaso()
@@ -638,6 +665,8 @@ class Regression:
             28      1  1.4     True
             30      1  2.1     True
         """
+        if self.fit.class_count > 2:
+            raise FitError("diagnose needs two classes. With more, use influential_rows() and residuals().")
         if self._outcomes.trials.max() > 1 or self.sample.offset is not None:
             raise FitError(
                 "diagnose takes the rows of each class for draws from a normal law, with one label each and no offset. "

@@ -6,14 +6,13 @@ does not apply, and the summary then leaves it out.
 """
 
 import html
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..estimators.stage import ErrorKind
 from ..host.cells import listing
 from ..inference.estimates import Estimates, Interval
-from ..inference.outcomes import Outcomes
 from ..numerics.status import FitError
 from .libraries import pd
 from .training import TrainingData
@@ -26,7 +25,7 @@ class Summary(NamedTuple):
 
     Attributes:
         facts: The text of each fact, by its title.
-        table: The table of `Regression.tidy`.
+        table: The table of `Regression.tidy`. With more than two classes, each class's part is shown on its own.
     """
 
     facts: dict[str, str]
@@ -43,12 +42,21 @@ class Summary(NamedTuple):
         table["df"] = self.table["df"].map("{:.1f}".format)
         return table.mask(self.table.isna(), "").rename(columns={"z": "t"})
 
+    def _parts(self) -> list[tuple[str, pd.DataFrame]]:
+        """Return each formatted table with its heading, which is empty if there is only one."""
+        table = self._formatted_table()
+        if table.index.nlevels == 1:
+            return [("", table)]
+        by_class = table.groupby(level=0, sort=False)
+        return [(f"Class {label}", part.droplevel(0).rename_axis(None)) for label, part in by_class]
+
     def __repr__(self) -> str:
         indent = " " * _TITLE_WIDTH
         facts = [
             f"{title}:".ljust(_TITLE_WIDTH) + text.replace("\n", f"\n{indent}") for title, text in self.facts.items()
         ]
-        return "\n".join(facts) + "\n\n" + self._formatted_table().to_string(col_space=10)
+        tables = [f"{heading}\n{table.to_string(col_space=10)}".lstrip("\n") for heading, table in self._parts()]
+        return "\n\n".join(["\n".join(facts), *tables])
 
     def _repr_html_(self) -> str:
         style = 'style="text-align: left; white-space: pre-line"'
@@ -56,7 +64,10 @@ class Summary(NamedTuple):
             f"<tr><th {style}>{title}</th><td {style}>{html.escape(text)}</td></tr>"
             for title, text in self.facts.items()
         )
-        table = self._formatted_table().to_html(border=0)
+        table = "".join(
+            (f"<p><b>{html.escape(heading)}</b></p>" if heading else "") + part.to_html(border=0)
+            for heading, part in self._parts()
+        )
         # The classes keep a notebook from typesetting a column name that holds dollar signs.
         return f'<div class="tex2jax_ignore mathjax_ignore"><table>{facts}</table>{table}</div>'
 
@@ -70,6 +81,7 @@ def facts_of(
         "Formula": formula,
         "Estimator": _estimator(estimates),
         "Event": _event(formula, training, estimates),
+        "Classes": _classes(estimates),
         "Rows": _rows(training, estimates),
         "Trials": _trials(training, estimates),
         "Rejected": _rejected(training, estimates),
@@ -90,11 +102,18 @@ def _estimator(estimates: Estimates) -> str:
     return f"{fit.estimator}"
 
 
-def _event(formula: str, training: TrainingData, estimates: Estimates) -> str:
+def _event(formula: str, training: TrainingData, estimates: Estimates) -> str | None:
+    if estimates.fit.class_count > 2:
+        return None
     if training.counts is not None:
         return "a success (label 1)"
     response = formula.split("~")[0].strip()
     return f"{response} = {estimates.fit.event}"
+
+
+def _classes(estimates: Estimates) -> str | None:
+    reference, *later = estimates.fit.labels
+    return f"{listing(later, most=20)}, each against {reference}" if len(later) > 1 else None
 
 
 def _rows(training: TrainingData, estimates: Estimates) -> str:
@@ -109,7 +128,7 @@ def _kept(training: TrainingData, estimates: Estimates) -> np.ndarray:
     return np.asarray(estimates.fit.kept)[: len(training.index)]
 
 
-def _only_kept(outcomes: Outcomes, kept: np.ndarray) -> Outcomes:
+def _only_kept(outcomes: Any, kept: np.ndarray) -> Any:
     return outcomes._replace(weights=outcomes.weights * kept)
 
 
@@ -143,10 +162,8 @@ def _rejected(training: TrainingData, estimates: Estimates) -> str:
     outcomes = training.outcomes_for(fit)
     # The rows stand for this many trials. Sampling weights are no counts, and so have no part in this.
     trials = (outcomes.trials * training.given.get("weights", 1))[rejected_rows]
-    events = trials @ outcomes.share[rejected_rows]
-    non_events = trials.sum() - events
-    other_label, event_label = fit.labels
-    heading = f"{non_events:g} with label {other_label}, {events:g} with label {event_label}"
+    by_class = zip(trials @ outcomes.class_shares[rejected_rows], fit.labels, strict=True)
+    heading = ", ".join(f"{count:g} with label {label}" for count, label in by_class)
     if (trials != 1).any():
         heading = f"{len(rejected_rows)} of the rows; counting weights and trials, {heading}"
     return "\n".join([heading, *_rows_by_reason(training.set_aside(fit))])
@@ -225,5 +242,5 @@ def _untestable(training: TrainingData, estimates: Estimates) -> str | None:
     untestable = estimates.untestable
     if not untestable.any():
         return None
-    names = listing(np.array(training.names)[untestable])
+    names = listing(np.array(training.coefficient_names(estimates.fit))[untestable])
     return f"{names}: each rests on a single cluster, so nothing shows how it varies between clusters"

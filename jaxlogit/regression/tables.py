@@ -41,11 +41,11 @@ class BootstrapTable(NamedTuple):
 
 def bootstrap_table(result: Bootstrap, params: pd.Series, estimates: Estimates, level: float) -> BootstrapTable:
     """Lay out a bootstrap of the named `params`. One that rests on a single cluster gets no error or interval."""
-    fitted = estimates.fitted
-    lower, upper = result.interval(level)[fitted].T
-    table = pd.DataFrame({"estimate": params, "std_error": result.std_errors[fitted], "lower": lower, "upper": upper})
+    result = Bootstrap(estimates.estimated(result.params))
+    lower, upper = result.interval(level).T
+    table = pd.DataFrame({"estimate": params, "std_error": result.std_errors, "lower": lower, "upper": upper})
     table.loc[estimates.untestable, ["std_error", "lower", "upper"]] = np.nan
-    draws = pd.DataFrame(result.params[:, fitted], columns=params.index)
+    draws = pd.DataFrame(result.params, columns=params.index)
     return BootstrapTable(table, draws, result.failed)
 
 
@@ -85,13 +85,18 @@ def influential_rows(training: TrainingData, estimates: Estimates, count: int) -
     reasons = training.reasons(fit)
     kept = (np.asarray(sample.weights) > 0) & ~np.isin(rows, list(reasons))
     largest_shift = np.where(kept, shifts[rows, most_moved], np.nan)
+    probability = fit.predict_proba(sample.X, offset=sample.offset)
+    if fit.class_count > 2:  # That of each row's own class.
+        probability = (probability * training.outcomes_for(fit).class_shares).sum(1)
     table = pd.DataFrame(
         {
             "label": sample.y if sample.soft else sample.data_labels.coding.decode(sample.y),
-            "probability": fit.predict_proba(sample.X, offset=sample.offset),
+            "probability": probability,
             "leverage_weight": np.asarray(fit.leverage_weights)[rows],
             "set_aside": [reasons.get(row, "") for row in range(len(rows))],
-            "coefficient": np.where(kept & ~np.isnan(shifts[:, 0]), np.array(training.names)[most_moved], ""),
+            "coefficient": np.where(
+                kept & ~np.isnan(shifts[:, 0]), np.array(training.coefficient_names(fit))[most_moved], ""
+            ),
             "shift": largest_shift,
         },
         sample.data_labels.rows.labels,

@@ -24,9 +24,11 @@ from ..estimators.chain import Estimator
 from ..estimators.grouped import GroupedStage
 from ..host.cells import floats, listing
 from ..host.labels import RowLabels
+from ..inference.class_outcomes import ClassOutcomes
 from ..inference.estimates import Estimates
 from ..inference.outcomes import Measures, Outcomes
 from ..numerics.status import FitError
+from .by_class import name_of
 from .column_types import describe_one_class_level
 from .encoding import EncodedRows, encode_training_data
 from .frames import as_pandas, read_clusters, read_numbers
@@ -43,6 +45,7 @@ class TrainingData:
         data: The user's frame.
         arguments: The `weights`, `offset`, `trials`, `cluster` and `sampling_weights` of `regress`, by name.
         context: Further functions and values that the formula may use.
+        classes: The argument of `regress`.
 
     Attributes:
         encoder: Makes the same design from new data.
@@ -51,12 +54,14 @@ class TrainingData:
         omitted: The labels of the other rows.
         given: For each of the `arguments` that is not None, its values (n,) at the fitted rows.
         rows: The design (n, k), and the offsets from both the formula and the argument.
-        names: The names of the design's k columns, and so of the coefficients.
+        names: The names of the design's k columns.
         counts: The successes and failures (n, 2) of a grouped response, or else None.
         trial_sample: The sample with one label a row, which for a grouped response has 2n rows.
     """
 
-    def __init__(self, formula: str, data: Any, arguments: Mapping[str, Any], context: Mapping[str, Any]) -> None:
+    def __init__(
+        self, formula: str, data: Any, arguments: Mapping[str, Any], context: Mapping[str, Any], classes: Any = None
+    ) -> None:
         frame = as_pandas(data)
         given = {
             name: read_clusters(value, data, frame) if name == "cluster" else read_numbers(value, data, frame, name)
@@ -74,6 +79,9 @@ class TrainingData:
         self.rows = _add_offset(self._formula_rows, self.given.get("offset"))
         self.names = list(self.rows.X.columns)
         self.counts = _successes_and_failures(self._response, self.given.get("trials"), self.index)
+        if self.counts is not None and classes is not None:
+            raise FitError("Successes out of trials have two classes. For more, give each its own row with weights=.")
+        self._classes = classes
         self.trial_sample = self._make_trial_sample()
 
     # Samples.
@@ -94,6 +102,7 @@ class TrainingData:
         sample = Sample(
             self.rows.X.iloc[rows, covariates],
             y,
+            classes=self._classes,
             weights=given.get("weights", np.ones(len(rows))) * trial_counts,
             offset=None if self.rows.offset is None else self.rows.offset[rows],
             intercept=intercept,
@@ -131,21 +140,27 @@ class TrainingData:
     # The fit.
 
     def fit(self, estimator: Estimator, sample: Sample) -> Fit:
-        """Fit the sample. If the classes are separated, the error also names any level that has only one label."""
+        """Fit the sample. If the classes are separated, the error also names any level that lacks a label."""
         try:
             fit = fit_in_shared_shape(estimator, sample)
         except Separated as error:
             raise Separated(" ".join([*self._describe_one_class_levels(), str(error)])) from None
-        require_linear_rule(fit.params, fit.width)
+        require_linear_rule(fit.params, fit.width, fit.class_count)
         return fit
 
+    def coefficient_names(self, fit: Fit) -> list[str]:
+        """Return the name in text of each coefficient. With more than two classes, it includes the class."""
+        if fit.class_count == 2:
+            return self.names
+        return [name_of(name, label) for label in fit.labels[1:] for name in self.names]
+
     def _describe_one_class_levels(self) -> list[str]:
-        """Return a sentence for each categorical column in which some level occurs with one label only.
+        """Return a sentence for each categorical column in which some level does not occur with every label.
 
         A stray spelling makes a level of its own, which is the usual cause of separation in a frame.
         """
         present = np.asarray(self.trial_sample.weights) > 0
-        y = np.asarray(self.trial_sample.y)
+        y = self.trial_sample.data_labels.coding.decode(np.nan_to_num(self.trial_sample.y))
         positions = np.resize(self.positions, len(y))  # Twice over for a grouped response.
         frame = self.encoder.training.frame.iloc[positions].set_axis(self.trial_sample.data_labels.rows.labels)
         factors = [name for name, column_type in self.encoder.reader.types.items() if column_type.levels]
@@ -164,15 +179,20 @@ class TrainingData:
         trials = self.counts.sum(1)
         return Outcomes(self.counts[:, 0] / np.maximum(trials, 1), trials, weights, sampling_weights)
 
-    def outcomes_for(self, fit: Fit) -> Outcomes:
-        """Return the response of the fitted rows, with the label that this fit models as the event."""
-        return self.outcomes(event=np.asarray(fit.codes)[1])
+    def outcomes_for(self, fit: Fit) -> Outcomes | ClassOutcomes:
+        """Return the response of the fitted rows, with the classes in this fit's order."""
+        codes = np.asarray(fit.codes)
+        of_second = self.outcomes(event=codes[1])
+        if fit.class_count == 2:
+            return of_second
+        is_own = np.asarray(self.trial_sample.y)[:, None] == codes
+        return ClassOutcomes(1.0 * is_own, of_second.weights, of_second.sampling_weights)
 
     def log_odds(self, estimates: Estimates) -> np.ndarray:
-        """Return the log odds (n,) of the event at the fitted rows."""
+        """Return the log odds at the fitted rows."""
         return estimates.log_odds(self.rows.X.to_numpy(), self.rows.offset)
 
-    def measures(self, estimates: Estimates, outcomes: Outcomes) -> Measures:
+    def measures(self, estimates: Estimates, outcomes: Any) -> Measures:
         """Return the measures of fit of the estimates, for these outcomes of the fitted rows."""
         null_log_odds = outcomes.null_log_odds(estimates.fit.log_odds, self.rows.offset, "1" in self.encoder.terms)
         return outcomes.measures(self.log_odds(estimates), null_log_odds, estimates.unknown_count)
@@ -182,7 +202,7 @@ class TrainingData:
 
         def compared_parts(sample: Sample) -> list[Any]:
             cluster = None if sample.units is None else sample.units.cluster
-            return [sample.y, sample.weights, sample.offset, cluster]
+            return [sample.y, sample.class_codes, sample.weights, sample.offset, cluster]
 
         same = map(np.array_equal, compared_parts(self.trial_sample), compared_parts(other.trial_sample), strict=True)
         if not (self.index.equals(other.index) and all(same)):
