@@ -5,11 +5,13 @@ and IF2 is the second derivative. `jaxlogit.influence` finds both for any estima
 the main estimators at two normal classes with a common covariance they are also known in closed form, and this module
 evaluates those formulas. It uses none of the estimators' own losses, quadrature rules or Newton solver.
 
-The formulas are written out in `formulas.py`, and `constants.py` computes the constants in them.
+The formulas are written out in `formulas.py`, and `constants.py` computes the constants in them. `many_classes.py` has
+those of maximum likelihood for more than two classes.
 """
 
 from typing import Any
 
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -17,18 +19,26 @@ from ..analysis.arguments import require_estimator, require_normal_model
 from ..analysis.failures import raise_failure
 from ..analysis.influence.contamination import read_added_points
 from ..distributions.normal import NormalModel
+from ..distributions.population import Population
 from ..estimators.chain import Estimator
-from ..host.boundary import run
+from ..estimators.logistic_losses import Deviance
+from ..host.boundary import is_tracing, run
 from ..host.inputs import read_points
 from ..host.padding import on_grid
-from . import formulas
+from ..numerics.status import FitError
+from . import formulas, many_classes
 
 __all__ = ["error_rate_if2", "params_if", "proposition1"]
 
 
-def _evaluate(estimator: Estimator, model: NormalModel, x: Any, y: Any, *, of_error_rate: bool) -> Array:
+def _evaluate(estimator: Estimator, model: NormalModel | Population, x: Any, y: Any, *, of_error_rate: bool) -> Array:
     """Check the arguments, run the compiled formula on the grid of points, and raise if it failed."""
     require_estimator(estimator)
+    if isinstance(model, Population) and model.class_count > 2:
+        formula = many_classes.error_rate_if2 if of_error_rate else many_classes.params_if
+        _require_plain_ml(estimator)
+        points, labels, _ = read_added_points(model, x, y, None)
+        return formula(many_classes.NormalClasses.of(model), np.asarray(points, float), np.asarray(labels))[()]  # type: ignore[return-value]
     require_normal_model(model)
 
     def evaluate_at(points: Array, labels: Array) -> tuple[Array, Array]:
@@ -40,7 +50,16 @@ def _evaluate(estimator: Estimator, model: NormalModel, x: Any, y: Any, *, of_er
     return values
 
 
-def params_if(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array:
+def _require_plain_ml(estimator: Estimator) -> None:
+    """Raise unless the formulas for more than two classes apply. They run in NumPy, so they cannot be traced."""
+    is_deviance = isinstance(getattr(estimator.last, "loss", None), Deviance)
+    if not (len(estimator.stages) == 1 and is_deviance and estimator.penalty.is_absent):
+        raise FitError(f"For more than two classes, only ml() has a closed form, and not {estimator}.")
+    if is_tracing():
+        raise FitError("The closed form for more than two classes cannot be traced. Use jaxlogit.influence there.")
+
+
+def params_if(estimator: Estimator, model: NormalModel | Population, x: Any, y: Any) -> Array:
     """Compute the influence function IF of the params from its formula, as a check on `influence`.
 
     For an estimator that minimises a loss, IF = w·(y − F)·h·M⁻¹(1, x), with M = E[w·F(1 − F)·h·(1, x)(1, x)ᵀ]. Here F
@@ -49,12 +68,13 @@ def params_if(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array
 
     Args:
         estimator: One of `ml`, `by`, `mqle`, `wml`, `wby`, `robust`, `lda` and `robust_lda`.
-        model: A `NormalModel`.
+        model: A `NormalModel`. For `ml`, it may be a `Population.of` more normal classes with one covariance, whose
+            means span at most three dimensions.
         x: Points of shape (..., p).
-        y: Their labels, 0 or 1, broadcast against the points.
+        y: Their labels, broadcast against the points.
 
     Returns:
-        An array (..., p + 1).
+        An array (..., p + 1), or (..., K − 1, p + 1) with K > 2 classes.
 
     Raises:
         FitError: If there is no formula for the estimator.
@@ -67,14 +87,15 @@ def params_if(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array
     return _evaluate(estimator, model, x, y, of_error_rate=False)
 
 
-def error_rate_if2(estimator: Estimator, model: NormalModel, x: Any, y: Any) -> Array:
+def error_rate_if2(estimator: Estimator, model: NormalModel | Population, x: Any, y: Any) -> Array:
     """Compute IF2 of the error rate from its formula, which is `proposition1` of `params_if`.
 
     Args:
         estimator: One of `ml`, `by`, `mqle`, `wml`, `wby`, `robust`, `lda` and `robust_lda`.
-        model: A `NormalModel`.
+        model: A `NormalModel`. For `ml`, it may be a `Population.of` more normal classes with one covariance, whose
+            means span at most three dimensions.
         x: Points of shape (..., p).
-        y: Their labels, 0 or 1, broadcast against the points.
+        y: Their labels, broadcast against the points.
 
     Returns:
         An array (...).
