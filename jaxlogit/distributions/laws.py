@@ -118,6 +118,10 @@ class Unimodal(Law):
         """Return the spread of the other whitened coordinates, given the squared length of the first `dimensions`."""
         return 1.0
 
+    def variance_given(self, distance2: Array, dimensions: int) -> Array:
+        """Return the variance of the other whitened coordinates, given the squared length of two or more."""
+        return jnp.ones_like(distance2)
+
     def log_profile(self, distance2: Array, dimensions: int) -> Array:
         """Return the log density of `dimensions` whitened coordinates of an elliptical law, at this squared length."""
         raise NotImplementedError
@@ -206,6 +210,9 @@ class StudentT(Unimodal, public=("df", "centre", "scatter")):
 
     def widening(self, distance2: Array, dimensions: int) -> Array:
         return jnp.sqrt((self.df + distance2) / (self.df + dimensions))
+
+    def variance_given(self, distance2: Array, dimensions: int) -> Array:
+        return (self.df + distance2) / (self.df + dimensions - 2)
 
     def log_profile(self, distance2: Array, dimensions: int) -> Array:
         power = (self.df + dimensions) / 2

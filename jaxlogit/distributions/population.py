@@ -111,7 +111,8 @@ class ContinuousModel(Model):
             rows = _join_components(quadrature, components, self.class_count)
             if self.class_count == 2 or breakpoints.params is None:
                 return rows
-            blurs = jnp.stack([kink_blur(law, breakpoints.params, jitter) for law, _, _ in components])
+            dimensions = ComponentRule(breakpoints, components[0].law, labelled, self.class_count).ray_dimensions
+            blurs = jnp.stack([kink_blur(law, breakpoints.params, dimensions, jitter) for law, _, _ in components])
             return rows.replace(blur=jnp.full_like(rows.weights, blurs.max()))
         if any(len(edge.parts) == 2 for edge in breakpoints.edges):
             # Each class has its own ellipsoid, so each label needs its own nodes.

@@ -113,7 +113,7 @@ class Rows(Record, public=_PUBLIC):
 
     def join(self, other: Rows) -> Self:
         """Return these rows followed by the others. If either has `groups` or a `blur`, so has the result."""
-        pair = [self, other]
+        pair: list[Rows] = [self, other]
         if any(rows.groups is not None for rows in pair):
             pair = [rows.grouped() for rows in pair]
         if any(rows.blur is not None for rows in pair):

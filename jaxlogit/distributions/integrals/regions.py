@@ -20,10 +20,11 @@ from jax import Array, lax
 from ...numerics.linalg import epsilon, identity
 from ...numerics.quadrature import panels
 from ..laws import Unimodal
-from .axis import PANEL_ORDER, Axis
+from .axis import Axis
 from .rays import whitened_rule
 
-_NODES_ON_A_SIDE = 48  # These give a polygon's probability to about 1e-10.
+_NODES_ON_A_SIDE = 80  # These give a polygon's probability and its second derivatives to about 1e-11.
+_SLICES_IN_A_PANEL = 18  # In three dimensions, these give 1e-9.
 _NODES_ON_A_ROUGH_SIDE = 16  # These give 1e-5, which is enough where the slices are rough.
 _RAYS_OF_SLICES = 64  # The directions in which rough slices are placed.
 _MOST_PLANES_TO_FOLLOW = 6  # In three dimensions the slices follow the corners of so many planes, which number 20.
@@ -53,7 +54,7 @@ def region_probability(law: Unimodal, label: Array, params: Array, jitter: Array
     outer = dimensions - 2  # The first coordinates say where a slice lies, and the last two run within it.
     if is_exact(planes + 1, law.width):
         zero = 0 * levels[0]
-        places, lengths = Axis(law.heavy_tailed, PANEL_ORDER).nodes(zero, zero + 1, _corners(normals, levels))
+        places, lengths = Axis(law.heavy_tailed, _SLICES_IN_A_PANEL).nodes(zero, zero + 1, _corners(normals, levels))
         weights = lengths * jnp.exp(law.log_profile(places**2, 1))
         places = places[:, None]
         order = _NODES_ON_A_SIDE
@@ -96,7 +97,7 @@ def _planes(law: Unimodal, label: Array, params: Array) -> tuple[Array, Array]:
     normals = slopes / lengths[:, None]
     if law.width > len(normals):
         # Only the angles between the normals matter. The floor keeps the root differentiable if they are dependent.
-        floor = epsilon(normals) ** (2 / 3)
+        floor = epsilon(normals) ** 0.55
         normals = jnp.linalg.cholesky((normals @ normals.T + floor * identity(normals)) / (1 + floor))
     return normals, levels
 

@@ -27,7 +27,7 @@ from .axis import PANEL_ORDER, Axis
 from .box import box_rule
 from .cylinder import cylinder_rule
 from .grid import grid_rule
-from .rays import ray_rule
+from .rays import MOST_DIMENSIONS, ray_rule, score_space_rule
 from .score_line import score_rule, spoke_rule
 
 # The nodes in a panel, by the number of columns. Each nested axis multiplies the total, so wider rules get fewer.
@@ -68,6 +68,13 @@ class ComponentRule(NamedTuple):
         return self.labelled and self.law.elliptical and has_polynomial
 
     @property
+    def ray_dimensions(self) -> int:
+        """For more than two classes, the number of coordinates that the rays cover."""
+        scores = self.class_count - 1
+        is_plain_loss = self.breakpoints.degree == 1 and not self.edge.parts
+        return scores if is_plain_loss and scores <= MOST_DIMENSIONS < self.law.width else self.law.width
+
+    @property
     def is_exact(self) -> bool:
         """Whether the rule is right to 1e-6 or better, so that its error need not be estimated."""
         is_known = self.law.elliptical and self.breakpoints.complete and self.edge.complete
@@ -94,7 +101,7 @@ class ComponentRule(NamedTuple):
             return spoke_rule(law) if params is None else score_rule(law, params, kinks)
 
         if self.class_count > 2:
-            return self._rays(label, jitter)
+            return self._rays(label, jitter, has_kinks=len(kinks) > 0)
 
         # The nodes follow the integrand's own score if it has one, and the labels then get further cuts.
         truth = label_params
@@ -125,7 +132,7 @@ class ComponentRule(NamedTuple):
         X, weights = jax.vmap(lambda centre, rival: slices(centre, whiteners[0], rival))(centres, centres[::-1])
         return X.reshape(-1, p), weights.ravel()
 
-    def _rays(self, label: Array, jitter: Array | float) -> tuple[Array, Array]:
+    def _rays(self, label: Array, jitter: Array | float, *, has_kinks: bool) -> tuple[Array, Array]:
         """Return the nodes and probabilities for more than two classes."""
         law = self.law
         edge = self.edge
@@ -134,10 +141,13 @@ class ComponentRule(NamedTuple):
                 "At a population of more than two classes, each class can have only one ellipsoid to follow. Use a "
                 "leverage rule with centres='pooled' or 'own'."
             )
-        if not edge.parts:
-            return ray_rule(law, edge, (law.centre, invert_lower(law.root)), jitter)
-        centres, whiteners = _invertible_ellipsoids(edge, law, self.class_count)
-        return ray_rule(law, edge, (centres[label], whiteners[label]), jitter)
+        if self.ray_dimensions < law.width and self.breakpoints.params is not None:
+            return score_space_rule(law, self.breakpoints.params, jitter, has_kinks=has_kinks)
+        ellipsoid = law.centre, invert_lower(law.root)
+        if edge.parts:
+            centres, whiteners = _invertible_ellipsoids(edge, law, self.class_count)
+            ellipsoid = centres[label], whiteners[label]
+        return ray_rule(law, edge, ellipsoid, jitter, has_kinks=has_kinks)
 
 
 def _panel_order(p: int, edge: Edge) -> int:
