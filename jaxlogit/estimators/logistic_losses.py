@@ -226,7 +226,8 @@ class EitherLoss(MultinomialLoss):
         return jnp.concatenate([self.chosen.kinks(dtype), self.otherwise.kinks(dtype)])
 
     def class_values(self, fitted: Softmax, is_own: Array) -> Array:
-        return jnp.where(self.flag, *(loss.class_values(fitted, is_own) for loss in (self.chosen, self.otherwise)))
+        chosen, otherwise = (loss.class_values(fitted, is_own) for loss in (self.chosen, self.otherwise))
+        return jnp.where(self.flag, chosen, otherwise)
 
     def damping(self, log_chances: Array, blur: Array | None = None) -> Array:
-        return jnp.where(self.flag, *(loss.damping(log_chances, blur) for loss in (self.chosen, self.otherwise)))
+        return jnp.where(self.flag, self.chosen.damping(log_chances, blur), self.otherwise.damping(log_chances, blur))

@@ -11,7 +11,7 @@ from jax import Array
 from ..distributions.rows import Rows
 from ..numerics.newton import Objective
 from .descent import LossMinimiser
-from .logistic_losses import Deviance, EitherLoss
+from .logistic_losses import Deviance, EitherLoss, MultinomialLoss
 from .loss_stage import LinearRoot, LossStage, has_flat_minimum
 from .stage import Equations, ErrorKind, Results, Task
 
@@ -28,6 +28,8 @@ class RobustRoot(LinearRoot):
 
 class RobustStage(LossStage):
     """BY on the rows that the screening keeps, or ML on them if BY's loss has no clear minimum."""
+
+    loss: MultinomialLoss
 
     @property
     def errors(self) -> ErrorKind:

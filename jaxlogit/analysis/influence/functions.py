@@ -172,8 +172,8 @@ def _without_reduction(estimator: Estimator, distribution: UserDistribution) -> 
     coordinates. Those have room for only one contaminating point. Mixing in a point with a share of zero changes no
     value, but leaves no such room, so that the reduction is not made.
     """
-    may_be_reduced = isinstance(distribution, Model) and distribution.width > 2 and distribution.class_count == 2
-    if not (may_be_reduced and estimator.estimates_scatter):
+    may_be_reduced = estimator.estimates_scatter and distribution.width > 2 and distribution.class_count == 2
+    if isinstance(distribution, Sample) or not may_be_reduced:
         return distribution
     origin = Rows(np.zeros((1, distribution.width)), np.zeros(1), np.ones(1))  # type: ignore[arg-type]
     return distribution.mixed(PointMasses(origin), 0.0)  # type: ignore[arg-type]
