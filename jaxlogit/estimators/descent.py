@@ -22,7 +22,7 @@ from ..numerics.weighted import as_one_block, median
 from .losses import Loss
 from .penalty import NO_PENALTY, Penalty
 from .row_terms import row_slopes, row_terms
-from .scores import Block, ClassBlock, sums_over
+from .scores import Block, ClassBlock, hessian_of_pairs, sums_over
 
 Solver = Literal["newton", "lbfgs"]
 
@@ -31,9 +31,10 @@ MAX_COLUMNS = 10_000
 
 # On tall data, a first fit uses one row in this many.
 _THINNING = 16
-# That fit is a useful start if it has this many rows for each coefficient.
-_ROWS_FOR_A_START = 64
-# Its Hessian is useful too if it has this many.
+# That fit is a useful start if it has this many rows of each class for each column.
+_ROWS_FOR_A_START = 32
+# With two classes, its Hessian is useful too if it has this many rows for each coefficient. With more classes a Hessian
+# costs so many passes that a rough one is always worth trying.
 _ROWS_FOR_A_HESSIAN = 256
 # It is worth making only if the data have at least this many times its rows.
 _LEAST_THINNING = 4
@@ -122,9 +123,17 @@ class LossMinimiser(NamedTuple):
                 terms = row_terms(loss, block, weights, point)
                 return block.gram(terms.curvatures(cautious), dtype)
 
-            return sum_grams(sums) + jnp.diag(ridge)
+            grams = sum_grams(sums)
+            hessian = grams if self.design.class_count == 2 else hessian_of_pairs(self.design, grams)
+            return hessian + jnp.diag(ridge)
 
         return Objective(evaluate, curvature, convex=loss.convex)
+
+    def steering_objective(self, loss: Loss, rows: Rows) -> Objective:
+        """Return the `objective`, with a Hessian that may have only a few digits where that is faster."""
+        objective = self.objective(loss, rows)
+        is_costly = self.design.size > _MANY_COEFFICIENTS and rows.X.dtype == jnp.float64 and platform() == "cpu"
+        return _with_float32_hessian(objective) if is_costly else objective
 
     def null_fit(self, rows: Rows) -> Array:
         """Return a start whose slopes are zero, and whose intercepts give about the observed shares of the classes."""
@@ -147,13 +156,15 @@ class LossMinimiser(NamedTuple):
         Returns:
             The coefficients and their status.
         """
-        objective = self.objective(loss, rows)
+        objective = self.steering_objective(loss, rows)
         n = len(rows.y)
         k = self.design.size
+        has_many_classes = self.design.class_count > 2
 
-        subsample_size = max(n // _THINNING, _ROWS_FOR_A_START * k)
+        subsample_size = max(n // _THINNING, _ROWS_FOR_A_START * self.design.class_count * self.design.length)
         is_tall = n >= _LEAST_THINNING * subsample_size and not newton.is_small(n, k)
-        subsample = rows.thinned(subsample_size) if is_tall and start is None else None
+        is_cold = start is None
+        subsample = rows.thinned(subsample_size) if is_tall and (is_cold or has_many_classes) else None
         if start is None:
             # A subsample keeps the weight of each class, and has about the same offsets.
             start = self.null_fit(rows if subsample is None else subsample)
@@ -165,18 +176,20 @@ class LossMinimiser(NamedTuple):
             minimum = newton.minimise(objective, start, status)
             return minimum.point, minimum.status
 
-        if k > _MANY_COEFFICIENTS and start.dtype == jnp.float64 and platform() == "cpu":
-            objective = _with_float32_hessian(objective)
-
-        # Hessians are costly here, so the solver reuses each for several steps. A fit to the subsample gives the first
-        # one, and a better start.
+        # Hessians are costly here, so the solver reuses each for several steps. The subsample gives the first one, and
+        # a fit to it gives a better start than the null fit.
         inverse_hessian = jnp.eye(k, dtype=start.dtype)
         is_usable = jnp.array(False)
-        if subsample is not None:
-            rough = newton.minimise(self.objective(loss, subsample), start, status)
+        if subsample is not None and is_cold:
+            reuse = (inverse_hessian, is_usable) if has_many_classes else None
+            rough = newton.minimise(self.steering_objective(loss, subsample), start, status, reuse=reuse)
             inverse_hessian = rough.inverse
-            is_usable = (rough.status == 0) & (subsample_size >= _ROWS_FOR_A_HESSIAN * k)
+            is_usable = (rough.status == 0) & (has_many_classes or subsample_size >= _ROWS_FOR_A_HESSIAN * k)
             start = jnp.where(rough.status == 0, rough.point, start)
+        elif subsample is not None:
+            factored = factor(self.steering_objective(loss, subsample).curvature(start, is_usable))
+            inverse_hessian = factored.inverse
+            is_usable = factored.regular
         minimum = newton.minimise(objective, start, status, reuse=(inverse_hessian, is_usable))
         return minimum.point, minimum.status
 

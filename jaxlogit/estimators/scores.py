@@ -74,23 +74,24 @@ class ClassBlock(NamedTuple):
         return self.design.over_classes(values @ self.table)
 
     def gram(self, weights: Array, dtype: Any = None) -> Array:
-        """Return half the Hessian in the coefficients of Σ weight·(s_j − s_l)², over the rows and the pairs of classes.
+        """Return Σ weightᵢ zᵢ zᵢᵀ (pairs, k, k) for each pair of classes, given weights (pairs, n).
 
-        Any loss that depends only on the differences between a row's scores has a Hessian of this form. Summing each
-        pair's part on its own leaves nothing to cancel, however far out a row lies.
-
-        Args:
-            weights: Shape (pairs, n), with the pairs in the order of `class_pairs`.
-            dtype: If given, the products of columns are taken in it.
+        `hessian_of_pairs` assembles them. If `dtype` is given, the products of columns are taken in it.
         """
-        count = self.design.class_count
-        first, second = class_pairs(count)
-        by_pair = _grams(jnp.asarray(self.table.T, dtype), jnp.asarray(weights, dtype)).astype(self.table.dtype)
-        between = jnp.zeros((count, count, *by_pair.shape[1:]), by_pair.dtype).at[first, second].set(by_pair)
-        between += between.swapaxes(0, 1)
-        by_class = np.eye(count, dtype=by_pair.dtype)[..., None, None] * between.sum(1) - between
-        contrasts = self.design.contrasts
-        return jnp.einsum("ja,jlst,lb->asbt", contrasts, by_class, contrasts).reshape(self.design.size, -1)
+        return _grams(jnp.asarray(self.table.T, dtype), jnp.asarray(weights, dtype)).astype(self.table.dtype)
+
+
+def hessian_of_pairs(design: Design, by_pair: Array) -> Array:
+    """Return the Hessian in the coefficients of Σ weight·(s_j − s_l)²/2, given `ClassBlock.gram` of those weights.
+
+    Any loss that depends only on the differences between a row's scores has a Hessian of this form. Summing each
+    pair's part on its own leaves nothing to cancel, however far out a row lies.
+    """
+    count = design.class_count
+    between = jnp.zeros((count, count, *by_pair.shape[1:]), by_pair.dtype).at[class_pairs(count)].set(by_pair)
+    between += between.swapaxes(0, 1)
+    by_class = np.eye(count, dtype=by_pair.dtype)[..., None, None] * between.sum(1) - between
+    return jnp.einsum("ja,jlst,lb->asbt", design.contrasts, by_class, design.contrasts).reshape(design.size, -1)
 
 
 def class_pairs(class_count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -102,7 +102,7 @@ def _misfit(minimiser: LossMinimiser, core: Rows, size: Array, coefficients: Arr
     The harm is the score statistic gᵀI⁻¹g, with g the score and I the information of the core's rows at the fit. That
     is about how far a refit to the core would lower its deviance. Unlike that refit, it always exists.
     """
-    objective = minimiser.objective(Deviance(), core)
+    objective = minimiser.steering_objective(Deviance(), core)
     no_step = jnp.zeros_like(coefficients)
     at_fit, information = objective.both(coefficients, no_step, jnp.array(False))
     deviance = 2 * at_fit.value
