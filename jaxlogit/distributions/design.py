@@ -40,6 +40,8 @@ class Design(Record):
         padding_columns: Whether each column (p,) is one of zeros that only pads the table. A penalty holds the slopes
             of those at zero.
         class_count: The number K of classes.
+        whitener: For a solver without a Hessian, perhaps a matrix (length, length) that whitens each class's part of
+            it.
     """
 
     centre: Array
@@ -48,6 +50,7 @@ class Design(Record):
     stored: bool = static(default=False)
     padding_columns: Array | None = None
     class_count: int = static(default=2)
+    whitener: Array | None = None
 
     @classmethod
     def of_rows(cls, rows: Rows, intercept: bool) -> Self:
@@ -85,8 +88,9 @@ class Design(Record):
         z = jnp.clip(self.standardised(rows.X), -100, 100)  # One wild cell must not set its column's scale.
         mean = rows.weights @ z * self.intercept  # Without an intercept this is zero, so nothing is centred.
         variance = rows.weights @ (z - mean) ** 2 * self.scale**2
-        # In the Hessian the variance is multiplied by a row's curvature F(1 − F), which is typically a sixth.
-        variance += 6 * penalty_curvatures * self.scale**2
+        # In the Hessian the variance is multiplied by a row's curvature F(1 − F), which is typically a third of a
+        # class's share.
+        variance += 3 * self.class_count * penalty_curvatures * self.scale**2
         scale = jnp.where(variance > 0, jnp.sqrt(variance), self.scale)
         return self.replace(centre=self.centre + mean * self.scale, scale=scale, stored=True)
 

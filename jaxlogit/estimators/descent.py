@@ -13,9 +13,9 @@ from jax import Array
 
 from ..distributions.design import Design
 from ..distributions.rows import Rows
-from ..numerics import lbfgs, loops, newton
+from ..numerics import lbfgs, loops, newton, objectives
 from ..numerics.blocks import platform
-from ..numerics.linalg import factor
+from ..numerics.linalg import factor, gram, identity, invert_lower
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
 from ..numerics.weighted import as_one_block, median
@@ -28,6 +28,8 @@ Solver = Literal["newton", "lbfgs"]
 
 # With this many columns the Hessian takes 0.8 GB.
 MAX_COLUMNS = 10_000
+# The Gram matrix of this many columns costs as much as a few dozen passes over rows of many classes.
+_MOST_COLUMNS_TO_WHITEN = 4100
 
 # On tall data, a first fit uses one row in this many.
 _THINNING = 16
@@ -79,6 +81,32 @@ def _with_float32_hessian(objective: Objective) -> Objective:
         return loops.if_needed(~regular, lambda at: hessian(at, cautious), point, rough)
 
     return objective._replace(curvature=curvature)
+
+
+def design_without_hessian(design: Design, rows: Rows, penalty: Penalty) -> Design:
+    """Return the design in which a solver without a Hessian should work on these rows.
+
+    With more than two classes it also gets a whitener, if a Gram matrix of the columns is small beside the Hessian.
+    Each class's part of the Hessian is roughly a multiple of that matrix, so far fewer steps are needed.
+    """
+    design = design.balanced(rows, penalty.slope_curvatures(design))
+    if design.class_count == 2 or design.length > _MOST_COLUMNS_TO_WHITEN:
+        return design
+    table = jnp.clip(design.table(rows.X), -100, 100)  # One wild cell must not set the scale of its direction.
+    typical_curvature = 1 / (3 * design.class_count)
+    ridge = penalty.curvatures(design)[: design.length]
+    factored = factor(typical_curvature * gram(table.T, rows.weights) + jnp.diag(ridge))
+    # Whitening would hide collinear columns from the solver, which must report them.
+    return design.replace(whitener=jnp.where(factored.regular, factored.whitener, identity(ridge)))
+
+
+def _without_hessian(objective: Objective, whitener: Array | None, start: Array, status: Array) -> tuple[Array, Array]:
+    """Minimise by L-BFGS, in whitened unknowns if there is a `whitener`. Return the minimum and its status."""
+    if whitener is None:
+        return lbfgs.minimise(objective, start, status)
+    whitened_start = objectives.unwhitened(start, invert_lower(whitener))
+    minimum, status = lbfgs.minimise(objectives.whitened(objective, whitener), whitened_start, status)
+    return objectives.unwhitened(minimum, whitener), status
 
 
 class LossMinimiser(NamedTuple):
@@ -170,7 +198,7 @@ class LossMinimiser(NamedTuple):
             start = self.null_fit(rows if subsample is None else subsample)
 
         if self.solver == "lbfgs":
-            return lbfgs.minimise(objective, start, status)
+            return _without_hessian(objective, self.design.whitener, start, status)
         require_few_columns(self.design, k)
         if newton.is_small(n, k):
             minimum = newton.minimise(objective, start, status)

@@ -11,6 +11,7 @@ which is normally a maximum likelihood (ML) fit. A bounded loss can run off from
 and `has_flat_minimum` detects that.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -27,7 +28,7 @@ from ..numerics.newton import Objective
 from ..numerics.pytree import static
 from ..numerics.special import chi2_95_percent
 from ..numerics.status import FitError, Status, first_failure
-from .descent import LossMinimiser, Solver, loss_gradient
+from .descent import LossMinimiser, Solver, design_without_hessian, loss_gradient
 from .interfaces import Paddable, Penalised, Reducible, WeightsRows, accepts_padding
 from .logistic_losses import Deviance, MultinomialLoss
 from .losses import Loss
@@ -100,7 +101,7 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
 
         solver = self._solver_for(design)
         if solver == "lbfgs":
-            design = design.balanced(task.rows, self.penalty.slope_curvatures(design))
+            design = design_without_hessian(design, task.rows, self.penalty)
         minimiser = LossMinimiser(design, self.penalty, solver)
         start_params = self.init if true_params is None else true_params
         start = None if start_params is None else design.coefficients(start_params)
@@ -200,7 +201,10 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         return found
 
     def linear_solver(self, found: LinearRoot) -> Callable[..., Array] | None:
-        return conjugate_gradients if self._solver_for(found.design) == "lbfgs" else None
+        if self._solver_for(found.design) == "newton":
+            return None
+        whitener = found.design.whitener
+        return functools.partial(conjugate_gradients, guide=None if whitener is None else whitener.T @ whitener)
 
     def solver_at_sample(self, found: LinearRoot, earlier: Results, rows: Rows) -> LinearSolver | None:
         # The Jacobian is the objective's Hessian. That is one Gram product, where autodiff would take three.

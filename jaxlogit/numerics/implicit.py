@@ -76,11 +76,12 @@ def conjugate_gradients(
         matvec: The linear function.
         target: The right side, (k,).
         digits: The iteration aims at a relative residual of the dtype's epsilon to this power.
-        guide: A positive definite matrix (k, k) near the system's inverse, as a preconditioner.
+        guide: A positive definite matrix (k, k) near the system's inverse, as a preconditioner. A smaller one is
+            repeated along the diagonal.
     """
 
     def guided(vector: Array) -> Array:
-        return vector if guide is None else guide @ vector
+        return vector if guide is None else (vector.reshape(-1, len(guide)) @ guide).ravel()
 
     def solve(apply: Callable[[Array], Array], right_side: Array) -> Array:
         def step(old: _ConjugateState) -> _ConjugateState:

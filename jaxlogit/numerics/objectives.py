@@ -1,7 +1,8 @@
-"""Three ways to build an `Objective`, which is the problem in k unknowns that `newton.minimise` takes.
+"""Four ways to build an `Objective`, which is the problem in k unknowns that `newton.minimise` takes.
 
-`restricted` confines another objective to a subspace. `equations` and `differenced` state a system of equations, with a
-Jacobian from autodiff or from differences. The `change` of a step is its size, by which convergence is judged.
+`restricted` confines another objective to a subspace, and `whitened` changes its unknowns. `equations` and
+`differenced` state a system of equations, with a Jacobian from autodiff or from differences. The `change` of a step is
+its size, by which convergence is judged.
 """
 
 from collections.abc import Callable
@@ -39,6 +40,21 @@ def restricted(objective: Objective, origin: Array, free: Array) -> Objective:
         return free @ hessian @ free + held * held_curvature
 
     return Objective(evaluate, curvature)
+
+
+def whitened(objective: Objective, whitener: Array) -> Objective:
+    """Return the objective t ↦ f(`unwhitened`(t)), for a solver that never asks for its curvature."""
+
+    def evaluate(point: Array, step: Array) -> Local:
+        local = objective.evaluate(unwhitened(point, whitener), unwhitened(step, whitener))
+        return local._replace(gradient=unwhitened(local.gradient, whitener.T))
+
+    return objective._replace(evaluate=evaluate)
+
+
+def unwhitened(point: Array, whitener: Array) -> Array:
+    """Multiply each run of m unknowns by the transpose of a `whitener` (m, m)."""
+    return (point.reshape(-1, len(whitener)) @ whitener).ravel()
 
 
 def equations(
