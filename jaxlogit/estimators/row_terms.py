@@ -131,8 +131,8 @@ class ScorePerClass:
         return bends[first] * chances[second] + bends[second] * chances[first]
 
     def changes(self, step: Array) -> Array:
-        """Return the fourth power of the relative change that the last `step` made to each score, as one vector."""
-        return jnp.where(self.weights > 0, score_change(self.scores, self.block.linear(step)) ** 4, 0).ravel()
+        """Return the fourth power of the largest relative change that the last `step` made to each row's scores."""
+        return jnp.where(self.weights > 0, score_change(self.scores, self.block.linear(step)).max(0) ** 4, 0)
 
     def may_be_misclassified(self) -> Array:
         """Return 0 for each row whose own class is likelier than all others together, and 1 for any other row."""

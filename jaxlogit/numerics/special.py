@@ -75,11 +75,11 @@ class Softmax(NamedTuple):
 @jax.custom_jvp
 def softmax(scores: Array) -> Softmax:
     """Return probabilities in proportion to exp(scores) along the first axis, all to full relative accuracy."""
-    shifted = scores - scores.max(0)
+    shifted = scores - scores.max(0, keepdims=True)
     odds = jnp.exp(shifted)
     # The odds of the likeliest class are 1. The others' are summed apart, since they would be lost beside that.
     is_top = shifted == 0
-    rest = jnp.where(is_top, 0, odds).sum(0) + (is_top.sum(0, dtype=odds.dtype) - 1)
+    rest = jnp.where(is_top, 0, odds).sum(0, keepdims=True) + (is_top.sum(0, odds.dtype, keepdims=True) - 1)
     share = 1 / (1 + rest)
     chances = odds * share
     return Softmax(chances, jnp.where(is_top, rest * share, 1 - chances), shifted - jnp.log1p(rest))
@@ -89,7 +89,7 @@ def softmax(scores: Array) -> Softmax:
 def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Softmax, Softmax]:
     result = softmax(*primals)
     (tangent,) = tangents
-    log_change = tangent - (result.chances * tangent).sum(0)
+    log_change = tangent - (result.chances * tangent).sum(0, keepdims=True)
     change = result.chances * log_change
     return result, Softmax(change, -change, log_change)
 

@@ -318,7 +318,7 @@ def _squares_from_rows(
 
         by_label = lax.map(if_label_were, jnp.arange(block.class_count))  # (K, n, outputs)
         deviations = by_label - (chances[..., None] * by_label).sum(0)
-        return gram(deviations.reshape(chances.size, -1).T, (weights * chances).ravel())
+        return jax.vmap(gram)(deviations.mT, weights * chances).sum(0)
 
     rows = sample.rows
     if units is not None:
