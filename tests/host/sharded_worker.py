@@ -47,6 +47,13 @@ if count == 1:
     rows = PartitionSpec("rows")
     each = jax.shard_map(lambda X, y: jl.fit(X, y).params, mesh=mesh, in_specs=rows, out_specs=rows)
     answers["shard_map"] = run(each, X, y)
+    three = y + (X[:, 0] % 0.01 > 0.005)
+    answers["classes"] = run(lambda X, y: jl.fit(X, y, classes=3).params, X, three)
+    answers["classes by device"] = run(
+        jax.shard_map(lambda X, y: jl.fit(X, y, jl.ml(), classes=3).params, mesh=mesh, in_specs=rows, out_specs=rows),
+        X,
+        three,
+    )
     answers["control"] = run(lambda y: jax.sharding.reshard(y, NamedSharding(mesh, PartitionSpec())), y)
     answers["mcd"] = run(lambda X: jl.scatter_estimate(X, jl.mcd(reweight=False)).scatter, X)
 else:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from multinomial import newton
 from support import MODEL, as_long_as_the_lattice, close, logistic_data, newton_in_numpy, worker_environment
 
 import jaxlogit as jl
@@ -51,6 +52,9 @@ def test_four_devices():
     close(found["grid"], jl.closed_form.error_rate_if2(jl.ml(), MODEL, X[:30], 1), 1e-9)
     close(found["replications"][3:6], newton_in_numpy(X[200:400], Y[200:400]), 1e-9)
     close(found["shard_map"], on_one_device(X[:2000], Y[:2000]), 1e-8)
+    three = (Y + (X[:, 0] % 0.01 > 0.005)).astype(int)
+    close(found["classes"], jl.fit(X, three, classes=3).params.ravel(), 1e-8)
+    close(found["classes by device"], newton(X[:2000], three[:2000]).ravel(), 1e-8)
     close(found["mcd"], jl.scatter_estimate(X, jl.mcd(reweight=False)).scatter.ravel(), 1e-8)
 
 
