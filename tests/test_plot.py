@@ -1,8 +1,10 @@
 """Tests that a picture shows the numbers that it should, and is refused where it would mislead."""
 
+import numpy as np
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from multinomial import class_data
 from support import MODEL, close
 from survey import FRAME, ml
 
@@ -29,3 +31,12 @@ def test_pictures_that_would_ignore_trials_or_offsets_are_refused():
         with_offset.plot_boundary(ax=Figure().subplots())
     lines = (ml("y ~ x + z", offset=shift).plot_boundary(ax=Figure().subplots()).lines[0] for shift in (0, 2))
     close(*(line.get_xy1() for line in lines), 1e-9)
+
+
+@pytest.mark.xdist_group("classes")
+def test_each_shaded_region_holds_the_rows_that_are_predicted_to_be_of_its_class():
+    X, y = class_data()
+    fit = jl.fit(X, y, jl.ml(), classes=3)
+    ax = plot.decision_boundary(fit, X, y, ax=Figure().subplots())
+    close([region.get_path().contains_points(X) for region in ax.patches], np.eye(3)[fit.predict(X)].T, 0)
+    assert np.isnan(ax.lines[0].get_xdata()).sum() == 3  # One boundary for each pair of classes.

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from multinomial import class_data
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -118,3 +119,15 @@ def test_rows_are_matched_by_position():
 def test_too_many_sparse_columns_are_refused_before_they_are_made_dense(method):
     with pytest.raises(jl.FitError, match="columns|coefficients"):
         RobustLogisticRegression(method).fit(scipy.sparse.eye_array(10**6, format="csr"), np.arange(10**6) % 2)
+
+
+def test_more_classes_agree_with_scikit_learn():
+    X, y = class_data()
+    labels = np.array(["c", "a", "b"])[y]
+    ours = RobustLogisticRegression("ml", alpha=10).fit(X, labels)
+    theirs = LogisticRegression(alpha=10, solver="newton-cholesky", tol=1e-12).fit(X, labels)
+    close(ours.coef_, theirs.coef_, 1e-9)
+    close(ours.intercept_, theirs.intercept_, 1e-9)
+    for method in ("decision_function", "predict_proba", "predict_log_proba"):
+        close(getattr(ours, method)(X), getattr(theirs, method)(X), 1e-9)
+    assert (ours.predict(X) == theirs.predict(X)).all()
