@@ -255,7 +255,7 @@ class Fit(Record, public=_PUBLIC):
         arrays = jnp if isinstance(log_odds, Array) and self.data_labels.coding.categories is None else np
         if self.class_count == 2:
             return arrays.where(log_odds > 0, *self.labels[::-1])[()]
-        return arrays.asarray(self.labels)[arrays.nan_to_num(predicted.probabilities).argmax(-1)][()]
+        return arrays.asarray(self.labels)[arrays.nan_to_num(predicted.probabilities).argmax(-1)]
 
     def log_odds(self, scores: Any) -> Array:
         """Return the log odds of the event at given scores. For the built-in estimators, they equal the scores.
