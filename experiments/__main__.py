@@ -16,6 +16,7 @@ EXPERIMENTS = {
     **dict.fromkeys(("coverage", "efron", "tradeoff", "growth", "off_model"), "research"),
     **dict.fromkeys(("default_study", "default_coverage", "masking"), "default"),
     "populations": "populations",
+    **dict.fromkeys(("class_surfaces", "class_errors"), "classes"),
     "primer": "primer",
     "levels": "reports",
     "benchmark": "benchmark",
