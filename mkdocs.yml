@@ -26,6 +26,7 @@ nav:
   - Influence functions: influence.md
   - The default estimator: default.md
   - Choosing an estimator: estimators.md
+  - More than two classes: classes.md
   - Formulas and scikit-learn: interfaces.md
   - Tests, effects and errors: inference.md
   - Data frames: frames.md
@@ -33,6 +34,7 @@ nav:
   - Tutorials:
       - From a messy frame to a report: tutorials/report.md
       - Differentiate through a fit: tutorials/differentiate.md
+      - A robust probe on corrupted digits: tutorials/probe.md
       - A large influence surface: tutorials/surface.md
       - Write your own estimator: tutorials/own-estimator.md
       - Influence away from the normal model: tutorials/populations.md

@@ -23,6 +23,8 @@ GROUPS = {
     "own-estimator": "warm start",
     "populations": "any population",
     "report": "regress",
+    "classes": "class populations",
+    "probe": "classes",
 }
 
 
