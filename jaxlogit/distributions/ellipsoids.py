@@ -132,6 +132,8 @@ def by_class(parts: Sequence[Ellipsoids], class_count: int = 2) -> tuple[Array, 
 
 def own_class(each: Sequence[Array], y: Array) -> Array:
     """Pick for each row the value under the part of its own class. `each` holds all rows' values under each part."""
+    if y.ndim == 2:  # Of soft targets, the likeliest class counts.
+        y = y.argmax(1)
     chosen = each[0]
     for label, values in list(enumerate(each))[1:]:
         chosen = jnp.where(y == label, values, chosen)
