@@ -1,6 +1,7 @@
 """Populations of more than two classes: their error rate, limits and influence, against independent values."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from multinomial import COVARIANCE, MEANS, PRIORS, all_scores, differences, fisher_rule, row_gradients
@@ -111,6 +112,20 @@ def test_bys_second_derivative_holds_the_motion_of_its_kinks():
     close(result.first, first, 1e-5)
     close(result.second, second, 1e-4)
     assert result.error[1].max() < 1e-4 * np.abs(second).max()
+
+
+@pytest.mark.filterwarnings("ignore::jaxlogit.AccuracyWarning")
+def test_a_kink_in_an_own_function_shows_in_the_estimate_of_the_error():
+    def psi(theta, x, y):
+        logs = jax.nn.log_softmax(jnp.append(0, theta[:, 0] + theta[:, 1:] @ x))
+        pulls = (jnp.exp(logs) - jax.nn.one_hot(y.astype(int), 3)) * jnp.exp(-jnp.sqrt(jnp.maximum(-logs, 0.5)))
+        return jnp.outer((pulls - jnp.exp(logs) * pulls.sum())[1:], jnp.append(1, x))
+
+    population = jl.Population.of([Normal(-1.5, 1.0), Normal(0.0, 0.36), Normal(2.0, 2.25)])
+    built_in = jl.influence(jl.by(), population, 1.0, 0)
+    own = jl.influence(jl.from_equations(psi, [[1.0, 2.0], [0.0, 3.0]]), population, 1.0, 0)
+    close(own.first, built_in.first, 5e-3)
+    assert np.abs(own.second - built_in.second).max() < 3 * own.error[1].max()
 
 
 def test_the_efficiency_is_the_mean_of_the_closed_form():

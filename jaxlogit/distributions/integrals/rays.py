@@ -64,7 +64,13 @@ _FAR_BREAKS = np.array([3.3, 4.8, 7.5, 12, 20, np.inf])
 
 
 def ray_rule(
-    law: Unimodal, edge: Edge, ellipsoid: tuple[Array, Array], jitter: Array | float, *, has_kinks: bool
+    law: Unimodal,
+    edge: Edge,
+    ellipsoid: tuple[Array, Array],
+    jitter: Array | float,
+    slide: Array | float,
+    *,
+    has_kinks: bool,
 ) -> tuple[Array, Array]:
     """Return nodes (m, p) and their probabilities (m,) under an elliptical law.
 
@@ -73,6 +79,7 @@ def ray_rule(
         edge: Holds the ellipsoids' squared radii, and says whether the integrand is constant beyond the last.
         ellipsoid: The centre (p,) and the whitener (p, p) of the ellipsoids, or else of the law.
         jitter: 0 for the usual nodes, or another number for other nodes of the same quality.
+        slide: How far to move the panels outwards, which changes no smooth integral.
         has_kinks: Whether the integrand has kinks, which need closer nodes.
     """
     centre, whitener = ellipsoid
@@ -81,13 +88,14 @@ def ray_rule(
     rays = fineness.rays * (_MORE_RAYS_IF_HEAVY if p == 2 and law.heavy_tailed and not edge.bounded else 1)
     radii = jnp.sqrt(edge.radii2) if edge.parts else centre[:0]
     if edge.bounded:
-        fractions = _fractions(fineness.panels * 3 // 4, jitter, centre.dtype)
+        fractions = _fractions(fineness.panels * 3 // 4, jitter, centre.dtype, slide)
         distances, lengths = panels(jnp.sort(jnp.append(radii[-1] * fractions, radii[:-1])), _ORDER)
     else:
         # In the whitened coordinates, the law lies this far from the centre and is at most this wide.
         distance = jnp.linalg.norm(lax.stop_gradient(whitener @ (law.centre - centre)))
         spread = jnp.linalg.norm(lax.stop_gradient(whitener @ law.root), 2)
-        distances, lengths = _along_ray(law, p, fineness.panels, jitter, distance, spread, radii)
+        fractions = _fractions(fineness.panels, jitter, centre.dtype, slide)
+        distances, lengths = _along_ray(law, p, fractions, distance, spread, radii)
 
     root = invert_lower(whitener)
     points, volumes = _on_rays(distances, lengths, p, rays, jitter)
@@ -134,9 +142,8 @@ def whitened_rule(
 ) -> tuple[Array, Array]:
     """Return nodes (m, dimensions) and their probabilities (m,) for some whitened coordinates of the law."""
     zero = jnp.zeros((), law.centre.dtype)
-    distances, lengths = _along_ray(
-        law, dimensions, panel_count, jitter, distance=zero, spread=zero + 1, cuts=law.centre[:0]
-    )
+    fractions = _fractions(panel_count, jitter, zero.dtype)
+    distances, lengths = _along_ray(law, dimensions, fractions, distance=zero, spread=zero + 1, cuts=law.centre[:0])
     points, volumes = _on_rays(distances, lengths, dimensions, rays, jitter)
     weights = volumes * jnp.exp(law.log_profile((points**2).sum(1), dimensions))
     return points, weights / weights.sum()
@@ -152,27 +159,26 @@ def kink_blur(law: Unimodal, params: Array, dimensions: int, jitter: Array | flo
     return jnp.minimum(blur, fineness.most_blur) * (1 + 0.15 * jitter)
 
 
-def _fractions(count: int, jitter: Array | float, dtype: np.dtype) -> Array:
+def _fractions(count: int, jitter: Array | float, dtype: np.dtype, slide: Array | float = 0) -> Array:
     """Return the breaks of `count` panels from 0 to 1."""
-    return jnp.linspace(0, 1, count + 1, dtype=dtype) ** (1 + 0.1 * lax.stop_gradient(jitter))
+    fractions = jnp.linspace(0, 1, count + 1, dtype=dtype) ** (1 + 0.1 * lax.stop_gradient(jitter))
+    return fractions + slide * fractions * (1 - fractions)
 
 
 def _along_ray(
-    law: Unimodal, dimensions: int, count: int, jitter: Array | float, distance: Array, spread: Array, cuts: Array
+    law: Unimodal, dimensions: int, fractions: Array, distance: Array, spread: Array, cuts: Array
 ) -> tuple[Array, Array]:
     """Return the distances (m,) of nodes along an endless ray, and the length (m,) that each stands for.
 
     Args:
         law: The law, whose tails decide how far the nodes go.
         dimensions: The number of coordinates.
-        count: The number of panels for the bulk of the law.
-        jitter: Moves the breaks that mark no edge.
+        fractions: The breaks of the panels in the bulk of the law, from 0 to 1.
         distance: How far the law's centre is from the start of the ray.
         spread: The law's largest spread.
         cuts: Further distances (c,) at which a panel must end.
     """
     typical = math.sqrt(dimensions) * spread
-    fractions = _fractions(count, jitter, spread.dtype)
     if not law.heavy_tailed:
         start = jnp.maximum(typical - _REACH * spread - distance, 0)
         end = typical + _REACH * spread + distance

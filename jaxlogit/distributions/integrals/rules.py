@@ -16,13 +16,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from ...numerics.linalg import invert_lower
 from ...numerics.status import FitError
 from ..base import Breakpoints, Edge
 from ..ellipsoids import by_class
 from ..laws import Unimodal
+from ..linear_rule import linear_scores
 from .axis import PANEL_ORDER, Axis
 from .box import box_rule
 from .cylinder import cylinder_rule
@@ -38,6 +40,8 @@ _GRID_ORDERS = {2: 12, 3: 7}
 
 # An ellipsoid is endless in a column that it leaves out. It is given a length of one over this, in the law's spreads.
 _ENDLESS = 1e-5
+# How fast nodes slide as a score changes. For BY written by hand, the estimated error is then a few times the true one.
+_SLIDE = 0.01
 
 
 class ComponentRule(NamedTuple):
@@ -77,11 +81,13 @@ class ComponentRule(NamedTuple):
     @property
     def is_exact(self) -> bool:
         """Whether the rule is right to 1e-6 or better, so that its error need not be estimated."""
+        if self.class_count > 2:  # Even where the fit is exact, its error rate or its efficiency may not be.
+            return False
         is_known = self.law.elliptical and self.breakpoints.complete and self.edge.complete
         # A score that is not the true one, an edge and a steep change of label would meet in corners.
         has_corners = not self.labelled and bool(self.edge.parts) and self.breakpoints.params is not None
         has_corners &= not self.breakpoints.is_true_model
-        return self.is_simple or (is_known and self.law.width <= 2 and self.class_count == 2 and not has_corners)
+        return self.is_simple or (is_known and self.law.width <= 2 and not has_corners)
 
     def nodes(
         self, label: Array, kinks: Array, jitter: Array | float, label_params: Array | None
@@ -147,7 +153,21 @@ class ComponentRule(NamedTuple):
         if edge.parts:
             centres, whiteners = _invertible_ellipsoids(edge, law, self.class_count)
             ellipsoid = centres[label], whiteners[label]
-        return ray_rule(law, edge, ellipsoid, jitter, has_kinks=has_kinks)
+        return ray_rule(law, edge, ellipsoid, jitter, jitter * self._slide(), has_kinks=has_kinks)
+
+    def _slide(self) -> Array | float:
+        """Return zero, with a derivative in the params if the integrand may have kinks that nothing has located.
+
+        Second derivatives on fixed nodes miss the motion of such a kink, and would miss it on other fixed nodes too.
+        So the other nodes slide along their rays as the params change. That alters only what was missed, which then
+        shows in the estimate of the error.
+        """
+        params = self.breakpoints.params
+        if params is None or self.breakpoints.complete:
+            return 0.0
+        scores = linear_scores(params, lax.stop_gradient(self.law.centre + self.law.root.sum(1)))
+        change = (scores - lax.stop_gradient(scores)) @ np.cos(np.arange(len(scores))).astype(scores.dtype)
+        return _SLIDE * change
 
 
 def _panel_order(p: int, edge: Edge) -> int:
