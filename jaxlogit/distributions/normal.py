@@ -22,10 +22,10 @@ from ..numerics.pytree import Record, static
 from ..numerics.special import normal_cdf
 from ..numerics.status import FitError, Status, nan_unless, require, valid_or
 from .base import Breakpoints
+from .continuous import Component, ContinuousModel
 from .integrals.ellipse import ellipsoid_rule, trimmed_score_rule
 from .integrals.normal_classes import NormalClasses
 from .laws import Normal, checked_definite, require_definite
-from .population import Component, ContinuousModel
 from .reduction import Reduction
 from .rows import Rows, finite_rows
 
