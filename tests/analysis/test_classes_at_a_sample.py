@@ -101,3 +101,11 @@ def test_the_worst_point_is_the_best_of_a_grid_over_all_labels():
 def test_fragility_refuses():
     with pytest.raises(jl.FitError, match="two classes"):
         jl.fragility(jl.ml(), SAMPLE, 1)
+
+
+@pytest.mark.parametrize("labels", [["ash", "elm", "oak"], [0, 1, 2], [5, 3, 4]])
+def test_soft_targets_are_mixed_in_by_their_labels(labels):
+    labels = np.array(labels)
+    sample = jl.Sample(X, labels[y], classes=labels[[2, 0, 1]])
+    the_same = jl.Sample(X, Y[:, [1, 2, 0]], classes=labels[[1, 2, 0]], soft=True)
+    close(jl.influence(jl.ml(), sample, the_same).first, np.zeros((2, 3)), 1e-8)

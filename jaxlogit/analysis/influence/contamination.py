@@ -126,22 +126,44 @@ def as_contamination(distribution: UserDistribution, other: UserDistribution) ->
         if isinstance(distribution, Sample):
             raise FitError("A sample takes only another sample. Mix the sample into the population instead.")
         return other
+    class_codes = _codes_of_soft_classes(distribution, other) if other.soft else None
     if isinstance(distribution, Sample) and not other.soft:
         labels = other.data_labels.coding.decode(other.y)
         codes = distribution.data_labels.coding.encode(labels)
         other = other.replace(y=copy_like(other.X, codes))
     other = other.replace(class_count=distribution.class_count)
-    return run(_point_masses_kernel, other.compiled(pad=False), keep_codes=isinstance(distribution, Sample))
+    keep_codes = isinstance(distribution, Sample)
+    return run(_point_masses_kernel, other.compiled(pad=False), class_codes, keep_codes=keep_codes)
 
 
-def _point_masses_kernel(sample: Empirical, *, keep_codes: bool) -> PointMasses:
+def _codes_of_soft_classes(distribution: UserDistribution, other: Sample) -> Any:
+    """Return the distribution's code (K,) for each class of a sample with soft targets.
+
+    Classes are matched by their labels. If one side has only the numbers 0 to K − 1 and the other has names, they are
+    matched in order.
+    """
+    positions = np.arange(other.class_count)
+    coding = other.data_labels.coding
+    labels = coding.decode(positions)
+    if not isinstance(distribution, Sample):
+        codes = labels if set(labels) == set(positions) else positions
+    else:
+        codes = distribution.data_labels.coding.encode(labels)
+        if coding.categories is None and np.isnan(codes).any():
+            codes = positions
+    return copy_like(other.X, np.asarray(codes, float))
+
+
+def _point_masses_kernel(sample: Empirical, class_codes: Array | None, *, keep_codes: bool) -> PointMasses:
     """Return a sample's rows as point masses, whose weights sum to one.
 
     The labels stay as they are with `keep_codes`, or if all of them are among 0 to K − 1 already, which lets such a
-    sample lack classes. Otherwise its codes become those numbers.
+    sample lack classes. Otherwise its codes become those numbers. The classes of soft targets get the `class_codes`.
     """
     sample = Empirical.standing_for(sample)  # This splits a row with a soft target into one row of each class.
     rows = sample.rows
+    if class_codes is not None:
+        return PointMasses(sample.probabilities().replace(y=class_codes[rows.y.astype(int)]))
     _, is_class_number = PointMasses(rows).events(rows.y)
     are_class_numbers = ((rows.weights == 0) | is_class_number).all()
     recoded, _ = sample.checked()
