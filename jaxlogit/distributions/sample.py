@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from ..host.boundary import run
-from ..host.cells import listing
+from ..host.cells import listing, quoted, spelling
 from ..host.inputs import (
     as_numbers,
     column_mask,
@@ -55,7 +55,7 @@ class Sample(Record, public=("X", "y", "weights", "offset", "intercept", "soft",
             Columns that are not continuous are left out in any case.
         soft: Whether y holds probabilities of the event. A row then counts as an event with that share of its
             weight, and as the other class with the rest. With K > 2 classes, y has the shape (n, K), and each row of it
-            sums to one. Results are differentiable in y.
+            sums to one. A frame's columns may be named after the classes. Results are differentiable in y.
         cluster: A label for each row. Standard errors and the bootstrap then take the clusters as independent.
         sampling_weights: Inverse chances of being sampled, at any scale. Unlike `weights`, they add no rows.
 
@@ -205,6 +205,8 @@ def _codes(sample: Empirical) -> Array:
 def _read_labels(y: Any, X: Any, class_count: int, listed: tuple[Any, ...] | None) -> tuple[LabelCoding, Any, Response]:
     """Return the coding of the labels, their codes (n,), and the way to read those. The classes may be `listed`."""
     coding, codes = LabelCoding.of(y, class_count)
+    if class_count > 2 and codes.shape == (len(X), class_count):
+        raise FitError("y has a column for each class. Give each row one label, or pass soft=True.")
     order = None
     if listed is not None:
         coding, codes, order = coding.in_order(codes, listed)
@@ -214,11 +216,16 @@ def _read_labels(y: Any, X: Any, class_count: int, listed: tuple[Any, ...] | Non
 def _read_soft_targets(
     y: Any, X: Any, class_count: int, listed: tuple[Any, ...] | None
 ) -> tuple[LabelCoding, Any, Response]:
-    """Return what `_read_labels` does, for a y of probabilities. Labels that are `listed` only name the classes."""
+    """Return what `_read_labels` does, for a y of probabilities."""
+    names = frame_names(y)
+    values = read_matrix(y)[0] if names else as_numbers(y, "y")
+    if class_count > 2 and names and len(names) == class_count:
+        listed = listed or tuple(names)
+        values = values[:, _columns_of_classes(names, listed)]
     coding = LabelCoding()
     if listed is not None and listed != tuple(range(class_count)):
         coding = LabelCoding(np.array(listed).dtype, listed)
-    targets = copy_like(X, read_matrix(y)[0] if frame_names(y) else as_numbers(y, "y"))
+    targets = copy_like(X, values)
     if class_count == 2:
         if targets.ndim == 2 and targets.shape[1] > 2:
             raise FitError(f"These are soft targets for {targets.shape[1]} classes. Pass classes={targets.shape[1]}.")
@@ -233,6 +240,17 @@ def _read_soft_targets(
             f"the limit is {_MOST_SOFT_CELLS:.2g}. Use fewer rows, or draw a label for each."
         )
     return coding, targets, Probabilities()
+
+
+def _columns_of_classes(names: Sequence[Any], classes: Sequence[Any]) -> list[int]:
+    """Return the column of each class in a frame of soft targets. They are in order, unless named after the classes."""
+    columns = [spelling(str(name)) for name in names]
+    wanted = [spelling(str(label)) for label in classes]
+    if columns == wanted or set(columns).isdisjoint(wanted):
+        return list(range(len(columns)))
+    if sorted(columns) != sorted(wanted):
+        raise FitError(f"The columns of y are {quoted(names)}, but the classes are {quoted(classes)}.")
+    return [columns.index(label) for label in wanted]
 
 
 def _integer_clusters(codes: Any, weights: Any) -> Any:
