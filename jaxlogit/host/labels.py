@@ -192,7 +192,9 @@ class LabelCoding(NamedTuple):
         if self.categories is None:
             if not all(map(is_number, classes)):
                 raise FitError(f"y holds numbers, so classes must list numbers too, and not {quoted(classes)}.")
-            return self, codes, tuple(map(float, classes))
+            # A float32 column holds 0.1 only as float32 rounds it.
+            rounded = np.array(classes, self.dtype if self.dtype.kind == "f" else float)
+            return self, codes, tuple(map(float, rounded))
         # A label that is no class keeps a code, so that its rows may be absent, and otherwise a message can name it.
         others = [label for label in self.categories if label not in classes]
         is_text = self.dtype.kind in "US"  # Its dtype has a length, which a class without rows may exceed.
