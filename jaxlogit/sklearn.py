@@ -62,7 +62,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
     Args:
         method: A jaxlogit estimator, such as `jaxlogit.robust(cutoff=0.99)`, or the name of one that takes a ridge
             penalty: "robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif" or "mqle". The last four need
-                two classes.
+            two classes.
         alpha: The strength of the ridge penalty, as in `LogisticRegression`: alpha·‖slopes‖²/2 is added to the
             weighted sum of the losses. With 0 or `None` the classifier adds no penalty, which is needed for an
             estimator that has its own or takes none.
@@ -250,9 +250,13 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         return _centred(self.fit_.log_odds(scores[:, 1:] - scores[:, :1]))
 
     def _class_scores(self, X: Any) -> np.ndarray:
-        """Return scores (n, K) whose differences are the log odds between the classes."""
+        """Return each class's log odds (n, K) against the likeliest class."""
         scores = self.decision_function(X)
-        return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
+        if scores.ndim == 1:
+            return np.minimum(np.column_stack([-scores, scores]), 0)
+        if not np.isfinite(scores).all():
+            raise FitError("X is so large that its scores overflow.")
+        return scores - scores.max(1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the most probable class of each row.
@@ -323,5 +327,4 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         """
         scores = self._class_scores(X)
         # With the top score at zero, `logsumexp` keeps the digits of a probability that is nearly one.
-        scores -= scores.max(1, keepdims=True)
         return scores - logsumexp(scores, axis=1, keepdims=True)

@@ -241,3 +241,26 @@ def test_a_class_with_too_few_rows_is_named():
     labels = np.where(np.arange(200) < 1, "rare", NAMES[y % 2])
     with pytest.raises(jl.FitError, match="'rare' has 1"):
         jl.fit(X, labels, jl.robust_lda(), classes=3)
+
+
+def test_a_frame_of_soft_targets_is_read_by_its_names():
+    frame = pd.DataFrame(Y[:, [2, 0, 1]], columns=["High", "low ", "mid"])
+    close(jl.fit(X, frame, jl.ml(), classes=NAMES, soft=True).params, newton(X, y), 1e-9)
+    assert list(jl.Sample(X, frame, classes=3, soft=True).data_labels.coding.categories) == list(frame)
+    with pytest.raises(jl.FitError, match="The columns of y are 'High'"):
+        jl.Sample(X, frame, classes=["low", "mid", "top"], soft=True)
+    with pytest.raises(jl.FitError, match="soft=True"):
+        jl.Sample(X, Y, classes=3)
+
+
+def test_float32_labels_match_the_listed_classes():
+    fit = jl.fit(X, np.float32([0.3, 0.2, 0.1])[y], jl.ml(), classes=[0.3, 0.2, 0.1])
+    close(fit.params, newton(X, y), 1e-9)
+
+
+def test_a_score_that_overflows_gets_no_label():
+    fit = jl.fit(X, y, jl.ml(), classes=3)
+    with pytest.raises(jl.FitError, match="no class for rows 1"):
+        fit.predict([[0.0, 0.0], [np.inf, 0.0]])
+    with pytest.raises(jl.FitError, match="shape"):
+        fit.log_odds([0.0, 0.0, 0.0])

@@ -236,8 +236,8 @@ class Fit(Record, public=_PUBLIC):
             One of the `labels` for each point, shape (...).
 
         Raises:
-            FitError: If `predict_proba` fails, or a score is NaN. Under `jit`, `vmap` or differentiation, a NaN score
-                gives the first label instead.
+            FitError: If `predict_proba` fails, or a score is NaN, or is +∞ among more than two classes. Under `jit`,
+                `vmap` or differentiation, such a score gives the first label instead.
 
         Example:
             >>> fit = jaxlogit.fit(*jaxlogit.datasets.vaso(), jaxlogit.ml())
@@ -248,7 +248,9 @@ class Fit(Record, public=_PUBLIC):
         log_odds = predicted.log_odds
         self._require_log_odds(log_odds, predicted.scores)
         if not is_tracing():
-            rows = np.flatnonzero(np.isnan(np.asarray(log_odds if self.class_count == 2 else log_odds.sum(-1))))
+            rows = np.flatnonzero(
+                np.isnan(np.asarray(log_odds if self.class_count == 2 else predicted.probabilities[..., 0]))
+            )
             if rows.size:
                 raise FitError(f"X or the fit is non-finite, so there is no class for rows {listing(rows)}.")
         # Labels such as strings cannot be held in a JAX array.
@@ -275,6 +277,8 @@ class Fit(Record, public=_PUBLIC):
             array([-1.,  2.])
         """
         values = as_numbers(scores, "scores")
+        if self.class_count > 2 and values.shape[-1:] != (self.class_count - 1,):
+            raise FitError(f"scores must have the shape (..., {self.class_count - 1}), not {values.shape}.")
         if self.link is None:
             return values
         # As points with a column for each score, they are padded to a length that is compiled already.
