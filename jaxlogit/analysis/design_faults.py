@@ -113,8 +113,9 @@ def _separation(sample: Sample, design: np.ndarray, y: np.ndarray) -> Separated 
         )
     classes = _separated_classes(sample, _margins(design, own, direction), own)
     return Separated(
-        f"{classes}, completely or quasi-completely, by the columns {columns}, so no finite fit exists. Merge or drop "
-        f"those classes or columns. {RIDGE_ADVICE}"
+        f"{classes}, completely or quasi-completely, by the columns {columns}, so no finite fit exists. It is enough "
+        "that a class never occurs at one level of a category. Merge or drop those classes or columns. "
+        f"{RIDGE_ADVICE}"
     )
 
 
@@ -126,7 +127,8 @@ def _separated_classes(sample: Sample, margins: np.ndarray, own: np.ndarray) -> 
     is_apart = beats | beats.T
     from_the_rest = np.flatnonzero(is_apart.sum(1) == len(labels) - 1)
     if from_the_rest.size:
-        names = listing(f"{quoted([labels[label]])} ({sizes[label]} rows)" for label in from_the_rest)
+        counts = ["1 row" if size == 1 else f"{size} rows" for size in sizes]
+        names = listing(f"{quoted([labels[label]])} ({counts[label]})" for label in from_the_rest)
         subject = f"The class {names} is" if len(from_the_rest) == 1 else f"The classes {names} are each"
         return f"{subject} separated from the rest"
     pairs = (f"{quoted([labels[one]])} from {quoted([labels[other]])}" for one, other in np.argwhere(np.triu(is_apart)))

@@ -185,7 +185,7 @@ def _unlisted_or_absent_classes(sample: Sample, present: np.ndarray, codes: np.n
     if not (absent := np.setdiff1d(listed, codes)).size:
         return None
     if len(codes) == 1:
-        return f"All rows belong to one class, {decode(codes)[0]}. There are none of {quoted(decode(absent))}."
+        return f"All rows belong to one class, {decode(codes)[0]}. Rows of {quoted(decode(absent))} are needed too."
     return f"There are no rows of the classes {quoted(decode(absent))}. Leave them out of classes=."
 
 

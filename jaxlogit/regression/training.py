@@ -79,7 +79,7 @@ class TrainingData:
         self.rows = _add_offset(self._formula_rows, self.given.get("offset"))
         self.names = list(self.rows.X.columns)
         self.counts = _successes_and_failures(self._response, self.given.get("trials"), self.index)
-        if self.counts is not None and classes is not None:
+        if self.counts is not None and classes is not None and not np.array_equal(classes, 2):
             raise FitError("Successes out of trials have two classes. For more, give each its own row with weights=.")
         self._classes = classes
         self.trial_sample = self._make_trial_sample()
