@@ -4,7 +4,7 @@ Such a distribution is a mixture of components, each with a law of one mode. The
 
 - Each component belongs to one class. The components are then called labelled.
 - The label of each x is drawn from a logistic model, whose intercept and slopes are the `true_params`. Each quadrature
-  node then appears with both labels, and its weight is split by their chances.
+  node then appears with each label, and its weight is split by their chances.
 
 `ContinuousModel` builds the nodes of either kind from the rules in `integrals/`. It is the base of `Population` and of
 `NormalModel`.

@@ -134,8 +134,7 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
 
         Args:
             init: A `Fit`, or params in the shape of a fit's, with the intercept first. For an estimator from
-            `from_objective` or
-                `from_equations`, it may also be a pytree like its `theta`.
+                `from_objective` or `from_equations`, it may also be a pytree like its `theta`.
 
         Returns:
             A new estimator.

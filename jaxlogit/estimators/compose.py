@@ -64,13 +64,15 @@ def from_objective(
     """The minimum of the mean of your own `loss(theta, x, y)` that Newton's method reaches from `init`.
 
     Args:
-        loss: A JAX function of the unknowns `theta`, one row x (p,) and its label y, 0.0 or 1.0. It needs a continuous
-            gradient. In a `chain`, a further argument gets the result of the earlier stage of its name.
+        loss: A JAX function of the unknowns `theta`, one row x (p,) and its class's code y, from 0.0 to K − 1. It needs
+            a continuous gradient. In a `chain`, a further argument gets the result of the earlier stage of its name.
         init: The `theta` to start from, which may be any pytree of numbers.
         params: Maps `theta` to the intercept and the slopes. By default it is flattened, a dict in the order of its
-            sorted keys. Only predictions and error rates need these to be p + 1 numbers.
+            sorted keys. Only predictions and error rates need these to be p + 1 numbers. With K > 2 classes they need a
+            matrix (K − 1, p + 1), and a `theta` of that shape is kept as it is.
         leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
         link: A function from a score to the log odds of the event. By default it is the one that your function implies.
+            With K > 2 classes, it maps a point's K − 1 scores to its log odds against the first class.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
@@ -101,14 +103,16 @@ def from_equations(
     """The root of the mean of your own `psi(theta, x, y)` that Newton's method reaches from `init`.
 
     Args:
-        psi: A JAX function of the unknowns `theta`, one row x (p,) and its label y, 0.0 or 1.0. It returns a pytree
-            like `theta`, and must be continuous in it. In a `chain`, a further argument gets the result of the earlier
-            stage of its name.
+        psi: A JAX function of the unknowns `theta`, one row x (p,) and its class's code y, from 0.0 to K − 1. It
+            returns a pytree like `theta`, and must be continuous in it. In a `chain`, a further argument gets the
+            result of the earlier stage of its name.
         init: The `theta` to start from, which may be any pytree of numbers.
         params: Maps `theta` to the intercept and the slopes. By default it is flattened, a dict in the order of its
-            sorted keys. Only predictions and error rates need these to be p + 1 numbers.
+            sorted keys. Only predictions and error rates need these to be p + 1 numbers. With K > 2 classes they need a
+            matrix (K − 1, p + 1), and a `theta` of that shape is kept as it is.
         leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
         link: A function from a score to the log odds of the event. By default it is the one that your function implies.
+            With K > 2 classes, it maps a point's K − 1 scores to its log odds against the first class.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.

@@ -41,8 +41,8 @@ class Regression:
     test.
 
     With more than two classes, the likelihood is multinomial, and each class but the first has its own coefficients.
-    Tables are then indexed by class and term, so `tidy().loc["b"]` is that of the class b. In a hypothesis, `age`
-    stands for its coefficients in all classes, and `age | b` for one.
+    Tables are then indexed by class and term, so `tidy().loc["b"]` is that of the class b. The hypothesis `age`
+    tests its coefficients in all classes. `age | b` is that of one class, and an equation needs such names.
 
     Attributes:
         formula: The formula, as it was given.
