@@ -111,11 +111,13 @@ def _deleted_params(estimator: Estimator, compiled: Empirical, fit: Fit, n: int,
     if is_tracing():
         if refit_all:
             return run(_refit_all_kernel, estimator, compiled, fit.status)
-        return run(_refit_doubtful_kernel, estimator, compiled, fit.found).reshape(-1, *fit.params.shape)
-    if refit_all:
+        flattened = run(_refit_doubtful_kernel, estimator, compiled, fit.found)
+    elif refit_all:
         return _refit_in_batches(estimator, compiled, np.arange(n), progress)
-    steps = run(_steps_kernel, estimator, compiled, fit.found, differentiable=False)
-    return _refit_doubtful_in_batches(steps, estimator, compiled, progress).reshape(-1, *fit.params.shape)
+    else:
+        steps = run(_steps_kernel, estimator, compiled, fit.found, differentiable=False)
+        flattened = _refit_doubtful_in_batches(steps, estimator, compiled, progress)
+    return flattened.reshape(len(flattened), *fit.params.shape[:-1], -1)  # Padded columns lengthen the last axis.
 
 
 def _jumps_with_every_deletion(estimator: Estimator) -> bool:
