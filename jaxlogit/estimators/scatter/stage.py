@@ -146,6 +146,7 @@ class ScatterStage(Stage[ScatterRoot, tuple[Update, ...]], Reducible, Paddable, 
         centres: "pooled" for one estimate of all rows, "either" for a centre for each class under one scatter matrix,
             or "own" for a separate estimate of each class.
         init: Every stage accepts a start, but this one ignores it.
+        class_count: The number of classes. Leave this alone, since the library sets it from the data.
         infinite: Whether to solve the estimator's equations for infinitely many rows. Leave this alone, since the
             library sets it at a population.
         known: Whether the standard errors of later stages treat the estimate as fixed.
