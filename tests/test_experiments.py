@@ -61,7 +61,7 @@ def test_the_default_holds_in_every_setting_of_its_study(tmp_path):
 @pytest.mark.xdist_group("class populations")
 def test_the_mean_influence_at_three_classes_predicts_simulated_error_rates(tmp_path, monkeypatch):
     monkeypatch.setattr("experiments.classes.ESTIMATORS", {"ML": jl.ml()})
-    main(["class_surfaces", "class_errors", "--replications", "200", "--out", str(tmp_path)])
+    main(["class_surfaces", "class_errors", "--replications", "1000", "--out", str(tmp_path)])
     table = pd.read_csv(tmp_path / "class_errors.csv")
     assert len(table) == 2 and (np.abs(table.predicted - table.simulated) < 3 * table["std error"]).all()
     assert (tmp_path / "classes.png").stat().st_size > 10_000
