@@ -30,7 +30,7 @@ def class_surfaces(run: Run) -> None:
     rows = []
     for row_of_axes, (name, estimator) in zip(axes.reshape(len(ESTIMATORS), -1), ESTIMATORS.items(), strict=True):
         result = jl.influence(estimator, POPULATION, grid, labels[:, None, None], of=POPULATION.error_rate)
-        colours = PowerNorm(0.5, 0, result.second.max())
+        colours = PowerNorm(0.5, 0, float(result.second.max()))
         for ax, label, surface in zip(row_of_axes, labels, result.second, strict=True):
             image = ax.pcolormesh(axis, axis, surface, cmap="magma_r", norm=colours, rasterized=True)
             for region in labels[1:]:

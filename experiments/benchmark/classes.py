@@ -20,7 +20,7 @@ def data(n: int, p: int, classes: int, seed: int = 0) -> tuple[np.ndarray, np.nd
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))
     scores = X @ rng.normal(size=(p, classes)) * 1.5 / np.sqrt(p) + rng.normal(size=classes) / 2
-    return X, (scores + rng.gumbel(size=scores.shape)).argmax(1)
+    return X, np.asarray(np.argmax(scores + rng.gumbel(size=scores.shape), axis=1))
 
 
 def _sklearn(X: np.ndarray, y: np.ndarray, solver: str, alpha: float = 0) -> np.ndarray:
