@@ -81,11 +81,8 @@ def _explained(status: Status, sample: Sample, kept: np.ndarray | None, penalty:
         return _explained(status, _with_hard_labels(sample, weights), repeated, penalty)
 
     present = weights > 0
-    if (
-        status in (Status.SMALL_CLASS, Status.NO_SCATTER)
-        and sample.class_count > 2
-        and (message := _small_classes(sample, weights))
-    ):
+    may_lack_rows = status in (Status.SMALL_CLASS, Status.NO_SCATTER) and sample.class_count > 2
+    if may_lack_rows and (message := _small_classes(sample, weights)):
         return FitError(f"{status.message} {message}")
     error = _fault_of_design(status, _unpenalised_columns(sample, penalty), present, kept)
     if error is None:

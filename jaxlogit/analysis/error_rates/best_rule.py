@@ -9,8 +9,8 @@ round, and a far one makes a nearly constant rule a minimum. So the search has t
 
 On rows, the error rate is a step function. To give it a gradient, each step is blurred into a logistic curve.
 
-A `rule` here is a vector of the coefficients of the model's `Design`. The `params` are the
-same rule in the units of the data.
+A `rule` here is a vector of the coefficients of the model's `Design`. The `params` are the same rule in the units of
+the data.
 """
 
 import jax
@@ -61,12 +61,17 @@ def _best_params(model: Model, given_rule: Array) -> Array:
     finished = lax.map(lambda start: _exact_descent(model, start / jnp.linalg.norm(start)), starts)
 
     found = jax.vmap(design.params)(jnp.vstack([given_rule, finished]))
-    count = design.class_count
-    intercepts = (2 * jnp.eye(count, dtype=found.dtype)[:, 1:] - 1).reshape(count, *design.params_shape[:-1])
-    constant_rules = jnp.zeros((count, *design.params_shape), found.dtype).at[..., 0].set(intercepts)
-    candidates = jnp.concatenate([found, constant_rules])
+    candidates = jnp.concatenate([found, _constant_rules(design)])
     error_rates = lax.map(model.misclassified, candidates)
     return candidates[jnp.nanargmin(error_rates)]
+
+
+def _constant_rules(design: Design) -> Array:
+    """Return for each class the params that always predict it. Its intercept is 1, and any other is −1."""
+    count = design.class_count
+    intercepts = 2 * jnp.eye(count, dtype=design.centre.dtype)[:, 1:] - 1
+    without_slopes = jnp.pad(intercepts[..., None], ((0, 0), (0, 0), (0, len(design.centre))))
+    return without_slopes.reshape(count, *design.params_shape)
 
 
 def _scores(rule: Array, rows: Rows, design: Design) -> Array:

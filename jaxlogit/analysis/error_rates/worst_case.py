@@ -55,7 +55,7 @@ type Harm = Callable[[Array, Array], Array]
 
 # The default number of starts for each class when the harm is an influence function.
 _INFLUENCE_STARTS = 256
-# The default when each step of the search is a whole refit.
+# The default for each class when each step of the search is a whole refit.
 _REFIT_STARTS = 8
 # About how many numbers a refit holds. That fills a CPU's block, so refits take turns there.
 _WORK_PER_REFIT = 2**18
@@ -114,7 +114,7 @@ def worst_case(
         eps: The point's share of the data, at which the exact value is maximised. Without it, IF2 is; or IF, where the
             distribution's own error rate has one, as it does off the normal model unless the rule is optimal.
         of: A scalar JAX function of the params to raise in place of the error rate. A sample needs one.
-        starts: The number of starts, by default 256 for each class, or 8 with `eps`.
+        starts: The number of starts, by default 256 times the number of classes, or 8 times with `eps`.
 
     Returns:
         A `WorstCase`, with the point `x`, its label `y` and the `value` there. The value has first derivatives.
