@@ -234,9 +234,8 @@ class Contaminated(Record, Model, public=("model", "other", "share", "error_rate
         X, y = self.model.draw(model_key, n)
         other_X, other_y = self.other.draw(other_key, n)
         from_other = jax.random.uniform(choice_key, (n,), X.dtype) < self.share
-        return jnp.where(from_other[:, None], other_X, X), jnp.where(
-            from_other, other_y.astype(jnp.int32), y.astype(jnp.int32)
-        )
+        labels = jnp.where(from_other, other_y.astype(jnp.int32), y.astype(jnp.int32))
+        return jnp.where(from_other[:, None], other_X, X), labels
 
     def reduced(self) -> tuple[Self, Reduction | None]:
         """Reduce a normal model with one contaminating point. The reduced coordinates have no room for a second."""

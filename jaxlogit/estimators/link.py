@@ -211,8 +211,10 @@ class SoftmaxLink(Record, Link):
         return jnp.where(lax.stop_gradient(self)._is_balanced(), s, jnp.nan)
 
     def _is_balanced(self) -> Array:
-        """Return whether the mean of ψ under the fitted chances is the same, a penalty's gradient, at several
-        points."""
+        """Return whether ψ's mean over the labels, at their fitted chances, is the same at several points.
+
+        That mean need not be zero, since ψ may include the gradient of a penalty.
+        """
         design = self.design
         dtype = design.scale.dtype
         scattered = np.sin(np.outer(_PROBES, np.arange(1, len(design.scale) + 1)) + 1).astype(dtype)

@@ -85,6 +85,7 @@ def influential_rows(training: TrainingData, estimates: Estimates, count: int) -
     reasons = training.reasons(fit)
     kept = (np.asarray(sample.weights) > 0) & ~np.isin(rows, list(reasons))
     largest_shift = np.where(kept, shifts[rows, most_moved], np.nan)
+    names = np.array(training.coefficient_names(fit))
     probability = fit.predict_proba(sample.X, offset=sample.offset)
     if fit.class_count > 2:  # That of each row's own class.
         probability = (probability * training.outcomes_for(fit).class_shares).sum(1)
@@ -94,9 +95,7 @@ def influential_rows(training: TrainingData, estimates: Estimates, count: int) -
             "probability": probability,
             "leverage_weight": np.asarray(fit.leverage_weights)[rows],
             "set_aside": [reasons.get(row, "") for row in range(len(rows))],
-            "coefficient": np.where(
-                kept & ~np.isnan(shifts[:, 0]), np.array(training.coefficient_names(fit))[most_moved], ""
-            ),
+            "coefficient": np.where(kept & ~np.isnan(shifts[:, 0]), names[most_moved], ""),
             "shift": largest_shift,
         },
         sample.data_labels.rows.labels,
