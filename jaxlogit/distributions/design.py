@@ -131,17 +131,22 @@ class Design(Record):
         """Apply the transpose of `of_each_class`. That is also its inverse, and ignores what all classes share."""
         return (self.contrasts.T @ of_each_class).ravel()
 
-    def standardised(self, X: Array) -> Array:
+    def standardised(self, X: Array, present: Array | None = None) -> Array:
         """Return (x − centre)/scale (n, p) for each row.
 
-        A cell that is not finite, or is huge, is read as x = 0. A last column that is a radius, as in the reduced
-        coordinates of a normal model, carries no slope and is dropped.
-        """
-        return (zero_if_invalid(X[:, : len(self.centre)]) - self.centre) * (1 / self.scale)
+        A cell that is not finite, or is huge, is read as x = 0. If the rows that are `present` (n,) are known to have
+        no such cell, all the others are read as zeros instead. That saves an accelerator a pass over X.
 
-    def table(self, X: Array) -> Array:
+        A last column that is a radius, as in the reduced coordinates of a normal model, carries no slope and is
+        dropped.
+        """
+        X = X[:, : len(self.centre)]
+        valid = zero_if_invalid(X) if present is None else jnp.where(present[:, None], X, 0)
+        return (valid - self.centre) * (1 / self.scale)
+
+    def table(self, X: Array, present: Array | None = None) -> Array:
         """Return z for each of the n rows of X, as the rows of an array (n, length)."""
-        return jnp.pad(self.standardised(X), ((0, 0), (int(self.intercept), 0)), constant_values=1)
+        return jnp.pad(self.standardised(X, present), ((0, 0), (int(self.intercept), 0)), constant_values=1)
 
     def columns(self, X: Array) -> Array:
         """Return the same z as the columns of an array (length, n)."""

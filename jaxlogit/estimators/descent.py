@@ -125,8 +125,10 @@ class LossMinimiser(NamedTuple):
         The size of a step is the 8-norm of the relative changes of the scores. Without a penalty, coefficients that
         separate the classes are reported as a proof that there is no minimum.
         """
-        sum_blocks = sums_over(self.design, rows)
-        sum_grams = sum_blocks if self.design.class_count == 2 else sums_over(self.design, rows, for_gram=True)
+        sum_blocks = sums_over(self.design, rows, in_search=True)
+        sum_grams = sum_blocks
+        if self.design.class_count > 2:
+            sum_grams = sums_over(self.design, rows, for_gram=True, in_search=True)
         ridge = self.penalty.curvatures(self.design)
 
         def evaluate(point: Array, step: Array) -> Local:

@@ -115,17 +115,19 @@ def _shares_products(gram_count: int, k: int) -> bool:
     return (k + 1) / 2 < gram_count
 
 
-def sums_over(design: Design, rows: Rows, *, for_gram: bool = False) -> BlockSum:
+def sums_over(design: Design, rows: Rows, *, for_gram: bool = False, in_search: bool = False) -> BlockSum:
     """Return a function that takes `sums(block, weights)`, calls it on each block of rows, and adds the results.
 
-    Set `for_gram` if the sums include a Gram matrix, for which a `ClassBlock` needs more room.
+    Set `for_gram` if the sums include a Gram matrix, for which a `ClassBlock` needs more room. Set `in_search` if they
+    will not be differentiated in the weights, so that a row of weight zero need not be read.
     """
     count = design.class_count
 
     def prepare(part: Rows) -> Block | ClassBlock:
+        table = design.table(part.X, part.weights != 0 if in_search else None)
         if count == 2:
-            return Block(design.table(part.X), part.y, part.loss_targets, part.offset)
-        return ClassBlock(design.table(part.X), part.classes > 0, part.blur, design)
+            return Block(table, part.y, part.loss_targets, part.offset)
+        return ClassBlock(table, part.classes > 0, part.blur, design)
 
     width = design.length if count == 2 else design.length + count
     if count > 2 and for_gram:
