@@ -333,4 +333,4 @@ class ObjectiveStage(CustomStage):
     def solver_at_sample(self, found: CustomRoot, earlier: Results, rows: Rows) -> LinearSolver | None:
         # With the search's inverse Hessian as a guide, a few products with a vector replace a whole new Hessian.
         guide = jnp.where(found.status == 0, found.inverse, identity(found.inverse))
-        return functools.partial(conjugate_gradients, guide=guide)
+        return functools.partial(conjugate_gradients, guide=lambda vector: vector @ guide)

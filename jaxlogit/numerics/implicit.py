@@ -24,11 +24,14 @@ from .status import FitError
 
 # Takes a linear function `matvec` and a `target`, and returns the x with matvec(x) = target.
 type LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
+# Multiplies a vector by a positive definite matrix that is near the inverse of a system.
+type Guide = Callable[[Array], Array]
 
 MOST_DENSE = 10_001  # The most unknowns for which a Jacobian is formed. It then takes 0.8 GB.
 _GMRES_STEPS_PER_CYCLE = 60  # Each step keeps a vector until the cycle ends.
 _GMRES_CYCLES = 5  # One is usually enough.
 _DIGITS_FOR_DERIVATIVES = 0.8  # A derivative needs nearly all of the dtype's digits from an iterative solve.
+_DIGITS_FOR_A_ROUGH_STEP = 0.35  # The last step of a search is small, so this share of the digits completes it.
 
 
 def require_dense(size: int) -> None:
@@ -65,8 +68,35 @@ class _ConjugateState(NamedTuple):
     steps: Array
 
 
+def _conjugate_steps(
+    matvec: Callable[[Array], Array], target: Array, digits: float, guided: Guide
+) -> tuple[Array, Array]:
+    """Run the iteration of `conjugate_gradients`. Return its last solution, and the squared relative residual of that.
+
+    Both are NaN if the system turns out not to be positive definite.
+    """
+
+    def step(old: _ConjugateState) -> _ConjugateState:
+        product = matvec(old.direction)
+        curvature = old.direction @ product
+        length = jnp.where(curvature > 0, old.error / curvature, jnp.nan)
+        residual = old.residual - length * product
+        correction = guided(residual)
+        error = residual @ correction
+        direction = correction + error / old.error * old.direction
+        return _ConjugateState(old.solution + length * old.direction, residual, direction, error, old.steps + 1)
+
+    size = jnp.abs(target).max()  # If it is NaN, no step is taken, and the solution is NaN too.
+    unit = target / jnp.where(size > 0, size, 1)  # Its square neither overflows nor vanishes.
+    first = _ConjugateState(0 * unit, unit, guided(unit), unit @ guided(unit), jnp.int32(0))
+    small_error = epsilon(unit) ** (2 * digits) * first.error
+    most_steps = 5 * len(unit) + 50  # Without rounding, k steps would do.
+    last = loops.while_loop(lambda state: (state.error > small_error) & (state.steps < most_steps), step, first)
+    return last.solution * size, last.error / jnp.where(first.error == 0, 1, first.error)
+
+
 def conjugate_gradients(
-    matvec: Callable[[Array], Array], target: Array, digits: float = _DIGITS_FOR_DERIVATIVES, guide: Array | None = None
+    matvec: Callable[[Array], Array], target: Array, digits: float = _DIGITS_FOR_DERIVATIVES, guide: Guide = jnp.asarray
 ) -> Array:
     """Solve the positive definite system `matvec(x) = target` by conjugate gradients, differentiably.
 
@@ -76,34 +106,20 @@ def conjugate_gradients(
         matvec: The linear function.
         target: The right side, (k,).
         digits: The iteration aims at a relative residual of the dtype's epsilon to this power.
-        guide: A positive definite matrix (k, k) near the system's inverse, as a preconditioner. A smaller one is
-            repeated along the diagonal.
+        guide: The preconditioner. By default it changes nothing.
     """
 
-    def guided(vector: Array) -> Array:
-        return vector if guide is None else (vector.reshape(-1, len(guide)) @ guide).ravel()
-
     def solve(apply: Callable[[Array], Array], right_side: Array) -> Array:
-        def step(old: _ConjugateState) -> _ConjugateState:
-            product = apply(old.direction)
-            length = old.error / (old.direction @ product)
-            residual = old.residual - length * product
-            correction = guided(residual)
-            error = residual @ correction
-            direction = correction + error / old.error * old.direction
-            return _ConjugateState(old.solution + length * old.direction, residual, direction, error, old.steps + 1)
-
-        size = jnp.abs(right_side).max()  # If it is NaN, no step is taken, and the solution is NaN too.
-        unit = right_side / jnp.where(size > 0, size, 1)  # Its square neither overflows nor vanishes.
-        first = _ConjugateState(0 * unit, unit, guided(unit), unit @ guided(unit), jnp.int32(0))
-        small_error = epsilon(unit) ** (2 * digits) * first.error
-        most_steps = 5 * len(unit) + 50  # Without rounding, k steps would do.
-        last = loops.while_loop(lambda state: (state.error > small_error) & (state.steps < most_steps), step, first)
+        solution, error = _conjugate_steps(apply, right_side, digits, guide)
         # Rounding may keep the iteration from its aim. A solution with under half of those digits is no solution.
-        is_solved = last.error <= epsilon(unit) ** digits * first.error
-        return jnp.where(is_solved, last.solution * size, jnp.nan)
+        return jnp.where(error <= epsilon(right_side) ** digits, solution, jnp.nan)
 
     return lax.custom_linear_solve(matvec, target, solve, symmetric=True)
+
+
+def rough_conjugate_gradients(matvec: Callable[[Array], Array], target: Array, guide: Guide) -> Array:
+    """Go as far with `conjugate_gradients` as a step of a search needs. This has no derivatives."""
+    return _conjugate_steps(matvec, target, _DIGITS_FOR_A_ROUGH_STEP, guide)[0]
 
 
 def matrix_free(matvec: Callable[[Array], Array], target: Array) -> Array:

@@ -47,7 +47,7 @@ def test_a_symmetric_system_with_a_known_or_a_rough_inverse(size):
     matrix = root @ root.T
     solution = np.arange(1, 7) / np.logspace(-3, 3, 6)
     rough = np.diag(1 / np.diag(matrix))
-    guided = functools.partial(implicit.conjugate_gradients, guide=rough)
+    guided = functools.partial(implicit.conjugate_gradients, guide=lambda vector: rough @ vector)
     for solver in (guided, implicit.by_inverse(np.linalg.inv(matrix))):
         found = solver(lambda x: matrix @ x, jnp.asarray(size * matrix @ solution))
         close(found / solution / (size or 1), np.full(6, size > 0), 1e-9)
