@@ -222,7 +222,7 @@ def minimise(
             inverse=inverse,
             step_length=inverse.definite.astype(trial.dtype),
         )
-        if_rejected = old._replace(step_length=old.step_length * _shortening(new.change))
+        if_rejected = old._replace(step_length=old.step_length * shortening(new.change))
         state = jax.tree.map(lambda moved, stayed: jnp.where(accepted, moved, stayed), if_accepted, if_rejected)
 
         started_singular = jnp.where(old.turns == 0, ~inverse.regular, old.started_singular)
@@ -275,7 +275,7 @@ def _is_acceptable(objective: Objective, old: _State, new: Local, step: Array) -
     return jnp.isfinite(new.value) & (progressed | (new.change <= tolerance(step)))
 
 
-def _shortening(change: Array) -> Array:
+def shortening(change: Array) -> Array:
     """Return the factor by which to shorten a rejected step. One that overflowed gives no hint, so it is cut hard."""
     return jnp.where(change < jnp.inf, jnp.minimum(0.5, LONGEST_CHANGE / change), 1e-3)
 
