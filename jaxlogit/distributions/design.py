@@ -8,7 +8,8 @@ which is 0 if none is fitted, and then the slopes of x.
 
 With K > 2 classes, the params compare each later class with the first (see `linear_rule.py`). The coefficients favour
 no class. They are K − 1 vectors one after another, which orthonormal *contrasts* turn into a vector for each class.
-Those K vectors sum to zero, and have the same sum of squares as the coefficients.
+Those K vectors sum to zero, and have the same sum of squares as the coefficients. A lasso needs the K vectors
+themselves as the coefficients, since it sets their entries to zero.
 """
 
 from typing import Self
@@ -40,6 +41,7 @@ class Design(Record):
         padding_columns: Whether each column (p,) is one of zeros that only pads the table. A penalty holds the slopes
             of those at zero.
         class_count: The number K of classes.
+        vector_per_class: Whether the coefficients are those K vectors themselves, which then need not sum to zero.
         whitener: For a solver without a Hessian, perhaps a matrix (length, length) that whitens each class's part of
             it.
     """
@@ -50,6 +52,7 @@ class Design(Record):
     stored: bool = static(default=False)
     padding_columns: Array | None = None
     class_count: int = static(default=2)
+    vector_per_class: bool = static(default=False)
     whitener: Array | None = None
 
     @classmethod
@@ -100,15 +103,20 @@ class Design(Record):
         return len(self.centre) + self.intercept
 
     @property
+    def vector_count(self) -> int:
+        """The number of vectors of that length that make up the coefficients."""
+        return self.class_count if self.vector_per_class else self.class_count - 1
+
+    @property
     def size(self) -> int:
         """The number of coefficients, padding included."""
-        return (self.class_count - 1) * self.length
+        return self.vector_count * self.length
 
     @property
     def count(self) -> Array | int:
         """The number of coefficients that are fitted, which leaves out the padding."""
         padding = 0 if self.padding_columns is None else self.padding_columns.sum(dtype=self.scale.dtype)
-        return self.size - (self.class_count - 1) * padding
+        return (self.class_count - 1) * (self.length - padding)
 
     @property
     def params_shape(self) -> tuple[int, ...]:
@@ -117,7 +125,12 @@ class Design(Record):
 
     @property
     def contrasts(self) -> np.ndarray:
-        """Helmert's contrasts (K, K − 1). Column j compares the class j + 1 with the mean of those before it."""
+        """Helmert's contrasts (K, K − 1). Column j compares the class j + 1 with the mean of those before it.
+
+        With a `vector_per_class`, they are the identity.
+        """
+        if self.vector_per_class:
+            return np.eye(self.class_count, dtype=self.scale.dtype)
         later = np.arange(1, self.class_count)
         label = np.arange(self.class_count)[:, None]
         columns = (label == later) * later - (label < later)
@@ -125,11 +138,30 @@ class Design(Record):
 
     def of_each_class(self, coefficients: Array) -> Array:
         """Return the vectors (K, length) that give each of K > 2 classes its score from z."""
-        return self.contrasts @ coefficients.reshape(self.class_count - 1, -1)
+        vectors = coefficients.reshape(self.vector_count, -1)
+        return vectors if self.vector_per_class else self.contrasts @ vectors
 
     def over_classes(self, of_each_class: Array) -> Array:
         """Apply the transpose of `of_each_class`. That is also its inverse, and ignores what all classes share."""
-        return (self.contrasts.T @ of_each_class).ravel()
+        return (of_each_class if self.vector_per_class else self.contrasts.T @ of_each_class).ravel()
+
+    def for_each_coefficient(self, of_each_column: Array) -> Array:
+        """Give each coefficient the value (p,) of its column, and an intercept the value 0."""
+        return jnp.tile(jnp.pad(of_each_column, (int(self.intercept), 0)), self.vector_count)
+
+    def slopes_by_column(self, coefficients: Array) -> Array:
+        """Return the coefficients without the intercepts, shape (vectors, p)."""
+        return coefficients.reshape(self.vector_count, -1)[:, self.intercept :]
+
+    def of_columns(self, columns: Array) -> Self:
+        """Return the design of only the columns at these positions."""
+        padding_columns = None if self.padding_columns is None else self.padding_columns[columns]
+        return self.replace(centre=self.centre[columns], scale=self.scale[columns], padding_columns=padding_columns)
+
+    def positions_of(self, columns: Array) -> Array:
+        """Return where each coefficient of `of_columns` is among this design's."""
+        in_a_vector = jnp.pad(columns + self.intercept, (int(self.intercept), 0))
+        return (self.length * jnp.arange(self.vector_count, dtype=columns.dtype)[:, None] + in_a_vector).ravel()
 
     def standardised(self, X: Array, present: Array | None = None) -> Array:
         """Return (x − centre)/scale (n, p) for each row.
@@ -167,7 +199,12 @@ class Design(Record):
         score_at_centre = params[..., 0] + slopes @ self.centre
         with_intercept = jnp.concatenate([score_at_centre[..., None], slopes * self.scale], -1)
         of_z = with_intercept[..., 1 - self.intercept :]
-        return of_z if self.class_count == 2 else self.over_classes(jnp.pad(of_z, ((1, 0), (0, 0))))
+        if self.class_count == 2:
+            return of_z
+        of_each_class = jnp.pad(of_z, ((1, 0), (0, 0)))
+        if self.vector_per_class:  # Of all that the vectors could share, this leaves the least for a lasso to shrink.
+            of_each_class -= lower_median(of_each_class)
+        return self.over_classes(of_each_class)
 
     def checked(self, params: Array) -> Array:
         """Return a user's starting `params` unchanged, or raise `FitError` if their shape is wrong."""
@@ -175,6 +212,11 @@ class Design(Record):
             expected = describe_params(self.class_count, len(self.centre))
             raise FitError(f"init must hold {expected}, but has shape {params.shape}.")
         return params
+
+
+def lower_median(vectors: Array) -> Array:
+    """Return the lower median over the classes of each entry of their `vectors` (K, length)."""
+    return jnp.sort(vectors, 0)[(len(vectors) - 1) // 2]
 
 
 def _median_without_nans(values: Array, otherwise: float) -> Array:
