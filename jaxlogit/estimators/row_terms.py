@@ -85,6 +85,14 @@ class OneScore:
         least = jnp.abs(self.slope) / longest
         return self.weights * jnp.where(cautious, jnp.maximum(self.curvature, least), self.curvature)
 
+    def own_curvatures(self, cautious: Array) -> Array:
+        """Return the weighted second derivative of the loss in each score alone."""
+        return self.curvatures(cautious)
+
+    def slope_changes(self, cautious: Array, moves: Array) -> Array:
+        """Return the derivatives of the `slopes` along these `moves` of the scores."""
+        return self.curvatures(cautious) * moves
+
     def changes(self, step: Array) -> Array:
         """Return the fourth power of the relative change that the last `step` made to each score."""
         return jnp.where(self.weights > 0, score_change(self.scores, self.block.linear(step)) ** 4, 0)
@@ -123,12 +131,27 @@ class ScorePerClass:
 
         If `cautious`, they are made positive, and large enough that a row's own Newton step is not too long.
         """
-        bends = self.loss.class_bends(self.fitted, self.block.is_own)
-        longest = jnp.maximum(_LONGEST_MOVE, -self.fitted.logs) if self.loss.convex else _LONGEST_MOVE
-        bends = self.weights * jnp.where(cautious, jnp.maximum(bends, jnp.abs(self.slope) / longest), bends)
+        bends = self._bends(cautious)
         first, second = class_pairs(len(bends))
         chances = self.fitted.chances
         return bends[first] * chances[second] + bends[second] * chances[first]
+
+    def _bends(self, cautious: Array) -> Array:
+        """Return the weighted `MultinomialLoss.class_bends` (K, n), raised as `curvatures` says if `cautious`."""
+        bends = self.loss.class_bends(self.fitted, self.block.is_own)
+        longest = jnp.maximum(_LONGEST_MOVE, -self.fitted.logs) if self.loss.convex else _LONGEST_MOVE
+        return self.weights * jnp.where(cautious, jnp.maximum(bends, jnp.abs(self.slope) / longest), bends)
+
+    def own_curvatures(self, cautious: Array) -> Array:
+        """Return the weighted second derivative (K, n) of the loss in each score alone."""
+        bends = self._bends(cautious)
+        return bends * self.fitted.complements + self.fitted.chances * (bends.sum(0) - bends)
+
+    def slope_changes(self, cautious: Array, moves: Array) -> Array:
+        """Return the derivatives (K, n) of the `slopes` along these `moves` (K, n) of the scores."""
+        bends = self._bends(cautious)
+        chances = self.fitted.chances
+        return bends * (moves - (chances * moves).sum(0)) + chances * (moves * bends.sum(0) - (bends * moves).sum(0))
 
     def changes(self, step: Array) -> Array:
         """Return the fourth power of the largest relative change that the last `step` made to each row's scores."""
