@@ -217,7 +217,7 @@ def _with_hard_labels(sample: Sample, weights: np.ndarray) -> Sample:
 
 def _unpenalised_columns(sample: Sample, penalty: Penalty) -> Sample:
     """Return the sample with only its columns without a penalty. Only those can be collinear or separate classes."""
-    is_free = penalty.strengths(sample.width) == 0
+    is_free = ~penalty.shrinks(sample.width)
     names = tuple(np.array(sample.data_labels.columns(sample.width))[is_free].tolist())
     return sample.replace(X=np.asarray(sample.X)[:, is_free], data_labels=sample.data_labels._replace(names=names))
 

@@ -143,8 +143,7 @@ class LossMinimiser(NamedTuple):
                 )
 
             value, gradient, eighth_powers, misclassified = sum_blocks(sums)
-            unpenalised = self.penalty.slope_curvatures(self.design).sum() == 0
-            separated = (misclassified == 0) & unpenalised
+            separated = (misclassified == 0) & self.penalty.is_zero(self.design)
             change = jnp.sqrt(jnp.sqrt(jnp.sqrt(eighth_powers)))
             return Local(value + ridge @ point**2 / 2, gradient + ridge * point, change, separated)
 
@@ -164,6 +163,10 @@ class LossMinimiser(NamedTuple):
         objective = self.objective(loss, rows)
         is_costly = self.design.size > _MANY_COEFFICIENTS and rows.X.dtype == jnp.float64 and platform() == "cpu"
         return _with_float32_hessian(objective) if is_costly else objective
+
+    def fitted_count(self, *fits: Array) -> Array | int:
+        """Return how many coefficients any of these fits has estimated."""
+        return self.design.count
 
     def null_fit(self, rows: Rows) -> Array:
         """Return a start whose slopes are zero, and whose intercepts give about the observed shares of the classes."""

@@ -214,7 +214,7 @@ def _measures_of_fit(training: TrainingData, estimates: Estimates) -> str:
 
 
 def _penalty(estimates: Estimates) -> str | None:
-    if not estimates.fit.estimator.penalty.strengths(estimates.sample.width).any():
+    if not estimates.fit.estimator.penalty.shrinks(estimates.sample.width).any():
         return None
     return (
         "The ridge shrinks the estimates towards zero, perhaps by many standard errors.\n"

@@ -90,7 +90,7 @@ def _fitted_rows(
         spreads = np.sqrt(chances)[..., None] * (np.eye(sample.class_count) - chances[:, None])
         ridge_by_class = np.eye(sample.class_count)[:, 1:] - 1 / sample.class_count  # It centres the K slopes.
 
-    ridge = np.append(0, slope_penalty.strengths(sample.width))
+    ridge = np.append(0, slope_penalty.ridges(sample.width))
     ridge *= of_present(rows.weights).sum()  # It is stated for the mean loss, while the information is a sum.
     first_column = 0 if sample.intercept else 1
     return _FittedRows(
