@@ -169,6 +169,11 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
         """The penalty on the slopes of the last stage."""
         return self.last.penalty if isinstance(self.last, Penalised) else NO_PENALTY
 
+    @property
+    def has_lasso(self) -> bool:
+        """Whether the last stage has a lasso."""
+        return self.penalty.has_lasso
+
     def with_penalty(self, penalty: Penalty) -> Self:
         """Return the estimator with this penalty in every stage that takes one."""
         if not isinstance(self.last, Penalised):

@@ -26,6 +26,7 @@ from .descent import LossMinimiser
 from .logistic_losses import Deviance, QuasiDeviance
 from .loss_stage import LinearRoot, LossStage
 from .losses import Loss
+from .sparse_descent import minimiser_for
 from .stage import AnyStage, ErrorKind, Results, Task
 
 # The number of quadrature nodes for the integral of E h, which is small and is taken over a short range of scores.
@@ -150,7 +151,7 @@ class GroupedStage(LossStage):
         return ErrorKind.EXPECTED_SANDWICH  # Groups are too few for the observed sandwich.
 
     def search(self, task: Task) -> LinearRoot:
-        minimiser = LossMinimiser(task.design, self.penalty)
+        minimiser = minimiser_for(task.design, self.penalty)
         ml_fit, ml_status = minimiser.run(Deviance(), task.rows, task.status)
         start = ml_fit if self.init is None else task.design.coefficients(self.init)
         at_start = LinearRoot(start, ml_status, task.design)

@@ -1,6 +1,6 @@
 """The stage that minimises a loss of the linear score. Most named estimators end in it.
 
-It minimises E[w(x) φ(s, y)] + Σ ridge·slope²/2. Here s is a row's linear score, φ is the loss, and w is the weight from
+It minimises E[w(x) φ(s, y)] plus a `Penalty`. Here s is a row's linear score, φ is the loss, and w is the weight from
 a *row rule*, such as a leverage rule, in the stage before. Without a rule, w is 1.
 
 The unknowns are the *coefficients* of a `Design`, whose columns are centred and scaled. The result is the *params*,
@@ -35,13 +35,16 @@ from .losses import Loss
 from .penalty import NO_PENALTY, Penalty
 from .row_terms import information_along
 from .scores import Block, ClassBlock, sums_over
+from .sparse_descent import SparseMinimiser, minimiser_for
 from .stage import Equations, ErrorKind, Found, Results, Stage, Task, newton_root
 
 # A minimum can count as flat only if the information has fallen by this factor on the way to it. The information along
 # the slopes falls with the cube of their length, so this is a fit about three times too steep.
 _INFORMATION_DROP = 30
 # More than two classes multiply the coefficients. Beyond this many, one Hessian costs as much as a fit without any.
-_MANY_COEFFICIENTS = 2048
+_MOST_FOR_NEWTON = 2048
+# With a lasso, a Jacobian in all the coefficients is formed only if they are at most this many.
+_FEW_WITH_LASSO = 256
 
 
 class LinearRoot(Found):
@@ -51,7 +54,7 @@ class LinearRoot(Found):
 
 
 class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
-    """The minimum of E[w(x) φ(s, y)] + Σ ridge·slope²/2.
+    """The minimum of E[w(x) φ(s, y)] plus a penalty.
 
     A loss that is not convex descends from `init`, or else from the ML fit under the same weights w.
 
@@ -59,7 +62,7 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         loss: The loss φ.
         start: If there is no row rule, a stage that chooses the rows of that ML fit. If it is None, or if those rows
             have no fit, all rows are used.
-        penalty: The ridge penalty.
+        penalty: The ridge and the lasso.
         solver: "newton", or "lbfgs", which forms no Hessian.
     """
 
@@ -102,7 +105,8 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         solver = self._solver_for(design)
         if solver == "lbfgs":
             design = design_without_hessian(design, task.rows, self.penalty)
-        minimiser = LossMinimiser(design, self.penalty, solver)
+        minimiser = minimiser_for(design, self.penalty, solver)
+        design = minimiser.design
         start_params = self.init if true_params is None else true_params
         start = None if start_params is None else design.coefficients(start_params)
 
@@ -118,7 +122,9 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
 
     def _solver_for(self, design: Design) -> Solver:
         """Return the solver that the user chose, or L-BFGS for a large, penalised fit of more than two classes."""
-        is_large = design.class_count > 2 and design.size > _MANY_COEFFICIENTS
+        if self.penalty.has_lasso:  # It has one solver of its own, which forms no large Hessian.
+            return "newton"
+        is_large = design.class_count > 2 and design.size > _MOST_FOR_NEWTON
         return "lbfgs" if is_large and not self.penalty.is_absent else self.solver
 
     def _is_fisher_consistent(self, task: Task) -> bool:
@@ -174,25 +180,34 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         """Return the rows as the loss needs them. A subclass sets `Rows.targets` if the labels are not enough."""
         return rows
 
+    def _fitted_loss(self, found: LinearRoot) -> Loss:
+        """Return the loss that `found` minimises. A subclass may have chosen another than its own."""
+        return self.loss
+
     def equations(self, found: LinearRoot, unknowns: Array, earlier: Results) -> Equations:
         design = found.design
+        loss = self._fitted_loss(found)
         params = design.params(unknowns)
 
         def total(rows: Rows) -> Array:
-            return loss_gradient(self.loss, design, self._with_targets(rows, earlier), unknowns)
+            return loss_gradient(loss, design, self._with_targets(rows, earlier), unknowns)
 
         # The penalty is also what holds the slopes of padding columns at zero.
         is_penalised = not self.penalty.is_absent or design.padding_columns is not None
         return Equations(
             result=params,
             total=total,
-            breakpoints=Breakpoints(params, lambda: self.loss.kinks(params.dtype), degree=1),
-            constant=self.penalty.curvatures(design) * unknowns if is_penalised else None,
-            link=None if self.loss.logistic else self.loss,
+            breakpoints=Breakpoints(params, lambda: loss.kinks(params.dtype), degree=1),
+            constant=self.penalty.ridge_gradient(design, unknowns) if is_penalised else None,
+            link=None if loss.logistic else loss,
         )
 
     def objective(self, found: LinearRoot, earlier: Results, rows: Rows) -> Objective:
-        return LossMinimiser(found.design, self.penalty).objective(self.loss, self._with_targets(rows, earlier))
+        minimiser = LossMinimiser(found.design, self.penalty)
+        return minimiser.objective(self._fitted_loss(found), self._with_targets(rows, earlier))
+
+    def lasso(self, found: LinearRoot) -> Array | None:
+        return self.penalty.holding_lassos(found.design, found.unknowns) if self.penalty.has_lasso else None
 
     def with_derivatives(self, found: LinearRoot, distribution: Distribution) -> LinearRoot:
         true_params = distribution.true_params
@@ -200,13 +215,23 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
             return found.replace(unknowns=found.design.coefficients(true_params))
         return found
 
-    def linear_solver(self, found: LinearRoot) -> Callable[..., Array] | None:
+    def linear_solver(self, found: LinearRoot) -> LinearSolver | None:
+        if self.penalty.has_lasso:
+            return conjugate_gradients if found.design.size > _FEW_WITH_LASSO else None
         if self._solver_for(found.design) == "newton":
             return None
         whitener = found.design.whitener
-        return functools.partial(conjugate_gradients, guide=None if whitener is None else whitener.T @ whitener)
+        if whitener is None:
+            return conjugate_gradients
+        guide = whitener.T @ whitener
+        return functools.partial(conjugate_gradients, guide=lambda vector: objectives.unwhitened(vector, guide))
 
     def solver_at_sample(self, found: LinearRoot, earlier: Results, rows: Rows) -> LinearSolver | None:
+        if self.penalty.has_lasso:
+            minimiser = SparseMinimiser(found.design, self.penalty)
+            return minimiser.solver_at(self._fitted_loss(found), self._with_targets(rows, earlier), found.unknowns)
+        if self._solver_for(found.design) == "lbfgs":
+            return None
         # The Jacobian is the objective's Hessian. That is one Gram product, where autodiff would take three.
         hessian = self.objective(found, earlier, rows).curvature(found.unknowns, jnp.array(False))
         factored = factor(lax.stop_gradient(hessian))
@@ -237,5 +262,7 @@ def has_flat_minimum(minimiser: LossMinimiser, rows: Rows, size: Array, start: A
     from_penalty = minimiser.penalty.curvatures(design) @ move**2
     at_start, at_end = sums_over(design, rows)(squared_lengths) + from_penalty
     lost_information = at_start > _INFORMATION_DROP * at_end
-    within_chance = size * at_end < chi2_95_percent(design.count)  # A Wald test at about the 5% level.
+    within_chance = size * at_end < chi2_95_percent(
+        minimiser.fitted_count(start, end)
+    )  # A Wald test at about the 5% level.
     return lost_information & within_chance

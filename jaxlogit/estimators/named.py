@@ -5,8 +5,8 @@ minimises a loss of the linear score. It may follow a stage "scatter", a leverag
 weights each row by where its x lies.
 
 Tuning constants are pytree leaves: they can be traced, differentiated and batched, and a new value
-compiles nothing. `ridge` is one number or one for each slope, and adds Σ ridge·slope²/2 to the mean loss, in the
-units of X.
+compiles nothing. `ridge` and `lasso` are each one number or one for each slope. They add
+Σ (lasso·|slope| + ridge·slope²/2) to the mean loss, in the units of X.
 """
 
 from collections.abc import Callable
@@ -61,36 +61,42 @@ def _start_rule(start: Any, leverage: Leverage | None) -> WeightsRows | None:
 
 
 def _loss_estimator(
-    loss: Loss, leverage: Leverage | None, ridge: Number | None, start: Any = None, solver: Solver = "newton"
+    loss: Loss, leverage: Leverage | None, penalty: Penalty, start: Any = None, solver: Solver = "newton"
 ) -> Estimator:
     """Return the estimator that minimises the mean of `loss`, under the weights of the leverage rule if any."""
     rule = checked_rule(leverage)
-    stage = LossStage(loss, _start_rule(start, leverage), Penalty(ridge), solver)
+    stage = LossStage(loss, _start_rule(start, leverage), penalty, solver)
     return Estimator.of(scatter=rule, fit=stage)
 
 
 @repr_as_call
-def ml(*, leverage: Leverage | None = None, ridge: Number | None = None, solver: Solver = "newton") -> Estimator:
+def ml(
+    *,
+    leverage: Leverage | None = None,
+    ridge: Number | None = None,
+    lasso: Number | None = None,
+    solver: Solver = "newton",
+) -> Estimator:
     """Maximum likelihood (ML), which is ordinary logistic regression. Without a leverage rule it is not robust.
 
     Args:
         leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
-        solver: "newton", or "lbfgs" for thousands of columns, which forms no Hessian.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
+        solver: "newton", or "lbfgs" for thousands of columns, which forms no Hessian. A lasso has its own solver.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
 
     Raises:
-        FitError: If the ridge is negative, or the solver is unknown.
+        FitError: If a penalty is negative, or the solver is unknown.
 
     Example:
         >>> X, y = jaxlogit.datasets.vaso()
         >>> jaxlogit.fit(X, y, jaxlogit.ml()).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    return _loss_estimator(Deviance(), leverage, ridge, solver=solver)
+    return _loss_estimator(Deviance(), leverage, Penalty(ridge, lasso), solver=solver)
 
 
 @repr_as_call
@@ -100,6 +106,7 @@ def by(
     leverage: Leverage | None = None,
     start: Leverage | Estimator | _DEFAULT_START | None = _DEFAULT_START,
     ridge: Number | None = None,
+    lasso: Number | None = None,
     solver: Solver = "newton",
 ) -> Estimator:
     """Bianco and Yohai's estimator (BY), with the bounded loss of Croux and Haesbroeck.
@@ -112,9 +119,9 @@ def by(
         leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
         start: What chooses the rows of the ML fit that the descent starts from: `robust()`, a `leverage` rule, or None
             for all rows. If those rows have no ML fit, all are used. A `leverage` rule gives its own rows instead.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
-        solver: "newton", or "lbfgs" for thousands of columns, which forms no Hessian.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
+        solver: "newton", or "lbfgs" for thousands of columns, which forms no Hessian. A lasso has its own solver.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
@@ -127,7 +134,7 @@ def by(
         >>> jaxlogit.fit(X, y, jaxlogit.by(c=5.0)).params.round(3)
         array([-2.871,  5.174,  4.556])
     """
-    return _loss_estimator(BiancoYohai(c), leverage, ridge, start, solver)
+    return _loss_estimator(BiancoYohai(c), leverage, Penalty(ridge, lasso), start, solver)
 
 
 @repr_as_call
@@ -137,6 +144,7 @@ def m_estimator(
     leverage: Leverage | None = None,
     start: Leverage | Estimator | _DEFAULT_START | None = _DEFAULT_START,
     ridge: Number | None = None,
+    lasso: Number | None = None,
     solver: Solver = "newton",
 ) -> Estimator:
     """The minimum of the mean of your own loss of the score, reached from an ML fit as that of `by` is.
@@ -147,9 +155,9 @@ def m_estimator(
         leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
         start: What chooses the rows of the ML fit that the descent starts from: `robust()`, a `leverage` rule, or None
             for all rows. If those rows have no ML fit, all are used.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
-        solver: "newton", or "lbfgs" for thousands of columns, which forms no Hessian.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
+        solver: "newton", or "lbfgs" for thousands of columns, which forms no Hessian. A lasso has its own solver.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
@@ -166,12 +174,17 @@ def m_estimator(
     """
     if not isinstance(loss, Loss):
         loss = CustomLoss(wrap_function(loss))
-    return _loss_estimator(loss, leverage, ridge, start, solver)
+    return _loss_estimator(loss, leverage, Penalty(ridge, lasso), start, solver)
 
 
 @repr_as_call
 def wml(
-    *, cutoff: Number = 0.975, breakdown: Number = 0.25, scatter: Scatter | None = None, ridge: Number | None = None
+    *,
+    cutoff: Number = 0.975,
+    breakdown: Number = 0.25,
+    scatter: Scatter | None = None,
+    ridge: Number | None = None,
+    lasso: Number | None = None,
 ) -> Estimator:
     """Weighted maximum likelihood (WML), which is ML on the rows near a robust centre of all rows.
 
@@ -182,8 +195,8 @@ def wml(
         cutoff: Rows are kept whose squared robust distance is within the χ² quantile at this level.
         breakdown: The breakdown point of the default scatter estimator, `biweight_s`.
         scatter: Another estimator of location and scatter, such as `mcd()`.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
@@ -196,7 +209,7 @@ def wml(
         >>> jaxlogit.fit(X, y, jaxlogit.wml()).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    return ml(leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
+    return ml(leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge, lasso=lasso)
 
 
 @repr_as_call
@@ -207,6 +220,7 @@ def wby(
     breakdown: Number = 0.25,
     scatter: Scatter | None = None,
     ridge: Number | None = None,
+    lasso: Number | None = None,
 ) -> Estimator:
     """The weighted Bianco-Yohai estimator (WBY), which is `by` on the rows near a robust centre of all rows.
 
@@ -218,8 +232,8 @@ def wby(
         cutoff: Rows are kept whose squared robust distance is within the χ² quantile at this level.
         breakdown: The breakdown point of the default scatter estimator, `biweight_s`.
         scatter: Another estimator of location and scatter, such as `mcd()`.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
@@ -233,7 +247,7 @@ def wby(
         >>> jaxlogit.fit(X, y, jaxlogit.wby()).params.round(3)
         array([ 0.053,  1.793, -0.356])
     """
-    return by(c, leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge)
+    return by(c, leverage=leverage(cutoff=cutoff, breakdown=breakdown, scatter=scatter), ridge=ridge, lasso=lasso)
 
 
 @repr_as_call
@@ -244,6 +258,7 @@ def robust(
     breakdown: Number = 0.25,
     scatter: Scatter | None = None,
     ridge: Number | None = None,
+    lasso: Number | None = None,
 ) -> Estimator:
     """The default estimator: `by` on all rows but those that lie far from the rest, or that contradict them.
 
@@ -256,8 +271,8 @@ def robust(
             class centre.
         breakdown: The share of the rows that the estimate of those centres and their scatter ignores.
         scatter: Another estimator for the centres and the scatter.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
@@ -271,7 +286,7 @@ def robust(
         >>> jaxlogit.fit(X, y, jaxlogit.robust()).set_aside()[0]
         'X[:, 0] is detached from its other values'
     """
-    penalty = Penalty(ridge)
+    penalty = Penalty(ridge, lasso)
     core = None if scatter is None else ScatterStage(chosen_scatter(scatter, breakdown), "either")
     screening = Screening(cutoff, breakdown, core, penalty)
     return Estimator.of(screening=screening, fit=RobustStage(BiancoYohai(c), penalty=penalty))
@@ -332,7 +347,11 @@ def firth() -> Estimator:
 
 @repr_as_call
 def bednarski(
-    region: Function | None = None, *, scatter: Scatter | None = None, ridge: Number | None = None
+    region: Function | None = None,
+    *,
+    scatter: Scatter | None = None,
+    ridge: Number | None = None,
+    lasso: Number | None = None,
 ) -> Estimator:
     """Bednarski's first method, which is ML on the rows whose standardised x lies in a region.
 
@@ -340,21 +359,21 @@ def bednarski(
         region: A function from a standardised x (p,) to its weight, by default `box(3)`. With `taper()`, this is the
             consistent smooth form of his second method.
         scatter: The estimator that standardises x, by default `rocke()`.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
 
     Raises:
-        FitError: If `region` is no function, or the ridge is negative.
+        FitError: If `region` is no function, or a penalty is negative.
 
     Example:
         >>> X, y = jaxlogit.datasets.vaso()
         >>> jaxlogit.fit(X, y, jaxlogit.bednarski()).params.round(3)
         array([-2.837,  5.139,  4.508])
     """
-    return ml(leverage=leverage(region or box(), scatter=scatter or rocke()), ridge=ridge)
+    return ml(leverage=leverage(region or box(), scatter=scatter or rocke()), ridge=ridge, lasso=lasso)
 
 
 def _identity(z: Array) -> Array:
@@ -389,14 +408,16 @@ def bednarski_score(
 
 
 @repr_as_call
-def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
+def mallows(
+    c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | None = None, lasso: Number | None = None
+) -> Estimator:
     """ML with the weights (1 − D²/(c²p))₊³, where D is a row's robust distance in p columns.
 
     Args:
         c: A positive constant. A larger one is nearer ML.
         scatter: The estimator that gives the distances, by default `mcd(nominal=False)`.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
@@ -409,11 +430,13 @@ def mallows(c: Number = 8.0, *, scatter: Scatter | None = None, ridge: Number | 
         >>> jaxlogit.fit(X, y, jaxlogit.mallows()).params.round(3)
         array([-2.87 ,  5.132,  4.538])
     """
-    return ml(leverage=Leverage(scatter or mcd(nominal=False), "pooled", Mallows(c)), ridge=ridge)
+    return ml(leverage=Leverage(scatter or mcd(nominal=False), "pooled", Mallows(c)), ridge=ridge, lasso=lasso)
 
 
 @repr_as_call
-def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number | None = None) -> Estimator:
+def cubif(
+    bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number | None = None, lasso: Number | None = None
+) -> Estimator:
     """The conditionally unbiased bounded-influence estimator of Künsch, Stefanski and Carroll.
 
     It solves Σ k (y − F) (1, x) = 0 with k = min(1, bound/(D·max(F, 1 − F))), where F is a row's fitted probability and
@@ -422,8 +445,8 @@ def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number 
     Args:
         bound: A positive constant. A larger one is nearer ML.
         scatter: The estimator that gives the distances, by default the raw `mcd` on 85% of the rows.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
@@ -437,12 +460,17 @@ def cubif(bound: Number = 2.0, *, scatter: Scatter | None = None, ridge: Number 
         array([-2.851,  5.152,  4.528])
     """
     rule = Leverage(scatter or mcd(0.85, reweight=False), "pooled", Huberised(bound))
-    return Estimator.of(scatter=rule, fit=CubifStage(ClippedDeviance(), penalty=Penalty(ridge)))
+    return Estimator.of(scatter=rule, fit=CubifStage(ClippedDeviance(), penalty=Penalty(ridge, lasso)))
 
 
 @repr_as_call
 def mqle(
-    c: Number = 1.345, *, leverage: Leverage | None = None, ridge: Number | None = None, grouped: bool = False
+    c: Number = 1.345,
+    *,
+    leverage: Leverage | None = None,
+    ridge: Number | None = None,
+    lasso: Number | None = None,
+    grouped: bool = False,
 ) -> Estimator:
     """Cantoni and Ronchetti's robust quasi-likelihood estimator, which is the default of R's `glmrob`.
 
@@ -451,8 +479,8 @@ def mqle(
     Args:
         c: The size at which Pearson residuals are clipped.
         leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
-        ridge: The penalty, as one number or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units
-            of X.
+        ridge: One number, or one for each slope. It adds Σ ridge·slope²/2 to the mean loss, in the units of X.
+        lasso: Likewise, it adds Σ lasso·|slope|, which sets some slopes to exactly zero.
         grouped: For successes out of trials in `regress`: whether to clip the residual of each group, as R does, and
             not that of each trial. A whole group that is off then counts for less.
 
@@ -469,5 +497,5 @@ def mqle(
     """
     if grouped:
         rule = checked_rule(leverage)
-        return Estimator.of(scatter=rule, fit=GroupedStage(GroupQuasiDeviance(c), penalty=Penalty(ridge)))
-    return _loss_estimator(QuasiDeviance(c), leverage, ridge)
+        return Estimator.of(scatter=rule, fit=GroupedStage(GroupQuasiDeviance(c), penalty=Penalty(ridge, lasso)))
+    return _loss_estimator(QuasiDeviance(c), leverage, Penalty(ridge, lasso))

@@ -8,12 +8,11 @@ minimum, or only one at which the loss is flat, the result is the ML fit.
 import jax.numpy as jnp
 from jax import Array
 
-from ..distributions.rows import Rows
-from ..numerics.newton import Objective
-from .descent import LossMinimiser
 from .logistic_losses import Deviance, EitherLoss, MultinomialLoss
 from .loss_stage import LinearRoot, LossStage, has_flat_minimum
-from .stage import Equations, ErrorKind, Results, Task
+from .losses import Loss
+from .sparse_descent import minimiser_for
+from .stage import ErrorKind, Task
 
 
 class RobustRoot(LinearRoot):
@@ -39,23 +38,16 @@ class RobustStage(LossStage):
     def search(self, task: Task) -> LinearRoot:
         if task.rule is None:  # Nothing needed screening.
             return super().search(task)
-        minimiser = LossMinimiser(task.design, self.penalty)
+        minimiser = minimiser_for(task.design, self.penalty)
         ml_fit = task.earlier["screening"].ml_fit
         if self.init is None:
             by_fit, status = minimiser.run(self.loss, task.rows, task.status, ml_fit)
         else:
-            start = task.design.coefficients(self.init)
+            start = minimiser.design.coefficients(self.init)
             by_fit, status = minimiser.run_warm(self.loss, task.rows, task.status, start, ml_fit)
         flat = (status != 0) | has_flat_minimum(minimiser, task.rows, task.sample.effective_size, ml_fit, by_fit)
-        return RobustRoot(jnp.where(flat, ml_fit, by_fit), task.status, task.design, flat)
+        return RobustRoot(jnp.where(flat, ml_fit, by_fit), task.status, minimiser.design, flat)
 
-    def _with_fitted_loss(self, found: LinearRoot) -> LossStage:
-        """Return the stage with the loss that `found` minimises, so that derivatives are ML's where ML stood in."""
-        loss = EitherLoss(found.flat, Deviance(), self.loss) if isinstance(found, RobustRoot) else self.loss
-        return self.replace(loss=loss)
-
-    def equations(self, found: LinearRoot, unknowns: Array, earlier: Results) -> Equations:
-        return LossStage.equations(self._with_fitted_loss(found), found, unknowns, earlier)
-
-    def objective(self, found: LinearRoot, earlier: Results, rows: Rows) -> Objective:
-        return LossStage.objective(self._with_fitted_loss(found), found, earlier, rows)
+    def _fitted_loss(self, found: LinearRoot) -> Loss:
+        # Where ML stood in, the derivatives are ML's too.
+        return EitherLoss(found.flat, Deviance(), self.loss) if isinstance(found, RobustRoot) else self.loss

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from ..distributions.base import Breakpoints, Distribution, RowRule
@@ -22,8 +22,9 @@ from ..distributions.empirical import Empirical
 from ..distributions.integrals.tails import tails_status
 from ..distributions.reduction import Reduction
 from ..distributions.rows import Rows
-from ..numerics.implicit import guarded
+from ..numerics.implicit import LinearSolver, guarded
 from ..numerics.status import Status, first_failure, require
+from .active_set import equations_with_lasso
 from .chain import Estimator
 from .decisions import RowDecisions
 from .interfaces import is_hard_rule
@@ -43,6 +44,8 @@ class Solution(NamedTuple):
         status: The first failure, or 0.
         reduction: The map to the three coordinates in which a normal model of many columns was solved, if it was.
         decisions: The weights of a sample's rows in the last stage, if a search has just been run and gave any.
+        without_lasso: The index of a stage whose equations should leave out its lasso. They are then the gradient of
+            the rest of its objective, in all its unknowns.
     """
 
     estimator: Estimator
@@ -51,6 +54,7 @@ class Solution(NamedTuple):
     status: Array
     reduction: Reduction | None = None
     decisions: RowDecisions | None = None
+    without_lasso: int | None = None
 
     @property
     def ok(self) -> Array:
@@ -72,12 +76,15 @@ class Solution(NamedTuple):
 
         Where the stage before gave a row rule, that rule is put into the breakpoints, from which the nodes take it.
         """
-        chain = []
+        chain: list[Equations] = []
         earlier: dict[str, Any] = {}
         rule = None
         stages = zip(self.estimator.names, self.estimator.stages, self.found, unknowns, strict=False)
         for name, stage, found, stage_unknowns in stages:
-            equations = stage.equations(found, stage_unknowns, earlier)
+            if len(chain) == self.without_lasso:
+                equations = stage.equations(found, stage_unknowns, earlier)
+            else:
+                equations = equations_with_lasso(stage, found, stage_unknowns, earlier)
             breakpoints = equations.breakpoints._replace(rule=rule)
             chain.append(equations._replace(breakpoints=breakpoints))
             earlier = earlier | {name: equations.result}  # A new dict, since the stage may keep the old one.
@@ -215,6 +222,18 @@ class Solution(NamedTuple):
             return self.mean((*self.unknowns[:index], unravel(vector)))
 
         return mean, root, unravel
+
+    def linear_solver(self, index: int) -> LinearSolver | None:
+        """Return a stage's own solver for systems in its Jacobian, or None if that matrix has to come from autodiff."""
+        solver = self._solver_at_sample(index) if self.at_sample else None
+        return solver or self.estimator.stages[index].linear_solver(self.found[index])
+
+    def _solver_at_sample(self, index: int) -> LinearSolver | None:
+        estimator, sample, found = lax.stop_gradient((self.estimator, self.distribution, self.found))
+        fixed = Solution(estimator, sample, found, self.status)
+        rows = sample.nodes(fixed.equations(fixed.unknowns[: index + 1])[-1].breakpoints)
+        own_found = found[index].replace(status=self.status)
+        return estimator.stages[index].solver_at_sample(own_found, fixed.results_before(index), rows)
 
     def with_found(self, index: int, found: Found) -> Solution:
         """Return the solution with `found` for the stage at `index`, which may be the next one to be added."""

@@ -13,11 +13,13 @@ failure is passed along as a *status*, an integer code that is 0 for success.
 
 from typing import NamedTuple
 
-from jax import Array, lax
+from jax import Array
 
 from ..distributions.base import Distribution, RowRule
 from ..distributions.empirical import Empirical
-from ..numerics.implicit import LinearSolver, implicit, search_without_derivatives
+from ..numerics import objectives
+from ..numerics.implicit import implicit, search_without_derivatives
+from ..numerics.lasso import proximal
 from ..numerics.pytree import checked_constants
 from ..numerics.status import Status, first_failure, require
 from .chain import Estimator
@@ -127,11 +129,17 @@ def _search(
 
 def _refined(solution: Solution, index: int) -> Solution:
     """Move one stage from a rough root, such as that on the points that stand for a population, to the exact one."""
-    mean, rough_root, unravel = solution.problem(index)
+    mean, rough_root, unravel = solution._replace(without_lasso=index).problem(index)
     if not len(rough_root):  # The stage has no unknowns.
         return solution.with_status(renamed_failure(solution.status, Status.NO_ROOT))
     stage = solution.estimator.stages[index]
-    root, status = stage.refine(mean, rough_root, solution.status, solution.low_memory)
+    lasso = stage.lasso(solution.found[index])
+    if lasso is None:
+        root, status = stage.refine(mean, rough_root, solution.status, solution.low_memory)
+    else:  # The active set may change too.
+        gradient = objectives.equations(mean, low_memory=solution.low_memory)
+        root, status = proximal.minimise(gradient, lasso, rough_root, solution.status)
+        status = first_failure(solution.status, renamed_failure(status, Status.NO_MINIMUM))
     found = solution.found[index].replace(unknowns=unravel(root))
     return solution.with_found(index, found).with_status(status)
 
@@ -143,18 +151,6 @@ def _with_derivatives(solution: Solution) -> Solution:
         solution = solution.with_found(index, found)
         if index in solution.moving_stages() and not found.is_true_model:
             mean, root, unravel = solution.problem(index)
-            solver = stage.linear_solver(found) or _solver_at_sample(solution, index)
-            differentiable_root = implicit(mean, root, solver)
+            differentiable_root = implicit(mean, root, solution.linear_solver(index))
             solution = solution.with_found(index, found.replace(unknowns=unravel(differentiable_root)))
     return solution
-
-
-def _solver_at_sample(solution: Solution, index: int) -> LinearSolver | None:
-    """Return a stage's own solver for systems in its Jacobian, or None if that matrix has to come from autodiff."""
-    if not solution.at_sample:
-        return None
-    estimator, sample, found = lax.stop_gradient((solution.estimator, solution.distribution, solution.found))
-    fixed = Solution(estimator, sample, found, solution.status)
-    rows = sample.nodes(fixed.equations(fixed.unknowns[: index + 1])[-1].breakpoints)
-    own_found = found[index].replace(status=solution.status)
-    return estimator.stages[index].solver_at_sample(own_found, fixed.results_before(index), rows)

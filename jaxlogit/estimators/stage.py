@@ -362,6 +362,10 @@ class Stage[F: Found = Found, U = Any](
         """
         return newton_root(objectives.equations(mean, low_memory=low_memory), start, status, Status.NO_ROOT)
 
+    def lasso(self, found: F) -> Array | None:
+        """Return the lasso on each of a vector of unknowns, if there is one. `equations` must then leave it out."""
+        return None
+
     def with_derivatives(self, found: F, distribution: Distribution) -> F:
         """Recompute the fields of `found` that depend directly on the tuning constants or on the distribution.
 
@@ -382,8 +386,8 @@ class Stage[F: Found = Found, U = Any](
     def solver_at_sample(self, found: F, earlier: Results, rows: Rows) -> Callable[..., Array] | None:
         """Return a solver for systems in the Jacobian of the equations at `found`, if there is a shortcut to one.
 
-        The `rows` are those of a sample, with the weights that the equations give them. This serves only the
-        derivatives of the root itself, and is not asked if the stage has a `linear_solver`.
+        The `rows` are those of a sample, with the weights that the equations give them. This comes before the
+        `linear_solver`.
         """
         return None
 

@@ -34,6 +34,8 @@ from .system import Expansion, Function, PointFunction, PointTerms, System, flat
 _MOST_NUISANCE = 1024
 # The most numbers in the Hessians of all the outputs that `dense` is given. That is 130 MB, and it makes a few copies.
 _MOST_HESSIAN_ENTRIES = 2**24
+# The most unknowns that it is given if the last stage has a lasso, which leaves few of them active.
+_MOST_WITH_LASSO = 600
 # An iterative solver keeps about this many vectors of the size of θ.
 _SOLVER_VECTORS = 60
 # The most numbers in the adjoints of all the outputs: 0.5 GB.
@@ -75,6 +77,8 @@ class WideExpansion(Expansion):
 def is_wide(system: System, output_count: int, order: int) -> bool:
     """Return whether the matrices of `dense` would cost too much for this system, at this order of derivative."""
     if _size(system.root[:-1]) > _MOST_NUISANCE:
+        return True
+    if system.solution.estimator.has_lasso and _size(system.root[-1]) > _MOST_WITH_LASSO:
         return True
     return order == 2 and output_count * _size(system.root) ** 2 > _MOST_HESSIAN_ENTRIES
 
@@ -128,11 +132,11 @@ def _apply_inverse_jacobian(system: System, inverses: BlockInverses, targets: li
             no_move = jax.tree.map(jnp.zeros_like, system.root[position])
             roots_so_far = system.root[: position + 1]
             remainder -= _derivative_along(lambda theta: _last_mean(system, theta), roots_so_far, [*moves, no_move])
-        solver = system.solution.estimator.stages[index].linear_solver(system.solution.found[index])
-        if solver is None:
-            assert inverse is not None
+        if inverse is not None:
             move = inverse @ remainder
         else:
+            solver = system.solution.linear_solver(index)
+            assert solver is not None
             _, times_own_block = jax.linearize(mean, root)
             move = solver(times_own_block, remainder)
         moves.append(unravel(move))

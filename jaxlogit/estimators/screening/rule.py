@@ -37,6 +37,7 @@ from ..descent import LossMinimiser
 from ..interfaces import Paddable, Penalised, Reducible, WeightsRows
 from ..penalty import NO_PENALTY, Penalty
 from ..scatter.stage import ScatterStage, require_few_scatter_columns
+from ..sparse_descent import minimiser_for
 from ..stage import Equations, Found, Results, Stage, Task
 from . import trimming
 from .columns import Bounds, ColumnSummary, describe_columns
@@ -166,7 +167,7 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
         if task.distribution.has_no_gaps and self.penalty.is_absent:
             # At such a model nothing is detached, and the fit to all of it is also the fit to its core.
             return ScreeningRoot((), task.status, region=None, exact=True)
-        found, _ = self._screen(task.sample, LossMinimiser(task.design, self.penalty), task.status)
+        found, _ = self._screen(task.sample, minimiser_for(task.design, self.penalty), task.status)
         return found
 
     def equations(self, found: ScreeningRoot, unknowns: tuple[()], earlier: Results) -> Equations:
