@@ -28,7 +28,8 @@ class Ellipsoids(Record):
     Attributes:
         origin: A point (p,) in the units of x, from which the centres are measured.
         centres: The whitened centres. The shape is (1, p), or (K, p) with one for each class.
-        whitener: A lower triangular matrix (p, p), which is zero in the rows and columns that are left out.
+        whitener: A lower triangular matrix (p, p), which is zero in the rows and columns that are left out. For a
+            diagonal scatter that only gives distances, it may be the diagonal (p,).
         dims: The number of dimensions (p,) that each coordinate stands for. It is 1 for an ordinary column, 0 for one
             that is left out, and `radial_dimensions` for a radius.
         variables: A matrix (p, p). If it is given, x is a row of X times this matrix.
@@ -71,13 +72,17 @@ class Ellipsoids(Record):
         """Return x − origin for each row of X (n, p), as the columns of the array (p, n) that `residuals` takes."""
         return (self.measured(X) - self.origin).T
 
+    def whitened(self, columns: Array) -> Array:
+        """Multiply the `columns` (p, n) by the whitener."""
+        return self.whitener @ columns if self.whitener.ndim == 2 else self.whitener[:, None] * columns
+
     def residuals(self, columns: Array, group: Array | int) -> Array:
         """Return whitened residuals (p, n) from the centre of class `group`, which is one label or one for each row."""
-        return jnp.clip(self.whitener @ columns - of_own_class(self.centres, group), -FAR, FAR)
+        return jnp.clip(self.whitened(columns) - of_own_class(self.centres, group), -FAR, FAR)
 
     def best_over_centres(self, X: Array, measure: Callable[[Array], Array], better: Callable[..., Array]) -> Array:
         """Apply `measure` to the whitened residuals (p, n) of X from each centre, and keep the `better` of each two."""
-        whitened = self.whitener @ self.columns(X)
+        whitened = self.whitened(self.columns(X))
 
         def from_centre(index: Array | int) -> Array:
             return measure(jnp.clip(whitened - self.centres[index][:, None], -FAR, FAR))

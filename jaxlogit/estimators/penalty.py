@@ -76,6 +76,10 @@ class Penalty(SettingRecord):
         """Return the lasso on each of the design's coefficients."""
         return design.for_each_coefficient(_checked(self.lasso, "lasso", design) / design.scale)
 
+    def with_added_ridge(self, design: Design, curvature: Array) -> Self:
+        """Return the penalty with this much more curvature in each of the design's slopes."""
+        return self.replace(ridge=_checked(self.ridge, "ridge", design) + curvature * design.scale**2)
+
     def is_zero(self, design: Design) -> Array:
         """Return whether the penalty leaves every slope free."""
         return self.slope_curvatures(design).sum() + self.lassos(design).sum() == 0

@@ -54,7 +54,7 @@ def require_few_scatter_columns(p: int) -> None:
     if p > MAX_COLUMNS:
         raise FitError(
             f"A scatter estimate is limited to {MAX_COLUMNS} columns, and X has {p}. "
-            "Use ml(), or by(start=None), with a ridge penalty."
+            "Use robust() with a lasso, or ml() or by(start=None) with any penalty."
         )
 
 

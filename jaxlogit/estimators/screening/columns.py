@@ -6,16 +6,16 @@ have little weight are *strays*, such as a few codes for a missing value. The se
 column's *spread*, which is a robust scale that also works for dummies and counts.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from ...distributions.rows import Rows
-from ...numerics.blocks import sum_in_blocks
+from ...numerics.blocks import map_blocks, sum_in_blocks
 from ...numerics.ties import Ranges
 from ...numerics.weighted import extent, median, select, share_of, total_weight
-from .gaps import find_gaps
+from .gaps import find_gaps, no_bound
 
 # A gap runs from some deviation to this multiple of it. Neighbouring values of real skewed columns are seldom so far
 # apart, whereas a slip of units or a code is off by a factor of ten or more.
@@ -57,6 +57,21 @@ class ColumnSummary(NamedTuple):
     step: Array
     attached: Bounds
     not_stray: Bounds
+
+    def with_gaps_only_in(self, chosen: Array | bool) -> Self:
+        """Return the summary by which no cell is detached, unless its column is `chosen` (p,)."""
+
+        def opened(bounds: Bounds) -> Bounds:
+            endless = no_bound(self.centre)
+            return Bounds(jnp.where(chosen, bounds.low, -endless), jnp.where(chosen, bounds.high, endless))
+
+        return self._replace(attached=opened(self.attached), not_stray=opened(self.not_stray))
+
+    def first_detached_and_stray(self, X: Array) -> tuple[Array, Array]:
+        """Return the column (n,) of each row's first detached cell, and that of its first stray. It is p for none."""
+        return map_blocks(
+            lambda block: (self.attached.first_outside(block), self.not_stray.first_outside(block)), X, X.shape[1]
+        )
 
 
 def describe_columns(rows: Rows, stray_weight: Array) -> ColumnSummary:

@@ -11,16 +11,16 @@ A column's *spread* is its robust scale, from `columns.py`.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from ...distributions.ellipsoids import Ellipsoids, of_own_class
 from ...distributions.empirical import Empirical
-from ...distributions.rows import Rows
+from ...distributions.rows import Rows, indicators
 from ...numerics import loops
-from ...numerics.blocks import map_blocks, sum_in_blocks
+from ...numerics.blocks import BlockSum, map_blocks, sum_in_blocks
 from ...numerics.linalg import epsilon, squared_norms
 from ...numerics.weighted import quantile
-from ..scatter.moments import Moments, moments, refit
+from ..scatter.moments import moments, refit
 from .columns import ColumnSummary
 
 # Each class starts from this share of its rows, those nearest the medians, so outliers cannot carry a rare class off.
@@ -47,7 +47,14 @@ class _Concentration(NamedTuple):
 
 
 def concentrate(
-    sample: Empirical, columns: ColumnSummary, used: Array, breakdown: Array | float, median2: Array, radius2: Array
+    sample: Empirical,
+    columns: ColumnSummary,
+    used: Array,
+    breakdown: Array | float,
+    median2: Array,
+    radius2: Array,
+    *,
+    diagonal: bool = False,
 ) -> Ellipsoids:
     """Estimate a centre for each class and one scatter matrix.
 
@@ -61,14 +68,17 @@ def concentrate(
         breakdown: The share of the rows that a concentration step leaves out.
         median2: The median squared distance of normal data. The scatter is scaled so that the rows have that median.
         radius2: The cut-off on the squared distances, after that scaling.
+        diagonal: Whether to ignore the correlations, so that no matrix (p, p) is needed.
     """
     rows = sample.rows
     p = len(used)
     dims = used.astype(rows.X.dtype)
     # The crudest estimate: all centres are at the medians, and each column is measured in its spreads.
     centres = jnp.zeros((rows.class_count, p), dims.dtype)
-    frame = Ellipsoids(columns.centre, centres, jnp.diag(dims / columns.spread), dims)
-    added_variance = _added_variance(columns, dims, sample.effective_size)
+    whitener = dims / columns.spread
+    frame = Ellipsoids(columns.centre, centres, whitener if diagonal else jnp.diag(whitener), dims)
+    # A value of a discrete column stands for all within half a step, so the next value is never far off.
+    least_variance = VARIANCE_FLOOR + (columns.step / columns.spread / 2) ** 2
 
     def distances_from_own_centre(ellipsoids: Ellipsoids) -> Array:
         """Return each row's squared distance (n,) from the centre of its own class."""
@@ -77,16 +87,14 @@ def concentrate(
     def standardised(block: Rows) -> tuple[Array, Array]:
         return frame.residuals(frame.columns(block.X), 0), block.y
 
-    def block_moments(block: tuple[Array, Array], weights: Array) -> Moments:
-        z, y = block
-        return moments(frame, z, y, weights)
-
     def fit(chosen: Array) -> Ellipsoids:
-        """Return the class means and the pooled covariance of the chosen rows, with the added variance."""
         weights = rows.weights * chosen
-        sums = sum_in_blocks(standardised, rows, weights, p)(block_moments)
-        ellipsoids, _ = refit(frame, sums._replace(second=sums.second + weights.sum() * added_variance))
-        return ellipsoids
+        sum_blocks = sum_in_blocks(standardised, rows, weights, p)
+        if diagonal:
+            return _means_and_variances(frame, sum_blocks, least_variance)
+        # With nearly as many columns as rows, or more, the core spans a subspace, and all other rows would be far off.
+        scarcity = (dims.sum() / sample.effective_size) ** 2
+        return _means_and_covariance(frame, sum_blocks, least_variance + scarcity)
 
     def fit_and_choose(index: Array, old: _Concentration) -> _Concentration:
         ellipsoids = fit(old.chosen)
@@ -109,13 +117,29 @@ def concentrate(
     return last.ellipsoids.scaled(last.rescaling)
 
 
-def _added_variance(columns: ColumnSummary, dims: Array, size: Array) -> Array:
-    """Return the diagonal matrix (p, p) that keeps the core's scatter from being singular, in squared spreads.
+def _means_and_covariance(frame: Ellipsoids, sum_blocks: BlockSum, added_variance: Array) -> Ellipsoids:
+    """Return the class means and the pooled covariance of some rows.
 
-    `dims` (p,) is 1 for a column in use and 0 for any other, and `size` is the number of rows.
+    Args:
+        frame: The columns' medians and spreads.
+        sum_blocks: Sums over blocks of the rows, each of which holds their residuals (p, n) in that frame and their y.
+        added_variance: What is added to each variance (p,), in squared spreads, so that the scatter is not singular.
     """
-    # A value of a discrete column stands for all within half a step, so the next value is never far off.
-    discreteness = (columns.step / columns.spread / 2) ** 2
-    # With nearly as many columns as rows, or more, the core spans a subspace, and all other rows would be far from it.
-    scarcity = (dims.sum() / size) ** 2
-    return jnp.diag(dims * (VARIANCE_FLOOR + discreteness + scarcity))
+    sums = sum_blocks(lambda block, weights: moments(frame, *block, weights))
+    added_squares = sums.mass.sum() * jnp.diag(frame.dims * added_variance)
+    return refit(frame, sums._replace(second=sums.second + added_squares))[0]
+
+
+def _means_and_variances(frame: Ellipsoids, sum_blocks: BlockSum, added_variance: Array) -> Ellipsoids:
+    """Do as `_means_and_covariance` does, for a diagonal scatter."""
+
+    def block_sums(block: tuple[Array, Array], weights: Array) -> tuple[Array, Array, Array]:
+        z, y = block
+        by_class = indicators(y, len(frame.centres)) * weights
+        return by_class.sum(1), by_class @ z.T, z**2 @ weights
+
+    mass, totals, squares = sum_blocks(block_sums)
+    means = totals / jnp.where(mass > 0, mass, 1)[:, None]
+    variances = jnp.maximum(squares - mass @ means**2, 0) / mass.sum()
+    rewhiten = lax.rsqrt(variances + added_variance)
+    return frame.replace(centres=means * rewhiten, whitener=frame.whitener * rewhiten)

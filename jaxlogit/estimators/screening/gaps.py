@@ -21,6 +21,11 @@ from ...numerics import loops
 GAP_WEIGHT_SHARE = 0.05
 
 
+def no_bound(like: Array) -> Array:
+    """Return a bound that nothing exceeds, shaped like `like`. It is finite, as all that a search returns must be."""
+    return jnp.full_like(like, jnp.finfo(like.dtype).max)
+
+
 class Gaps(NamedTuple):
     """The far ends of two gaps in each tail. They are the same gap unless much weight lies beyond the first.
 

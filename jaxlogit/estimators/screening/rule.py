@@ -43,6 +43,7 @@ from . import trimming
 from .columns import Bounds, ColumnSummary, describe_columns
 from .core import concentrate, with_margin
 from .gaps import Gaps, find_gaps
+from .pilot import Pilot, fit_pilot
 from .selection import KeptRegion
 from .trimming import RowSet
 
@@ -62,6 +63,10 @@ CLASS_SHARE_ATTACHED = 0.1
 # In a column that the robust distance leaves out, such as a mostly constant one, the core reaches this many spreads.
 # That is about the χ² cut-off of a normal tail, and no multiple of it in use is a whole number, on which counts tie.
 CORE_SPREADS = 2.1
+# With a lasso and more columns than this, the robust distance ignores correlations, which such data seldom have the
+# rows to estimate. A clean row then often has some cell beyond a gap, so only the columns that the pilot uses are
+# searched.
+MANY_COLUMNS = 200
 
 
 class _Survey(NamedTuple):
@@ -79,6 +84,7 @@ class _Survey(NamedTuple):
         detached_column: Shape (n,). The column of a row's detached cell, or 0 if it has none.
         stray: Shape (n,). Whether a row is a stray.
         status: That of the scatter estimate.
+        pilot: With a lasso, the pilot fit. The robust distance is then at least that along its scores.
     """
 
     columns: ColumnSummary
@@ -91,6 +97,7 @@ class _Survey(NamedTuple):
     detached_column: Array
     stray: Array
     status: Array
+    pilot: Pilot | None
 
     def region(self, row_set: Array, cutoff2: Array, ml_fit: Array) -> KeptRegion:
         """Describe one of the nested sets of rows as a region of x.
@@ -113,6 +120,7 @@ class _Survey(NamedTuple):
             ellipsoids=self.ellipsoids,
             cutoff2=jnp.minimum(cutoff2, gap2),
             ml_fit=ml_fit,
+            pilot=self.pilot,
         )
         keeps_all = row_set == RowSet.EVERY_ROW
         return region.without_bounds(low=keeps_all, high=keeps_all, distance=keeps_all)
@@ -182,7 +190,8 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
         Returns:
             The coefficients, their status, and each row's weight (n,). If the screening failed, every weight is 1.
         """
-        found, ml_status = self._screen(task.sample, minimiser, task.status)
+        screening = self.replace(penalty=minimiser.penalty)
+        found, ml_status = screening._screen(task.sample, minimiser, task.status)
         assert found.region is not None and found.decisions is not None
         return found.region.ml_fit, ml_status, jnp.where(found.status == 0, found.decisions.weights, 1)
 
@@ -197,19 +206,24 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
     def accepts_padding(self) -> bool:
         return self.penalty.is_uniform and (self.scatter is None or self.scatter.accepts_padding)
 
+    def _has_many_columns(self, p: int) -> bool:
+        """Return whether p columns count as many: see `MANY_COLUMNS`."""
+        return self.penalty.has_lasso and self.scatter is None and p > MANY_COLUMNS
+
     def _screen(self, sample: Empirical, minimiser: LossMinimiser, status: Array) -> tuple[ScreeningRoot, Array]:
         """Survey the rows and choose a set of them. No fit is made if `status` is a failure already.
 
         Returns:
             What was found, and the status of the chosen set's ML fit. That one ignores whether the fit does gross harm.
         """
-        require_few_scatter_columns(sample.width)
-        survey = self._survey(sample)
+        if not self._has_many_columns(sample.width):
+            require_few_scatter_columns(sample.width)
+        survey = self._survey(sample, minimiser, status)
         detached = survey.detachment != Reason.KEPT
         sets = trimming.nested_sets(survey.distance2, detached, survey.stray, survey.core_radius2)
         status_before_fits = first_failure(status, survey.status)
         choice, ruined = trimming.choose(
-            minimiser, sample.probabilities(), sample.effective_size, sets, status_before_fits
+            minimiser, sample.probabilities(), sample.effective_size, sets, status_before_fits, survey.pilot
         )
         final_status = first_failure(choice.status, require(~ruined, Status.NO_FINITE_FIT))
 
@@ -221,7 +235,7 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
         decisions = survey.decisions(sets.members(row_set))
         return ScreeningRoot((), final_status, region, decisions=decisions), choice.status
 
-    def _survey(self, sample: Empirical) -> _Survey:
+    def _survey(self, sample: Empirical, minimiser: LossMinimiser, status: Array) -> _Survey:
         """Find the detached cells, the core of the other rows, the rows that are detached from it, and its radius."""
         measured = sample.measured()  # With a formula, it holds the variables behind the columns.
         rows = measured.rows
@@ -230,14 +244,23 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
 
         # Look for gaps in each column. A row's first detached cell is in column p if it has none, and likewise a stray.
         columns = describe_columns(rows, stray_weight)
-        first_detached, first_stray = map_blocks(
-            lambda X: (columns.attached.first_outside(X), columns.not_stray.first_outside(X)), rows.X, p
-        )
+        has_many_columns = self._has_many_columns(p)
+        first_detached, first_stray = columns.with_gaps_only_in(not has_many_columns).first_detached_and_stray(rows.X)
         without_detached_cells = rows.scaled(first_detached == p)
 
         # Look for gaps in the robust distance. The stray cells are known already, and must not bridge a gap.
-        ellipsoids, radius2, status = self._locate_core(measured.with_rows(without_detached_cells), columns)
+        ellipsoids, radius2, scatter_status = self._locate_core(measured.with_rows(without_detached_cells), columns)
         robust_d2 = map_blocks(ellipsoids.distances2, rows.X, p)
+        pilot = None
+        if self.penalty.has_lasso:
+            is_central = robust_d2 <= _widened_to_hold(CLASS_SHARE_IN_CORE, robust_d2, without_detached_cells, radius2)
+            central = sample.probabilities().scaled(is_central & (first_detached == p))
+            own_columns = columns if sample.variables is None else describe_columns(sample.rows, stray_weight)
+            pilot = fit_pilot(minimiser, central, own_columns, radius2, first_failure(status, scatter_status))
+            robust_d2 = jnp.maximum(robust_d2, map_blocks(pilot.distances2, sample.rows.X, p))
+            if has_many_columns:
+                columns = columns.with_gaps_only_in(pilot.uses(sample.variables))
+                first_detached, first_stray = columns.first_detached_and_stray(rows.X)
         start = _widened_to_hold(CLASS_SHARE_ATTACHED, robust_d2, without_detached_cells, radius2)
         distances = as_one_block(robust_d2, rows.weights * (first_stray == p))
 
@@ -271,7 +294,8 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
             detachment=detachment,
             detached_column=blamed_column % p,
             stray=stray,
-            status=status,
+            status=scatter_status,
+            pilot=pilot,
         )
 
     def _locate_core(self, sample: Empirical, columns: ColumnSummary) -> tuple[Ellipsoids, Array, Array]:
@@ -295,7 +319,9 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
         used = continuous_columns(rows.X, rows.weights, Ranges.of(rows.X, rows.weights))
         used &= True if sample.distance_columns is None else sample.distance_columns
         median2, radius2 = median_and_cutoff(used.sum(dtype=columns.centre.dtype))
-        ellipsoids = concentrate(sample, columns, used, self.breakdown, median2, radius2)
+        ellipsoids = concentrate(
+            sample, columns, used, self.breakdown, median2, radius2, diagonal=self._has_many_columns(sample.width)
+        )
         return ellipsoids, radius2, jnp.int32(Status.OK)
 
 

@@ -14,11 +14,8 @@ from ...distributions.ellipsoids import Ellipsoids
 from ...distributions.rows import Rows
 from ...numerics.blocks import map_blocks
 from ...numerics.pytree import Record
-
-
-def no_bound(like: Array) -> Array:
-    """Return a bound that nothing exceeds, shaped like `like`. It is finite, as all that a search returns must be."""
-    return jnp.full_like(like, jnp.finfo(like.dtype).max)
+from .gaps import no_bound
+from .pilot import Pilot
 
 
 class KeptRegion(Record, RowRule):
@@ -33,6 +30,7 @@ class KeptRegion(Record, RowRule):
         cutoff2: The largest squared distance from the nearest centre that is kept.
         ml_fit: The maximum likelihood fit to the kept rows, in the design's standardised coefficients. The next stage
             starts from it.
+        pilot: With a lasso, the pilot fit. A point's distance is then at least that along its scores.
     """
 
     low: Array
@@ -40,6 +38,7 @@ class KeptRegion(Record, RowRule):
     ellipsoids: Ellipsoids
     cutoff2: Array
     ml_fit: Array
+    pilot: Pilot | None = None
 
     hard = True
 
@@ -50,9 +49,13 @@ class KeptRegion(Record, RowRule):
             # With a formula, the box bounds the variables behind the columns, as the distance does.
             values = self.ellipsoids.measured(X)
             in_box = ((self.low <= values) & (values <= self.high)).all(-1)
-            return in_box & (self.ellipsoids.distances2(X) <= self.cutoff2)
+            return in_box & (self._distances2(X) <= self.cutoff2)
 
         return map_blocks(is_kept, rows.X, rows.X.shape[1]).astype(rows.weights.dtype)
+
+    def _distances2(self, X: Array) -> Array:
+        from_centres = self.ellipsoids.distances2(X)
+        return from_centres if self.pilot is None else jnp.maximum(from_centres, self.pilot.distances2(X))
 
     def without_bounds(self, *, low: Array, high: Array, distance: Array) -> Self:
         """Remove the bounds that these masks mark. `low` and `high` hold one flag, or one for each column."""
@@ -70,5 +73,5 @@ class KeptRegion(Record, RowRule):
         present = nodes.weights > 0
         any_below = present @ (self.low > nodes.X)
         any_above = present @ (self.high < nodes.X)
-        any_too_far = present @ (self.ellipsoids.distances2(nodes.X) > self.cutoff2)
+        any_too_far = present @ (self._distances2(nodes.X) > self.cutoff2)
         return self.without_bounds(low=~any_below, high=~any_above, distance=~any_too_far)

@@ -9,9 +9,10 @@ is the attached rows within a certain distance, the core's radius. The nested se
     2       the attached rows
     3 to 6  the attached rows within a *cut-off*: 16, 4, 2 and 1 times the core's squared radius. Set 6 is the core.
 
-The *harm* of a fit says how much worse it describes the core than a fit to the core alone would. The *price* of a set
-grows with the share of the rows that it leaves out. Set 1 is fitted first, and usually its harm is small and it is
-chosen. If not, narrower sets are fitted until the harm is small, and the one with the least harm plus price is chosen.
+The *harm* of a fit says how much worse it describes the core than a fit to the core alone would (`harm.py`). The
+*price* of a set grows with the share of the rows that it leaves out. Set 1 is fitted first, and usually its harm is
+small and it is chosen. If not, narrower sets are fitted until the harm is small, and the one with the least harm plus
+price is chosen.
 """
 
 import enum
@@ -23,18 +24,16 @@ from jax import Array
 
 from ...distributions.rows import Rows
 from ...numerics import loops
-from ...numerics.linalg import epsilon, factor, squared_norms
-from ...numerics.special import chi2_95_percent
-from ..descent import LossMinimiser, require_few_columns
+from ..descent import LossMinimiser
 from ..logistic_losses import Deviance
-from .selection import no_bound
+from . import harm
+from .gaps import no_bound
+from .harm import Misfit
+from .pilot import Pilot
 
 # The cut-offs, in units of the core's squared radius. Outliers do their harm from about twice the radius, and heavy
 # tails reach four times.
 CUTOFF_MULTIPLES = 16, 4, 2, 1
-# Harm is small if it is not significant, or is below this share of the core's deviance. The second bound is needed
-# because on a large sample every real model is significantly wrong.
-SMALL_HARM_SHARE = 0.04
 # Harm is gross if it is over this multiple of what counts as small. It is then no accident of a small sample.
 GROSS_HARM_MULTIPLE = 2
 # Leaving out a share s of the rows as detached groups costs this times s, in units of the core's deviance. That is
@@ -88,44 +87,10 @@ def nested_sets(distance2: Array, detached: Array, stray: Array, core_radius2: A
     return NestedSets(remoteness, limits=jnp.stack([huge, huge / 2, huge / 4, *cutoffs]))
 
 
-class _Misfit(NamedTuple):
-    """How badly a fit describes the core. Each figure is per row of the whole sample."""
-
-    deviance: Array  # That of the core's rows, with the penalty if there is one.
-    harm: Array
-    allowed: Array  # The largest harm that counts as small.
-
-
-def _misfit(minimiser: LossMinimiser, core: Rows, size: Array, coefficients: Array) -> _Misfit:
-    """Measure a fit's harm to the `core`, for a sample of `size` rows.
-
-    The harm is the score statistic gᵀI⁻¹g, with g the score and I the information of the core's rows at the fit. That
-    is about how far a refit to the core would lower its deviance. Unlike that refit, it always exists.
-    """
-    objective = minimiser.steering_objective(Deviance(), core)
-    no_step = jnp.zeros_like(coefficients)
-    at_fit, information = objective.both(coefficients, no_step, jnp.array(False))
-    deviance = 2 * at_fit.value
-
-    # The core need not identify every coefficient, so a little damping makes the information invertible. The score is
-    # zero in such a direction, which then adds nothing.
-    diagonal = jnp.diagonal(information)
-    damping = jnp.where(diagonal > 0, epsilon(coefficients) ** 0.5 * diagonal, 1)
-    whitener = factor(information + jnp.diag(damping)).whitener
-    whitened_score = whitener @ at_fit.gradient
-    harm = whitened_score @ whitened_score
-
-    # A coefficient is a degree of freedom as far as the rows determine it, and not the penalty or the damping.
-    lost_df = squared_norms(whitener) @ (minimiser.penalty.curvatures(minimiser.design) + damping)
-    df = jnp.maximum(len(coefficients) - lost_df, 1)
-    significant_harm = chi2_95_percent(df) / size  # From the 95% quantile of χ².
-    return _Misfit(deviance, harm, allowed=jnp.maximum(significant_harm, SMALL_HARM_SHARE * deviance))
-
-
 def _relative_prices(left_out: Array, core: Rows) -> Array:
     """Price each set in units of the core's deviance, given the share of the rows that it leaves out. Strays are free.
 
-    The prices are divided by the core's share of the rows, since `_Misfit.deviance` is per row of the whole sample.
+    The prices are divided by the core's share of the rows, since `Misfit.deviance` is per row of the whole sample.
     """
     strays = left_out[RowSet.WITHOUT_STRAYS]
     detached = left_out[RowSet.ATTACHED_ROWS]
@@ -147,13 +112,13 @@ class ChosenSet(NamedTuple):
 class _Search(NamedTuple):
     best: ChosenSet
     next_set: Array
-    before_cutoffs: _Misfit  # That of the last fit without a cut-off. Prices and the harm left are measured by it.
+    before_cutoffs: Misfit  # That of the last fit without a cut-off. Prices and the harm left are measured by it.
     some_fit_failed: Array  # Whether a set without a cut-off had no fit.
     done: Array
 
 
 def choose(
-    minimiser: LossMinimiser, rows: Rows, size: Array, sets: NestedSets, status: Array
+    minimiser: LossMinimiser, rows: Rows, size: Array, sets: NestedSets, status: Array, pilot: Pilot | None = None
 ) -> tuple[ChosenSet, Array]:
     """Fit ever narrower sets of rows, and choose the one with the least harm plus price.
 
@@ -166,18 +131,18 @@ def choose(
         size: The number of rows that a test of significance may count on.
         sets: The nested sets of those rows.
         status: If it is a failure, nothing is fitted.
+        pilot: With a lasso, the pilot fit.
 
     Returns:
         The chosen set, and whether its fit is ruined. That means that the fit does gross harm, and exists only through
         detached rows.
     """
 
-    require_few_columns(minimiser.design, minimiser.design.size)  # The harm needs a Hessian, whatever the solver is.
-
     def rows_of(row_set: Array | int) -> Rows:
         return rows.replace(weights=jnp.where(sets.members(row_set), rows.weights, 0))
 
     core = rows_of(-1)
+    start = None if pilot is None else pilot.coefficients
     indices = jnp.arange(len(sets.limits), dtype=jnp.int32)
     left_out = jnp.where(sets.remoteness > sets.limits[:, None], rows.weights, 0).sum(1)
     stray_share = left_out[RowSet.WITHOUT_STRAYS]
@@ -185,8 +150,8 @@ def choose(
 
     def try_next_set(old: _Search) -> _Search:
         row_set = old.next_set
-        coefficients, fit_status = minimiser.run(Deviance(), rows_of(row_set), status)
-        misfit = _misfit(minimiser, core, size, coefficients)
+        coefficients, fit_status = minimiser.run(Deviance(), rows_of(row_set), status, start)
+        misfit = harm.misfit(minimiser, core, size, coefficients, pilot)
         harm_is_gross = misfit.harm > GROSS_HARM_MULTIPLE * misfit.allowed
         candidate = ChosenSet(row_set, coefficients, fit_status, misfit.harm, harm_is_gross)
         has_fit = fit_status == 0
@@ -218,7 +183,7 @@ def choose(
     false = jnp.array(False)
     first_set = indices[RowSet.WITHOUT_STRAYS]
     placeholder = ChosenSet(first_set, jnp.zeros(minimiser.design.size, size.dtype), status, zero, false)
-    first = _Search(placeholder, first_set, _Misfit(zero, zero, zero), some_fit_failed=false, done=false)
+    first = _Search(placeholder, first_set, Misfit(zero, zero, zero), some_fit_failed=false, done=false)
     last = loops.while_loop(lambda search: ~search.done, try_next_set, first)
     return last.best, last.some_fit_failed & last.best.harm_is_gross
 
