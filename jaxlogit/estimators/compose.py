@@ -16,10 +16,12 @@ from ..host.user_functions import wrap_function
 from ..numerics.pytree import repr_as_call
 from ..numerics.status import FitError
 from .chain import Estimator
-from .custom import CustomStage, ObjectiveStage
+from .custom import CustomStage
+from .custom_objective import ObjectiveStage
 from .interfaces import WeightsRows
 from .leverage import Leverage
 from .named_parts import checked_rule
+from .penalty import Penalty
 from .scatter.methods import Scatter
 from .scatter.stage import ScatterStage
 from .stage import AnyStage, Stage
@@ -35,21 +37,18 @@ def _further_arguments(function: Callable[..., Any]) -> tuple[tuple[str, bool], 
     return tuple(arguments)
 
 
-def _custom_estimator(
-    stage_type: type[CustomStage], function: Any, init: Any, params: Any, leverage: Leverage | None, link: Any
-) -> Estimator:
-    """Return the estimator whose stage "fit" solves for the user's `function`, after the leverage rule if any."""
+def _custom_stage[S: CustomStage](stage_type: type[S], function: Any, init: Any, params: Any, link: Any) -> S:
+    """Return the stage that solves for the user's `function`."""
     guess = as_floats(init)
     if not sum(leaf.size for leaf in jax.tree.leaves(guess)):
         raise FitError(f"init must hold the unknowns to start from, not {init!r}.")
-    stage = stage_type(
+    return stage_type(
         function=wrap_function(function),
         guess=guess,
         to_params=params and wrap_function(params),
         link=link and wrap_function(link),
         arguments=_further_arguments(function),
     )
-    return Estimator.of(scatter=checked_rule(leverage), fit=stage)
 
 
 @repr_as_call
@@ -60,6 +59,8 @@ def from_objective(
     *,
     leverage: Leverage | None = None,
     link: Callable[[Any], Any] | None = None,
+    penalty: Callable[[Any], Any] | None = None,
+    lasso: Any = None,
 ) -> Estimator:
     """The minimum of the mean of your own `loss(theta, x, y)` that Newton's method reaches from `init`.
 
@@ -73,12 +74,16 @@ def from_objective(
         leverage: A rule from `leverage`, which weights each row by where its x lies. By default all rows count alike.
         link: A function from a score to the log odds of the event. By default it is the one that your function implies.
             With K > 2 classes, it maps a point's K − 1 scores to its log odds against the first class.
+        penalty: A smooth JAX function of `theta`, which is added once to the mean loss. Unlike a term inside `loss`, it
+            is not scaled by the weights of a leverage rule.
+        lasso: A pytree like `theta`, which adds Σ lasso·|theta| and so sets some entries to exactly zero. Give 0 for
+            the intercept. If there are several leaves, each may be one number for all its entries.
 
     Returns:
         An estimator, to pass to `fit`, `regress`, `influence` and the other tools.
 
     Raises:
-        FitError: If `loss` is no function, or `init` holds no unknowns.
+        FitError: If `loss` is no function, `init` holds no unknowns, or `lasso` is negative or unlike `init`.
 
     Example:
         >>> def deviance(theta, x, y):
@@ -88,7 +93,13 @@ def from_objective(
         >>> jaxlogit.fit(X, y, estimator).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    return _custom_estimator(ObjectiveStage, loss, init, params, leverage, link)
+    stage = _custom_stage(ObjectiveStage, loss, init, params, link)
+    if penalty is not None:
+        stage = stage.replace(smooth_penalty=wrap_function(penalty))
+    if lasso is not None:
+        stage = stage.with_lasso(as_floats(lasso, "lasso"))
+        Penalty(lasso=stage.strengths)  # This raises if one is negative.
+    return Estimator.of(scatter=checked_rule(leverage), fit=stage)
 
 
 @repr_as_call
@@ -127,7 +138,7 @@ def from_equations(
         >>> jaxlogit.fit(X, y, jaxlogit.from_equations(score, np.zeros(3))).params.round(3)
         array([-2.875,  5.179,  4.562])
     """
-    return _custom_estimator(CustomStage, psi, init, params, leverage, link)
+    return Estimator.of(scatter=checked_rule(leverage), fit=_custom_stage(CustomStage, psi, init, params, link))
 
 
 @repr_as_call

@@ -1,4 +1,4 @@
-"""The stages behind `from_equations` and `from_objective`, which solve equations that a user wrote.
+"""The stage behind `from_equations`, which solves equations that a user wrote. `custom_objective.py` builds on it.
 
 The user gives a function ψ(θ, x, y) of one row, or a loss whose gradient is ψ, and θ may be any pytree. The stage finds
 the root of E ψ by Newton's method. The *params* are the intercept and the slopes that θ stands for, if it does.
@@ -29,8 +29,7 @@ from ..host.cells import listing
 from ..numerics import loops, newton, objectives
 from ..numerics.blocks import BlockSum
 from ..numerics.derivatives import jacobian, preimage
-from ..numerics.implicit import LinearSolver, conjugate_gradients
-from ..numerics.linalg import definite_substitute, identity
+from ..numerics.linalg import identity
 from ..numerics.pytree import same_shapes, static
 from ..numerics.status import FitError, Status, first_failure, require, zero_if_invalid
 from .custom_guards import Psi, change_in_psi, psi_jumps, sums_with_stand_in
@@ -197,25 +196,35 @@ class CustomStage(Stage[CustomRoot, Array]):
             inverse=identity(origin),
         )
 
+        found = self._at_start(found, task)
         problem = self._problem(found, rows, given)
-        at_start = problem.evaluate(start, start)
+        at_start = problem.evaluate(found.unknowns, jnp.zeros_like(start))
         is_finite = jnp.isfinite(at_start.value + at_start.gradient.sum())
         start_status = first_failure(task.status, require(is_finite, Status.BAD_LOSS))
-        reuses_hessians = problem.symmetric and not newton.is_small(len(rows.y), len(start))
-        reuse = (found.inverse, jnp.array(False)) if reuses_hessians else None
-        minimum = newton.minimise(problem, start, start_status, reuse=reuse)
+        minimum = self._minimise(problem, found, len(rows.y), start_status)
 
         solved = minimum.status == 0
-        jumps = psi_jumps(self._psi(given), rows, origin, basis, minimum)
+        from_start = minimum._replace(reached=minimum.reached - found.unknowns)
+        jumps = psi_jumps(self._psi(given), rows, found.origin + found.basis @ found.unknowns, found.basis, from_start)
         remaining = jnp.linalg.norm(minimum.gradient) / jnp.linalg.norm(at_start.gradient)
         remaining = jnp.maximum(remaining, jnp.finfo(start.dtype).tiny)  # Zero means that there is nothing to report.
         return found.replace(
             unknowns=minimum.point,
             status=first_failure(start_status, require(~jumps, Status.JUMP), require(solved, Status.NO_ROOT)),
-            reached=origin + basis @ minimum.reached,
-            remaining=jnp.where(solved | (start_status != 0), 0, remaining),
+            reached=found.origin + found.basis @ minimum.reached,
+            remaining=jnp.where(solved | (start_status != 0) | self.has_lasso, 0, remaining),
             inverse=minimum.inverse,
         )
+
+    def _at_start(self, found: CustomRoot, task: Task) -> CustomRoot:
+        """Return the start of the search, which a subclass may put in other coordinates."""
+        return found
+
+    def _minimise(self, problem: newton.Objective, start: CustomRoot, n: int, status: Array) -> newton.Minimum:
+        """Solve the problem for n rows."""
+        reuses_hessians = problem.symmetric and not newton.is_small(n, len(start.unknowns))
+        reuse = (start.inverse, jnp.array(False)) if reuses_hessians else None
+        return newton.minimise(problem, start.unknowns, status, reuse=reuse)
 
     def _problem(self, found: CustomRoot, rows: Rows, given: Results) -> newton.Objective:
         """Return the problem in the unknowns, in the form that the Newton solver takes."""
@@ -286,51 +295,3 @@ class CustomStage(Stage[CustomRoot, Array]):
             jax.eval_shape(link.log_odds, params[0])
         breakpoints = Breakpoints(params, lambda: implied.kinks(params.dtype), complete=False)
         return Equations(theta, total, breakpoints, link=link)
-
-
-class ObjectiveStage(CustomStage):
-    """The minimum of the mean of a user's loss. Here `function`(θ, x, y) is that loss, and ψ is its gradient in θ."""
-
-    def _loss(self, theta: Any, x: Array, y: Array, given: Results) -> Array:
-        """Return the loss of one row."""
-        value = self.function(theta, x, y, **given)
-        if not same_shapes(value, 0.0):
-            raise FitError(f"loss must return one number for a row, and not {jax.tree.map(jnp.shape, value)}.")
-        return jnp.asarray(value, x.dtype)
-
-    def _summed_loss(self, theta: Any, rows: Rows, weights: Array, given: Results) -> Array:
-        return weights @ jax.vmap(lambda x, y: self._loss(theta, x, y, given))(rows.X, rows.y)
-
-    def flat_psi(self, theta: Any, x: Array, y: Array, given: Results) -> Array:
-        return ravel_pytree(jax.grad(self._loss)(theta, x, y, given))[0]
-
-    def _summed_psi(self, theta: Any, rows: Rows, weights: Array, given: Results) -> Array:
-        return ravel_pytree(jax.grad(self._summed_loss)(theta, rows, weights, given))[0]
-
-    def _problem(self, found: CustomRoot, rows: Rows, given: Results) -> newton.Objective:
-        sum_blocks = sums_with_stand_in(rows, found.typical)
-
-        def gradient(point: Array) -> Array:
-            return self._total(found, point, sum_blocks, given)
-
-        def evaluate(point: Array, step: Array) -> newton.Local:
-            def loss(at: Array, block: Rows, weights: Array) -> Array:
-                return self._summed_loss(self._theta(found, at), block, weights, given)
-
-            value, slopes = sum_blocks(functools.partial(jax.value_and_grad(loss), point))
-            return newton.Local(value, slopes, self._step_size(found, rows, sum_blocks, given, step, point))
-
-        def curvature(point: Array, cautious: Array) -> Array:
-            """Return the Hessian, or if `cautious` a positive definite version of it."""
-            hessian = jacobian(gradient, point)
-            return loops.if_needed(cautious, definite_substitute, hessian, hessian)
-
-        return newton.Objective(evaluate, curvature)
-
-    def objective(self, found: CustomRoot, earlier: Results, rows: Rows) -> newton.Objective:
-        return self._problem(found, rows, self._given(earlier))
-
-    def solver_at_sample(self, found: CustomRoot, earlier: Results, rows: Rows) -> LinearSolver | None:
-        # With the search's inverse Hessian as a guide, a few products with a vector replace a whole new Hessian.
-        guide = jnp.where(found.status == 0, found.inverse, identity(found.inverse))
-        return functools.partial(conjugate_gradients, guide=lambda vector: vector @ guide)

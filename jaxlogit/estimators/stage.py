@@ -47,6 +47,7 @@ class Task:
         status: The status so far, which is 0 unless something has failed. After a failure, loops should not run.
         rule: The result of the stage before, if it weights the rows of this one.
         decisions: The weights that this rule gave to the rows of `sample`.
+        warm_start: On a path, the unknowns of the last stage at the lasso before. They are NaN if there are none.
         sample: The data, or for a population a set of weighted points that stands for it.
         rows: The `Rows` of that sample, weighted by their probabilities times the rule's weights.
 
@@ -67,6 +68,7 @@ class Task:
     status: Array
     rule: RowRule | None = None
     decisions: RowDecisions | None = None
+    warm_start: Array | None = None
 
     @functools.cached_property
     def sample(self) -> Empirical:
@@ -361,6 +363,20 @@ class Stage[F: Found = Found, U = Any](
             The root and its status.
         """
         return newton_root(objectives.equations(mean, low_memory=low_memory), start, status, Status.NO_ROOT)
+
+    @property
+    def has_penalty(self) -> bool:
+        """Whether the stage's objective has a penalty that shrinks its result, even one of zero."""
+        return False
+
+    @property
+    def has_lasso(self) -> bool:
+        """Whether that penalty includes a lasso."""
+        return False
+
+    def with_lasso(self, lasso: Any) -> Self:
+        """Return the stage with this lasso."""
+        raise FitError("This estimator takes no lasso. Use one that takes lasso=, such as robust() or ml().")
 
     def lasso(self, found: F) -> Array | None:
         """Return the lasso on each of a vector of unknowns, if there is one. `equations` must then leave it out."""

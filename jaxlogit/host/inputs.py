@@ -47,13 +47,13 @@ def as_numbers(value: Any, name: str) -> Any:
         raise FitError(f"{name} must be a dense, rectangular array of real numbers ({error}).") from None
 
 
-def as_floats(tree: Any) -> Any:
+def as_floats(tree: Any, name: str = "init") -> Any:
     """Copy a pytree of starting values, with float arrays for its leaves. A list of numbers becomes one array."""
 
     def is_list_of_numbers(part: Any) -> bool:
         return isinstance(part, list) and all(np.isscalar(item) or is_list_of_numbers(item) for item in part)
 
-    return jax.tree.map(lambda leaf: as_numbers(leaf, "init").copy(), tree, is_leaf=is_list_of_numbers)
+    return jax.tree.map(lambda leaf: as_numbers(leaf, name).copy(), tree, is_leaf=is_list_of_numbers)
 
 
 def copy_like(data: Any, values: Any) -> Any:

@@ -206,7 +206,8 @@ _MESSAGES = {
     ),
     Status.JUMP: (
         "The gradient of your loss, or your psi, jumps as the unknowns move, as that of a truncated or hinge loss "
-        "does. Standard errors and derivatives would be wrong. Make it continuous by smoothing the corner."
+        "does. Standard errors and derivatives would be wrong. Make it continuous by smoothing the corner. "
+        "For a penalty on absolute values, pass lasso=."
     ),
     Status.NOT_THE_SCORE: (
         "The params are not the intercept and the slopes of your function's score: its probability of the event does "
