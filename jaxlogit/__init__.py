@@ -7,6 +7,7 @@ from .analysis.error_rates.diagnostics import Diagnosis, diagnose
 from .analysis.error_rates.efficiency import Efficiency, efficiency, tune
 from .analysis.error_rates.worst_case import WorstCase, worst_case, worst_case_curve
 from .analysis.fits.fitting import RejectionWarning, fit, functional
+from .analysis.fits.path import Path, path
 from .analysis.fits.result import Fit
 from .analysis.fits.scatter import s_estimate, scatter_estimate
 from .analysis.influence.contamination import contaminate, mix
@@ -53,6 +54,7 @@ __all__ = [
     "Fragility",
     "Influence",
     "NormalModel",
+    "Path",
     "Population",
     "Reason",
     "RejectionWarning",
@@ -93,6 +95,7 @@ __all__ = [
     "mix",
     "ml",
     "mqle",
+    "path",
     "regress",
     "robust",
     "robust_lda",

@@ -1,4 +1,4 @@
-"""Plots of influence, diagnostics and decision boundaries. Each takes an optional matplotlib Axes and returns it.
+"""Plots of influence, diagnostics, paths and boundaries. Each takes an optional matplotlib Axes and returns it.
 
 Several show IF2, the second-order influence function. If a share ε of the data is replaced by one point (x, y), a
 result changes by about ε·IF + ε²·IF2/2. For the error rate of an estimator that finds the best rule, IF is zero, so IF2
@@ -9,10 +9,13 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
+from .analysis.arguments import require_type
 from .analysis.error_rates.diagnostics import Diagnosis
 from .analysis.error_rates.worst_case import worst_case_curve
+from .analysis.fits.path import Path
 from .analysis.fits.result import Fit
 from .analysis.influence.functions import influence
 from .distributions.model import Model, UserDistribution
@@ -32,6 +35,7 @@ __all__ = [
     "diagnostic_index",
     "influence_curve",
     "influence_surface",
+    "lasso_path",
     "worst_error_curve",
 ]
 
@@ -41,6 +45,7 @@ _CLASS_MARKERS: tuple[dict[str, Any], ...] = (
     {"marker": "x", "c": "0.1"},
 )
 _MOST_LABELLED_ROWS = 10
+_MOST_NAMED_SLOPES = 10  # matplotlib has this many colours.
 _TIE = 1e-9  # Two scores that differ by less than this share of their terms are equal but for rounding.
 
 
@@ -264,6 +269,51 @@ def calibration_curve(table: Any, *, ax: Axes | None = None) -> Axes:
     largest = max(table["upper"].max(), table["predicted"].max())
     top = min(1.05 * largest, 1)
     ax.set(xlabel="Predicted probability", ylabel="Observed share", xlim=(0, top), ylim=(0, top), aspect="equal")
+    return ax
+
+
+def lasso_path(path: Path, *, ax: Axes | None = None) -> Axes:
+    """Plot the slopes against the lasso, which falls from left to right. The first ten to leave zero are named.
+
+    Args:
+        path: The result of `jaxlogit.path`. With a lasso for each slope, the largest stands for them on the axis.
+        ax: The Axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The Axes. It has a line for each slope that is not zero throughout.
+
+    Raises:
+        FitError: If `path` is no `Path`.
+
+    Example:
+        >>> from jaxlogit.plot import lasso_path
+        >>> X, y = jaxlogit.datasets.vaso()
+        >>> ax = lasso_path(jaxlogit.path(X, y, jaxlogit.ml(), lasso=np.geomspace(0.2, 0.01, 20)))
+        >>> [line.get_label() for line in ax.lines]
+        ['X[:, 0]', 'X[:, 1]']
+    """
+    require_type(path, Path, "the result of jaxlogit.path")
+    ax = _axes_or_new(ax)
+    lassos = np.column_stack([np.reshape(leaf, (len(path), -1)) for leaf in jax.tree.leaves(path.lasso)]).max(1)
+    falling = np.argsort(-lassos)
+    slopes = np.reshape(path.coef, (len(path), -1))[falling]
+    names = list(path.data_labels.columns(path.coef.shape[-1]))
+    if path.class_count > 2:
+        names = [f"{name} | {label}" for label in path.labels[1:] for name in names]
+
+    is_used = np.abs(slopes) > 0  # The NaN of a failed fit does not count.
+    used = np.flatnonzero(is_used.any(0))
+    by_entry = sorted(used, key=lambda slope: (is_used[:, slope].argmax(), -np.nanmax(np.abs(slopes[:, slope]))))
+    named = [
+        ax.plot(lassos[falling], slopes[:, slope], label=_escaped(names[slope]))[0]
+        for slope in by_entry[:_MOST_NAMED_SLOPES]
+    ]
+    for slope in by_entry[_MOST_NAMED_SLOPES:]:
+        ax.plot(lassos[falling], slopes[:, slope], color="0.75", linewidth=0.6, zorder=1)
+    ax.set(xlabel="lasso", ylabel="slope", xscale="log" if lassos.min() > 0 else "linear")
+    ax.xaxis.set_inverted(True)
+    if named:
+        ax.legend(handles=named, frameon=False, fontsize="small")
     return ax
 
 

@@ -171,13 +171,32 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
 
     @property
     def has_lasso(self) -> bool:
-        """Whether the last stage has a lasso."""
-        return self.penalty.has_lasso
+        """Whether any stage has a lasso."""
+        return any(stage.has_lasso for stage in self.stages)
+
+    @property
+    def has_penalty(self) -> bool:
+        """Whether any stage has a penalty of any kind, as `from_objective` may without a `penalty` on slopes."""
+        return any(stage.has_penalty for stage in self.stages)
+
+    def shares_last_penalty(self, index: int) -> bool:
+        """Return whether this stage is the last one, or the screening before it, which fits with the same penalty."""
+        stage = self.stages[index]
+        is_screening = index == len(self.stages) - 2 and isinstance(stage, Penalised) and isinstance(stage, WeightsRows)
+        return is_screening or index == len(self.stages) - 1
+
+    def with_lasso(self, lasso: Any) -> Self:
+        """Return the estimator whose last stage has this lasso."""
+        stages = (
+            stage.with_lasso(lasso) if self.shares_last_penalty(index) else stage
+            for index, stage in enumerate(self.stages)
+        )
+        return self.replace(stages=tuple(stages))
 
     def with_penalty(self, penalty: Penalty) -> Self:
         """Return the estimator with this penalty in every stage that takes one."""
         if not isinstance(self.last, Penalised):
-            raise FitError("This method takes no ridge penalty: pass alpha=0.")
+            raise FitError("This method takes no penalty from the classifier: pass alpha=0.")
         stages = (stage.replace(penalty=penalty) if isinstance(stage, Penalised) else stage for stage in self.stages)
         return self.replace(stages=tuple(stages))
 

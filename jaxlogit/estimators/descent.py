@@ -118,6 +118,7 @@ class LossMinimiser(NamedTuple):
     design: Design
     penalty: Penalty = NO_PENALTY
     solver: Solver = "newton"
+    warm_start: Array | None = None  # That of the `Task`. Only a minimiser with a lasso has one.
 
     def objective(self, loss: Loss, rows: Rows) -> Objective:
         """Return Σ wᵢ φ(sᵢ, yᵢ) + Σ ridge·slope²/2 as a function of the coefficients, in the solvers' form.

@@ -151,7 +151,7 @@ class GroupedStage(LossStage):
         return ErrorKind.EXPECTED_SANDWICH  # Groups are too few for the observed sandwich.
 
     def search(self, task: Task) -> LinearRoot:
-        minimiser = minimiser_for(task.design, self.penalty)
+        minimiser = minimiser_for(task.design, self.penalty, task.warm_start)
         ml_fit, ml_status = minimiser.run(Deviance(), task.rows, task.status)
         start = ml_fit if self.init is None else task.design.coefficients(self.init)
         at_start = LinearRoot(start, ml_status, task.design)

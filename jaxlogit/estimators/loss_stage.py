@@ -13,6 +13,7 @@ and `has_flat_minimum` detects that.
 
 import functools
 from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -87,6 +88,17 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         return self.init is None and self.penalty.is_uniform and (self.start is None or accepts_padding(self.start))
 
     @property
+    def has_penalty(self) -> bool:
+        return not self.penalty.is_absent
+
+    @property
+    def has_lasso(self) -> bool:
+        return self.penalty.has_lasso
+
+    def with_lasso(self, lasso: Any) -> Self:
+        return self.replace(penalty=self.penalty.replace(lasso=lasso))
+
+    @property
     def takes_many_classes(self) -> bool:
         return isinstance(self.loss, MultinomialLoss)
 
@@ -105,7 +117,7 @@ class LossStage(Stage[LinearRoot, Array], Penalised, Reducible, Paddable):
         solver = self._solver_for(design)
         if solver == "lbfgs":
             design = design_without_hessian(design, task.rows, self.penalty)
-        minimiser = minimiser_for(design, self.penalty, solver)
+        minimiser = minimiser_for(design, self.penalty, task.warm_start, solver)
         design = minimiser.design
         start_params = self.init if true_params is None else true_params
         start = None if start_params is None else design.coefficients(start_params)

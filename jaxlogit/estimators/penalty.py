@@ -76,7 +76,7 @@ class Penalty(SettingRecord):
         """Return the lasso on each of the design's coefficients."""
         return design.for_each_coefficient(_checked(self.lasso, "lasso", design) / design.scale)
 
-    def with_added_ridge(self, design: Design, curvature: Array) -> Self:
+    def with_added_ridge(self, design: Design, curvature: float) -> Self:
         """Return the penalty with this much more curvature in each of the design's slopes."""
         return self.replace(ridge=_checked(self.ridge, "ridge", design) + curvature * design.scale**2)
 

@@ -38,7 +38,7 @@ class RobustStage(LossStage):
     def search(self, task: Task) -> LinearRoot:
         if task.rule is None:  # Nothing needed screening.
             return super().search(task)
-        minimiser = minimiser_for(task.design, self.penalty)
+        minimiser = minimiser_for(task.design, self.penalty, task.warm_start)
         ml_fit = task.earlier["screening"].ml_fit
         if self.init is None:
             by_fit, status = minimiser.run(self.loss, task.rows, task.status, ml_fit)

@@ -52,6 +52,7 @@ def solve(
     found: tuple[Found, ...] | None = None,
     *,
     head: Head | None = None,
+    warm_start: Array | None = None,
     differentiable: bool = True,
 ) -> Solution:
     """Solve every stage of an estimator at a distribution.
@@ -61,6 +62,7 @@ def solve(
         distribution: A sample in its compiled form, or a population. Bad values in it give a failed status too.
         found: The `found` of an earlier solution of the same problem, which saves the search.
         head: The result of `search_head` for the estimator's first stages, which saves their search.
+        warm_start: The unknowns of the last stage at a nearby lasso, or NaN, which may save steps.
         differentiable: Whether to attach derivatives to the roots.
     """
     if not isinstance(distribution, Empirical):
@@ -83,7 +85,7 @@ def solve(
     if found is None:
         copies = STARTS if estimator.estimates_scatter else _DATA_COPIES
         found, decisions = search_without_derivatives(
-            _search, estimator, distribution, status, head or Head((), None), copies=copies
+            _search, estimator, distribution, status, head or Head((), None), warm_start, copies=copies
         )
     status = first_failure(status, found[-1].status)
     solution = Solution(estimator, distribution, found, status, reduction, decisions)
@@ -91,7 +93,7 @@ def solve(
 
 
 def _search(
-    estimator: Estimator, distribution: Distribution, status: Array, head: Head
+    estimator: Estimator, distribution: Distribution, status: Array, head: Head, warm_start: Array | None
 ) -> tuple[tuple[Found, ...], RowDecisions | None]:
     """Find the root of each stage in turn, after those that the `head` has found.
 
@@ -106,6 +108,8 @@ def _search(
         earlier = solution.results_before(index)
         previous_result = earlier[estimator.names[index - 1]] if index else None
         task = Task(distribution, design, earlier, solution.status)
+        if estimator.shares_last_penalty(index):
+            task.warm_start = warm_start
         if isinstance(previous_result, RowRule):
             task.rule = previous_result
             task.decisions = decisions

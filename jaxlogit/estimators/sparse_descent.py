@@ -45,11 +45,13 @@ _ALWAYS_DENSE = 256
 _MOST_URGENT = 1e30  # For a column that is not in use. It is finite in float32, which ranks much faster on a CPU.
 
 
-def minimiser_for(design: Design, penalty: Penalty, solver: Solver = "newton") -> LossMinimiser:
+def minimiser_for(
+    design: Design, penalty: Penalty, warm_start: Array | None, solver: Solver = "newton"
+) -> LossMinimiser:
     """Return the minimiser that suits the penalty. Its `design` may have other coefficients than the given one."""
     if not penalty.has_lasso:
         return LossMinimiser(design, penalty, solver)
-    return SparseMinimiser(design.replace(vector_per_class=design.class_count > 2), penalty)
+    return SparseMinimiser(design.replace(vector_per_class=design.class_count > 2), penalty, warm_start=warm_start)
 
 
 def largest_working_set(design: Design, n: int) -> int:
@@ -81,7 +83,7 @@ class SparseMinimiser(LossMinimiser):
     """A minimiser for a penalty with a lasso. Its `objective` is still the smooth part alone."""
 
     def run(self, loss: Loss, rows: Rows, status: Array, start: Array | None = None) -> tuple[Array, Array]:
-        start = self.penalty.anchored(self.design, self.null_fit(rows) if start is None else start)
+        start = self.penalty.anchored(self.design, self._first_guess(rows) if start is None else start)
         p = len(self.design.centre)
         sizes = _working_set_sizes(self.design, len(rows.y))
         on_all_columns = self._with_matrix if sizes[-1] == p else self._without_matrix
@@ -96,6 +98,12 @@ class SparseMinimiser(LossMinimiser):
                 otherwise=(last.coefficients, last.status),
             )
         return self.penalty.anchored(self.design, coefficients), status
+
+    def _first_guess(self, rows: Rows) -> Array:
+        """Return the start for a convex loss."""
+        if self.warm_start is None:
+            return self.null_fit(rows)
+        return jnp.where(jnp.isnan(self.warm_start), self.null_fit(rows), self.warm_start)
 
     def fitted_count(self, *fits: Array) -> Array:
         return jnp.maximum((jnp.stack(fits) != 0).any(0).sum(dtype=fits[0].dtype), 1)

@@ -54,7 +54,7 @@ _WARN_ABOVE = 0.15
 _REPEATS_IF_TRIMMED = 4
 # With more cells than this, reading the data twice would cost more over a few fits than a shared program saves.
 _MOST_CELLS_TO_SHARE = 2**22
-_DEFAULT = named.robust()
+DEFAULT = named.robust()
 
 
 class RejectionWarning(UserWarning):
@@ -76,7 +76,7 @@ class RejectionWarning(UserWarning):
 def fit(
     X: Any,
     y: Any,
-    estimator: Estimator = _DEFAULT,
+    estimator: Estimator = DEFAULT,
     *,
     classes: Any = None,
     weights: Any = None,
@@ -184,7 +184,7 @@ def functional(estimator: Estimator, distribution: UserDistribution, *, init: An
         return result
     result = result.of_sample(distribution)
     if not traced:
-        _warn_if_many_rejected(result)
+        warn_if_many_rejected(result)
     return result
 
 
@@ -244,13 +244,19 @@ def _shares_first_stage(estimator: Estimator, compiled: Distribution) -> bool:
 
 
 def fit_at(
-    estimator: Estimator, distribution: Distribution, head: Head | None = None, *, differentiable: bool = True
+    estimator: Estimator,
+    distribution: Distribution,
+    head: Head | None = None,
+    warm_start: Array | None = None,
+    *,
+    differentiable: bool = True,
 ) -> Fit:
     """Solve the estimator's equations at a compiled distribution. After a failure, the params are NaN.
 
-    A `head` holds the roots of the first stages, if another kernel has found them already.
+    A `head` holds the roots of the first stages, if another kernel has found them already. A `warm_start` is that of
+    `solve`.
     """
-    solution = solve(estimator, distribution, head=head, differentiable=differentiable)
+    solution = solve(estimator, distribution, head=head, warm_start=warm_start, differentiable=differentiable)
     theta = solution.theta()
     params = solution.estimator.params(theta)
     if not (distribution.class_count > 2 and isinstance(params, Array)):
@@ -326,7 +332,7 @@ def _with_row_decisions(result: Fit, solution: Solution, sample: Empirical, diff
     )
 
 
-def _warn_if_many_rejected(result: Fit) -> None:
+def warn_if_many_rejected(result: Fit) -> None:
     """Give a `RejectionWarning` if too large a share of the rows, counted by their weights, was rejected."""
     rejected = np.asarray(result.rejected)
     if not rejected.any():

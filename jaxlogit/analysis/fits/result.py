@@ -73,7 +73,7 @@ def _log_odds(link: Link, scores: Array) -> Array:
 
 
 # The attributes that `help` and tab completion show.
-_PUBLIC = (
+PUBLIC = (
     *("params", "intercept", "coef", "theta", "error", "estimator", "status", "ok", "ml_stood_in"),
     *("leverage_weights", "kept", "rejected", "reasons", "distance_columns", "set_aside"),
     *("class_count", "labels", "event", "decision_function", "log_odds", "predict_proba", "predict"),
@@ -86,7 +86,7 @@ _PER_COLUMN = "params", "theta", "distance_columns"
 _FROM_SAMPLE = "width", "padded_width", "weights", "offset", "groups", "units", "response", "data_labels"
 
 
-class Fit(Record, public=_PUBLIC):
+class Fit(Record, public=PUBLIC):
     """A fitted linear rule, which `fit` and `functional` return.
 
     It is a pytree, so it passes through `jit`, `vmap` and `grad`. A robust estimator may have a leverage rule, which
@@ -326,8 +326,8 @@ class Fit(Record, public=_PUBLIC):
         changes = {name: getattr(sample, name) for name in _FROM_SAMPLE}
         for name in _PER_ROW:
             values = getattr(self, name)
-            if values is not None and len(values) > n:
-                changes[name] = values[:n]
+            if values is not None and values.shape[-1] > n:
+                changes[name] = values[..., :n]
         if sample.padded_width:
             per_column = {name: getattr(self, name) for name in _PER_COLUMN}
             changes |= without_padded_columns(per_column, sample.padded_width, sample.width)
@@ -349,8 +349,6 @@ class Fit(Record, public=_PUBLIC):
 
     def _predict(self, X: Any, offset: Any) -> Predictions:
         """Read and check a user's points and offsets, and apply the rule to them."""
-        if np.ndim(self.status):
-            raise FitError("This is a batch of fits. Predict under jax.vmap.")
         if offset is not None and self.class_count > 2:
             raise FitError("An offset is added to the one score of two classes, and this fit has more.")
         if offset is None and self.offset is not None:
@@ -363,13 +361,19 @@ class Fit(Record, public=_PUBLIC):
             if offset.shape not in ((), points.shape[:-1]):
                 raise FitError(f"offset must be a scalar or have shape {points.shape[:-1]}, not {offset.shape}.")
 
-        def predict_at(x: Array, offset: Array | None) -> Predictions:
-            return run(predictions, self.link, self.params, x, offset, class_count=self.class_count)
-
-        predicted = on_grid(predict_at, points, offset)
+        predicted = self._predict_at(points, offset)
         if self.link is not None:
             raise_failure(predicted.status)
         return predicted
+
+    def _predict_at(self, points: Array, offset: Array | None) -> Predictions:
+        if np.ndim(self.status):
+            raise FitError("This is a batch of fits. Predict under jax.vmap.")
+
+        def predict_at(x: Array, offset: Array | None) -> Predictions:
+            return run(predictions, self.link, self.params, x, offset, class_count=self.class_count)
+
+        return on_grid(predict_at, points, offset)
 
     def _require_log_odds(self, log_odds: Array, scores: Array) -> None:
         """Outside JAX transformations, raise if a user's link gave NaN for a finite score."""

@@ -20,7 +20,7 @@ from ...numerics import loops
 from ...numerics.blocks import BlockSum, map_blocks, sum_in_blocks
 from ...numerics.linalg import epsilon, squared_norms
 from ...numerics.weighted import quantile
-from ..scatter.moments import moments, refit
+from ..scatter.moments import Moments, moments, refit
 from .columns import ColumnSummary
 
 # Each class starts from this share of its rows, those nearest the medians, so outliers cannot carry a rare class off.
@@ -125,7 +125,12 @@ def _means_and_covariance(frame: Ellipsoids, sum_blocks: BlockSum, added_varianc
         sum_blocks: Sums over blocks of the rows, each of which holds their residuals (p, n) in that frame and their y.
         added_variance: What is added to each variance (p,), in squared spreads, so that the scatter is not singular.
     """
-    sums = sum_blocks(lambda block, weights: moments(frame, *block, weights))
+
+    def block_moments(block: tuple[Array, Array], weights: Array) -> Moments:
+        z, y = block
+        return moments(frame, z, y, weights)
+
+    sums = sum_blocks(block_moments)
     added_squares = sums.mass.sum() * jnp.diag(frame.dims * added_variance)
     return refit(frame, sums._replace(second=sums.second + added_squares))[0]
 

@@ -16,7 +16,7 @@ dropped. Groups, and attached rows beyond a cut-off, are dropped only if they ha
 (`selection.py`). A small change of the data leaves the choice as it is, so the stage has no unknowns or equations.
 """
 
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -175,7 +175,7 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
         if task.distribution.has_no_gaps and self.penalty.is_absent:
             # At such a model nothing is detached, and the fit to all of it is also the fit to its core.
             return ScreeningRoot((), task.status, region=None, exact=True)
-        found, _ = self._screen(task.sample, minimiser_for(task.design, self.penalty), task.status)
+        found, _ = self._screen(task.sample, minimiser_for(task.design, self.penalty, task.warm_start), task.status)
         return found
 
     def equations(self, found: ScreeningRoot, unknowns: tuple[()], earlier: Results) -> Equations:
@@ -194,6 +194,9 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
         found, ml_status = screening._screen(task.sample, minimiser, task.status)
         assert found.region is not None and found.decisions is not None
         return found.region.ml_fit, ml_status, jnp.where(found.status == 0, found.decisions.weights, 1)
+
+    def with_lasso(self, lasso: Any) -> Self:
+        return self.replace(penalty=self.penalty.replace(lasso=lasso))
 
     def input_status(self, distribution: Distribution) -> Array:
         return super().input_status(distribution) if self.scatter is None else self.scatter.input_status(distribution)
