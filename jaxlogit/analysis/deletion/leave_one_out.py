@@ -36,10 +36,13 @@ from ..fits.refits import refit, refits
 from ..fits.result import Fit
 from ..influence.system import Function, flattened
 from .choice import with_changes_of_choice
+from .kinks import may_reach_a_kink
 from .steps import DeletionSteps, deletion_steps
 
 # A guess at how many numbers a user's `of` holds at once. It is often a loss over about this many test rows.
 _WORK_OF_A_FUNCTION = 1024
+# With a lasso on more unknowns, a step costs about as much as a refit, and most deletions change the active set.
+_MOST_UNKNOWNS_WITH_LASSO = 256
 
 
 def leave_one_out(
@@ -53,7 +56,8 @@ def leave_one_out(
     """Find the params after deleting each row in turn.
 
     Most rows take a second-order step from the one fit, which is right to about 1% of the change. A row gets a refit if
-    it moves the fit too far for a step, or may change which other rows are kept in a way that no step predicts.
+    it moves the fit too far for a step, or may change which other rows are kept in a way that no step predicts, or
+    which slopes a lasso sets to zero.
 
     Args:
         estimator: Any estimator. One that follows `mcd` or `rocke` smoothly, as `mallows` does, refits for every row.
@@ -107,7 +111,7 @@ def _deleted_params(estimator: Estimator, compiled: Empirical, fit: Fit, n: int,
 
     The first n rows of the compiled sample are data, and any others are padding. The result may have rows for those.
     """
-    refit_all = exact or _jumps_with_every_deletion(estimator)
+    refit_all = exact or _jumps_with_every_deletion(estimator) or _lasso_needs_refits(estimator, fit)
     if is_tracing():
         if refit_all:
             return run(_refit_all_kernel, estimator, compiled, fit.status)
@@ -131,12 +135,25 @@ def _jumps_with_every_deletion(estimator: Estimator) -> bool:
     )
 
 
+def _lasso_needs_refits(estimator: Estimator, fit: Fit) -> bool:
+    """Return whether there is a lasso whose kinks are not watched: one in an earlier stage, or on many unknowns."""
+    is_wide = estimator.last.has_lasso and fit.found[-1].unknowns.size > _MOST_UNKNOWNS_WITH_LASSO
+    return is_wide or any(stage.has_lasso for stage in estimator.stages[:-1])
+
+
 def _steps_kernel(
     estimator: Estimator, sample: Empirical, found: tuple[Found, ...], *, differentiable: bool
 ) -> DeletionSteps:
     """Predict the flattened params without each row, from the roots that the fit has `found`."""
     solution = solve(estimator, sample, found, differentiable=differentiable)
-    return with_changes_of_choice(deletion_steps(solution, sample, flattened), solution, sample)
+    steps = deletion_steps(solution, sample, flattened)
+    corrected = with_changes_of_choice(steps, solution, sample)
+    if not estimator.has_lasso:
+        return corrected
+    is_corrected = (corrected.values != steps.values).any(1) & solution.ok  # That move too may reach a kink.
+    return corrected._replace(
+        doubt=jnp.where(is_corrected | may_reach_a_kink(solution, sample), jnp.inf, corrected.doubt)
+    )
 
 
 def _refit_in_batches(estimator: Estimator, compiled: Empirical, rows: np.ndarray, progress: bool) -> Any:
