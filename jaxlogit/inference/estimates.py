@@ -224,32 +224,36 @@ class Estimates:
         return np.asarray(self.fit.log_odds(self.scores(X, offset)))
 
     def predictions(self, X: np.ndarray, offset: np.ndarray | None, level: float) -> Columns:
-        """Return the table of `Regression.predict`. The interval is Wald's for the score, mapped through the link."""
+        """Return the table of `Regression.predict`."""
         scores = self.scores(X, offset)
+        log_odds = np.asarray(self.fit.log_odds(scores))
+        label = self.fit.labels[(log_odds > 0).astype(int)]
+        columns = {"probability": expit(log_odds), "label": label, "log_odds": log_odds}
+        return _in_order(columns | self._prediction_intervals(X, scores, level))
+
+    def _prediction_intervals(self, X: np.ndarray, scores: np.ndarray, level: float) -> Columns:
+        """Return that table's errors and intervals. An interval is Wald's for the score, mapped through the link."""
         std_error = self.std_errors_of(X)
         critical = self.reference(X).critical_value(level)
         half_width = critical * std_error
-        scores_and_ends = np.stack([scores - half_width, scores, scores + half_width])
-        at_low_score, log_odds, at_high_score = np.asarray(self.fit.log_odds(scores_and_ends))
-        lower = np.minimum(at_low_score, at_high_score)
-        upper = np.maximum(at_low_score, at_high_score)
+        ends = np.asarray(self.fit.log_odds(np.stack([scores - half_width, scores + half_width])))
+        lower = ends.min(0)
+        upper = ends.max(0)
         if self.fit.link is not None:
             # The log odds are not the scores, so their standard error is read from the width of their interval.
             std_error = (upper - lower) / (2 * critical)
-        return {
-            "probability": expit(log_odds),
-            "lower": expit(lower),
-            "upper": expit(upper),
-            "label": self.fit.labels[(log_odds > 0).astype(int)],
-            "log_odds": log_odds,
-            "std_error": std_error,
-        }
+        return {"lower": expit(lower), "upper": expit(upper), "std_error": std_error}
 
     def class_predictions(self, X: np.ndarray, level: float) -> Columns:
         """Return what `predictions` does, but the label, for each of K > 2 classes against the rest. Each is (n, K)."""
         if not self._has_logistic_link:
             raise FitError("These intervals need the multinomial logistic link. Use the predict_proba of the fit.")
         scores = self.scores(X, None)
+        columns = {"probability": np.exp(log_chances(scores)), "log_odds": against_the_rest(scores)}
+        return _in_order(columns | self._class_intervals(X, scores, level))
+
+    def _class_intervals(self, X: np.ndarray, scores: np.ndarray, level: float) -> Columns:
+        """Return the errors and intervals of that table."""
         logs = log_chances(scores)
         log_odds = against_the_rest(scores)
         std_error = np.empty_like(log_odds)
@@ -261,18 +265,19 @@ class Estimates:
             gradients = (by_score[:, 1:, None] * X[:, None]).reshape(len(X), len(self.params))
             std_error[:, label] = self.std_errors_of(gradients)
             critical[:, label] = self.reference(gradients).critical_value(level)
-        return {
-            "probability": np.exp(logs),
-            "lower": expit(log_odds - critical * std_error),
-            "upper": expit(log_odds + critical * std_error),
-            "log_odds": log_odds,
-            "std_error": std_error,
-        }
+        half_width = critical * std_error
+        return {"lower": expit(log_odds - half_width), "upper": expit(log_odds + half_width), "std_error": std_error}
 
     def deletion_shifts(self, rows: Sample) -> np.ndarray:
         """Return how far (n, k) deleting each row moves each param, in its standard errors.
 
         `rows` must hold the fitted data, though it may group their trials differently from `sample`.
         """
-        params_without = self.estimated(without_each_row(self.fit, rows))
-        return (params_without - self.params) / self.std_errors
+        std_errors = self.std_errors  # If there are none, this raises before the refits.
+        return (self.estimated(without_each_row(self.fit, rows)) - self.params) / std_errors
+
+
+def _in_order(columns: Columns) -> Columns:
+    """Put those of a table of predictions that are there in their order."""
+    order = "probability", "lower", "upper", "label", "log_odds", "std_error"
+    return {name: columns[name] for name in order if name in columns}

@@ -48,7 +48,7 @@ def prediction_table(estimates: Estimates, X: np.ndarray, positions: np.ndarray,
     labels = estimates.fit.labels
     columns = estimates.class_predictions(X, level)
     table = pd.concat({name: pd.DataFrame(values, positions, labels) for name, values in columns.items()}, axis=1)
-    table.insert(3 * len(labels), ("label", ""), labels[columns["probability"].argmax(1)])
+    table.insert(list(columns).index("log_odds") * len(labels), ("label", ""), labels[columns["probability"].argmax(1)])
     # In this order of the codes, pandas selects a quantity without a warning.
     codes, levels = zip(*(pd.factorize(table.columns.get_level_values(depth)) for depth in (0, 1)), strict=True)
     return table.set_axis(pd.MultiIndex(levels, codes), axis=1)

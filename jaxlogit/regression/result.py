@@ -19,6 +19,7 @@ from ..inference.estimates import CovarianceKind, Estimates, Interval
 from ..inference.objective import ObjectiveTest
 from ..inference.outcomes import Measures, Outcomes, Residual
 from ..inference.reference import Reference, require_level
+from ..inference.selected import SelectedEstimates
 from ..inference.wald import Restriction, WaldTest
 from ..numerics.status import FitError
 from . import by_class, tables
@@ -39,6 +40,8 @@ class Regression:
     The measures of fit, such as `aic`, are those of the binomial likelihood over all fitted rows, at this estimator's
     estimates. Only `ml()` maximises it, so for another estimator they describe the fit, and their differences are no
     test.
+
+    With a lasso, tables hold the estimates alone. A method that tests them or needs their errors raises `FitError`.
 
     With more than two classes, the likelihood is multinomial, and each class but the first has its own coefficients.
     Tables are then indexed by class and term, so `tidy().loc["b"]` is that of the class b. The hypothesis `age`
@@ -79,7 +82,8 @@ class Regression:
         self.omitted = self._training.omitted
         self.sample = self._training.sample_for(estimator)
         self.fit = self._training.fit(estimator, self.sample)
-        self._estimates = Estimates(self.fit, self.sample, covariance)
+        estimates_type = SelectedEstimates if estimator.has_lasso else Estimates
+        self._estimates = estimates_type(self.fit, self.sample, covariance)
         if covariance == "model":  # Not every fit has one, and the user should hear of that at once.
             _ = self._estimates.covariance
         self._names = self._training.coefficient_names(self.fit)
@@ -179,7 +183,7 @@ class Regression:
         """
         self._estimates.require_logistic_link()
         with np.errstate(over="ignore"):
-            ratios = np.exp(self.tidy(level, interval=interval)[["estimate", "lower", "upper"]])
+            ratios = np.exp(self.tidy(level, interval=interval).filter(["estimate", "lower", "upper"]))
         return ratios.rename(columns={"estimate": "odds_ratio"})
 
     def summary(self, level: float = 0.95, *, interval: Interval | None = None) -> Summary:

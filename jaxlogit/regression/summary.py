@@ -34,6 +34,8 @@ class Summary(NamedTuple):
     def _formatted_table(self) -> pd.DataFrame:
         """Return the table with its numbers as rounded text."""
         table = self.table.map(lambda value: f"{value:.4g}")
+        if "z" not in table:  # After a lasso there are only estimates.
+            return table
         table["z"] = self.table["z"].map("{:.2f}".format)
         table["p_value"] = self.table["p_value"].map(lambda p: f"{p:.4f}" if p >= 1e-4 else "<0.0001")
         if "df" not in table:
@@ -76,7 +78,6 @@ def facts_of(
     formula: str, training: TrainingData, estimates: Estimates, level: float, interval: Interval
 ) -> dict[str, str]:
     """Return the facts of a summary by title, for a table whose intervals have this level and method."""
-    method = "Wald intervals" if interval == "wald" else "profile intervals and tests"
     facts = {
         "Formula": formula,
         "Estimator": _estimator(estimates),
@@ -89,7 +90,7 @@ def facts_of(
         "Distances": _distance_variables(estimates),
         "Fit": _measures_of_fit(training, estimates),
         "Penalty": _penalty(estimates),
-        "Inference": f"{_kind_of_errors(estimates)}, {100 * level:g}% {method}",
+        "Inference": _inference(estimates, level, interval),
         "No test": _untestable(training, estimates),
     }
     return {title: text for title, text in facts.items() if text is not None}
@@ -214,12 +215,28 @@ def _measures_of_fit(training: TrainingData, estimates: Estimates) -> str:
 
 
 def _penalty(estimates: Estimates) -> str | None:
-    if not estimates.fit.estimator.penalty.shrinks(estimates.sample.width).any():
+    estimator = estimates.fit.estimator
+    if estimator.has_lasso:
+        slopes = np.asarray(estimates.fit.coef)
+        return f"The lasso sets {np.sum(slopes == 0)} of {slopes.size} slopes to zero, and shrinks the others."
+    is_own = estimator.penalty.is_absent  # If there is a penalty all the same, it is that of a user's objective.
+    if not (estimator.has_penalty if is_own else estimator.penalty.shrinks(estimates.sample.width).any()):
         return None
+    shrinking = "The penalty moves the estimates" if is_own else "The ridge shrinks the estimates towards zero"
     return (
-        "The ridge shrinks the estimates towards zero, perhaps by many standard errors.\n"
+        f"{shrinking}, perhaps by many standard errors.\n"
         "The intervals and tests are for the shrunken values, and may miss the true ones."
     )
+
+
+def _inference(estimates: Estimates, level: float, interval: Interval) -> str:
+    if estimates.fit.estimator.has_lasso:
+        return (
+            "none. The same data chose and shrank the slopes, so standard errors and tests would be wrong.\n"
+            "For those, fit the chosen columns to other rows, without a penalty."
+        )
+    method = "Wald intervals" if interval == "wald" else "profile intervals and tests"
+    return f"{_kind_of_errors(estimates)}, {100 * level:g}% {method}"
 
 
 def _kind_of_errors(estimates: Estimates) -> str:

@@ -40,11 +40,13 @@ class BootstrapTable(NamedTuple):
 
 
 def bootstrap_table(result: Bootstrap, params: pd.Series, estimates: Estimates, level: float) -> BootstrapTable:
-    """Lay out a bootstrap of the named `params`. One that rests on a single cluster gets no error or interval."""
+    """Lay out a bootstrap of the named `params`. A lasso, or resting on a single cluster, rules out an interval."""
     result = Bootstrap(estimates.estimated(result.params))
-    lower, upper = result.interval(level).T
-    table = pd.DataFrame({"estimate": params, "std_error": result.std_errors, "lower": lower, "upper": upper})
-    table.loc[estimates.untestable, ["std_error", "lower", "upper"]] = np.nan
+    table = pd.DataFrame({"estimate": params})
+    if not estimates.fit.estimator.has_lasso:
+        lower, upper = result.interval(level).T
+        table = table.assign(std_error=result.std_errors, lower=lower, upper=upper)
+        table.loc[estimates.untestable, ["std_error", "lower", "upper"]] = np.nan
     draws = pd.DataFrame(result.params, columns=params.index)
     return BootstrapTable(table, draws, result.failed)
 

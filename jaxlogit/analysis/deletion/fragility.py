@@ -31,7 +31,7 @@ from ...numerics import loops
 from ...numerics.pytree import Record
 from ...numerics.special import student_critical
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
-from ..arguments import require_sample
+from ..arguments import require_estimator, require_sample
 from ..failures import raise_failure
 from ..fits.fitting import fit_at, run_fit
 from ..uncertainty.covariance import sandwich
@@ -103,9 +103,12 @@ def fragility(
         >>> print(jaxlogit.fragility(jaxlogit.ml(), sample, 2, flip="significance").count)
         4
     """
+    require_estimator(estimator)
     require_sample(sample)
     if sample.class_count > 2:
         raise FitError("fragility needs two classes. With more, leave_one_out shows which rows matter most.")
+    if estimator.has_lasso:
+        raise FitError("A slope that a lasso has chosen has no test, and can lose its sign to zero. Use leave_one_out.")
     position = _position_in_params(index, sample)
     if flip not in ("sign", "significance"):
         raise FitError(f"flip must be 'sign' or 'significance', not {flip!r}.")

@@ -31,8 +31,10 @@ _RADIAL_ORDER = 12
 
 def require_unpenalised(estimator: Estimator) -> None:
     """Raise if the estimator has a penalty. The normal model's formulas assume that it tends to the best rule."""
-    if not estimator.penalty.is_absent:
-        raise FitError("A ridge penalty moves the rule off the optimum, so IF does not vanish. Use influence().")
+    if estimator.has_penalty:
+        raise FitError(
+            "A ridge or any other penalty moves the rule off the optimum, so IF does not vanish. Use influence()."
+        )
 
 
 def radial_density(radius: Array, p: int) -> Array:

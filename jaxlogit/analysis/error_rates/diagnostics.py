@@ -121,7 +121,7 @@ def diagnose(
         A `Diagnosis`, with each row's `d`, and whether it is `flagged` for a D above 1.
 
     Raises:
-        FitError: If no column is continuous within both classes, or the estimator has a ridge.
+        FitError: If no column is continuous within both classes, or the estimator has a penalty.
 
     Example:
         >>> X, y = jaxlogit.datasets.vaso()

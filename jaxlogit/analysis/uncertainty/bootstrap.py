@@ -17,6 +17,7 @@ from ...numerics.status import FitError, Status
 from ..arguments import require_sample
 from ..fits.fitting import run_fit
 from ..fits.refits import refits
+from .covariance import NO_ERRORS_AFTER_LASSO
 
 
 class Bootstrap(NamedTuple):
@@ -63,12 +64,24 @@ class Bootstrap(NamedTuple):
         return np.moveaxis(ends, 0, -1)
 
 
+class _LassoBootstrap(Bootstrap):
+    """Draws that show how often a lasso chooses each slope. They pile up at zero, so their spread is no error."""
+
+    @property
+    def std_errors(self) -> np.ndarray:
+        raise FitError(NO_ERRORS_AFTER_LASSO)
+
+    def interval(self, level: float = 0.95) -> np.ndarray:
+        raise FitError(NO_ERRORS_AFTER_LASSO)
+
+
 def bootstrap(
     estimator: Estimator, sample: Sample, draws: int = 1000, *, seed: int = 0, progress: bool = False
 ) -> Bootstrap:
     """Refit an estimator, its leverage rule included, on samples that are drawn from the rows with replacement.
 
     A row of weight 3 is three rows to draw from. Clusters are drawn whole, and a row keeps its sampling weight.
+    With a lasso the draws show how often each slope is chosen, and give no standard errors or intervals.
 
     Args:
         estimator: Any estimator, such as `robust()` or `ml()`.
@@ -95,7 +108,8 @@ def bootstrap(
         raise FitError(f"draws must be an integer of at least 2, not {draws!r}.")
     compiled, _ = run_fit(estimator, sample)  # This raises if the sample itself has no fit.
     resampled_weights = _resampler(sample, np.random.default_rng(seed))
-    return Bootstrap(np.asarray(refits(estimator, compiled, resampled_weights, draws, progress=progress)))
+    params = np.asarray(refits(estimator, compiled, resampled_weights, draws, progress=progress))
+    return _LassoBootstrap(params) if estimator.has_lasso else Bootstrap(params)
 
 
 class _Urn(NamedTuple):

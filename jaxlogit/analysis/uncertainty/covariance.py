@@ -49,6 +49,11 @@ from ..influence.system import Function, flattened
 # A block of rows' ψ may overflow the cache so many times, so that its product with the adjoints has some height.
 _CACHE_OVERFLOW = 16
 
+NO_ERRORS_AFTER_LASSO = (
+    "A fit with a lasso has no standard errors, tests or intervals: the same data chose and shrank its slopes, so they "
+    "would be wrong. For those, fit the chosen columns to other rows, without a penalty."
+)
+
 
 def covariance(
     fit: Fit,
@@ -84,8 +89,8 @@ def covariance(
         A matrix (p + 1, p + 1), with the intercept first. With more than two classes, it is that of `params.ravel()`.
 
     Raises:
-        FitError: If X and y are not the fit's data, or the fit has no covariance of that kind. Under `jit`, `vmap` or
-            differentiation, the result is NaN instead.
+        FitError: If X and y are not the fit's data, or the fit has no covariance of that kind or has a lasso. Under
+            `jit`, `vmap` or differentiation, the result is NaN instead.
 
     Example:
         >>> X, y = jaxlogit.datasets.vaso()
@@ -148,6 +153,8 @@ def covariance_at(
     if basis is not None and fit.padded_width:
         basis = np.pad(basis, (0, fit.padded_width - fit.width))
     estimator = fit.estimator_as_fitted.up_to_stage(stage)
+    if estimator.has_lasso:
+        raise FitError(NO_ERRORS_AFTER_LASSO)
     found = fit.found[: len(estimator.stages)]
     compiled = fit.compiled_sample(sample)
     units = sample.compiled_units(len(compiled.rows.y))
