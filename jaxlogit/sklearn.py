@@ -11,10 +11,11 @@ import jax
 import numpy as np
 
 from .analysis.fits.fitting import functional, run_fit
-from .analysis.fits.result import require_linear_rule
+from .analysis.fits.result import Fit, require_linear_rule
 from .distributions.sample import Sample
 from .estimators import named
 from .estimators.chain import Estimator
+from .estimators.loss_stage import LinearRoot
 from .estimators.penalty import Penalty
 from .estimators.scatter.stage import MAX_COLUMNS
 from .extras import requiring_extra
@@ -34,7 +35,7 @@ with requiring_extra("sklearn", "scikit-learn"):
 
 __all__ = ["RobustLogisticRegression"]
 
-# The estimators that `method` may name. Each takes a ridge penalty.
+# The estimators that `method` may name. Each takes a penalty.
 _METHODS = ("robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif", "mqle")
 
 
@@ -56,22 +57,34 @@ def _centred(against_first: Any) -> np.ndarray:
     return values - values.mean(-1, keepdims=True)
 
 
+def _of_each_class(fit: Fit) -> np.ndarray:
+    """Return the intercept and the penalised slopes (K, p + 1) of each of K > 2 classes."""
+    params = _centred(fit.params.T).T
+    root = fit.found[-1]
+    if isinstance(root, LinearRoot) and root.design.vector_per_class:
+        params[:, 1:] = root.design.slopes_by_column(root.unknowns) / root.design.scale
+    return params
+
+
 class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
     """Robust logistic regression for any number of classes, as a scikit-learn classifier.
 
     Args:
-        method: A jaxlogit estimator, such as `jaxlogit.robust(cutoff=0.99)`, or the name of one that takes a ridge
+        method: A jaxlogit estimator, such as `jaxlogit.robust(cutoff=0.99)`, or the name of one that takes a
             penalty: "robust", "wby", "wml", "by", "ml", "bednarski", "mallows", "cubif" or "mqle". The last four need
             two classes.
-        alpha: The strength of the ridge penalty, as in `LogisticRegression`: alpha·‖slopes‖²/2 is added to the
-            weighted sum of the losses. With 0 or `None` the classifier adds no penalty, which is needed for an
-            estimator that has its own or takes none.
+        alpha: The strength of the penalty, as in `LogisticRegression`: alpha·‖slopes‖²/2 is added to the weighted sum
+            of the losses. With 0 or `None` the classifier adds no penalty, which is needed for an estimator that has
+            its own or takes none.
+        l1_ratio: The lasso's share of that penalty, from 0 to 1. The term is then
+            alpha·Σ (l1_ratio·|slope| + (1 − l1_ratio)·slope²/2).
         C: The same as `alpha=1/C`. It is deprecated, as in scikit-learn, whose version 1.14 will remove it.
         fit_intercept: Whether to fit an intercept.
         class_weight: A factor on the weights of each class, as a dict, or "balanced" for equal totals.
 
     Attributes:
-        coef_: The slopes, shape (1, p). With K > 2 classes the shape is (K, p), and each column sums to zero.
+        coef_: The slopes, shape (1, p). With K > 2 classes the shape is (K, p), and each column sums to zero, unless a
+            lasso has put its zeros elsewhere.
         intercept_: The intercept, shape (1,), or likewise (K,). It is 0 if none was fitted.
         classes_: The labels in sorted order. Of two, the second is the event.
         fit_: The `jaxlogit.Fit`, with the leverage weights and the rows rejected.
@@ -91,12 +104,14 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         method: str | Estimator = "robust",
         *,
         alpha: float | None = 1.0,
+        l1_ratio: float = 0.0,
         C: float | Literal["deprecated"] | None = "deprecated",
         fit_intercept: bool = True,
         class_weight: Any = None,
     ) -> None:
         self.method = method
         self.alpha = alpha
+        self.l1_ratio = l1_ratio
         self.C = C
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
@@ -132,13 +147,16 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         else:
             raise FitError(f"method must be a jaxlogit estimator or one of {', '.join(_METHODS)}, not {self.method!r}.")
         alpha = self._penalty_strength()
+        if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
+            raise FitError(f"l1_ratio must be a number from 0 to 1, not {self.l1_ratio!r}.")
         if alpha == 0:
             return estimator
         if not estimator.penalty.is_absent:
-            raise FitError(f"The method has its own ridge penalty, which alpha={alpha:g} would replace. Pass alpha=0.")
-        # alpha is added to the sum of the losses, and jaxlogit's ridge to their mean.
-        ridge = alpha / total_weight if total_weight > 0 else 0.0
-        return estimator.with_penalty(Penalty(ridge))
+            raise FitError(f"The method has its own ridge or lasso, which alpha={alpha:g} would replace. Pass alpha=0.")
+        # alpha is added to the sum of the losses, and jaxlogit's penalty to their mean.
+        strength = alpha / total_weight if total_weight > 0 else 0.0
+        lasso = strength * self.l1_ratio if self.l1_ratio > 0 else None
+        return estimator.with_penalty(Penalty(strength * (1 - self.l1_ratio), lasso))
 
     def _validated(self, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:
         """Apply scikit-learn's checks, but read the columns of a frame as `jaxlogit.fit` does.
@@ -217,7 +235,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
 
         self.fit_ = fitted
         self.classes_ = fitted.labels
-        params = np.array(fitted.params)[None] if class_count == 2 else _centred(fitted.params.T).T
+        params = np.array(fitted.params)[None] if class_count == 2 else _of_each_class(fitted)
         self.intercept_ = params[:, 0]
         self.coef_ = params[:, 1:]
         return self
