@@ -153,16 +153,6 @@ class Design(Record):
         """Return the coefficients without the intercepts, shape (vectors, p)."""
         return coefficients.reshape(self.vector_count, -1)[:, self.intercept :]
 
-    def of_columns(self, columns: Array) -> Self:
-        """Return the design of only the columns at these positions."""
-        padding_columns = None if self.padding_columns is None else self.padding_columns[columns]
-        return self.replace(centre=self.centre[columns], scale=self.scale[columns], padding_columns=padding_columns)
-
-    def positions_of(self, columns: Array) -> Array:
-        """Return where each coefficient of `of_columns` is among this design's."""
-        in_a_vector = jnp.pad(columns + self.intercept, (int(self.intercept), 0))
-        return (self.length * jnp.arange(self.vector_count, dtype=columns.dtype)[:, None] + in_a_vector).ravel()
-
     def standardised(self, X: Array, present: Array | None = None) -> Array:
         """Return (x − centre)/scale (n, p) for each row.
 
@@ -179,6 +169,12 @@ class Design(Record):
     def table(self, X: Array, present: Array | None = None) -> Array:
         """Return z for each of the n rows of X, as the rows of an array (n, length)."""
         return jnp.pad(self.standardised(X, present), ((0, 0), (int(self.intercept), 0)), constant_values=1)
+
+    def chosen_columns(self, rows: Rows, indices: Array) -> Array:
+        """Return the columns (n, m) of the `table` at these indices, for rows of which only absent ones are invalid."""
+        in_X = jnp.maximum(indices - self.intercept, 0)
+        chosen = self.replace(centre=self.centre[in_X], scale=self.scale[in_X])
+        return jnp.where(indices < self.intercept, 1, chosen.standardised(rows.X[:, in_X], rows.weights != 0))
 
     def columns(self, X: Array) -> Array:
         """Return the same z as the columns of an array (length, n)."""

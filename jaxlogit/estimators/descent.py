@@ -6,6 +6,7 @@ Hessian of that sum, and chooses their start. A *status* is an integer code that
 given a failed status does nothing.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jax import Array
 from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics import lbfgs, loops, newton, objectives
-from ..numerics.blocks import platform
+from ..numerics.blocks import BlockSum, platform
 from ..numerics.linalg import factor, gram, identity, invert_lower
 from ..numerics.newton import Local, Objective
 from ..numerics.status import FitError
@@ -66,6 +67,31 @@ def require_few_columns(design: Design, size: int) -> None:
 def loss_gradient(loss: Loss, design: Design, rows: Rows, coefficients: Array) -> Array:
     """Return Σ wᵢ φ′(sᵢ, yᵢ) zᵢ, the gradient without the penalty, in a form that can be differentiated further."""
     return sums_over(design, rows)(lambda block, weights: block.total(row_slopes(loss, block, weights, coefficients)))
+
+
+def summed_loss(loss: Loss, sum_blocks: BlockSum, ridge: Array, unpenalised: Array) -> Callable[[Array, Array], Local]:
+    """Return the function `Objective.evaluate` of the loss over these blocks of rows, plus a ridge on each coefficient.
+
+    The size of a step is the 8-norm of the relative changes of the scores. If the problem is `unpenalised`,
+    coefficients that separate the classes are reported as a proof that there is no minimum.
+    """
+
+    def evaluate(point: Array, step: Array) -> Local:
+        def sums(block: Block | ClassBlock, weights: Array) -> tuple[Array, ...]:
+            terms = row_terms(loss, block, weights, point)
+            fourth_powers = terms.changes(step)
+            return (
+                weights @ terms.values(),
+                block.total(terms.slopes()),
+                fourth_powers @ fourth_powers,
+                weights @ terms.may_be_misclassified(),
+            )
+
+        value, gradient, eighth_powers, misclassified = sum_blocks(sums)
+        change = jnp.sqrt(jnp.sqrt(jnp.sqrt(eighth_powers)))
+        return Local(value + ridge @ point**2 / 2, gradient + ridge * point, change, (misclassified == 0) & unpenalised)
+
+    return evaluate
 
 
 def _with_float32_hessian(objective: Objective) -> Objective:
@@ -121,32 +147,12 @@ class LossMinimiser(NamedTuple):
     warm_start: Array | None = None  # That of the `Task`. Only a minimiser with a lasso has one.
 
     def objective(self, loss: Loss, rows: Rows) -> Objective:
-        """Return Σ wᵢ φ(sᵢ, yᵢ) + Σ ridge·slope²/2 as a function of the coefficients, in the solvers' form.
-
-        The size of a step is the 8-norm of the relative changes of the scores. Without a penalty, coefficients that
-        separate the classes are reported as a proof that there is no minimum.
-        """
+        """Return Σ wᵢ φ(sᵢ, yᵢ) + Σ ridge·slope²/2 as a function of the coefficients, in the solvers' form."""
         sum_blocks = sums_over(self.design, rows, in_search=True)
         sum_grams = sum_blocks
         if self.design.class_count > 2:
             sum_grams = sums_over(self.design, rows, for_gram=True, in_search=True)
         ridge = self.penalty.curvatures(self.design)
-
-        def evaluate(point: Array, step: Array) -> Local:
-            def sums(block: Block | ClassBlock, weights: Array) -> tuple[Array, ...]:
-                terms = row_terms(loss, block, weights, point)
-                fourth_powers = terms.changes(step)
-                return (
-                    weights @ terms.values(),
-                    block.total(terms.slopes()),
-                    fourth_powers @ fourth_powers,
-                    weights @ terms.may_be_misclassified(),
-                )
-
-            value, gradient, eighth_powers, misclassified = sum_blocks(sums)
-            separated = (misclassified == 0) & self.penalty.is_zero(self.design)
-            change = jnp.sqrt(jnp.sqrt(jnp.sqrt(eighth_powers)))
-            return Local(value + ridge @ point**2 / 2, gradient + ridge * point, change, separated)
 
         def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
             def sums(block: Block | ClassBlock, weights: Array) -> Array:
@@ -157,6 +163,7 @@ class LossMinimiser(NamedTuple):
             hessian = grams if self.design.class_count == 2 else hessian_of_pairs(self.design, grams)
             return hessian + jnp.diag(ridge)
 
+        evaluate = summed_loss(loss, sum_blocks, ridge, self.penalty.is_zero(self.design))
         return Objective(evaluate, curvature, convex=loss.convex)
 
     def steering_objective(self, loss: Loss, rows: Rows) -> Objective:

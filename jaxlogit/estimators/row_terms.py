@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..numerics.linalg import identity
 from ..numerics.special import sigmoids, softmax
 from .logistic_losses import MultinomialLoss
 from .losses import Loss
@@ -131,12 +132,12 @@ class ScorePerClass:
 
         If `cautious`, they are made positive, and large enough that a row's own Newton step is not too long.
         """
-        bends = self._bends(cautious)
+        bends = self.bends(cautious)
         first, second = class_pairs(len(bends))
         chances = self.fitted.chances
         return bends[first] * chances[second] + bends[second] * chances[first]
 
-    def _bends(self, cautious: Array) -> Array:
+    def bends(self, cautious: Array) -> Array:
         """Return the weighted `MultinomialLoss.class_bends` (K, n), raised as `curvatures` says if `cautious`."""
         bends = self.loss.class_bends(self.fitted, self.block.is_own)
         longest = jnp.maximum(_LONGEST_MOVE, -self.fitted.logs) if self.loss.convex else _LONGEST_MOVE
@@ -144,12 +145,13 @@ class ScorePerClass:
 
     def own_curvatures(self, cautious: Array) -> Array:
         """Return the weighted second derivative (K, n) of the loss in each score alone."""
-        bends = self._bends(cautious)
-        return bends * self.fitted.complements + self.fitted.chances * (bends.sum(0) - bends)
+        bends = self.bends(cautious)
+        of_the_others = (1 - identity(bends)) @ bends  # Subtracting each from their sum would lose its digits.
+        return bends * self.fitted.complements + self.fitted.chances * of_the_others
 
     def slope_changes(self, cautious: Array, moves: Array) -> Array:
         """Return the derivatives (K, n) of the `slopes` along these `moves` (K, n) of the scores."""
-        bends = self._bends(cautious)
+        bends = self.bends(cautious)
         chances = self.fitted.chances
         return bends * (moves - (chances * moves).sum(0)) + chances * (moves * bends.sum(0) - (bends * moves).sum(0))
 

@@ -67,7 +67,10 @@ class ClassBlock(NamedTuple):
 
     def linear(self, coefficients: Array) -> Array:
         """Return the scores (K, n)."""
-        return self.design.of_each_class(coefficients) @ self.table.T
+        vectors = self.design.of_each_class(coefficients)
+        if self.design.vector_per_class:  # What they share has no effect, and must not count as a change of the scores.
+            vectors -= vectors.mean(0)
+        return vectors @ self.table.T
 
     def total(self, values: Array) -> Array:
         """Return the gradient in the coefficients of Σ value·score, for values (K, n)."""
