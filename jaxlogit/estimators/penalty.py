@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -44,10 +43,6 @@ class Penalty(SettingRecord):
         """Whether all slopes have the same penalty, so that it suits any number of columns."""
         return all(np.ndim(_or_zero(strength)) == 0 for strength in (self.ridge, self.lasso))
 
-    def of_columns(self, columns: Array) -> Self:
-        """Return the penalty on the columns at these positions."""
-        return jax.tree.map(lambda strength: strength[columns] if jnp.ndim(strength) else strength, self)
-
     # Outside compiled code.
 
     def ridges(self, p: int) -> np.ndarray:
@@ -86,10 +81,23 @@ class Penalty(SettingRecord):
 
     def ridge_gradient(self, design: Design, coefficients: Array) -> Array:
         """Return the gradient of the ridge, and of what holds the padding at zero."""
-        if design.vector_per_class:  # The least ridge on a loose column would centre it.
-            means = design.of_each_class(coefficients).mean(0)
-            coefficients -= jnp.tile(jnp.where(self._loose_columns(design), means, 0), design.class_count)
-        return self.curvatures(design) * coefficients
+        curvatures = self.curvatures(design)
+        if design.vector_per_class:  # This changes no value, but gives the right derivative in a ridge of zero.
+            coefficients = jnp.where(curvatures > 0, coefficients, self._under_least_ridge(design, coefficients))
+        return curvatures * coefficients
+
+    def _under_least_ridge(self, design: Design, coefficients: Array) -> Array:
+        """Return what the gradient of a tiny ridge is proportional to, in columns that have none.
+
+        Such a ridge shifts a column's K coefficients together towards a mean of zero, as far as the lasso stays the
+        same. If the lasso stops it, one class is then at zero, and takes the pull that is left.
+        """
+        vectors = design.of_each_class(coefficients)
+        in_order = jnp.sort(vectors, 0)
+        lower, upper = in_order[(len(vectors) - 1) // 2], in_order[len(vectors) // 2]
+        has_lasso = self.lassos(design)[: design.length] > 0
+        shifted = vectors - jnp.where(has_lasso, jnp.clip(vectors.mean(0), lower, upper), vectors.mean(0))
+        return (shifted - _is_nearest_zero(shifted) * shifted.sum(0)).ravel()
 
     # With a `vector_per_class`, a column without any penalty is *loose*, as that of the intercept is: nothing decides
     # what its K coefficients share. So one of them is held at zero.
@@ -106,12 +114,17 @@ class Penalty(SettingRecord):
         lassos = self.lassos(design)
         if not design.vector_per_class:
             return lassos
-        is_anchor = np.arange(design.class_count)[:, None] == jnp.abs(design.of_each_class(anchored)).argmin(0)
+        is_anchor = _is_nearest_zero(design.of_each_class(anchored))
         return jnp.where((is_anchor & self._loose_columns(design)).ravel(), largest_value(lassos.dtype), lassos)
 
     def _loose_columns(self, design: Design) -> Array:
         """Mark the loose columns of z, shape (length,)."""
         return (self.lassos(design) + self.curvatures(design))[: design.length] == 0
+
+
+def _is_nearest_zero(vectors: Array) -> Array:
+    """Mark one class in each column of the classes' vectors (K, length): the first of those nearest to zero."""
+    return np.arange(len(vectors))[:, None] == jnp.abs(vectors).argmin(0)
 
 
 def _or_zero(strength: Any) -> Any:
