@@ -264,6 +264,10 @@ class CustomStage(Stage[CustomRoot, Array]):
 
     # The equations at the root, which give its derivatives.
 
+    def _with_some_slope(self, theta: Any, design: Design) -> Any:
+        """Return a θ from which the link can be read. That takes a score that varies with x."""
+        return theta
+
     def equations(self, found: CustomRoot, unknowns: Array, earlier: Results) -> Equations:
         given = self._given(earlier)
         theta = self._theta(found, unknowns)
@@ -287,7 +291,7 @@ class CustomStage(Stage[CustomRoot, Array]):
             jax.eval_shape(softmax_link.log_odds, params[:, 0])  # For the reason given below.
             return Equations(theta, total, Breakpoints(params, complete=False), link=softmax_link)
 
-        implied = ImpliedLink(self, theta, given, found.design)
+        implied = ImpliedLink(self, self._with_some_slope(theta, found.design), given, found.design)
         link: Link = implied
         if self.link is not None:
             link = GivenLink(self.link, implied if self.to_params is None else None)

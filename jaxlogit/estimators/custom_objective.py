@@ -11,12 +11,13 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from ..distributions.design import Design
 from ..distributions.rows import Rows
 from ..numerics import loops, newton
-from ..numerics.derivatives import jacobian
+from ..numerics.derivatives import jacobian, preimage
 from ..numerics.implicit import LinearSolver, conjugate_gradients
 from ..numerics.lasso import proximal
 from ..numerics.linalg import definite_substitute, factor, identity
@@ -26,6 +27,9 @@ from .active_set import hessian_on, is_active
 from .custom import CustomRoot, CustomStage
 from .custom_guards import sums_with_stand_in
 from .stage import Equations, Results, Task
+
+# If a lasso leaves nearly no slope, the link is read with this added to each standardised coefficient.
+_SOME_SLOPE = 0.1
 
 
 class ObjectiveStage(CustomStage):
@@ -67,6 +71,17 @@ class ObjectiveStage(CustomStage):
         if self.smooth_penalty is None:
             return equations
         return equations._replace(constant=jax.grad(self._penalty, 1)(found, unknowns))
+
+    def _with_some_slope(self, theta: Any, design: Design) -> Any:
+        if not self.has_lasso:
+            return theta
+        flat_theta, unravel = ravel_pytree(theta)
+        params = self.params(theta)
+        sloped = design.params(design.coefficients(params) + _SOME_SLOPE)
+        if self.to_params is not None:
+            sloped = preimage(lambda at: self.params(unravel(at)), *lax.stop_gradient((sloped, flat_theta)))
+        is_level = jnp.abs(params[1:] * design.scale).max() < _SOME_SLOPE / 100
+        return unravel(jnp.where(is_level, sloped, flat_theta))
 
     # The loss.
 

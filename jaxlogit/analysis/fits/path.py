@@ -17,6 +17,7 @@ from ...estimators.solve import search_head
 from ...host.boundary import is_tracing, run
 from ...host.inputs import as_floats
 from ...host.padding import on_grid
+from ...host.user_functions import is_function
 from ...numerics.pytree import SettingRecord
 from ...numerics.status import FitError, Status
 from ..arguments import require_estimator
@@ -98,11 +99,13 @@ def _each_fits_predictions(
 ) -> Predictions:
     """Apply m rules to the points X (..., p). The results have an axis m after those of the points, and one status."""
 
-    def of_one_fit(own_link: Link | None, own_params: Array) -> Predictions:
-        return predictions(own_link, own_params, X, offset, class_count)
+    def of_one_fit(index: Array) -> Predictions:
+        own_link = jax.tree.map(lambda node: node if is_function(node) else node[index], link, is_leaf=is_function)
+        return predictions(own_link, params[index], X, offset, class_count)
 
     axis = X.ndim - 1
-    predicted = jax.vmap(of_one_fit, out_axes=Predictions(axis, axis, axis, 0))(link, params)  # type: ignore[arg-type]
+    out_axes: Any = Predictions._make([axis, axis, axis, 0])
+    predicted = jax.vmap(of_one_fit, out_axes=out_axes)(jnp.arange(len(params)))
     return predicted._replace(status=predicted.status.max())
 
 
