@@ -121,6 +121,10 @@ class Estimates:
         variances = ((transformed @ covariance) * transformed).sum(1)
         return np.sqrt(np.maximum(variances, 0))
 
+    def uncertainty_of(self, contrasts: np.ndarray) -> np.ndarray:
+        """Return a size (m,) below which an error in computing each contrast does not matter."""
+        return self.std_errors_of(contrasts)
+
     # Reference distributions, which depend on the contrast if the rows come in clusters.
 
     @functools.cached_property

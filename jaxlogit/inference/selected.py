@@ -14,6 +14,9 @@ from .estimates import Estimates, Interval
 from .objective import Profile
 from .reference import Columns
 
+# Where only its order of size matters, a coefficient counts as uncertain by this share of itself.
+_RELATIVE_UNCERTAINTY = 0.1
+
 
 class SelectedEstimates(Estimates):
     """Estimates whose tables hold the values alone. Whatever needs their covariance raises `FitError`."""
@@ -30,6 +33,9 @@ class SelectedEstimates(Estimates):
     @functools.cached_property
     def profile(self) -> Profile:
         raise FitError(NO_ERRORS_AFTER_LASSO)
+
+    def uncertainty_of(self, contrasts: np.ndarray) -> np.ndarray:
+        return np.abs(contrasts) @ np.abs(self.params) * _RELATIVE_UNCERTAINTY
 
     def wald_columns(self, values: np.ndarray, gradients: np.ndarray, level: float) -> Columns:
         return {"estimate": values}

@@ -183,8 +183,8 @@ class _EffectCalculator:
         if step_columns.any():
             return None, step_columns
 
-        std_errors = self._estimates.std_errors_of(slope.gradients)
-        is_smooth = (abs(coarse_slope.values - slope.values) <= _SMOOTH_TOLERANCE * std_errors).all()
+        uncertainty = self._estimates.uncertainty_of(slope.gradients)
+        is_smooth = (abs(coarse_slope.values - slope.values) <= _SMOOTH_TOLERANCE * uncertainty).all()
         return (slope if is_smooth else None), own_columns
 
     def _slope(self, name: str, relative_step: float) -> tuple[Effect, np.ndarray]:
