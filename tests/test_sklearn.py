@@ -131,3 +131,15 @@ def test_more_classes_agree_with_scikit_learn():
     for method in ("decision_function", "predict_proba", "predict_log_proba"):
         close(getattr(ours, method)(X), getattr(theirs, method)(X), 1e-9)
     assert (ours.predict(X) == theirs.predict(X)).all()
+
+
+@pytest.mark.parametrize("data", [logistic_data(), class_data()])
+def test_the_elastic_net_is_scikit_learns(data):
+    options = {"alpha": 30, "l1_ratio": 0.8}
+    ours = RobustLogisticRegression("ml", **options).fit(*data)
+    theirs = LogisticRegression(solver="saga", tol=1e-12, max_iter=100_000, random_state=0, **options).fit(*data)
+    close(ours.coef_, theirs.coef_, 1e-7)
+    close(ours.predict_proba(data[0]), theirs.predict_proba(data[0]), 1e-7)
+    assert ((ours.coef_ == 0) == (theirs.coef_ == 0)).all() and (ours.coef_ == 0).any()
+    with pytest.raises(jl.FitError, match="l1_ratio must be"):
+        RobustLogisticRegression(l1_ratio=2).fit(*data)
