@@ -1,7 +1,8 @@
 """The public function `path`, which fits an estimator at each of several lassos, and the `Path` that it returns."""
 
+import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -216,6 +217,21 @@ def _raise_first_failure(result: Path, sample: Sample) -> None:
         raise type(error)(f"There is no fit at the lasso in position {failed[0]}. {error}") from None
 
 
+class _Trail(NamedTuple):
+    """The last stage's unknowns in the last two fits, and the logs of the sizes of their lassos. They start as NaN."""
+
+    unknowns: Array
+    size: Array
+    earlier_unknowns: Array
+    earlier_size: Array
+
+    def prediction(self, size: Array) -> Array:
+        """Continue the line through those two fits to this size, but no farther than they are apart, nor across zero."""
+        share = jnp.clip((size - self.size) / (self.size - self.earlier_size), 0, 1)
+        predicted = self.unknowns + share * (self.unknowns - self.earlier_unknowns)
+        return jnp.where(jnp.isnan(predicted), self.unknowns, jnp.where(predicted * self.unknowns > 0, predicted, 0))
+
+
 def _path_kernel(estimator: Estimator, sample: Empirical, lassos: _Lassos, *, differentiable: bool) -> Fit:
     """Return the batch of fits, which still have the padding of the compiled sample."""
     head = None
@@ -227,10 +243,14 @@ def _path_kernel(estimator: Estimator, sample: Empirical, lassos: _Lassos, *, di
         fit = fit_at(penalised, sample, head, warm_start, differentiable=differentiable)
         return fit.replace(estimator=penalised)
 
-    def fit_next(warm_start: Array, lasso: Any) -> tuple[Array, Fit]:
-        fit = fit_at_lasso(lasso, warm_start)
-        return jnp.where(fit.ok, lax.stop_gradient(fit.found[-1].unknowns), warm_start), fit
+    def fit_next(old: _Trail, lasso: Any) -> tuple[_Trail, Fit]:
+        size = lax.stop_gradient(jnp.log(sum(leaf.sum() for leaf in jax.tree.leaves(lasso))))
+        fit = fit_at_lasso(lasso, old.prediction(size))
+        unknowns = lax.stop_gradient(fit.found[-1].unknowns)
+        new = _Trail(unknowns, size, old.unknowns, old.size)
+        return jax.tree.map(functools.partial(jnp.where, fit.ok), new, old), fit
 
     first_lasso = jax.tree.map(lambda leaf: leaf[0], lassos.values)
     unknowns = jax.eval_shape(lambda: fit_at_lasso(first_lasso, None).found[-1].unknowns)
-    return lax.scan(fit_next, jnp.full_like(unknowns, jnp.nan), lassos.values)[1]
+    unknown = jnp.full_like(unknowns, jnp.nan)
+    return lax.scan(fit_next, _Trail(unknown, unknown[0], unknown, unknown[0]), lassos.values)[1]
