@@ -35,8 +35,10 @@ from .scores import Block, ClassBlock, sums_over
 from .working_set import chosen_objective
 
 # The sizes of the working sets before the largest. Each takes about a second to compile.
-_SMALLER_SETS = 16, 64, 256
-# If the largest set's Hessian takes no more products than this, it is too quick to need a smaller set before it.
+_SMALLER_SETS = 16, 56, 184, 600
+# A set is worth compiling only if its size is at most this share of the next.
+_MOST_SIZE_RATIO = 0.75
+# If a set's Hessian takes no more products than this, it is too quick to need a smaller set before it.
 _CHEAP_HESSIAN = 2**22
 # A working set is nearly full if this share of it is active. The largest is used until it is quite full.
 _FULL_SHARE = 0.8
@@ -61,9 +63,11 @@ def _working_set_sizes(design: Design, n: int) -> list[int]:
     # A lasso alone leaves no more active than the rows have scores. And the Hessian should be no larger than the data.
     needed = min(n * design.vector_count, math.isqrt(n * design.size))
     largest = min(int(np.clip(needed, *_LARGEST_SET_RANGE)), design.size)
-    if n * largest**2 <= _CHEAP_HESSIAN:
-        return [largest]
-    return [*(size for size in _SMALLER_SETS if 2 * size <= largest), largest]
+    sizes = [largest]
+    for size in reversed(_SMALLER_SETS):
+        if size <= _MOST_SIZE_RATIO * sizes[0] and n * sizes[0] ** 2 > _CHEAP_HESSIAN:
+            sizes.insert(0, size)
+    return sizes
 
 
 class _Progress(NamedTuple):
@@ -84,8 +88,10 @@ class SparseMinimiser(LossMinimiser):
         lasso = self.penalty.holding_lassos(self.design, start)
         sizes = _working_set_sizes(self.design, len(rows.y))
 
+        # With a vector for each class the Hessian is singular, so float32 would not do for it.
+        objective = (self.objective if self.design.vector_per_class else self.steering_objective)(loss, rows)
+
         def in_all_coefficients(status: Array, start: Array) -> tuple[Array, Array]:
-            objective = self.objective(loss, rows)
             if sizes[-1] == len(start):
                 return _by_hessians(objective, len(rows.y), lasso, start, status)
             return proximal.minimise_without_matrix(objective, self._hessian_free(loss, rows), lasso, start, status)

@@ -56,11 +56,10 @@ class DenseHessians(NamedTuple):
     def factor(self, hessian: Array, face: Array) -> Array:
         added = jnp.where(face, damping(jnp.diagonal(hessian)), 1)
         on_face = jnp.where(face & face[:, None], hessian, 0) + identity(hessian) * added
-        # LAPACK stores matrices by columns. With the two transposes, XLA need not copy them into that order.
-        return lax.linalg.cholesky(on_face.T, symmetrize_input=False).T
+        return lax.linalg.cholesky(on_face, symmetrize_input=False).T
 
     def solve(self, hessian: Array, factor: Array, face: Array, target: Array) -> Array:
-        return jax.scipy.linalg.cho_solve((factor.T, True), target)
+        return jax.scipy.linalg.cho_solve((factor, False), target)
 
 
 class HessianFree(NamedTuple):
