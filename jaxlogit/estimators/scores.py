@@ -118,11 +118,14 @@ def _shares_products(gram_count: int, k: int) -> bool:
     return (k + 1) / 2 < gram_count
 
 
-def sums_over(design: Design, rows: Rows, *, for_gram: bool = False, in_search: bool = False) -> BlockSum:
+def sums_over(
+    design: Design, rows: Rows, *, for_gram: bool = False, in_search: bool = False, few_passes: bool = False
+) -> BlockSum:
     """Return a function that takes `sums(block, weights)`, calls it on each block of rows, and adds the results.
 
     Set `for_gram` if the sums include a Gram matrix, for which a `ClassBlock` needs more room. Set `in_search` if they
-    will not be differentiated in the weights, so that a row of weight zero need not be read.
+    will not be differentiated in the weights, so that a row of weight zero need not be read. `few_passes` is that of
+    `sum_in_blocks`.
     """
     count = design.class_count
 
@@ -138,7 +141,9 @@ def sums_over(design: Design, rows: Rows, *, for_gram: bool = False, in_search: 
         width += pairs + _shares_products(pairs, design.length) * design.length**2 // 2
     # A block has a fixed number of cells, so a smaller width gives it more rows. A `stored` design is for a solver that
     # passes over the rows very often. It counts as one column, so that it is one block and is standardised only once.
-    return sum_in_blocks(prepare, rows, rows.weights, 1 if design.stored and not for_gram else width)
+    return sum_in_blocks(
+        prepare, rows, rows.weights, 1 if design.stored and not for_gram else width, few_passes=few_passes
+    )
 
 
 def score_change(scores: Array, moved: Array) -> Array:

@@ -204,7 +204,9 @@ def _add(first: Any, second: Any) -> Any:
     return jax.tree.map(jnp.add, first, second)
 
 
-def sum_in_blocks(prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int) -> BlockSum:
+def sum_in_blocks(
+    prepare: Callable[[Any], Any], rows: Any, weights: Array, width: int, *, few_passes: bool = False
+) -> BlockSum:
     """Return a function `over` that evaluates weighted sums over these rows, a block at a time.
 
     `over(f)` equals `f(prepare(rows), weights)`, where `f` returns a pytree of sums over the rows that it is given.
@@ -216,9 +218,13 @@ def sum_in_blocks(prepare: Callable[[Any], Any], rows: Any, weights: Array, widt
         rows: A pytree of arrays with n rows each.
         weights: The weights of the rows, (n,).
         width: About how many numbers a row holds.
+        few_passes: Whether the sums are few, and multiply only by vectors. A prepared copy of all rows is then not
+            worth its memory. That makes the benchmark "lasso, 5000 x 500" twice as fast.
     """
-    layout = _choose_layout(weights, min(width, max(_WIDEST_FOR_SUMS, width // _MOST_OVERFLOW)))
-    if layout.block_count <= _FEW_BLOCKS:
+    layout = _choose_layout(
+        weights, width if few_passes else min(width, max(_WIDEST_FOR_SUMS, width // _MOST_OVERFLOW))
+    )
+    if layout.block_count <= (1 if few_passes else _FEW_BLOCKS):
         prepared = prepare(rows)
         return lambda function, merge=None: function(prepared, weights)
 

@@ -4,8 +4,8 @@ Under `shard_map`, each value's type says along which mesh axes it varies betwee
 change its type. So a carry that starts as a constant must be marked as varying like the data that will enter it.
 `while_loop` and `repeat` do that, and the package uses them in place of JAX's own loops.
 
-Under `vmap`, `lax.cond` runs both of its branches. `if_needed` and `replace_where` skip work that no member of the
-batch needs.
+Under `vmap`, `lax.cond` runs both of its branches. `if_needed`, `only_if` and `replace_where` skip work that no member
+of the batch needs.
 """
 
 import math
@@ -100,6 +100,15 @@ def _for_any_member(flag: Array) -> Array:
 @_for_any_member.def_vmap
 def _for_any_member_rule(batch_size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
     return _for_any_member(flags.any()), False  # The result has no batch axis.
+
+
+def only_if[T](needed: Array, function: Callable[[], T], otherwise: T) -> T:
+    """Do as `if_needed` does, for work that is costly to prepare. XLA would move that part out of a loop, and do it."""
+
+    def compute() -> T:
+        return jax.tree.map(lambda new, old: jnp.where(needed, new, old), function(), otherwise)
+
+    return lax.cond(_for_any_member(needed), compute, lambda: otherwise)
 
 
 def replace_where(needed: Array, function: Callable[[Array], Array], values: Array) -> Array:

@@ -226,7 +226,7 @@ class _Trail(NamedTuple):
     earlier_size: Array
 
     def prediction(self, size: Array) -> Array:
-        """Continue the line through those two fits to this size, but no farther than they are apart, nor across zero."""
+        """Continue the line through those fits to this size, but no farther than they are apart, nor across zero."""
         share = jnp.clip((size - self.size) / (self.size - self.earlier_size), 0, 1)
         predicted = self.unknowns + share * (self.unknowns - self.earlier_unknowns)
         return jnp.where(jnp.isnan(predicted), self.unknowns, jnp.where(predicted * self.unknowns > 0, predicted, 0))
