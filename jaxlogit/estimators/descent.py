@@ -94,11 +94,13 @@ def summed_loss(loss: Loss, sum_blocks: BlockSum, ridge: Array, unpenalised: Arr
     return evaluate
 
 
-def _with_float32_hessian(objective: Objective) -> Objective:
-    """Take the products of the Hessian in float32, unless the columns are too collinear for that.
+def with_float32_hessian(objective: Objective, size: int, rows: Rows) -> Objective:
+    """Take the products of a costly Hessian in `size` coefficients in float32, unless they are too collinear for that.
 
     The Hessian only sets the direction of the steps. The gradient decides where they end, and keeps its precision.
     """
+    if size <= _MANY_COEFFICIENTS or rows.X.dtype != jnp.float64 or platform() != "cpu":
+        return objective
     hessian: Any = objective.curvature  # That of `LossMinimiser.objective`, which also takes a dtype.
 
     def curvature(point: Array, cautious: Array) -> Array:
@@ -168,9 +170,7 @@ class LossMinimiser(NamedTuple):
 
     def steering_objective(self, loss: Loss, rows: Rows) -> Objective:
         """Return the `objective`, with a Hessian that may have only a few digits where that is faster."""
-        objective = self.objective(loss, rows)
-        is_costly = self.design.size > _MANY_COEFFICIENTS and rows.X.dtype == jnp.float64 and platform() == "cpu"
-        return _with_float32_hessian(objective) if is_costly else objective
+        return with_float32_hessian(self.objective(loss, rows), self.design.size, rows)
 
     def fitted_count(self, *fits: Array) -> Array | int:
         """Return how many coefficients any of these fits has estimated."""

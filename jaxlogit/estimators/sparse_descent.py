@@ -24,10 +24,10 @@ from ..numerics.implicit import LinearSolver, conjugate_gradients
 from ..numerics.lasso import proximal
 from ..numerics.lasso.hessians import HessianFree
 from ..numerics.lasso.quadratic import exceeds_lasso
-from ..numerics.linalg import factor
+from ..numerics.linalg import factor, identity
 from ..numerics.newton import Objective
 from .active_set import hessian_on, is_active
-from .descent import LossMinimiser, Solver
+from .descent import LossMinimiser, Solver, with_float32_hessian
 from .losses import Loss
 from .penalty import Penalty
 from .row_terms import row_terms
@@ -46,6 +46,9 @@ _FULL_SHARE = 0.8
 _MOST_ROUNDS = 30
 # The size of the largest set lies between these, unless there are fewer coefficients.
 _LARGEST_SET_RANGE = 256, 2048
+# A Hessian in float32 is worth trying with this many rows for each coefficient, and two classes. Otherwise it is likely
+# to be singular.
+_ROWS_FOR_FLOAT32 = 4
 _MOST_URGENT = 1e30  # For a coefficient that is not active. It is finite in float32, which a CPU ranks much faster.
 
 
@@ -88,22 +91,19 @@ class SparseMinimiser(LossMinimiser):
         lasso = self.penalty.holding_lassos(self.design, start)
         sizes = _working_set_sizes(self.design, len(rows.y))
 
-        # With a vector for each class the Hessian is singular, so float32 would not do for it.
-        objective = (self.objective if self.design.vector_per_class else self.steering_objective)(loss, rows)
-
         def in_all_coefficients(status: Array, start: Array) -> tuple[Array, Array]:
+            objective = self.objective(loss, rows)
             if sizes[-1] == len(start):
-                return _by_hessians(objective, len(rows.y), lasso, start, status)
+                return _by_hessians(objective, rows, lasso, start, status)
             return proximal.minimise_without_matrix(objective, self._hessian_free(loss, rows), lasso, start, status)
 
         if sizes == [len(start)]:
             coefficients, status = in_all_coefficients(status, start)
         else:
             last = self._in_rounds(loss, rows, status, lasso, start, sizes)
-            coefficients, status = loops.if_needed(
+            coefficients, status = loops.only_if(
                 ~last.is_optimal & (last.status == 0),
-                functools.partial(in_all_coefficients, last.status),
-                last.coefficients,
+                functools.partial(in_all_coefficients, last.status, last.coefficients),
                 otherwise=(last.coefficients, last.status),
             )
         return self.penalty.anchored(self.design, coefficients), status
@@ -121,7 +121,7 @@ class SparseMinimiser(LossMinimiser):
         self, loss: Loss, rows: Rows, status: Array, lasso: Array, start: Array, sizes: list[int]
     ) -> _Progress:
         """Fit working sets of those sizes that leave out any coefficient, until the fit is optimal or they are full."""
-        sum_blocks = sums_over(self.design, rows, in_search=True)
+        sum_blocks = sums_over(self.design, rows, in_search=True, few_passes=True)
 
         def survey(coefficients: Array) -> tuple[Array, Array]:
             """Return each coefficient's urgency, and whether its gradient exceeds its lasso."""
@@ -134,11 +134,9 @@ class SparseMinimiser(LossMinimiser):
             return jnp.where(is_active(coefficients, lasso), jnp.inf, urgency), exceeds_lasso(gradient, lasso)
 
         def fit_working_set(size: int, old: _Progress) -> _Progress:
-            positions = _top(old.urgency, size)
+            positions = jnp.sort(lax.top_k(old.urgency, size)[1])
             objective = chosen_objective(loss, self.design, self.penalty, rows, positions)
-            found, new_status = _by_hessians(
-                objective, len(rows.y), lasso[positions], old.coefficients[positions], old.status
-            )
+            found, new_status = _by_hessians(objective, rows, lasso[positions], old.coefficients[positions], old.status)
             coefficients = jnp.zeros_like(start).at[positions].set(found)
             urgency, exceeds = survey(coefficients)
             is_optimal = ~exceeds.at[positions].set(False).any()
@@ -163,14 +161,22 @@ class SparseMinimiser(LossMinimiser):
         It uses conjugate gradients. The Hessian of one working set guides them, and is exact unless that overflows.
         """
         active = is_active(minimum, self.penalty.holding_lassos(self.design, minimum))
-        positions = _top(active.astype(jnp.float32), _working_set_sizes(self.design, len(rows.y))[-1])
+        sizes = _working_set_sizes(self.design, len(rows.y))
+        _, positions = lax.top_k(active.astype(jnp.float32), sizes[-1])  # The active ones come first.
         exactly = jnp.array(False)
-        hessian = chosen_objective(loss, self.design, self.penalty, rows, positions).curvature(
-            minimum[positions], exactly
-        )
-        inverse = factor(hessian_on(active[positions], hessian)).inverse
-        diagonal = jnp.abs(self._hessian_free(loss, rows).diagonal_at(minimum, exactly))
-        diagonal = jnp.where(active & (diagonal > 0), diagonal, 1)
+
+        def inverse_of_first(size: int) -> Array:
+            first = positions[:size]
+            hessian = chosen_objective(loss, self.design, self.penalty, rows, first).curvature(minimum[first], exactly)
+            return identity(minimum[positions]).at[:size, :size].set(factor(hessian_on(active[first], hessian)).inverse)
+
+        def whole_diagonal() -> Array:
+            diagonal = jnp.abs(self._hessian_free(loss, rows).diagonal_at(minimum, exactly))
+            return jnp.where(active & (diagonal > 0), diagonal, 1)
+
+        too_small = (active.sum() > np.array(sizes, np.int32)).sum()
+        inverse = lax.switch(too_small, [functools.partial(inverse_of_first, size) for size in sizes])
+        diagonal = loops.only_if(too_small == len(sizes), whole_diagonal, jnp.ones_like(minimum))
 
         def guide(vector: Array) -> Array:
             return (vector / diagonal).at[positions].set(inverse @ vector[positions])
@@ -198,11 +204,9 @@ class SparseMinimiser(LossMinimiser):
         return HessianFree(product, diagonal)
 
 
-def _by_hessians(objective: Objective, n: int, lasso: Array, start: Array, status: Array) -> tuple[Array, Array]:
-    """Minimise an objective of n rows, plus the lasso."""
+def _by_hessians(objective: Objective, rows: Rows, lasso: Array, start: Array, status: Array) -> tuple[Array, Array]:
+    """Minimise an objective of these rows, plus the lasso."""
+    n = len(rows.y)
+    if rows.class_count == 2 and n >= _ROWS_FOR_FLOAT32 * len(start):
+        objective = with_float32_hessian(objective, len(start), rows)
     return proximal.minimise(objective, lasso, start, status, reuse=not newton.is_small(n, len(start)))
-
-
-def _top(urgency: Array, count: int) -> Array:
-    """Return the positions of so many of the most urgent coefficients, in rising order."""
-    return jnp.sort(lax.top_k(urgency, count)[1])

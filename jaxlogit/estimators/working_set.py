@@ -63,12 +63,12 @@ def chosen_objective(loss: Loss, design: Design, penalty: Penalty, rows: Rows, p
     sum_blocks = sum_in_blocks(prepare, chosen_rows, rows.weights, len(positions))
     ridge = penalty.curvatures(design)[positions]
 
-    def curvature(point: Array, cautious: Array) -> Array:
+    def curvature(point: Array, cautious: Array, dtype: Any = None) -> Array:
         def sums(block: Any, weights: Array) -> Array:
             terms = row_terms(loss, block, weights, point)
             if isinstance(terms, ScorePerClass):
                 return block.hessian(terms, cautious)
-            return block.gram(terms.curvatures(cautious))
+            return block.gram(terms.curvatures(cautious), dtype)
 
         return sum_blocks(sums) + jnp.diag(ridge)
 
