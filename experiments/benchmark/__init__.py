@@ -1,6 +1,6 @@
 """The benchmark, which times the public API beside each installed peer and checks that their answers agree.
 
-A peer is another way to do the same work, usually another library. `cases`, `gradients` and `classes` list the
+A peer is another way to do the same work, usually another library. `cases`, `gradients`, `classes` and `lasso` list the
 comparisons of calls that are already compiled, and `timing` has their clocks. `processes` measures first calls and
 memory in fresh processes, and `accelerator` measures throughput on a GPU.
 """
@@ -12,7 +12,7 @@ from collections.abc import Callable
 import jax
 
 from ..common import Run, TableRow
-from . import accelerator, cases, classes, gradients, processes
+from . import accelerator, cases, classes, gradients, lasso, processes
 from .timing import Case, Missing
 
 # The measurements that have a table of their own, by the name of that table.
@@ -60,7 +60,7 @@ def benchmark(run: Run) -> None:
     """Run the cases and the other tables whose names match `run.only`, and write the results."""
     print(f"jax {jax.__version__}, Python {platform.python_version()}, {jax.devices()[0].device_kind}")
     comparisons = []
-    for case in (*cases.CASES, *gradients.CASES, *classes.CASES):
+    for case in (*cases.CASES, *gradients.CASES, *classes.CASES, *lasso.CASES):
         if re.search(run.only, case.name):
             print(f"timing {case.name}", flush=True)
             comparisons += _compare(case)
