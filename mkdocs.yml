@@ -27,6 +27,7 @@ nav:
   - The default estimator: default.md
   - Choosing an estimator: estimators.md
   - More than two classes: classes.md
+  - The lasso and the elastic net: lasso.md
   - Formulas and scikit-learn: interfaces.md
   - Tests, effects and errors: inference.md
   - Data frames: frames.md
@@ -35,6 +36,7 @@ nav:
       - From a messy frame to a report: tutorials/report.md
       - Differentiate through a fit: tutorials/differentiate.md
       - A robust probe on corrupted digits: tutorials/probe.md
+      - Tune a robust sparse fit: tutorials/sparse.md
       - A large influence surface: tutorials/surface.md
       - Write your own estimator: tutorials/own-estimator.md
       - Influence away from the normal model: tutorials/populations.md

@@ -25,6 +25,8 @@ GROUPS = {
     "report": "regress",
     "classes": "class populations",
     "probe": "classes",
+    "lasso": "lasso",
+    "sparse": "robust lasso",
 }
 
 
