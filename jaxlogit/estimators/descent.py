@@ -101,7 +101,7 @@ def with_float32_hessian(objective: Objective, size: int, rows: Rows) -> Objecti
     """
     if size <= _MANY_COEFFICIENTS or rows.X.dtype != jnp.float64 or platform() != "cpu":
         return objective
-    hessian: Any = objective.curvature  # That of `LossMinimiser.objective`, which also takes a dtype.
+    hessian: Any = objective.curvature  # That of a summed loss, which also takes a dtype.
 
     def curvature(point: Array, cautious: Array) -> Array:
         rough = hessian(point, cautious, jnp.float32)

@@ -20,8 +20,11 @@ from .columns import ColumnSummary
 
 # A cell is far if it is this many spreads from its median. One normal cell in two thousand is.
 FAR_CELL_SPREADS = 3
-# A row is as remote as the core's edge if its score is this many standard deviations out. About one in a hundred is.
+# The core's edge is at least this many standard deviations of a score out. About one row in a hundred is beyond that.
 CORE_SCORE_DEVIATIONS = 2.5
+# It is also at least this share of the way to the farthest of the pilot's own rows. No gap in the distance then fits
+# before that row, as one would before the rows of a rare dummy with a large slope.
+_LEAST_EDGE = 0.6
 # The pilot has this ridge on each standardised slope, so that it exists even if some slopes have no penalty.
 _RIDGE = 1e-5
 
@@ -57,7 +60,7 @@ def fit_pilot(minimiser: LossMinimiser, central: Rows, columns: ColumnSummary, r
         minimiser: It holds the design and the penalty.
         central: The rows to fit, with their shares of the whole sample as weights.
         columns: The median and the spread of each column of those rows.
-        radius2: The squared distance of a score at `CORE_SCORE_DEVIATIONS`.
+        radius2: The squared distance of the core's edge.
         status: If it is a failure, nothing is fitted.
     """
     design = minimiser.design
@@ -74,6 +77,8 @@ def fit_pilot(minimiser: LossMinimiser, central: Rows, columns: ColumnSummary, r
     class_weights = tamed.classes * tamed.weights
     weights = (class_weights / jnp.maximum(class_weights.sum(1, keepdims=True), epsilon(scores) ** 2)).mean(0)
     centres = weights @ scores
-    variances = weights @ (scores - centres) ** 2
-    factors = jnp.where(variances > 0, jnp.sqrt(radius2 / variances) / CORE_SCORE_DEVIATIONS, 0)
+    deviations = jnp.where(tamed.weights[:, None] > 0, jnp.abs(scores - centres), 0)
+    standard_deviations = jnp.sqrt(weights @ deviations**2)
+    edges = jnp.maximum(CORE_SCORE_DEVIATIONS * standard_deviations, _LEAST_EDGE * deviations.max(0))
+    factors = jnp.where(edges > 0, jnp.sqrt(radius2) / edges, 0)
     return Pilot(coefficients, slopes * factors[:, None], centres * factors)

@@ -251,9 +251,10 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
         first_detached, first_stray = columns.with_gaps_only_in(not has_many_columns).first_detached_and_stray(rows.X)
         without_detached_cells = rows.scaled(first_detached == p)
 
-        # Look for gaps in the robust distance. The stray cells are known already, and must not bridge a gap.
         ellipsoids, radius2, scatter_status = self._locate_core(measured.with_rows(without_detached_cells), columns)
         robust_d2 = map_blocks(ellipsoids.distances2, rows.X, p)
+
+        # With a lasso, a row is also as far out as its score under a pilot fit is.
         pilot = None
         if self.penalty.has_lasso:
             is_central = robust_d2 <= _widened_to_hold(CLASS_SHARE_IN_CORE, robust_d2, without_detached_cells, radius2)
@@ -264,6 +265,8 @@ class Screening(Stage[ScreeningRoot, tuple[()]], WeightsRows, Penalised, Reducib
             if has_many_columns:
                 columns = columns.with_gaps_only_in(pilot.uses(sample.variables))
                 first_detached, first_stray = columns.first_detached_and_stray(rows.X)
+
+        # Look for gaps in the robust distance. The stray cells are known already, and must not bridge a gap.
         start = _widened_to_hold(CLASS_SHARE_ATTACHED, robust_d2, without_detached_cells, radius2)
         distances = as_one_block(robust_d2, rows.weights * (first_stray == p))
 

@@ -57,3 +57,13 @@ def test_wide_data_need_no_matrix_of_all_columns():
     y = jax.ShapeDtypeStruct((100,), np.float32)
     program = str(jax.make_jaxpr(jax.grad(lambda X, y: jl.fit(X, y, jl.robust(lasso=0.05)).params[1]))(X, y))
     assert "[100,3000]" in program and "3000,300" not in program and "3001,300" not in program
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_rows_of_a_rare_dummy_are_not_far_out(shape):
+    X, _ = sparse_data(0, *shape)
+    X[:, 0] = np.arange(200) < 4
+    X[:, 1:] /= 100  # The lasso leaves only the dummy, so all other rows have the same score.
+    y = np.maximum(X[:, 0], np.arange(200) % 2 == 0)
+    fit = jl.fit(X, y, jl.robust(lasso=0.002))
+    assert fit.kept.all() and fit.coef[0] > 0
