@@ -47,6 +47,8 @@ if count == 1:
     rows = PartitionSpec("rows")
     each = jax.shard_map(lambda X, y: jl.fit(X, y).params, mesh=mesh, in_specs=rows, out_specs=rows)
     answers["shard_map"] = run(each, X, y)
+    lasso = jax.shard_map(lambda X, y: jl.fit(X, y, jl.ml(lasso=0.15)).params, mesh=mesh, in_specs=rows, out_specs=rows)
+    answers["lasso by device"] = run(lasso, X, y)
     three = y + (X[:, 0] % 0.01 > 0.005)
     answers["classes"] = run(lambda X, y: jl.fit(X, y, classes=3).params, X, three)
     answers["classes by device"] = run(

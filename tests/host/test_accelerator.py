@@ -46,6 +46,13 @@ def test_a_gradient_lowers_for_cuda_without_tf32(accelerator_blocks):
     assert products and all("lhs_precision_type = f32" in line or "HIGHEST" in line for line in products)
 
 
+def test_a_wide_robust_path_lowers_for_cuda(accelerator_blocks):
+    rows = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((333, 5000), (333,))]
+    path = jax.jit(lambda X, y: jl.path(X, y, lasso=[0.1, 0.01]).params)
+    text = path.trace(*rows).lower(lowering_platforms=("cuda",)).as_text()
+    assert "cusolver" in text and "lapack" not in text and "callback" not in text
+
+
 def test_a_large_batch_plans_a_small_multiple_of_its_input(accelerator_blocks):
     work = next(work for work in accelerator.WORK if work.name.startswith("wby fits"))
     plan = jax.jit(work.function).lower(*shapes_of(work, 50_000, np.float64)).compile().memory_analysis()

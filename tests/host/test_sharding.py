@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from multinomial import newton
+from sparse import coordinate_descent
 from support import MODEL, as_long_as_the_lattice, close, logistic_data, newton_in_numpy, worker_environment
 
 import jaxlogit as jl
@@ -52,6 +53,7 @@ def test_four_devices():
     close(found["grid"], jl.closed_form.error_rate_if2(jl.ml(), MODEL, X[:30], 1), 1e-9)
     close(found["replications"][3:6], newton_in_numpy(X[200:400], Y[200:400]), 1e-9)
     close(found["shard_map"], on_one_device(X[:2000], Y[:2000]), 1e-8)
+    close(found["lasso by device"], coordinate_descent(X[:2000], Y[:2000], 0.15), 1e-8)
     three = (Y + (X[:, 0] % 0.01 > 0.005)).astype(int)
     close(found["classes"], jl.fit(X, three, classes=3).params.ravel(), 1e-8)
     close(found["classes by device"], newton(X[:2000], three[:2000]).ravel(), 1e-8)

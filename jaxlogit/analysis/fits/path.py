@@ -85,9 +85,9 @@ class Path(Fit, public=(*PUBLIC, "lasso")):
     def of_fits(cls, fits: Fit, sample: Sample, lasso: Any) -> Self:
         """Return the path of a batch of fits to a sample. What they share is repeated, as `jax.vmap` needs."""
         fields = vars(fits.of_sample(sample))
-        for name in ("weights", "offset", "groups", "units", "response"):
-            fields[name] = jax.tree.map(lambda leaf: _repeated(leaf, len(fits.status)), fields[name])
-        return cls.from_fields(**fields, lasso=lasso)
+        shared = {name: fields[name] for name in ("weights", "offset", "groups", "units", "response")}
+        repeated = jax.tree.map(lambda leaf: _repeated(leaf, len(fits.status)), shared)
+        return cls.from_fields(**(fields | repeated), lasso=lasso)
 
 
 def _repeated(array: Any, count: int) -> Any:
