@@ -1,5 +1,6 @@
 """The penalty on the slopes of a fit."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -7,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from ..distributions.design import Design, lower_median
-from ..numerics.pytree import SettingRecord, tuning
+from ..host.cells import listing
+from ..numerics.pytree import SettingRecord, static, tuning
 from ..numerics.status import FitError, largest_value
 
 
@@ -18,15 +20,25 @@ class Penalty(SettingRecord):
     differences between those, and the penalty decides what they share. Under a ridge alone, they sum to zero over the
     classes.
 
+    If the design has a `vector_per_class`, a column without any penalty is *loose*, as that of the intercept is.
+    Nothing decides what its K coefficients share, so one of them is held at zero.
+
     Code outside this class asks it questions, and never reads `ridge` or `lasso` to decide whether there is a penalty.
 
     Attributes:
         ridge: One number, one for each slope, or None if there is no ridge.
         lasso: The same for the lasso.
+        labels: For each of those that came as a pandas Series, the names in its index.
     """
 
     ridge: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
     lasso: Array | float | None = tuning(0, ends="[)", vector=True, default=None)
+    labels: tuple[tuple[str, ...], ...] = static(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        given: list[Any] = [self.ridge, self.lasso]
+        vars(self)["labels"] = tuple(tuple(map(str, each.keys())) for each in given if hasattr(each, "keys"))
+        super().__post_init__()
 
     @property
     def is_absent(self) -> bool:
@@ -44,6 +56,11 @@ class Penalty(SettingRecord):
         return all(np.ndim(_or_zero(strength)) == 0 for strength in (self.ridge, self.lasso))
 
     # Outside compiled code.
+
+    def require_columns(self, names: Sequence[str] | None) -> None:
+        """Raise `FitError` if the penalty is labelled, but not by these `names` of the columns in their order."""
+        for labels in self.labels:
+            require_same_order(labels, names)
 
     def ridges(self, p: int) -> np.ndarray:
         """Return the ridge of each of p slopes."""
@@ -82,15 +99,17 @@ class Penalty(SettingRecord):
     def ridge_gradient(self, design: Design, coefficients: Array) -> Array:
         """Return the gradient of the ridge, and of what holds the padding at zero."""
         curvatures = self.curvatures(design)
-        if design.vector_per_class:  # This changes no value, but gives the right derivative in a ridge of zero.
+        if design.vector_per_class:
+            # Where the ridge is zero, so is this gradient. But its derivative in the ridge is needed too.
             coefficients = jnp.where(curvatures > 0, coefficients, self._under_least_ridge(design, coefficients))
         return curvatures * coefficients
 
     def _under_least_ridge(self, design: Design, coefficients: Array) -> Array:
-        """Return what the gradient of a tiny ridge is proportional to, in columns that have none.
+        """Return the gradient of a tiny ridge, over that ridge, in columns that have none.
 
-        Such a ridge shifts a column's K coefficients together towards a mean of zero, as far as the lasso stays the
-        same. If the lasso stops it, one class is then at zero, and takes the pull that is left.
+        Adding one number to a column's K coefficients leaves the loss as it is. It leaves the lasso so too, while zero
+        lies between the two middle coefficients. A tiny ridge picks the number that brings their mean nearest to zero.
+        If the lasso stops it short, one class is then at zero, and takes what is needed for the K pulls to cancel.
         """
         vectors = design.of_each_class(coefficients)
         in_order = jnp.sort(vectors, 0)
@@ -98,9 +117,6 @@ class Penalty(SettingRecord):
         has_lasso = self.lassos(design)[: design.length] > 0
         shifted = vectors - jnp.where(has_lasso, jnp.clip(vectors.mean(0), lower, upper), vectors.mean(0))
         return (shifted - _is_nearest_zero(shifted) * shifted.sum(0)).ravel()
-
-    # With a `vector_per_class`, a column without any penalty is *loose*, as that of the intercept is: nothing decides
-    # what its K coefficients share. So one of them is held at zero.
 
     def anchored(self, design: Design, coefficients: Array) -> Array:
         """Shift the coefficients of each loose column so that their median is zero, as the least lasso would."""
@@ -120,6 +136,15 @@ class Penalty(SettingRecord):
     def _loose_columns(self, design: Design) -> Array:
         """Mark the loose columns of z, shape (length,)."""
         return (self.lassos(design) + self.curvatures(design))[: design.length] == 0
+
+
+def require_same_order(labels: Sequence[Any], names: Sequence[str] | None) -> None:
+    """Raise `FitError` unless a penalty's labels are the `names` of the columns, or are mere positions."""
+    labels = list(map(str, labels))
+    if names and labels != list(names) and labels != [str(position) for position in range(len(labels))]:
+        raise FitError(
+            f"The penalty is labelled {listing(labels)}, but the columns are {listing(names)}. Give it in their order."
+        )
 
 
 def _is_nearest_zero(vectors: Array) -> Array:

@@ -183,7 +183,7 @@ class Record(metaclass=_RecordType):
             numbers = np.asarray(value)
             if numbers.dtype.kind not in "iuf" or not allowed.contains(numbers).all():
                 raise FitError(f"{field.name} must be a number in {allowed}, not {value!r}.")
-            if isinstance(value, np.ndarray | list | tuple):
+            if isinstance(value, np.ndarray) or (numbers.ndim and not isinstance(value, Array)):
                 vars(self)[field.name] = np.array(value, float)  # A copy, since the caller may reuse the array.
 
     def set_fields(self, **values: Any) -> None:

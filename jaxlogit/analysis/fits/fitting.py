@@ -214,6 +214,7 @@ def run_fit(
     """
     require_estimator(estimator)
     require_distribution(distribution)
+    estimator.penalty.require_columns(distribution.data_labels.names)
     compiled = distribution.compiled(more_points=more_points)
     result = run_fit_kernel(estimator, compiled, differentiable=differentiable)
     raise_failure(result.status, distribution, result.kept, estimator.penalty, result.found)
