@@ -13,10 +13,11 @@ from ...distributions.empirical import Empirical
 from ...distributions.sample import Sample
 from ...estimators.chain import Estimator
 from ...estimators.losses import Link
+from ...estimators.penalty import require_same_order
 from ...estimators.scatter.stage import ScatterStage
 from ...estimators.solve import search_head
 from ...host.boundary import is_tracing, run
-from ...host.inputs import as_floats
+from ...host.inputs import as_floats, frame_names
 from ...host.padding import on_grid
 from ...host.user_functions import is_function
 from ...numerics.pytree import SettingRecord
@@ -57,6 +58,8 @@ class Path(Fit, public=(*PUBLIC, "lasso")):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: Any) -> Fit:
+        if not isinstance(index, Array):
+            index = np.arange(len(self))[index]  # This raises beyond the end, where JAX would take the last fit.
         chosen = jax.tree.map(lambda leaf: leaf[index], self)
         if np.ndim(chosen.status):
             return chosen
@@ -68,6 +71,31 @@ class Path(Fit, public=(*PUBLIC, "lasso")):
         """The labels in order, which all the fits share."""
         assert self.codes is not None
         return self.data_labels.coding.decode(self.codes[(0,) * np.ndim(self.status)])
+
+    def log_odds(self, scores: Any) -> Array:
+        """Return the log odds of the event at each fit's scores. For the built-in estimators, they equal the scores.
+
+        Args:
+            scores: Values of `decision_function`, with a first axis of length m.
+
+        Returns:
+            The log odds, of the same shape.
+
+        Raises:
+            FitError: If that axis has another length, or your own loss implies no single probability for a score.
+
+        Example:
+            >>> X, y = jaxlogit.datasets.vaso()
+            >>> jaxlogit.path(X, y, jaxlogit.ml(), lasso=[0.2, 0.1, 0.01]).log_odds([0.5, 1.0, 2.0])
+            array([0.5, 1. , 2. ])
+        """
+        if np.ndim(self.status) != 1:
+            return super().log_odds(scores)
+        if np.shape(scores)[:1] != (len(self),):
+            raise FitError(f"scores must have a first axis of length {len(self)}, one for each fit of the path.")
+        each = [fit.log_odds(own_scores) for fit, own_scores in zip(self, scores, strict=True)]
+        arrays: Any = jnp if isinstance(each[0], Array) else np
+        return arrays.stack(each)
 
     def _predict_at(self, points: Array, offset: Array | None) -> Predictions:
         if np.ndim(self.status) != 1:  # Under `jax.vmap`, this is one fit.
@@ -133,7 +161,8 @@ def path(
         y: The labels (n,).
         estimator: Any estimator that takes a lasso, without one. It keeps its ridge. By default `robust()`.
         lasso: The m lassos, shape (m,), or (m, p) with one for each slope. Falling values are the fastest. For
-            `from_objective`, this is a pytree like `theta` with a first axis of length m.
+            `from_objective`, this is a pytree like `theta`, whose leaves have a first axis of length m or are one
+            number.
         classes: As in `fit`, and so are the other arguments.
         weights: Row counts (n,).
         offset: Added to each row's score, shape (n,).
@@ -169,6 +198,8 @@ def path(
         soft=soft,
         sampling_weights=sampling_weights,
     )
+    estimator.penalty.require_columns(sample.data_labels.names)
+    require_same_order(frame_names(lasso) or (), sample.data_labels.names)
     traced = is_tracing()
     fits = run(_path_kernel, estimator, sample.compiled(), _Lassos(values), differentiable=traced)
     result = Path.of_fits(fits, sample, values)
@@ -191,16 +222,16 @@ def _read_lassos(lasso: Any, estimator: Estimator) -> Any:
             "The path sets the lasso, so leave it out of the estimator. For one per slope, pass shape (m, p)."
         )
     values = as_floats(list(lasso) if isinstance(lasso, tuple) and all(map(np.isscalar, lasso)) else lasso, "lasso")
-    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(values)}
-    if len(lengths) != 1 or lengths & {(), (0,)}:
-        raise FitError("lasso must hold one or more values along its first axis. For a single one, use fit.")
+    lengths = {len(leaf) for leaf in jax.tree.leaves(values) if leaf.ndim}
+    if len(lengths) != 1 or lengths == {0}:
+        raise FitError("lasso must hold one or more values along one first axis. For a single one, use fit.")
     for leaf in jax.tree.leaves(values):
         if (
             not isinstance(leaf, jax.core.Tracer)
             and not (is_valid := np.isfinite(leaf) & (np.asarray(leaf) >= 0)).all()
         ):
-            raise FitError(f"Each lasso must be a number in [0, inf), not {np.asarray(leaf)[~is_valid][0]}.")
-    return values
+            raise FitError(f"Each lasso must be a number in [0, inf), not {np.extract(~is_valid, leaf)[0]}.")
+    return jax.tree.map(lambda leaf: leaf if leaf.ndim else _repeated(leaf, *lengths), values)
 
 
 def _raise_first_failure(result: Path, sample: Sample) -> None:

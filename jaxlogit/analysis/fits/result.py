@@ -306,7 +306,9 @@ class Fit(Record, public=PUBLIC):
         if self.reasons is None:
             raise FitError("This is a functional of a model, which has no rows to set aside.")
         if self.reasons.ndim != 1 or is_tracing():
-            raise FitError("set_aside describes one fit to data, outside transformations. Use the codes in reasons.")
+            raise FitError(
+                "set_aside describes one fit to data, outside transformations. Index a path, or use reasons."
+            )
         return self.describe_reasons(np.asarray(self.reasons))
 
     # The rest is for the library's own use.

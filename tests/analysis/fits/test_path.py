@@ -55,6 +55,10 @@ def test_predictions_members_and_the_plot():
     close(jax.vmap(lambda fit: fit.predict_proba(X))(path), chances, 1e-5)
     assert (path.predict(X) == np.where(chances > 0.5, "yes", "no")).all()
     assert path.kept.shape == (8, 200)
+    with pytest.raises(IndexError):
+        jax.tree.map(jnp.asarray, path)[8]
+    with pytest.raises(jl.FitError, match="labelled l, k"):
+        jl.path(frame, Y, lasso=frame[frame.columns[::-1]].abs())
 
     ax = plot.lasso_path(path)
     assert len(ax.lines) == path.coef.any(0).sum() and ax.xaxis_inverted()
@@ -72,10 +76,15 @@ def test_more_classes():
 
 
 def test_an_own_objective():
-    own = jl.from_objective(lambda theta, x, y: jax.nn.softplus((1 - 2 * y) * (theta[0] + x @ theta[1:])), np.zeros(13))
-    path = jl.path(X, Y, own, lasso=np.outer(LASSOS, np.arange(13) > 0))
+    def deviance(theta, x, y):
+        return jax.nn.softplus((1 - 2 * y) * (theta["b"] + x @ theta["w"]))
+
+    path = jl.path(X, Y, jl.from_objective(deviance, {"b": 0.0, "w": np.zeros(12)}), lasso={"b": 0, "w": LASSOS})
     close(path.params, [coordinate_descent(X, Y, lasso) for lasso in LASSOS], 1e-9)
-    close(path.predict_proba(X)[4], path[4].predict_proba(X), 1e-12)
+    assert not path.coef[0].any()  # The link must be read all the same.
+    scores = path.intercept[:, None] + path.coef @ X.T
+    close(path.predict_proba(X), expit(scores), 1e-12)
+    close(path.log_odds(scores), scores, 1e-12)
 
 
 def test_the_gradient_passes_a_failed_fit_by():
