@@ -247,8 +247,8 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
             X: The covariates (n, p), with the columns that the fit had.
 
         Returns:
-            The log odds (n,). A positive value predicts that class. With K > 2 classes, the scores (n, K) sum to zero,
-            and differ by the log odds between their classes.
+            The log odds (n,). A positive value predicts that class. With K > 2 classes, the scores (n, K) differ by the
+            log odds between their classes. Without a lasso, they sum to zero.
 
         Raises:
             NotFittedError: If the classifier has not been fitted.
@@ -265,7 +265,7 @@ class RobustLogisticRegression(ClassifierMixin, BaseEstimator):
         scores = self._validated(X, reset=False) @ self.coef_.T + self.intercept_
         if len(self.classes_) == 2:
             return np.array(self.fit_.log_odds(scores[:, 0]))
-        return _centred(self.fit_.log_odds(scores[:, 1:] - scores[:, :1]))
+        return _centred(self.fit_.log_odds(scores[:, 1:] - scores[:, :1])) + scores.mean(1, keepdims=True)
 
     def _class_scores(self, X: Any) -> np.ndarray:
         """Return each class's log odds (n, K) against the likeliest class."""

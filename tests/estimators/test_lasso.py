@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from multinomial import chances, differences, newton
 from scipy.special import expit
@@ -98,6 +99,16 @@ def test_bad_lassos_are_refused():
         jl.fit(X, y, jl.ml(lasso=np.ones(13)))
 
 
+def test_a_labelled_penalty_must_be_in_the_order_of_the_columns():
+    X, y = sparse_data()
+    frame = pd.DataFrame(X, columns=list("abcdefghijkl"))
+    scales = frame.std()
+    fit = jl.fit(frame, y, jl.ml(lasso=0.03 * scales, ridge=pd.Series(np.zeros(12))))
+    close(fit.params, coordinate_descent(X, y, 0.03 * scales.to_numpy()), 1e-9)
+    with pytest.raises(jl.FitError, match=r"labelled l, k.* columns are a, b"):
+        jl.fit(frame, y, jl.ml(ridge=scales[::-1]))
+
+
 def test_weights_offsets_and_absent_rows():
     X, y = sparse_data()
     weights, offset = np.arange(200) % 3.0, np.sin(np.arange(200))
@@ -156,6 +167,7 @@ def test_more_classes_are_penalised_alike(count, shape):
         gap = class_optimality_gap(fitted.intercept_, fitted.coef_, X, y, strength * ratio, strength * (1 - ratio))
         assert gap < 1e-8 and (fitted.coef_ == 0).any()
         close(fitted.predict_proba(X), chances(fitted.fit_.params, X), 1e-12)
+        close(fitted.decision_function(X), fitted.intercept_ + X @ fitted.coef_.T, 1e-12)
         reversed_classes = RobustLogisticRegression("ml", alpha=alpha, l1_ratio=ratio).fit(X, -y)
         close(reversed_classes.predict_proba(X)[:, ::-1], fitted.predict_proba(X), 1e-7)
 
