@@ -28,6 +28,7 @@ from .numerics.status import FitError
 with requiring_extra("plot", "matplotlib"):
     from matplotlib import pyplot
     from matplotlib.axes import Axes
+    from matplotlib.ticker import LogLocator, NullFormatter
 
 __all__ = [
     "calibration_curve",
@@ -276,7 +277,7 @@ def lasso_path(path: Path, *, ax: Axes | None = None) -> Axes:
     """Plot the slopes against the lasso, which falls from left to right. The first ten to leave zero are named.
 
     Args:
-        path: The result of `jaxlogit.path`. With a lasso for each slope, the largest stands for them on the axis.
+        path: The result of `jaxlogit.path`. With a lasso for each slope, the axis shows the one that varies most.
         ax: The Axes to draw on. By default, those of a new figure.
 
     Returns:
@@ -294,7 +295,8 @@ def lasso_path(path: Path, *, ax: Axes | None = None) -> Axes:
     """
     require_type(path, Path, "the result of jaxlogit.path")
     ax = _axes_or_new(ax)
-    lassos = np.column_stack([np.reshape(leaf, (len(path), -1)) for leaf in jax.tree.leaves(path.lasso)]).max(1)
+    by_slope = np.column_stack([np.reshape(leaf, (len(path), -1)) for leaf in jax.tree.leaves(path.lasso)])
+    lassos = by_slope[:, np.ptp(by_slope, 0).argmax()]
     falling = np.argsort(-lassos)
     slopes = np.reshape(path.coef, (len(path), -1))[falling]
     names = list(path.data_labels.columns(path.coef.shape[-1]))
@@ -312,6 +314,8 @@ def lasso_path(path: Path, *, ax: Axes | None = None) -> Axes:
         ax.plot(lassos[falling], slopes[:, slope], color="0.75", linewidth=0.6, zorder=1)
     ax.set(xlabel="lasso", ylabel="slope", xscale="log" if lassos.min() > 0 else "linear")
     ax.xaxis.set_inverted(True)
+    if lassos.min() > 0:  # The default labels overlap if the lassos span little more than a decade.
+        ax.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     if named:
         ax.legend(handles=named, frameon=False, fontsize="small")
     return ax
@@ -362,6 +366,8 @@ def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes
         style = _LINE_STYLES[index % len(_LINE_STYLES)]
         if fit.class_count > 2:
             _draw_regions(ax, fit, limits, shaded=index == 0, linestyle=style, label=_escaped(name))
+        elif not np.any(fit.coef):  # A lasso has left no slope, so all points get one label.
+            ax.plot([], [], color=f"C{index}", linestyle=style, label=_escaped(f"{name}: none"))
         else:
             start, end = _two_points_on_boundary(fit, points)
             ax.axline(tuple(start), tuple(end), color=f"C{index}", linestyle=style, label=_escaped(name))
