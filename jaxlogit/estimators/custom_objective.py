@@ -73,6 +73,7 @@ class ObjectiveStage(CustomStage):
         return equations._replace(constant=jax.grad(self._penalty, 1)(found, unknowns))
 
     def _with_some_slope(self, theta: Any, design: Design) -> Any:
+        """Return θ, or one with some slope if a lasso has left none, since the link is read along the score."""
         if not self.has_lasso:
             return theta
         flat_theta, unravel = ravel_pytree(theta)
@@ -155,12 +156,14 @@ def flat_lasso(lasso: Any, theta: Any) -> Any:
     """Return the lasso on each entry of the flattened θ, given a pytree like θ whose leaves may be single numbers."""
     shapes = [leaf.shape for leaf in jax.tree.leaves(theta)]
     strengths = jax.tree.leaves(lasso)
-    if len(shapes) > 1:  # One number for all of θ would reach the intercept too, which is seldom meant.
+    if len(shapes) > 1:
         lasso_shapes = [strength.shape or shape for strength, shape in zip(strengths, shapes, strict=False)]
-    else:
+    else:  # One number for all of θ would reach the intercept too, which is seldom meant.
         lasso_shapes = [strength.shape for strength in strengths]
     if not same_shapes(*jax.tree.map(lambda _: 0, (lasso, theta))) or lasso_shapes != shapes:
         expected, given = (jax.tree.map(np.shape, tree) for tree in (theta, lasso))
-        raise FitError(f"lasso must be a pytree like init, {expected}, with 0 for the intercept, and not {given}.")
+        raise FitError(
+            f"Each fit's lasso must be a pytree like init, {expected}, with 0 for the intercept, and not {given}."
+        )
     arrays = jnp if any(isinstance(strength, Array) for strength in strengths) else np
     return arrays.concatenate([arrays.broadcast_to(*pair).ravel() for pair in zip(strengths, shapes, strict=True)])

@@ -129,7 +129,7 @@ class SparseMinimiser(LossMinimiser):
             def sums(block: Block | ClassBlock, weights: Array) -> Array:
                 return block.total(row_terms(loss, block, weights, coefficients).slopes())
 
-            gradient = sum_blocks(sums)
+            gradient = sum_blocks(sums)  # It matters only for coefficients at zero, where a ridge adds nothing.
             urgency = jnp.minimum(jnp.abs(gradient) / lasso, _MOST_URGENT).astype(jnp.float32)
             return jnp.where(is_active(coefficients, lasso), jnp.inf, urgency), exceeds_lasso(gradient, lasso)
 
@@ -174,9 +174,9 @@ class SparseMinimiser(LossMinimiser):
             diagonal = jnp.abs(self._hessian_free(loss, rows).diagonal_at(minimum, exactly))
             return jnp.where(active & (diagonal > 0), diagonal, 1)
 
-        too_small = (active.sum() > np.array(sizes, np.int32)).sum()
-        inverse = lax.switch(too_small, [functools.partial(inverse_of_first, size) for size in sizes])
-        diagonal = loops.only_if(too_small == len(sizes), whole_diagonal, jnp.ones_like(minimum))
+        sets_too_small = (active.sum() > np.array(sizes, np.int32)).sum()
+        inverse = lax.switch(sets_too_small, [functools.partial(inverse_of_first, size) for size in sizes])
+        diagonal = loops.only_if(sets_too_small == len(sizes), whole_diagonal, jnp.ones_like(minimum))
 
         def guide(vector: Array) -> Array:
             return (vector / diagonal).at[positions].set(inverse @ vector[positions])

@@ -170,7 +170,7 @@ _MESSAGES = {
     ),
     Status.BAD_LOSS: (
         "The loss or one of its derivatives is not finite at some rows. Write it in a form that is safe in the "
-        "tails, such as with jax.nn.log_sigmoid, and that has a slope everywhere."
+        "tails, such as with jax.nn.log_sigmoid, and that has a slope everywhere. So must any penalty=."
     ),
     Status.NOT_COUNTS: (
         "The weights sum to less than the rows that a fit needs, so they cannot be row counts, and this result "

@@ -218,7 +218,7 @@ def _penalty(estimates: Estimates) -> str | None:
     estimator = estimates.fit.estimator
     if estimator.has_lasso:
         slopes = np.asarray(estimates.fit.coef)
-        return f"The lasso sets {np.sum(slopes == 0)} of {slopes.size} slopes to zero, and shrinks the others."
+        return f"The lasso sets {np.sum(slopes == 0)} of {slopes.size} slopes to zero. It shrinks all that it is on."
     is_own = estimator.penalty.is_absent  # If there is a penalty all the same, it is that of a user's objective.
     if not (estimator.has_penalty if is_own else estimator.penalty.shrinks(estimates.sample.width).any()):
         return None

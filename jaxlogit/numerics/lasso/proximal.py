@@ -19,6 +19,8 @@ from . import quadratic
 from .hessians import DenseHessians, Hessians, damping
 from .quadratic import FactoredFace
 
+# A flat direction is trusted to this share of the digits. Its smaller entries count as rounding errors.
+_DIGITS_OF_A_FLAT_DIRECTION = 0.3
 _RUNNING = -1  # The status inside the loop, until it becomes `Status.OK` (0) or a failure.
 
 
@@ -131,7 +133,8 @@ def _initial_state(hessians: Hessians, start: Array, status: Array) -> _State:
     face = start != 0
     hessian = jax.eval_shape(hessians.at, start, false)
     hessian, factor = jax.tree.map(jnp.zeros_like, (hessian, jax.eval_shape(hessians.factor, hessian, face)))
-    model = _Model(hessian, FactoredFace(face, factor, false), start, false, true, is_new=false, is_substitute=false)
+    factored = FactoredFace(face, factor, is_valid=false)
+    model = _Model(hessian, factored, target=start, solved=false, definite=true, is_new=false, is_substitute=false)
     local = Local(value=zero + jnp.inf, gradient=0 * start, change=zero + jnp.inf, hopeless=false)
     return _State(start, local, model, zero, jnp.int32(0), jnp.where(status == 0, _RUNNING, jnp.int32(status)))
 
@@ -178,7 +181,9 @@ def _without_flat_directions(
     """
     diagonal = hessians.diagonal(model.hessian)
     sizes = jnp.sqrt(jnp.abs(diagonal))
-    lateness = jnp.linspace(1, 2, len(lasso), dtype=lasso.dtype) ** 3  # It is curved, so no flat direction cancels it.
+    # The search for a flat direction starts from this, so that later unknowns shrink. If it rose in equal steps, a flat
+    # direction such as (1, −1, −1, 1) would have no part in it.
+    lateness = jnp.linspace(1, 2, len(lasso), dtype=lasso.dtype) ** 3
 
     def move_along_flattest(old: _Corner) -> _Corner:
         # Two steps of inverse iteration find the flattest direction, if any is nearly flat.
@@ -189,7 +194,8 @@ def _without_flat_directions(
             direction /= jnp.maximum(jnp.abs(direction).max(), jnp.finfo(lasso.dtype).tiny)
         is_flat = direction @ model.hessian @ direction < damping(diagonal) @ direction**2
 
-        involved = jnp.abs(direction) * sizes > epsilon(lasso) ** 0.3 * (jnp.abs(direction) * sizes).max()
+        effects = jnp.abs(direction) * sizes
+        involved = effects > epsilon(lasso) ** _DIGITS_OF_A_FLAT_DIRECTION * effects.max()
         distances = jnp.where(involved & (lasso > 0), old.point / direction, jnp.inf)
         ahead = jnp.where(distances > 0, distances, jnp.inf)
         leaving = jnp.where(jnp.isfinite(ahead).any(), ahead.argmin(), jnp.abs(distances).argmin())

@@ -1,7 +1,7 @@
 """The minimum of a quadratic function plus Σ lassoⱼ·|xⱼ|, by going from face to face. See the package for the terms.
 
 Each turn takes a Newton step on the current face. Unknowns that would cross zero stop there, and leave the face. If
-none would, the step has reached the minimum of the face. Then the unknowns at zero whose slope exceeds their lasso
+none would, the step has reached the minimum of the face. Then the unknowns at zero whose gradient exceeds their lasso
 enter it, and if there are none, the search is over. The value never rises, so no face's minimum is reached twice.
 """
 
@@ -66,8 +66,8 @@ def minimise(
         face = (old.signs != 0) | (lasso == 0)
         is_known = old.factored.is_valid & (face == old.factored.face).all()
         factor = lax.cond(is_known, lambda: old.factored.factor, lambda: hessians.factor(hessian, face))
-        slope = jnp.where(face, old.gradient + lasso * old.signs, 0)
-        step = -hessians.solve(hessian, factor, face, slope)
+        face_gradient = jnp.where(face, old.gradient + lasso * old.signs, 0)
+        step = -hessians.solve(hessian, factor, face, face_gradient)
 
         # Try several shares of the step. In each, an unknown that reaches zero stays there.
         share_to_zero = jnp.where(old.signs * step < 0, -old.point / step, jnp.inf)
@@ -77,7 +77,7 @@ def minimise(
         stopped = share_to_zero <= shares
         moves = jnp.where(stopped, -old.point, shares * step)
         gradient_changes = hessians.times(hessian, moves)
-        best = (moves * (slope + gradient_changes / 2)).sum(1).argmin()
+        best = (moves * (face_gradient + gradient_changes / 2)).sum(1).argmin()
 
         point = old.point + moves[best]
         gradient = old.gradient + gradient_changes[best]
