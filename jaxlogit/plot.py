@@ -15,6 +15,7 @@ import numpy as np
 from .analysis.arguments import require_type
 from .analysis.error_rates.diagnostics import Diagnosis
 from .analysis.error_rates.worst_case import worst_case_curve
+from .analysis.fits.boundaries import class_regions, two_points_on_boundary
 from .analysis.fits.path import Path
 from .analysis.fits.result import Fit
 from .analysis.influence.functions import influence
@@ -47,7 +48,6 @@ _CLASS_MARKERS: tuple[dict[str, Any], ...] = (
 )
 _MOST_LABELLED_ROWS = 10
 _MOST_NAMED_SLOPES = 10  # matplotlib has this many colours.
-_TIE = 1e-9  # Two scores that differ by less than this share of their terms are equal but for rounding.
 
 
 def _axes_or_new(ax: Axes | None) -> Axes:
@@ -369,7 +369,7 @@ def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes
         elif not np.any(fit.coef):  # A lasso has left no slope, so all points get one label.
             ax.plot([], [], color=f"C{index}", linestyle=style, label=_escaped(f"{name}: none"))
         else:
-            start, end = _two_points_on_boundary(fit, points)
+            start, end = two_points_on_boundary(fit, points)
             ax.axline(tuple(start), tuple(end), color=f"C{index}", linestyle=style, label=_escaped(name))
     _label_covariates(ax, names)
     ax.set(**limits)
@@ -380,51 +380,8 @@ def decision_boundary(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes
 def _draw_regions(ax: Axes, fit: Fit, limits: Mapping[str, tuple[float, float]], *, shaded: bool, **line: Any) -> None:
     """Draw the boundaries between a fit's classes within the `limits` of the view, and perhaps shade each region."""
     (left, right), (bottom, top) = limits.values()
-    view = np.array([[left, bottom], [right, bottom], [right, top], [left, top]])
-    of_each_class = np.pad(np.asarray(fit.params, float), ((1, 0), (0, 0)))
-    sides = []
-    for label, own in enumerate(of_each_class):
-        corners = view
-        for rival in np.delete(of_each_class, label, 0):
-            corners = _clipped(corners, own - rival)
+    regions, lines = class_regions(fit, np.array([[left, bottom], [right, bottom], [right, top], [left, top]]))
+    for label, corners in enumerate(regions):
         if shaded and len(corners):
             ax.fill(*corners.T, color=f"C{label}", alpha=0.15, linewidth=0, zorder=0)
-        # A side lies on a boundary if a later class ties with this one at its middle. So each is drawn once.
-        for side in zip(corners, np.roll(corners, -1, 0), strict=True):
-            with_one = np.append(1, np.mean(side, 0))
-            differences = own - of_each_class[label + 1 :]
-            if (abs(differences @ with_one) <= _TIE * abs(differences) @ abs(with_one)).any():
-                sides += [*side, np.full(2, np.nan)]
-    ax.plot(*np.reshape(sides, (-1, 2)).T, color="0.2", **line)
-
-
-def _clipped(corners: np.ndarray, params: np.ndarray) -> np.ndarray:
-    """Return the corners (m, 2) of the part of a convex polygon in which the score of `params` is not negative."""
-    scores = params[0] + corners @ params[1:]
-    kept = []
-    for corner, score, following, next_score in zip(
-        corners, scores, np.roll(corners, -1, 0), np.roll(scores, -1), strict=True
-    ):
-        if score >= 0:
-            kept.append(corner)
-        if score * next_score < 0:
-            kept.append(corner + (following - corner) * score / (score - next_score))
-    return np.reshape(kept, (-1, 2))
-
-
-def _two_points_on_boundary(fit: Fit, points: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the boundary's point nearest to the mean of `points` (n, 2), and another as far on as they are wide."""
-    slopes = np.asarray(fit.coef)
-    middle = points.mean(0)
-    score_at_middle = float(fit.intercept) + _common_offset(fit) + slopes @ middle
-    nearest = middle - slopes * score_at_middle / (slopes @ slopes)
-    along_boundary = np.array([-slopes[1], slopes[0]]) / np.linalg.norm(slopes)
-    return nearest, nearest + along_boundary * np.ptp(points, axis=0).max()
-
-
-def _common_offset(fit: Fit) -> float:
-    """Return the offset that all rows of a fit share, and raise if they share none."""
-    offsets = np.unique(0 if fit.offset is None else fit.offset)
-    if len(offsets) > 1:
-        raise FitError("The rows have different offsets, so each has a boundary of its own, and no line can show it.")
-    return float(offsets[0])
+    ax.plot(*lines.T, color="0.2", **line)
