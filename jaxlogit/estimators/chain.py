@@ -176,7 +176,7 @@ class Estimator(SettingRecord, public=("names", "starting_at")):
 
     @property
     def has_penalty(self) -> bool:
-        """Whether any stage has a penalty of any kind, as `from_objective` may without a `penalty` on slopes."""
+        """Whether any stage has a penalty. Unlike `penalty`, this includes that of a user's objective."""
         return any(stage.has_penalty for stage in self.stages)
 
     def shares_last_penalty(self, index: int) -> bool:

@@ -274,7 +274,6 @@ def has_flat_minimum(minimiser: LossMinimiser, rows: Rows, size: Array, start: A
     from_penalty = minimiser.penalty.curvatures(design) @ move**2
     at_start, at_end = sums_over(design, rows)(squared_lengths) + from_penalty
     lost_information = at_start > _INFORMATION_DROP * at_end
-    within_chance = size * at_end < chi2_95_percent(
-        minimiser.fitted_count(start, end)
-    )  # A Wald test at about the 5% level.
+    fitted_count = minimiser.fitted_count(start, end)
+    within_chance = size * at_end < chi2_95_percent(fitted_count)  # A Wald test at about the 5% level.
     return lost_information & within_chance

@@ -221,9 +221,8 @@ def sum_in_blocks(
         few_passes: Whether the sums are few, and multiply only by vectors. A prepared copy of all rows is then not
             worth its memory. That makes the benchmark "lasso, 5000 x 500" twice as fast.
     """
-    layout = _choose_layout(
-        weights, width if few_passes else min(width, max(_WIDEST_FOR_SUMS, width // _MOST_OVERFLOW))
-    )
+    counted_width = width if few_passes else min(width, max(_WIDEST_FOR_SUMS, width // _MOST_OVERFLOW))
+    layout = _choose_layout(weights, counted_width)
     if layout.block_count <= (1 if few_passes else _FEW_BLOCKS):
         prepared = prepare(rows)
         return lambda function, merge=None: function(prepared, weights)

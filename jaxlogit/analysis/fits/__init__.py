@@ -2,6 +2,5 @@
 
 `fitting` holds `fit` and `functional`, and `result` holds the `Fit` that they return. `path` fits at each of several
 lassos. `refits` runs many fits to one sample with different weights. `scatter` holds the public scatter estimates,
-which need no labels. `boundaries` gives a
-fit's decision boundaries in the plane.
+which need no labels. `boundaries` gives a fit's decision boundaries in the plane.
 """

@@ -226,11 +226,12 @@ def _read_lassos(lasso: Any, estimator: Estimator) -> Any:
     if len(lengths) != 1 or lengths == {0}:
         raise FitError("lasso must hold one or more values along one first axis. For a single one, use fit.")
     for leaf in jax.tree.leaves(values):
-        if (
-            not isinstance(leaf, jax.core.Tracer)
-            and not (is_valid := np.isfinite(leaf) & (np.asarray(leaf) >= 0)).all()
-        ):
-            raise FitError(f"Each lasso must be a number in [0, inf), not {np.extract(~is_valid, leaf)[0]}.")
+        if isinstance(leaf, jax.core.Tracer):  # A bad one then gives its fit a failed status.
+            continue
+        numbers = np.asarray(leaf)
+        invalid = numbers[~(np.isfinite(numbers) & (numbers >= 0))]
+        if invalid.size:
+            raise FitError(f"Each lasso must be a number in [0, inf), not {invalid[0]}.")
     return jax.tree.map(lambda leaf: leaf if leaf.ndim else _repeated(leaf, *lengths), values)
 
 

@@ -69,9 +69,11 @@ class ColumnSummary(NamedTuple):
 
     def first_detached_and_stray(self, X: Array) -> tuple[Array, Array]:
         """Return the column (n,) of each row's first detached cell, and that of its first stray. It is p for none."""
-        return map_blocks(
-            lambda block: (self.attached.first_outside(block), self.not_stray.first_outside(block)), X, X.shape[1]
-        )
+
+        def in_block(block: Array) -> tuple[Array, Array]:
+            return self.attached.first_outside(block), self.not_stray.first_outside(block)
+
+        return map_blocks(in_block, X, X.shape[1])
 
 
 def describe_columns(rows: Rows, stray_weight: Array) -> ColumnSummary:

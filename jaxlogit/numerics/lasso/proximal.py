@@ -105,9 +105,8 @@ def _descend(
             has_failed = new.hopeless | (model.is_substitute & ~model.definite)
             new_status = jnp.where(_has_converged(old, new, model), 0, _RUNNING)
             new_status = jnp.where(has_failed, jnp.int32(Status.NO_FINITE_FIT), new_status)
-            local = Local(
-                new.value, new.gradient, jnp.where(old.step_length > 0, new.change, jnp.inf), old.local.hopeless
-            )
+            change = jnp.where(old.step_length > 0, new.change, jnp.inf)
+            local = old.local._replace(value=new.value, gradient=new.gradient, change=change)
             return _State(trial, local, model, model.definite.astype(trial.dtype), old.turns, new_status)
 
         def stay() -> _State:
