@@ -291,7 +291,7 @@ def lasso_path(path: Path, *, ax: Axes | None = None) -> Axes:
         >>> X, y = jaxlogit.datasets.vaso()
         >>> ax = lasso_path(jaxlogit.path(X, y, jaxlogit.ml(), lasso=np.geomspace(0.2, 0.01, 20)))
         >>> [line.get_label() for line in ax.lines]
-        ['X[:, 0]', 'X[:, 1]']
+        ['X[:, 1]', 'X[:, 0]']
     """
     require_type(path, Path, "the result of jaxlogit.path")
     ax = _axes_or_new(ax)

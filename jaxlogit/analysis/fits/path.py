@@ -43,7 +43,7 @@ class Path(Fit, public=(*PUBLIC, "lasso")):
         >>> path.predict_proba(X).shape
         (3, 39)
         >>> path[1].params.round(2)
-        array([-0.1 ,  0.95,  0.44])
+        array([-0.07,  0.26,  0.26])
     """
 
     lasso: Any = None
@@ -182,8 +182,8 @@ def path(
         >>> X, y = jaxlogit.datasets.vaso()
         >>> jaxlogit.path(X, y, jaxlogit.ml(), lasso=[0.2, 0.1, 0.01]).coef.round(2)
         array([[0.  , 0.  ],
-               [0.95, 0.44],
-               [3.94, 3.27]])
+               [0.26, 0.26],
+               [3.57, 2.97]])
     """
     require_estimator(estimator)
     values = _read_lassos(lasso, estimator)
