@@ -64,7 +64,7 @@ def test_a_bad_penalty_is_refused(options, message):
 
 
 def test_two_penalties_are_refused():
-    with pytest.raises(jl.FitError, match="own ridge penalty.*alpha=0"):
+    with pytest.raises(jl.FitError, match="own ridge or lasso.*alpha=0"):
         RobustLogisticRegression(jl.ml(ridge=1.0)).fit(*logistic_data())
 
 
