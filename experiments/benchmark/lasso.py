@@ -95,7 +95,7 @@ def gradient(n: int, p: int) -> Timers:
 
 
 _SHAPES = [(200, 5000), (5000, 500), (200_000, 50)]
-_OTHER_SHAPES = [(300, 20), (1000, 2000), (30_000, 200)]  # The solver's sizes were not chosen on these.
+_OTHER_SHAPES = [(300, 20), (1000, 2000), (30_000, 200)]  # The working sets' sizes were not chosen on these.
 _near = partial(largest_gap, tolerance=1e-2)  # glmnet's default threshold leaves errors of this order.
 _loose = partial(largest_gap, tolerance=1)  # The same lasso shrinks BY's loss about twice as much.
 
