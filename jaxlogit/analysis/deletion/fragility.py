@@ -33,7 +33,8 @@ from ...numerics.special import student_critical
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
 from ..arguments import require_estimator, require_sample
 from ..failures import raise_failure
-from ..fits.fitting import fit_at, run_fit
+from ..fits.fitting import run_fit
+from ..fits.kernel import fit_at
 from ..uncertainty.covariance import sandwich
 from ..uncertainty.effective_clusters import EffectiveClusters
 from .steps import deletion_steps

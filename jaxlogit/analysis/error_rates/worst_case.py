@@ -43,7 +43,8 @@ from ...numerics.linalg import epsilon
 from ...numerics.status import FitError, Status, first_failure, nan_unless, require
 from ..arguments import is_own_error_rate, require_distribution, require_estimator, require_type
 from ..failures import raise_failure
-from ..fits.fitting import fit_at, run_fit, run_fit_kernel
+from ..fits.fitting import run_fit, run_fit_kernel
+from ..fits.kernel import fit_at
 from ..fits.result import Fit
 from ..influence.contamination import check_share
 from ..influence.dense import DenseExpansion

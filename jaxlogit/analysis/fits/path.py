@@ -24,7 +24,8 @@ from ...numerics.pytree import SettingRecord
 from ...numerics.status import FitError, Status
 from ..arguments import require_estimator
 from ..failures import raise_failure
-from .fitting import DEFAULT, fit_at, warn_if_many_rejected
+from .fitting import DEFAULT, warn_if_many_rejected
+from .kernel import fit_at
 from .result import PUBLIC, Fit, Predictions, predictions
 
 

@@ -18,7 +18,7 @@ from ...extras import requiring_extra
 from ...host.boundary import run
 from ...host.padding import bucket, padded
 from ...numerics.blocks import block_size
-from .fitting import fit_at
+from .kernel import fit_at
 
 # In sizing a batch, X counts as at least this many cells. On a CPU that makes batches of 50, so that filling up the
 # last one wastes little.
