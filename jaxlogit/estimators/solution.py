@@ -80,8 +80,8 @@ class Solution(NamedTuple):
         earlier: dict[str, Any] = {}
         rule = None
         stages = zip(self.estimator.names, self.estimator.stages, self.found, unknowns, strict=False)
-        for name, stage, found, stage_unknowns in stages:
-            if len(chain) == self.without_lasso:
+        for index, (name, stage, found, stage_unknowns) in enumerate(stages):
+            if index == self.without_lasso:
                 equations = stage.equations(found, stage_unknowns, earlier)
             else:
                 equations = equations_with_lasso(stage, found, stage_unknowns, earlier)

@@ -282,6 +282,6 @@ class Estimates:
 
 
 def _in_order(columns: Columns) -> Columns:
-    """Put those of a table of predictions that are there in their order."""
+    """Return the columns in the order of a table of predictions. Some may be missing."""
     order = "probability", "lower", "upper", "label", "log_odds", "std_error"
     return {name: columns[name] for name in order if name in columns}

@@ -23,7 +23,7 @@ class SelectedEstimates(Estimates):
 
     @property
     def unknown_count(self) -> int:
-        """The number of unknowns that are not zero. Zou, Hastie and Tibshirani give this as the degrees of freedom."""
+        """The number of unknowns that are not zero. It stands for the degrees of freedom in AIC and BIC."""
         return int(np.count_nonzero(self.fit.found[-1].unknowns))
 
     @functools.cached_property

@@ -89,8 +89,8 @@ def covariance(
         A matrix (p + 1, p + 1), with the intercept first. With more than two classes, it is that of `params.ravel()`.
 
     Raises:
-        FitError: If X and y are not the fit's data, or the fit has no covariance of that kind or has a lasso. Under
-            `jit`, `vmap` or differentiation, the result is NaN instead.
+        FitError: If X and y are not the fit's data, or the fit has no covariance of that kind. Under `jit`, `vmap` or
+            differentiation, the result is NaN instead. A fit with a lasso is refused there too.
 
     Example:
         >>> X, y = jaxlogit.datasets.vaso()
